@@ -1,0 +1,33 @@
+"""Rollscope's training library.
+
+The names in `__all__` are the public API, described in docs/python.md. Every module below this
+one is internal and may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rlcore.config import RunConfig, load_config
+    from rlcore.errors import UserError
+    from rlcore.events import Event
+    from rlcore.rundir import RunDir
+    from rlcore.training.run import train
+
+__all__ = ["Event", "RunConfig", "RunDir", "UserError", "load_config", "train"]
+
+# Imported on first use, so that grading processes and the command line start quickly.
+_MODULES = {
+    "Event": "rlcore.events",
+    "RunConfig": "rlcore.config",
+    "RunDir": "rlcore.rundir",
+    "UserError": "rlcore.errors",
+    "load_config": "rlcore.config",
+    "train": "rlcore.training.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'rlcore' has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)

@@ -1,0 +1,63 @@
+"""From a group's scores to its rewards and advantages."""
+
+from dataclasses import replace
+from statistics import fmean, stdev
+
+from rlcore.config import RunConfig
+from rlcore.config.algorithm import Advantage
+from rlcore.config.tasks import TaskConfig
+from rlcore.types import Group, Rollout
+
+_EPSILON = 1e-6
+
+
+def weigh(group: Group, config: RunConfig) -> Group:
+    """The group with each rollout's reward and advantage, or the reason why it is left out."""
+    rollouts = [_admitted(rollout, config) for rollout in group.rollouts]
+    shorten = config.groups.shorten_when_solved and all(r.score.correct for r in rollouts if not r.left_out)
+    rollouts = [_rewarded(rollout, config.tasks[group.prompt.task], config, shorten) for rollout in rollouts]
+
+    baseline = {i: r.reward for i, r in enumerate(rollouts) if r.reward is not None and not r.left_out}
+    values = advantages(list(baseline.values()), config.algorithm.loss.advantage)
+    for index, advantage in zip(baseline, values, strict=True):
+        rollout = rollouts[index]
+        if config.groups.drop_tied and not any(values):
+            rollouts[index] = replace(rollout, left_out="tied")
+        elif config.algorithm.mask_truncated and rollout.completion.truncated:
+            rollouts[index] = replace(rollout, left_out="truncated")
+        else:
+            rollouts[index] = replace(rollout, advantage=advantage)
+    return replace(group, rollouts=tuple(rollouts))
+
+
+def advantages(rewards: list[float], kind: Advantage) -> list[float]:
+    # Subtracting a rounded mean from equal rewards leaves dust, which the division would blow up.
+    if len(set(rewards)) < 2:
+        return [0.0] * len(rewards)
+    mean = fmean(rewards)
+    scale = stdev(rewards) + _EPSILON if kind == "standardized" else 1.0
+    return [(reward - mean) / scale for reward in rewards]
+
+
+def _admitted(rollout: Rollout, config: RunConfig) -> Rollout:
+    if rollout.score.value is None:
+        return replace(rollout, left_out="unscored")
+    if len(rollout.completion.token_ids) < config.groups.min_tokens:
+        return replace(rollout, left_out="too_short")
+    return rollout
+
+
+def _rewarded(rollout: Rollout, task: TaskConfig, config: RunConfig, shorten: bool) -> Rollout:
+    value = rollout.score.value
+    if value is None:
+        return rollout
+    length, limit = len(rollout.completion.token_ids), config.sampling.max_tokens
+    parts = {"answer": value * task.reward_correct + (1 - value) * task.reward_wrong}
+    if task.format_bonus and rollout.score.correct and rollout.formatted:
+        parts["format"] = task.format_bonus
+    if shorten and not rollout.left_out and length > limit / 2:
+        parts["length"] = -abs(sum(parts.values())) * (2 * length / limit - 1)
+    stretch = config.algorithm.overlong_tokens
+    if stretch and length > limit - stretch:
+        parts["overlong"] = -config.algorithm.overlong_penalty * (length - (limit - stretch)) / stretch
+    return replace(rollout, reward_parts=tuple(parts.items()))

@@ -1,0 +1,88 @@
+"""Configs as TOML: recipes, the user's files, and what a run stores."""
+
+import os
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from rlcore.config.overrides import apply_overrides
+from rlcore.config.schema import RunConfig
+from rlcore.config.validate import validate
+from rlcore.errors import UserError, suggest
+
+MAX_CONFIG_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    title: str
+    summary: str
+
+    def read(self) -> bytes:
+        return (files("rlcore.config") / "recipes" / f"{self.name}.toml").read_bytes()
+
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in [
+        Recipe("quickstart", "Quickstart", "A 135M model learns easy arithmetic. A few minutes on a laptop."),
+        Recipe(
+            "sum-digits", "Sum digits", "Qwen3-0.6B adds up digits, at the published settings. Best on a GPU."
+        ),
+        Recipe(
+            "arithmetic-chain",
+            "Arithmetic chain",
+            "Qwen3-0.6B follows longer chains, with all three group rules. Best on a GPU.",
+        ),
+    ]
+}
+
+
+def load_config(source: str | os.PathLike[str], overrides: Iterable[str] = ()) -> RunConfig:
+    """The config of a recipe or a TOML file, with `key=value` overrides applied."""
+    name = os.fspath(source)
+    data = parse_toml(RECIPES[name].read() if name in RECIPES else _read(name), name)
+    apply_overrides(data, overrides)
+    return validate(data)
+
+
+def parse_toml(content: bytes, name: str) -> dict[str, Any]:
+    if len(content) > MAX_CONFIG_BYTES:
+        raise UserError(f"{name} is over 1 MB, which no config is. Choose the TOML file of a run.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UserError(f"{name} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(
+            f'{name} is not valid TOML: {error}. Write each setting once, as key = value, with text in "straight '
+            'quotes".'
+        ) from None
+
+
+def to_data(config: RunConfig) -> dict[str, Any]:
+    return config.model_dump(mode="json", exclude_none=True)
+
+
+def to_toml(config: RunConfig) -> str:
+    return tomli_w.dumps(to_data(config))
+
+
+def _read(name: str) -> bytes:
+    try:
+        with Path(name).open("rb") as file:
+            return file.read(MAX_CONFIG_BYTES + 1)
+    except FileNotFoundError:
+        if "." in name or "/" in name:
+            raise UserError(
+                f"There is no file {name}. Check the path, or name a recipe: {', '.join(RECIPES)}."
+            ) from None
+        raise UserError(f"There is no recipe or file named {name}. {suggest(name, RECIPES)}") from None
+    except OSError as error:
+        raise UserError(f"Cannot read {name}: {error.strerror}. Give a readable TOML file.") from None

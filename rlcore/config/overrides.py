@@ -1,0 +1,63 @@
+"""Dotted `key=value` settings, as `--set` and the form give them."""
+
+import tomllib
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from rlcore.errors import UserError
+
+_EXCLUDES = {"fraction": "count", "count": "fraction"}
+
+
+def apply_overrides(data: dict[str, Any], overrides: Iterable[str]) -> None:
+    pairs = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals or not key.strip():
+            raise UserError(
+                f"{override!r} is not a setting. Write key=value, as in sampling.temperature=0.8."
+            )
+        pairs.append((key.strip(), parse_value(text)))
+    # A new source resets its task, so it goes first and the order of the flags does not matter.
+    for key, value in sorted(pairs, key=lambda pair: not pair[0].endswith(".source")):
+        table, name = locate(data, key)
+        if isinstance(table, dict):
+            if name == "source" and table.get(name) != value:
+                table.clear()
+            table.pop(_EXCLUDES.get(name), None)
+            if value == "":
+                table.pop(name, None)
+                continue
+        table[name] = value
+
+
+def parse_value(text: str) -> Any:
+    """Lists, tables and quoted strings are TOML. The rest stays text, for the schema to convert."""
+    text = text.strip()
+    if text.startswith(("[", "{", '"', "'")):
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(f"value = {text}")["value"]
+    return text
+
+
+def locate(data: dict[str, Any], key: str) -> tuple[Any, Any]:
+    """The table or list that holds `key`, made if need be, and the name or index in it."""
+    *parents, last = key.split(".")
+    node: Any = data
+    for part in parents:
+        name = _index(node, part, key)
+        node = node[name] if isinstance(node, list) else node.setdefault(name, [] if name == "tasks" else {})
+        if not isinstance(node, dict | list):
+            raise UserError(f"{part} is a single value, with no settings inside it. Set {part} itself.", key)
+    return node, _index(node, last, key)
+
+
+def _index(node: Any, part: str, key: str) -> Any:
+    if not isinstance(node, list):
+        return part
+    if not part.isdecimal() or int(part) > len(node):
+        raise UserError(f"A list takes an index from 0 to {len(node)} here, as in tasks.0.source.", key)
+    if int(part) == len(node):
+        node.append({})
+    return int(part)

@@ -1,0 +1,234 @@
+"""The one definition of a run. The form, TOML files, `--set` and the reference come from it."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from rlcore.config.algorithm import AlgorithmConfig
+from rlcore.config.base import Section, setting
+from rlcore.config.tasks import AnyTask, absolute
+from rlcore.errors import UserError
+
+MAX_SEED = 2**32 - 1
+
+
+class ModelConfig(Section):
+    name: str = setting(
+        ..., "Model", "A causal language model: its Hugging Face hub id, or a folder.", basic=True
+    )
+    device: Literal["auto", "cuda", "mps", "cpu"] = setting(
+        "auto", "Device", "Auto takes CUDA if there is one, then Apple's MPS, then the CPU."
+    )
+    dtype: Literal["auto", "float32", "bfloat16"] = setting(
+        "auto",
+        "Compute precision",
+        "Auto is bfloat16 on a CUDA device that supports it, otherwise float32. "
+        "Weights and optimizer state are always float32.",
+    )
+    thinking: bool = setting(
+        False,
+        "Thinking",
+        "For chat templates with a thinking switch, such as Qwen3's. Thinking needs a far higher token limit.",
+    )
+
+    @field_validator("name")
+    @classmethod
+    def _trimmed(cls, name: str) -> str:
+        name = name.strip()
+        if not name:
+            raise ValueError("Name a model, such as HuggingFaceTB/SmolLM2-135M-Instruct.")
+        return absolute(name) if name.startswith((".", "~", "/")) else name
+
+
+class SamplingConfig(Section):
+    prompts_per_step: int = setting(
+        8, "Prompts per step", "Fresh problems drawn for each step.", basic=True, ge=1, le=65_536
+    )
+    group_size: int = setting(
+        8,
+        "Group size",
+        "Completions sampled for each prompt. The model learns from the differences between them.",
+        basic=True,
+        le=1024,
+    )
+    temperature: float = setting(
+        1.0, "Temperature", "Higher makes the completions of a group differ more.", basic=True, le=10
+    )
+    max_tokens: int = setting(
+        256, "Token limit", "A completion is cut off after this many tokens.", basic=True, ge=1, le=262_144
+    )
+    max_prompt_tokens: int = setting(
+        1024,
+        "Prompt limit",
+        "Problems whose whole prompt is longer than this are left out and counted.",
+        ge=1,
+    )
+    stop: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
+        (), "Stop strings", 'A completion also ends at any of these, as in ["\\n\\n", "Question:"].'
+    )
+
+    @field_validator("group_size")
+    @classmethod
+    def _comparable(cls, size: int) -> int:
+        if size < 2:
+            raise ValueError(
+                "GRPO learns by comparing completions of the same prompt, so a group of one teaches "
+                "nothing. Use 2 or more; 8 is usual."
+            )
+        return size
+
+    @field_validator("temperature")
+    @classmethod
+    def _varied(cls, temperature: float) -> float:
+        if temperature < 0.01:
+            raise ValueError(
+                "At temperature 0 all completions of a group are the same, so there is nothing to learn "
+                "from. Use at least 0.01; 0.7 to 1 is usual. Evaluation is always greedy."
+            )
+        return temperature
+
+
+class GroupsConfig(Section):
+    min_tokens: int = setting(
+        0, "Shortest completion", "Leave shorter completions out of the baseline and the loss.", ge=0
+    )
+    shorten_when_solved: bool = setting(
+        False,
+        "Shorten when solved",
+        "When a whole group is right, its rewards fall linearly from full at half the token limit "
+        "to 0 at the limit.",
+    )
+    drop_tied: bool = setting(
+        True, "Drop tied groups", "Leave a group whose rewards are all equal out of the loss's denominator."
+    )
+    refill_tries: int = setting(
+        0,
+        "Refill tries",
+        "Dynamic sampling: replace dropped groups with fresh prompts, up to this many times a step.",
+        ge=0,
+        le=100,
+    )
+
+
+class OptimizerConfig(Section):
+    learning_rate: float = setting(
+        1e-6,
+        "Learning rate",
+        "AdamW's step size. 1e-6 to 5e-6 suits most models; much more can undo what they know.",
+        basic=True,
+        gt=0,
+        le=1,
+    )
+    warmup_steps: int = setting(0, "Warm-up steps", "The rate rises linearly over this many steps.", ge=0)
+    decay: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "Decay", "How the rate falls towards 0 after the warm-up."
+    )
+    weight_decay: float = setting(0.0, "Weight decay", "AdamW's decoupled weight decay.", ge=0)
+    beta1: float = setting(0.9, "Beta 1", "How much of the gradient's running mean AdamW keeps.", ge=0, lt=1)
+    beta2: float = setting(0.999, "Beta 2", "The same for the squared gradient.", ge=0, lt=1)
+    max_grad_norm: float = setting(
+        1.0, "Gradient clipping", "Scale the gradient down to this norm. 0 turns it off.", ge=0
+    )
+    micro_batch_tokens: int | None = setting(
+        None,
+        "Micro-batch tokens",
+        "Distinct tokens in one backward pass; chosen from the model and device when empty. "
+        "Lower it if memory runs out: the update stays the same.",
+        ge=1,
+    )
+
+
+class EngineConfig(Section):
+    kind: Literal["auto", "native"] = setting(
+        "auto", "Engine", "What samples the completions. Auto takes the native engine."
+    )
+
+
+class EvalConfig(Section):
+    problems: int = setting(
+        200,
+        "Held-out problems",
+        "Answered greedily before and after training, and never trained on. "
+        "Fewer than 200 can only show large changes; 0 turns evaluation off.",
+        basic=True,
+        ge=0,
+        le=100_000,
+    )
+    every: int = setting(
+        50, "Evaluate every", "Also evaluate after every this many steps. 0 is only before and after.", ge=0
+    )
+    seed: int = setting(
+        0,
+        "Evaluation seed",
+        "Picks the held-out problems and worked examples, so that runs with different seeds can be compared.",
+        ge=0,
+        le=MAX_SEED,
+    )
+
+
+class CheckpointConfig(Section):
+    every: int = setting(
+        50,
+        "Checkpoint every",
+        "Save what is needed to resume after every this many steps. 0 saves only the final model.",
+        ge=0,
+    )
+
+
+class RunConfig(Section):
+    kind: Literal["grpo"] = setting("grpo", "Kind", "The kind of run.")
+    seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
+    steps: int = setting(
+        100, "Steps", "Rounds of sampling, grading and updating.", basic=True, ge=1, le=10_000_000
+    )
+    model: ModelConfig = Field(title="Model")
+    tasks: tuple[AnyTask, ...] = Field(title="Task", max_length=64)
+    sampling: SamplingConfig = Field(default_factory=SamplingConfig, title="Sampling")
+    groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
+    algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
+    optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
+    engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
+    eval: EvalConfig = Field(default_factory=EvalConfig, title="Evaluation")
+    checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig, title="Checkpoints")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _required_tables(cls, data: Any) -> Any:
+        # With empty tables in place, the error names the missing key instead of its table.
+        if isinstance(data, dict):
+            return {"model": {}, **data, "tasks": data.get("tasks") or [{}]}
+        return data
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        limit = self.sampling.max_tokens
+        for key, value, most, what in [
+            ("groups.min_tokens", self.groups.min_tokens, limit, "token limit"),
+            ("algorithm.overlong_tokens", self.algorithm.overlong_tokens, limit, "token limit"),
+            (
+                "algorithm.updates_per_batch",
+                self.algorithm.updates_per_batch,
+                self.sampling.prompts_per_step,
+                "prompts per step",
+            ),
+        ]:
+            if value > most:
+                raise UserError(f"{value} is more than the {what}. Use at most {most}.", key)
+        if self.groups.refill_tries and not self.groups.drop_tied:
+            raise UserError(
+                "Refilling replaces dropped groups, and none are dropped. Turn on groups.drop_tied, or use 0.",
+                "groups.refill_tries",
+            )
+        for index, task in enumerate(self.tasks):
+            if task.reward_wrong >= task.reward_correct:
+                raise UserError(
+                    f"A wrong answer would earn as much as a right one. Use less than {task.reward_correct:g}.",
+                    f"tasks.{index}.reward_wrong",
+                )
+        return self
+
+    @property
+    def task_labels(self) -> list[str]:
+        """A distinct name for each task, for per-task results."""
+        labels = [task.label for task in self.tasks]
+        return [f"{label} ({i + 1})" if labels.count(label) > 1 else label for i, label in enumerate(labels)]

@@ -1,0 +1,84 @@
+"""Checks config data, and words each fault as its cause and its fix."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from rlcore.config.base import Section
+from rlcore.config.fields import Setting, settings_of, tables
+from rlcore.config.schema import RunConfig
+from rlcore.config.tasks import BUILT_IN_TASKS, FileConfig
+from rlcore.errors import ConfigError, UserError, suggest
+
+_TASKS = {task.__name__: task for task in (FileConfig, *BUILT_IN_TASKS.values())}
+_EXPECTED = {
+    "text": "text in quotes",
+    "integer": "a whole number",
+    "number": "a number, such as 0.5 or 5e-6",
+    "switch": "true or false",
+    "span": "two whole numbers from 1 up, as in [2, 9]",
+    "strings": 'a list of non-empty strings, as in ["Question:"]',
+}
+_LIMITS = {
+    "greater_than": "small. Use more than {gt}",
+    "greater_than_equal": "small. Use at least {ge}",
+    "less_than": "large. Use less than {lt}",
+    "less_than_equal": "large. Use at most {le}",
+}
+
+
+def validate(data: Mapping[str, Any]) -> RunConfig:
+    try:
+        return RunConfig.model_validate(dict(data))
+    except ValidationError as invalid:
+        errors = {error.key: error for error in map(_explain, invalid.errors())}
+        # With a mistyped source, complaints about the keys of the intended one are only noise.
+        for source in [key for key in errors if key and key.startswith("tasks.") and key.endswith(".source")]:
+            task = source.removesuffix("source")
+            errors = {key: e for key, e in errors.items() if key == source or not str(key).startswith(task)}
+        raise ConfigError(list(errors.values())) from None
+    except UserError as error:
+        raise ConfigError([error]) from None
+
+
+def _explain(error: ErrorDetails) -> UserError:
+    path = [str(part) for part in error["loc"]]
+    section: type[Section] = RunConfig
+    prefix = ""
+    if path[0] == "tasks" and len(path) > 3:  # tasks, index, union tag, key
+        section, prefix, path = _TASKS[path[2]], f"tasks.{path[1]}.", path[3:]
+    elif path[0] in tables() and len(path) > 1:
+        section, prefix, path = tables()[path[0]], f"{path[0]}.", path[1:]
+    name = path[0]
+    if error["type"] == "extra_forbidden":
+        return UserError(f"There is no such setting. {_nearest_key(name, section, prefix)}", prefix + name)
+    for setting in settings_of(section):
+        if setting.key == name:
+            return UserError(_explain_value(error, setting), prefix + name)
+    if error["type"] == "too_long":
+        return UserError(f"A run takes at most {error['ctx']['max_length']} tasks. Remove some.", name)
+    header = "[[tasks]]" if name == "tasks" else f"[{name}]"
+    return UserError(f"This is a table of settings. Write them on the lines under {header}.", name)
+
+
+def _explain_value(error: ErrorDetails, setting: Setting) -> str:
+    given = repr(error["input"])[:80]
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if setting.kind == "choice":
+        return f"{given} is not available. {suggest(str(error['input']), setting.choices)}"
+    if error["type"] == "missing" and setting.kind != "span":
+        return f"This setting is required. {setting.help}"
+    if error["type"] in _LIMITS:
+        return f"{error['input']} is too {_LIMITS[error['type']].format(**error['ctx'])}."
+    return f"{given} does not fit here. Use {_EXPECTED[setting.kind]}."
+
+
+def _nearest_key(name: str, section: type[Section], prefix: str) -> str:
+    """Prefer the same name in another table: that is the usual slip."""
+    for table, other in [("", RunConfig), ("tasks.0", FileConfig), *tables().items()]:
+        if name in other.model_fields:
+            return f"Did you mean {table}.{name}?" if table else f"Did you mean {name}, above every table?"
+    return suggest(name, section.model_fields).replace("you mean ", f"you mean {prefix}")

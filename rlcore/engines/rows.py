@@ -1,0 +1,78 @@
+"""The bookkeeping of sampling: draws each row's next token and decides when the row has finished."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rlcore.errors import UserError
+from rlcore.models.policy import log_distribution
+from rlcore.types import Completion, FinishReason, Request, Segment
+
+
+@dataclass
+class Row:
+    """One completion in the making. It has its own random numbers, so batching cannot change it."""
+
+    request: Request
+    random: Random
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    finish_reason: FinishReason | None = None
+
+
+def rows_of(request: Request) -> list[Row]:
+    return [Row(request, Random(f"{request.seed} {sample}")) for sample in range(request.samples)]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    tokenizer: Any
+    eos_ids: frozenset[int]
+
+    def extend(self, rows: Sequence[Row], logits: Tensor, sources: Sequence[int]) -> None:
+        """Add a token to each row, drawn from `logits[source]`. The rows share one temperature."""
+        temperature = rows[0].request.temperature
+        logprobs = log_distribution(logits, temperature or 1.0)  # [sources, vocabulary]
+        source = torch.tensor(sources, device=logits.device)
+        if temperature == 0:
+            tokens = logprobs.argmax(-1)[source]
+        else:
+            cumulative = logprobs.exp().cumsum(-1)[source]
+            # 24 random bits fit float32 exactly, so no draw is rounded up to 1.
+            draws = logprobs.new_tensor([[row.random.getrandbits(24) / 2**24] for row in rows])
+            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)[:, 0]
+            tokens = tokens.clamp(max=logprobs.shape[1] - 1)
+        chosen = logprobs[source, tokens]
+        if chosen.isnan().any():
+            raise UserError(
+                "The model's output is no longer finite, so training has diverged. Lower the rate.",
+                "optimizer.learning_rate",
+            )
+        for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
+            row.tokens.append(token)
+            row.logprobs.append(logprob)
+            if token in self.eos_ids or self._wrote_stop_string(row):
+                row.finish_reason = "stop"
+            elif len(row.tokens) >= row.request.max_tokens:
+                row.finish_reason = "length"
+
+    def completion(self, row: Row, policy_version: int) -> Completion:
+        assert row.finish_reason
+        text = self._decode(row.tokens[:-1] if row.tokens[-1] in self.eos_ids else row.tokens)
+        end = min((text.index(stop) for stop in row.request.stop if stop in text), default=len(text))
+        segment = Segment(tuple(row.tokens), tuple(row.logprobs), policy_version=policy_version)
+        return Completion((segment,), text[:end], row.finish_reason)
+
+    def _wrote_stop_string(self, row: Row) -> bool:
+        if not row.request.stop:
+            return False
+        # A token is at least a byte. One more, because decoding may drop the first one's space.
+        tail = self._decode(row.tokens[-1 - max(len(stop.encode()) for stop in row.request.stop) :])
+        return any(stop in tail for stop in row.request.stop)
+
+    def _decode(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)

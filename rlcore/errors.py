@@ -1,0 +1,37 @@
+"""The errors that a user can fix."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+OUT_OF_MEMORY_FIX = (
+    "Lower optimizer.micro_batch_tokens, sampling.max_tokens or sampling.group_size, or use a smaller model."
+)
+
+
+class UserError(Exception):
+    """A mistake in what the user gave. The message names the cause and the fix.
+
+    `key` is the dotted config key at fault, when there is one, so that a form can show the
+    message beside its field.
+    """
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(f"{key}: {message}" if key else message)
+        self.message = message
+        self.key = key
+
+
+class ConfigError(UserError):
+    """Everything that is wrong with a config, one `UserError` for each key."""
+
+    def __init__(self, errors: list[UserError]) -> None:
+        super().__init__("\n".join(map(str, errors)))
+        self.errors = errors
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The fix for an unknown name: the nearest valid one, or else all of them."""
+    names = list(known)
+    if nearest := get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Use one of: {', '.join(names)}."

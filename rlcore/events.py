@@ -1,0 +1,44 @@
+"""What a run reports as it goes, and how it is written as JSON."""
+
+import json
+import math
+import re
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["start", "progress", "notice", "ready", "step", "eval", "checkpoint", "end"]
+# PostgreSQL stores neither NUL nor half a surrogate pair, and UTF-8 cannot hold the latter.
+_UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Event:
+    """One line of an attempt's `events.jsonl`. docs/run-directory.md lists each kind's data."""
+
+    kind: Kind
+    time: float
+    data: dict[str, Any]
+    step: int | None = None
+    rows: tuple[int, int] | None = None  # the bytes of `rows.jsonl` that hold its rollouts or answers
+    attempt: int = 1
+
+    def superseded_by(self, start: "Event") -> bool:
+        """Whether a later attempt, which began with `start`, does this event's step again."""
+        return self.step is not None and (start.step is None or self.step > start.step)
+
+
+def storable(value: Any) -> Any:
+    """The value with null for each non-finite number and U+FFFD for each unstorable character."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str):
+        return _UNSTORABLE.sub("\ufffd", value)
+    if isinstance(value, dict):
+        return {storable(key): storable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [storable(item) for item in value]
+    return value
+
+
+def json_line(value: Any) -> bytes:
+    return json.dumps(storable(value), separators=(",", ":"), allow_nan=False).encode() + b"\n"

@@ -1,0 +1,138 @@
+"""Finds a model's files: in a folder, on the Hugging Face hub, or in the hub's local cache."""
+
+import io
+import os
+from collections.abc import Callable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+)
+from huggingface_hub.utils import httpx, validate_repo_id
+from tqdm import tqdm
+
+from rlcore.errors import UserError
+
+Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in all
+
+_KEY = "model.name"
+_SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+_SAFE_WEIGHTS, _PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
+_ALLOW_PICKLES = "ROLLSCOPE_ALLOW_PICKLED_WEIGHTS"
+_TIMEOUT_SECONDS = 15
+
+
+def find_model(name: str, *, weights: bool = True, progress: Progress | None = None) -> Path:
+    """The model's folder. With `weights` off, only its tokenizer and config are downloaded."""
+    if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on an over-long name
+        _weight_files(name, [file.name for file in Path(name).glob("*")])
+        return Path(name)
+    try:
+        validate_repo_id(name)
+    except HFValidationError:
+        raise UserError(
+            f"{name} is neither a folder nor a hub id. Check the path, or write the id as owner/name.", _KEY
+        ) from None
+    try:
+        return _download(name, weights, progress)
+    except (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError) as error:
+        if cached := _cached(name, weights):
+            return cached
+        raise _explain(name, error) from None
+
+
+def _download(name: str, weights: bool, progress: Progress | None) -> Path:
+    info = HfApi().model_info(name, timeout=_TIMEOUT_SECONDS)
+    files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+    weight_files = _weight_files(name, files)
+    # Fetching one file by branch checks access, and notes the commit for offline use.
+    folder = Path(hf_hub_download(name, "config.json")).parent
+    small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _SMALL_FILES)]
+    for file in small_files + (weight_files if weights else []):
+        hf_hub_download(name, file, revision=folder.name, tqdm_class=_reporting_bar(file, progress))
+    return folder
+
+
+def _cached(name: str, weights: bool) -> Path | None:
+    config = try_to_load_from_cache(name, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    has_weights = any(folder.glob(_SAFE_WEIGHTS)) or any(folder.glob(_PICKLED_WEIGHTS))
+    if has_weights:
+        _weight_files(name, [file.name for file in folder.iterdir()])
+    return folder if has_weights or not weights else None
+
+
+def _weight_files(name: str, files: list[str]) -> list[str]:
+    if "config.json" not in files:
+        raise UserError(
+            f"{name} has no config.json, so it is not a transformers model. Name a model that "
+            "AutoModelForCausalLM can load; a run's final model is in its model/ folder.",
+            _KEY,
+        )
+    if safe := [file for file in files if fnmatch(file, _SAFE_WEIGHTS)]:
+        return safe
+    pickled = [file for file in files if fnmatch(file, _PICKLED_WEIGHTS)]
+    if not pickled:
+        raise UserError(f"{name} has no model.safetensors. Name a model with its full weights.", _KEY)
+    if os.environ.get(_ALLOW_PICKLES) != "1":
+        raise UserError(
+            f"{name} has only pickled weights, which are not safe to load from strangers. "
+            f"If you trust them, set {_ALLOW_PICKLES}=1 where Rollscope runs.",
+            _KEY,
+        )
+    return pickled
+
+
+def _explain(name: str, error: BaseException) -> UserError:
+    if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    if isinstance(error, GatedRepoError):
+        message = (
+            f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login` "
+            "or set HF_TOKEN."
+        )
+    elif status in (401, 403, 404):
+        message = (
+            f"The hub has no model named {name} that you can read (HTTP {status}), and it is not a folder. "
+            "Check the spelling; for a private model, run `hf auth login`."
+        )
+    elif status:
+        message = f"The hub answered HTTP {status}, and {name} is not in the local cache. Try again later."
+    elif isinstance(error, OfflineModeIsEnabled):
+        message = (
+            f"HF_HUB_OFFLINE is set and {name} is not in the local cache. Unset it, or name a model folder."
+        )
+    else:
+        message = (
+            f"The Hugging Face hub cannot be reached, and {name} is not in the local cache. "
+            "Check the network connection, or name a model folder."
+        )
+    return UserError(message, _KEY)
+
+
+def _reporting_bar(file: str, progress: Progress | None) -> Any:
+    # One download may run two bars, for bytes received and bytes written. Report the one ahead.
+    bars: list[tqdm] = []
+
+    class Bar(tqdm):
+        def __init__(self, **options: Any) -> None:
+            super().__init__(**options, file=io.StringIO())
+            self.size = self.total or 0
+            bars.append(self)
+
+        def update(self, n: int = 1) -> None:
+            self.n += n
+            if progress and self.size:
+                progress(file, min(self.size, max(bar.n for bar in bars)), self.size)
+
+    return Bar

@@ -1,0 +1,159 @@
+"""The run directory, which is the record of a run. docs/run-directory.md describes the format."""
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import RunConfig, load_config
+from rlcore.errors import UserError
+from rlcore.events import Event
+from rlcore.verdict import compare
+
+FORMAT_VERSION = 1
+MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
+
+
+@dataclass(frozen=True, order=True)
+class Cursor:
+    """A place in a run's events."""
+
+    attempt: int = 1
+    offset: int = 0
+
+
+class RunDir:
+    """Reads a run directory, also while the run is going."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        try:
+            version = json.loads((self.path / MANIFEST).read_bytes())["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise UserError(
+                f"{self.path} is not a run directory. Give the folder that `rollscope train --out` wrote."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"Cannot read {self.path / MANIFEST} ({error}). Check that it is a run's."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} was written by a newer Rollscope (format {version}). Upgrade to open it."
+            )
+
+    @property
+    def config(self) -> RunConfig:
+        return load_config(self.path / CONFIG)
+
+    @property
+    def model_path(self) -> Path:
+        """Where the final model is, once the run has finished."""
+        return self.path / "model"
+
+    @property
+    def finished(self) -> bool:
+        return any(event.data["status"] == "finished" for event in self._current("end"))
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        return ({"step": event.step, **event.data} for event in self._current("step"))
+
+    def rollouts(self) -> Iterator[dict[str, Any]]:
+        return (row for event in self._current("step") for row in self._rows(event))
+
+    def evals(self) -> Iterator[dict[str, Any]]:
+        return (row for event in self._current("eval") for row in self._rows(event))
+
+    def verdict(self) -> dict[str, Any] | None:
+        """The latest evaluation against the one before training; None until there are both."""
+        evals = self._current("eval")
+        if len(evals) < 2 or not (verdict := compare(self._rows(evals[0]), self._rows(evals[-1]))):
+            return None
+        return {**verdict, "step": evals[-1].step, "final": evals[-1].step == self.config.steps}
+
+    def _current(self, kind: str) -> list[Event]:
+        return current_events(self.path, kind)
+
+    def _rows(self, event: Event) -> list[dict[str, Any]]:
+        return read_rows(self.path, event)
+
+
+def attempt_path(run: Path, attempt: int) -> Path:
+    return run / "attempts" / str(attempt)
+
+
+def attempts(run: Path) -> list[int]:
+    return sorted(int(path.name) for path in run.glob("attempts/*") if path.name.isdecimal())
+
+
+def read_events(run: Path, after: Cursor, limit: int | None = None) -> list[tuple[Event, Cursor]]:
+    """Events in the order written, each with the place just after it."""
+    return list(islice(_events(run, after), limit))
+
+
+def current_events(run: Path, kind: str) -> list[Event]:
+    """The events of one kind, without those whose steps a later attempt did again."""
+    events: list[Event] = []
+    for event, _ in _events(run, Cursor()):
+        if event.kind == "start":
+            events = [earlier for earlier in events if not earlier.superseded_by(event)]
+        if event.kind == kind:
+            events.append(event)
+    return events
+
+
+def read_rows(run: Path, event: Event) -> list[dict[str, Any]]:
+    if event.rows is None:
+        return []
+    start, end = event.rows
+    path = attempt_path(run, event.attempt) / ROWS
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            content = file.read(end - start)
+        if len(content) < end - start:
+            raise ValueError("it is cut short")
+        return [json.loads(line) for line in content.splitlines()]
+    except (OSError, ValueError) as error:
+        raise _damaged(path, error) from None
+
+
+def checkpoint_path(run: Path, event: Event) -> Path:
+    return attempt_path(run, event.attempt) / event.data["file"]
+
+
+def latest_checkpoint(run: Path) -> Event | None:
+    recorded = reversed(current_events(run, "checkpoint"))
+    return next((event for event in recorded if checkpoint_path(run, event).exists()), None)
+
+
+def remove_checkpoints(run: Path, keep: Path | None = None) -> None:
+    for path in run.glob("attempts/*/checkpoint-*.pt"):
+        if path != keep:
+            path.unlink()
+
+
+def _events(run: Path, after: Cursor) -> Iterator[tuple[Event, Cursor]]:
+    for attempt in attempts(run):
+        path = attempt_path(run, attempt) / EVENTS
+        if attempt < after.attempt or not path.exists():
+            continue
+        with path.open("rb") as file:
+            file.seek(after.offset if attempt == after.attempt else 0)
+            for line in file:
+                if not line.endswith(b"\n"):  # still being written, or cut off by a crash
+                    break
+                try:
+                    event = Event(**json.loads(line), attempt=attempt)
+                except (ValueError, TypeError) as error:
+                    raise _damaged(path, error) from None
+                yield event, Cursor(attempt, file.tell())
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return UserError(
+        f"{path} is damaged ({error}). Copy the run directory again, or restore it from a backup."
+    )

@@ -1,0 +1,34 @@
+"""Intervals and tests for right-or-wrong outcomes."""
+
+from math import sqrt
+from statistics import NormalDist
+
+from scipy.special import bdtr
+
+ALPHA = 0.05
+_Z = NormalDist().inv_cdf(1 - ALPHA / 2)
+
+
+def wilson(successes: int, n: int) -> tuple[float, float]:
+    """Wilson's 95% score interval for a proportion."""
+    centre = (successes + _Z**2 / 2) / (n + _Z**2)
+    half = _Z * sqrt(successes * (n - successes) / n + _Z**2 / 4) / (n + _Z**2)
+    return 0.0 if successes == 0 else centre - half, 1.0 if successes == n else centre + half
+
+
+def mcnemar(fixed: int, broken: int) -> float:
+    """The exact two-sided p-value for "a change is as likely to fix a problem as to break one"."""
+    if fixed == broken:
+        return 1.0
+    return min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
+
+
+def paired_interval(fixed: int, broken: int, n: int) -> tuple[float, float]:
+    """Bonett and Price's 95% interval for the change in accuracy on the same `n` problems.
+
+    It is Wald's interval after adding one fixed and one broken problem, which keeps its coverage
+    when few problems change.
+    """
+    up, down = (fixed + 1) / (n + 2), (broken + 1) / (n + 2)
+    half = _Z * sqrt((up + down - (up - down) ** 2) / (n + 2))
+    return max(-1.0, up - down - half), min(1.0, up - down + half)

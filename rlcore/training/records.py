@@ -1,0 +1,100 @@
+"""The metrics and rows that a step leaves behind. docs/run-directory.md describes each field."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from rlcore.training.learner import Update
+from rlcore.types import Group, Prompt, Rollout
+
+
+def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[str, Any]:
+    """What training rollouts and evaluation answers have in common."""
+    score = rollout.score
+    return {
+        "step": step,
+        "task": task,
+        "problem_id": prompt.problem.id,
+        "question": prompt.problem.question,
+        "reference": prompt.problem.reference,
+        "text": rollout.completion.text,
+        "length": len(rollout.completion.token_ids),
+        "finish_reason": rollout.completion.finish_reason,
+        "extracted": score.extracted,
+        "correct": None if score.value is None else score.correct,
+        "formatted": rollout.formatted,
+        "status": score.status,
+        "explanation": score.explanation,
+    }
+
+
+def rollout_rows(
+    step: int, tasks: list[str], groups: Sequence[Group], update: Update
+) -> Iterator[dict[str, Any]]:
+    for g, group in enumerate(groups):
+        for index, rollout in enumerate(group.rollouts):
+            yield {
+                **answer_row(step, tasks[group.prompt.task], group.prompt, rollout),
+                "group": g,
+                "sample": index,
+                "reward": rollout.reward,
+                "reward_parts": dict(rollout.reward_parts),
+                "advantage": rollout.advantage,
+                "left_out": rollout.left_out,
+                "prompt": group.prompt.text,
+                "prompt_ids": group.prompt.token_ids,
+                "token_ids": rollout.completion.token_ids,
+                "segments": [
+                    {"length": len(s.token_ids), "trainable": s.trainable, "policy_version": s.policy_version}
+                    for s in rollout.completion.segments
+                ],
+                "logprobs": _rounded(rollout.completion.logprobs),
+                "trainer_logprobs": _rounded(update.logprobs.get((g, index))),
+                "entropies": _rounded(update.entropies.get((g, index))),
+            }
+
+
+def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updating: float) -> dict[str, Any]:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    tokens = sum(len(rollout.completion.token_ids) for rollout in rollouts)
+    metrics = {
+        "loss": _mean(update.losses) or 0.0,
+        "reward": _mean(r.reward for r in rollouts if r.reward is not None),
+        "correct": sum(r.score.correct for r in rollouts),
+        "rollouts": len(rollouts),
+        "seconds": sampling + updating,
+        "logprob_gap": _mean(
+            abs(trainer - sampler)
+            for (g, index), logprobs in update.logprobs.items()
+            for trainer, sampler in zip(logprobs, groups[g].rollouts[index].completion.logprobs, strict=True)
+        ),
+        "formatted": sum(r.formatted for r in rollouts),
+        "truncated": sum(r.completion.truncated for r in rollouts),
+        "unscored": sum(r.score.value is None for r in rollouts),
+        "timeouts": sum(r.score.status == "timeout" for r in rollouts),
+        "groups": len(groups),
+        "tied_groups": sum(not group.teaches for group in groups),
+        "length": tokens / len(rollouts),
+        "entropy": _mean(value for values in update.entropies.values() for value in values),
+        "kl": None if update.kl_sum is None else update.kl_sum / update.tokens,
+        "clip_fraction": update.clipped_tokens / update.tokens if update.tokens else None,
+        "grad_norm": _mean(update.grad_norms),
+        "updates": sum(map(math.isfinite, update.grad_norms)),
+        "learning_rate": update.learning_rate,
+        "tokens_per_second": tokens / (sampling + updating),
+        "sampling_seconds": sampling,
+        "updating_seconds": updating,
+    }
+    return {**metrics, "non_finite": [key for key, value in metrics.items() if not math.isfinite(value or 0)]}
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    if not all(map(math.isfinite, values)):
+        return math.nan
+    return fmean(values) if values else None
+
+
+def _rounded(values: Sequence[float] | None) -> list[float] | None:
+    return None if values is None else [round(value, 6) for value in values]

@@ -1,0 +1,140 @@
+"""The values that pass between tasks, engines, verifiers and the trainer."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Protocol
+
+Tokens = tuple[int, ...]
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    question: str
+    reference: str
+    solution: str | None = None  # the working, which lets the problem serve as a worked example
+    plain_number: bool = False  # an expression with the right value is not an answer
+
+    @cached_property
+    def id(self) -> str:
+        return hashlib.sha256(json.dumps([self.question, self.reference]).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A problem as one model sees it."""
+
+    problem: Problem
+    task: int  # index into the config's tasks
+    text: str
+    token_ids: Tokens
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Request:
+    prompt_ids: Tokens
+    samples: int
+    temperature: float  # 0 is greedy
+    max_tokens: int
+    stop: tuple[str, ...] = ()
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A stretch of tokens from one author. `logprobs` are the sampler's, after temperature."""
+
+    token_ids: Tokens
+    logprobs: tuple[float, ...]
+    trainable: bool = True
+    policy_version: int = 0  # how many steps the weights that sampled it had taken
+
+
+@dataclass(frozen=True)
+class Completion:
+    """An end-of-sequence token or a stop string is in the token ids but not in the text."""
+
+    segments: tuple[Segment, ...]
+    text: str
+    finish_reason: FinishReason
+
+    @cached_property
+    def token_ids(self) -> Tokens:
+        return tuple(token for segment in self.segments for token in segment.token_ids)
+
+    @cached_property
+    def logprobs(self) -> tuple[float, ...]:
+        return tuple(logprob for segment in self.segments for logprob in segment.logprobs)
+
+    @property
+    def truncated(self) -> bool:
+        return self.finish_reason == "length"
+
+
+@dataclass(frozen=True)
+class Score:
+    """A verifier's judgement. `value` is None when the verifier itself failed."""
+
+    value: float | None
+    status: Literal["ok", "no_answer", "timeout", "memory", "error"]
+    extracted: str | None
+    explanation: str
+
+    @property
+    def correct(self) -> bool:
+        return self.value == 1
+
+
+@dataclass(frozen=True)
+class Rollout:
+    completion: Completion
+    score: Score
+    formatted: bool
+    reward_parts: tuple[tuple[str, float], ...] = ()
+    advantage: float = 0.0
+    left_out: Literal["unscored", "too_short", "truncated", "tied"] | None = None
+
+    @property
+    def reward(self) -> float | None:
+        return None if self.score.value is None else sum(value for _, value in self.reward_parts)
+
+
+@dataclass(frozen=True)
+class Group:
+    prompt: Prompt
+    rollouts: tuple[Rollout, ...]
+
+    @property
+    def teaches(self) -> bool:
+        return any(rollout.advantage != 0 for rollout in self.rollouts)
+
+
+class Task(Protocol):
+    @property
+    def size(self) -> int | None:
+        """How many problems there are; None for a generator."""
+
+    def shuffled(self, seed: str) -> Iterator[Problem]:
+        """Every problem once, in an order that depends on the seed alone."""
+
+
+class Verifier(Protocol):
+    def accepts(self, problem: Problem) -> bool:
+        """Whether the reference is something this verifier can grade against."""
+
+    def score(self, answers: Iterable[tuple[Problem, str | None]]) -> list[Score]:
+        """Grade extracted answers, in order."""
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        """Yield each request's index and completions as they finish, in any order."""
+
+    def weights_updated(self, version: int) -> None:
+        """Sample from the trainer's current weights from now on."""

@@ -1,0 +1,75 @@
+"""The `math` verifier: plain numbers are compared exactly, and everything else by math-verify."""
+
+import re
+from collections.abc import Iterable
+
+from rlcore.templates import last_box
+from rlcore.types import Problem, Score
+from rlcore.verifiers.numbers import read_number
+from rlcore.verifiers.pool import Outcome, Pool
+
+SECONDS = 5.0
+MEMORY_BYTES = 1024**3
+_DELIMITERS = re.compile(r"(?<!\\)\$|\*\*|^\\[(\[]|\\[)\]]$")
+
+
+class MathVerifier:
+    def __init__(self, seconds: float = SECONDS) -> None:
+        self._seconds = seconds
+        self._pool = Pool("rlcore.verifiers.symbolic", seconds, MEMORY_BYTES)
+
+    def accepts(self, problem: Problem) -> bool:
+        reference = _bare(problem.reference)
+        if read_number(reference):
+            return True
+        [outcome] = self._pool.map([(reference, None)])
+        if outcome.status == "error":
+            raise RuntimeError(f"The math verifier failed: {outcome.value}")
+        return bool(outcome.value)
+
+    def score(self, answers: Iterable[tuple[Problem, str | None]]) -> list[Score]:
+        pairs = list(answers)
+        scores = {pair: _without_algebra(*pair) for pair in pairs}  # a group repeats its answers
+        hard = [(problem, answer) for (problem, answer), score in scores.items() if answer and not score]
+        outcomes = self._pool.map((_bare(problem.reference), _bare(answer)) for problem, answer in hard)
+        judged = {pair: self._judge(*pair, outcome) for pair, outcome in zip(hard, outcomes, strict=True)}
+        return [scores[problem, answer] or judged[problem, str(answer)] for problem, answer in pairs]
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _judge(self, problem: Problem, answer: str, outcome: Outcome) -> Score:
+        match outcome.status:
+            case "ok":
+                return _compared(problem, answer, outcome.value)
+            case "timeout":
+                return Score(0.0, "timeout", answer, f"Not worked out within {self._seconds:g} seconds.")
+            case "memory":
+                return Score(0.0, "memory", answer, "Not worked out within the memory limit.")
+        return Score(None, "error", answer, f"The verifier failed: {outcome.value}.")
+
+
+def _without_algebra(problem: Problem, answer: str | None) -> Score | None:
+    if not answer:
+        return Score(0.0, "no_answer", None, "No answer in the format that the prompt asks for.")
+    text = _bare(answer)
+    expected = read_number(_bare(problem.reference))
+    given = read_number(text.rpartition("=")[2] if problem.plain_number else text, in_sentence=True)
+    if expected and given:
+        return _compared(problem, answer, expected.matches(given))
+    if problem.plain_number:
+        return Score(0.0, "ok", answer, "This task asks for a plain number.")
+    return None
+
+
+def _compared(problem: Problem, answer: str, equal: bool) -> Score:
+    relation = "Equal to" if equal else "Not equal to"
+    return Score(float(equal), "ok", answer, f"{relation} the reference, {problem.reference}.")
+
+
+def _bare(answer: str) -> str:
+    """Without the box, math delimiters, bold and full stop around it."""
+    answer = (last_box(answer) or answer).strip()
+    if not answer.endswith("\\right."):
+        answer = answer.removesuffix(".")
+    return _DELIMITERS.sub("", answer).strip()

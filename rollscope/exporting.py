@@ -1,0 +1,32 @@
+"""`rollscope export`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from rlcore.errors import UserError
+from rlcore.events import json_line
+from rlcore.rundir import RunDir
+
+
+def run_export(directory: Path, what: str) -> None:
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
+    run = RunDir(directory)
+    rows = [_verdict(run)] if what == "verdict" else getattr(run, what)()
+    sys.stdout.buffer.writelines(map(json_line, rows))
+
+
+def _verdict(run: RunDir) -> dict[str, Any]:
+    verdict = run.verdict()
+    if verdict is None:
+        if run.finished or not run.config.eval.problems:
+            raise UserError(
+                "This run has no verdict, as it held out no problems. Train with eval.problems above 0."
+            )
+        raise UserError(
+            "There is no verdict yet. Export it once the run has been evaluated after some steps."
+        )
+    if not verdict["final"]:
+        print(f"The run is not finished: this is its verdict at step {verdict['step']}.", file=sys.stderr)
+    return verdict

@@ -1,0 +1,104 @@
+"""`rollscope train`: a progress bar, and a line for each step and evaluation."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from rlcore import Event, load_config, train
+from rlcore.verdict import describe
+from workers.lifeline import follow_parent
+
+
+def run_training(source: str, out: Path, overrides: list[str]) -> None:
+    config = load_config(source, overrides)
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # ours is the only one
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    supervised = follow_parent()
+    display = _Display(config.steps)
+    try:
+        with display.bar:
+            run = train(config, out, on_event=display.show)
+    except KeyboardInterrupt:
+        print("Stopped." + ("" if supervised else " Run the same command to resume."), file=sys.stderr)
+        sys.exit(130)
+    if not display.started:
+        print(f"The run in {out} has already finished.")
+    if verdict := run.verdict():
+        print(f"Verdict: {verdict['conclusion']}. {describe(verdict)}; p = {verdict['p_value']:.2g}.")
+    print(f"The trained model is in {run.model_path}.")
+
+
+class _Display:
+    def __init__(self, steps: int) -> None:
+        self._steps, self._activity, self.started = steps, "", False
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self.bar.add_task("Starting", total=steps)
+
+    def show(self, event: Event) -> None:
+        data, say = event.data, self._console.print
+        match event.kind:
+            case "start":
+                self.started = True
+                self.bar.update(self._task, completed=event.step or 0)
+                if event.attempt > 1:
+                    say(
+                        f"Resuming after step {event.step}."
+                        if event.step
+                        else "No checkpoint yet: starting over."
+                    )
+            case "progress":
+                self._progress(data)
+            case "notice":
+                say(f"Note: {data['message']}")
+            case "ready":
+                say(f"Training {data['parameters']:,} parameters on {data['device']} in {data['dtype']}.")
+            case "step":
+                self.bar.update(self._task, completed=event.step)
+                say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")
+            case "eval":
+                say(f"eval at step {event.step}  {_evaluation(data)}")
+
+    def _progress(self, data: dict[str, Any]) -> None:
+        activity, amount = data["activity"], ""
+        if data["total"]:
+            size = decimal if data["unit"] == "bytes" else str
+            amount = f" ({size(data['done'])} of {size(data['total'])})"
+        self.bar.update(self._task, description=activity + amount)
+        # A log has no bar, so it gets a line for each thing that happens outside the steps.
+        if self.bar.disable and activity != self._activity and not activity.startswith("Step"):
+            self._console.print(f"{activity}...")
+        self._activity = activity
+
+
+def _step(data: dict[str, Any]) -> str:
+    loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
+    line = (
+        f"loss {loss}  reward {reward}  correct {data['correct']}/{data['rollouts']}  {data['seconds']:.1f}s"
+    )
+    if data["non_finite"]:
+        return f"{line}  (not finite: {', '.join(data['non_finite'])})"
+    return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
+
+
+def _evaluation(data: dict[str, Any]) -> str:
+    def rate(value: float | None, interval: list[float]) -> str:
+        return "unscored" if value is None else f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
+
+    accuracy = rate(data["accuracy"], data["accuracy_interval"])
+    return f"accuracy {accuracy}  format {rate(data['format_rate'], data['format_interval'])}  on {data['n']} problems"

@@ -1,0 +1,54 @@
+"""Ends a child process when its parent dies, however it died.
+
+The parent holds the child's standard input open and never writes to it. The system closes it
+when the parent goes, even on SIGKILL.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import IO, Any
+
+_VARIABLE = "_ROLLSCOPE_LIFELINE"
+GRACE_SECONDS = 10.0
+
+
+def start_child(*arguments: str, output: IO[Any] | None = None) -> subprocess.Popen[bytes]:
+    """Run a `rollscope` command in a process group of its own, tied to this process's life."""
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", "rollscope", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=output,
+        stderr=output,
+        env={**os.environ, _VARIABLE: "1", "PYTHONUNBUFFERED": "1"},
+        start_new_session=True,
+    )
+
+
+def end_child(child: subprocess.Popen[bytes], grace: float = GRACE_SECONDS) -> None:
+    """TERM, then KILL for it and whatever it left in its group. Returns once it has exited."""
+    child.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(grace)
+    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group of zombies
+        os.killpg(child.pid, signal.SIGKILL)
+    child.communicate()
+
+
+def follow_parent(grace: float = GRACE_SECONDS) -> bool:
+    """In a process that `start_child` started, end when the parent does. Says whether this is one."""
+    if not os.environ.pop(_VARIABLE, None):
+        return False
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(grace)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return True
