@@ -1,0 +1,1 @@
+"""The dashboard. Its Python modules are internal."""

@@ -1,0 +1,31 @@
+// Updates part of a page in place, so that scroll positions, focus and half-made clicks survive.
+
+const waiting = new Map();
+
+/** Make `target` hold `html`. While the user has text selected in it, the update waits. */
+export function patch(target, html) {
+  const selection = getSelection();
+  if (!selection.isCollapsed && selection.containsNode(target, true)) {
+    waiting.set(target, html);
+    return;
+  }
+  waiting.delete(target);
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  patchChildren(target, template.content);
+}
+
+function patchChildren(current, wanted) {
+  const existing = [...current.childNodes];
+  const replacements = [...wanted.childNodes];
+  replacements.forEach((node, index) => {
+    const old = existing[index];
+    if (!old) current.append(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old instanceof Element && old.cloneNode().isEqualNode(node.cloneNode())) patchChildren(old, node);
+    else old.replaceWith(node);
+  });
+  existing.slice(replacements.length).forEach((node) => node.remove());
+}
+
+document.addEventListener("selectionchange", () => [...waiting].forEach(([target, html]) => patch(target, html)));

@@ -1,0 +1,69 @@
+import shutil
+import threading
+
+import pytest
+from hypothesis import settings
+
+from rlcore import train
+from rlcore.config import to_data, validate
+from tests import tiny
+from webapp.accounts.links import owner_link
+from webapp.runs.queue import enqueue
+from workers.claims import claim_next
+from workers.supervisor import supervise
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    return tiny.tokenizer()
+
+
+@pytest.fixture(scope="session")
+def lucky(tmp_path_factory):
+    """A config that learns in a second or two."""
+    folder = tmp_path_factory.mktemp("lucky")
+    task = {"source": str(tiny.write_lucky_numbers(folder / "lucky.jsonl")), "template": "answer_line", "examples": 0}
+    return tiny.config(
+        steps=10,
+        model={"name": str(tiny.save(folder / "model", tiny.guesser())), "device": "cpu"},
+        tasks=[task],
+        sampling={"prompts_per_step": 4, "group_size": 6, "temperature": 0.9, "max_tokens": 8},
+        optimizer={"learning_rate": 4e-3},
+        eval={"problems": 50, "every": 5},
+    )
+
+
+@pytest.fixture(scope="session")
+def vary(lucky):
+    """`lucky` with some settings changed."""
+
+    def varied(**changes):
+        data = to_data(lucky)
+        return validate(data | {k: data[k] | v if isinstance(v, dict) else v for k, v in changes.items()})
+
+    return varied
+
+
+@pytest.fixture(scope="session")
+def trained(lucky, tmp_path_factory):
+    return train(lucky, tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture
+def indexed(db, lucky, trained):
+    """The `trained` run, in the database."""
+    run = enqueue("Lucky <i>run</i>", lucky, None)
+    shutil.copytree(trained.path, run.path)
+    supervise(claim_next("test"), threading.Event())
+    run.refresh_from_db()
+    return run
+
+
+@pytest.fixture
+def owner(db, client):
+    """A signed-in client."""
+    client.get(owner_link())
+    return client

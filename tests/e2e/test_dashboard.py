@@ -1,0 +1,155 @@
+"""The product as a user meets it: a real server, Celery worker, WebSocket and browser."""
+
+import re
+import signal
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+
+from rlcore.config import to_toml
+from tests.system import wait_for
+
+REWARD = "document.querySelector('#chart-reward .plot')"
+
+
+def launch(page, config):
+    page.get_by_role("navigation", name="Main").get_by_role("link", name="New run").click()
+    page.wait_for_load_state()
+    with page.expect_navigation():
+        file = {"name": "lucky.toml", "mimeType": "text/plain", "buffer": to_toml(config).encode()}
+        page.get_by_label("Import TOML").set_input_files(file)
+    expect(page.locator("#preview pre")).to_contain_text("Name lucky number <b>")
+    page.get_by_role("button", name="Start").click()
+    page.wait_for_url(re.compile(r"/runs/\d+/$"))
+
+
+def charted_steps(page, at_least):
+    page.wait_for_function(f"{REWARD}.data?.[0].x.length >= {at_least}")
+    return page.evaluate(f"{REWARD}.data[0].x")
+
+
+def ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("stack", ["embedded", "redis-without-timer", "redis-and-postgres"])
+def test_launch_watch_and_compare(stack, request, lucky, trained, page):
+    environment = {} if stack == "embedded" else {"REDIS_URL": request.getfixturevalue("redis_url")}
+    if stack == "redis-without-timer":
+        environment["ROLLSCOPE_POLL_SECONDS"] = "0"  # only the channel layer can bring news
+    if stack == "redis-and-postgres":
+        environment["DATABASE_URL"] = request.getfixturevalue("postgres_url")
+    dashboard, sockets = request.getfixturevalue("serve")(**environment), []
+    page.on("websocket", lambda socket: sockets.append(socket))
+
+    page.goto(dashboard.link)
+    expect(page.get_by_text("Train your first model")).to_be_visible()
+    launch(page, lucky)
+    expect(page.locator("#activity")).to_contain_text("Loading PyTorch")
+    trainer = dashboard.trainer()
+    trainer.suspend()
+    expect(page.locator("#chart-reward")).to_contain_text("No points yet")
+    if stack == "redis-without-timer":
+        page.wait_for_timeout(7000)  # an idle socket must outlast redis-py's default timeout
+    trainer.resume()
+
+    expect(page.locator("#status")).to_have_text("Finished")
+    verdict = trained.verdict()
+    expect(page.locator("#verdict")).to_contain_text(f"{verdict['fixed']} fixed, {verdict['broken']} broken")
+    expect(page.locator("#latest")).to_contain_text("All of step 10")
+    expect(page.locator("#log")).to_contain_text("Verdict: better")
+    assert charted_steps(page, 10) == list(range(1, 11))
+    assert len(sockets) == 1
+
+    page.reload()
+    page.get_by_label("All charts").check()
+    assert charted_steps(page, 10) == list(range(1, 11))
+    assert page.evaluate(f"{REWARD}.data[0].y") == pytest.approx([row["reward"] for row in trained.metrics()])
+    expect(page.locator(".plot.js-plotly-plot")).to_have_count(11)
+    expect(page.locator("#chart-kl")).to_contain_text("KL weight is above 0")
+
+    point = page.locator("#chart-reward .point").nth(2).bounding_box()
+    page.mouse.move(point["x"], point["y"])
+    expect(page.locator("#chart-reward .hovertext")).to_contain_text("Step 3")
+    page.mouse.click(point["x"], point["y"])
+    page.wait_for_url("**/rollouts/?step=3")
+    expect(page.locator("[data-sample]")).to_have_count(6)
+    for _ in range(7):
+        page.keyboard.press("j")
+    page.wait_for_url(re.compile("step=3&group=1"))
+
+    page.get_by_role("link", name="Compare the answers").click()
+    page.get_by_role("link", name=re.compile("^Broken")).click()
+    page.wait_for_url("**show=broken")
+    expect(page.locator("[data-sample]")).to_have_count(verdict["broken"])
+    expect(page.locator("[data-sample]").first.locator("pre")).to_have_text(["Answer: 3", "Answer: 7"])
+
+    page.set_viewport_size({"width": 390, "height": 800})
+    for name in ("Overview", "Rollouts", "Evaluation", "Settings", "Clone", "Runs"):
+        with page.expect_navigation():
+            page.get_by_role("link", name=name, exact=True).click()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390, name
+
+
+def test_the_queue_moves_on_after_a_crash_and_a_run_can_be_stopped(serve, vary, page):
+    dashboard = serve()
+    page.goto(dashboard.link)
+    launch(page, vary(steps=100_000))
+    first = page.url
+    expect(page.locator("#status")).to_have_text("Running")
+    page.get_by_role("link", name="Clone").click()
+    page.get_by_role("button", name="Start").click()
+    expect(page.locator("#status")).to_have_text("Queued, 1st in line")
+    second = page.url
+
+    page.goto(first)
+    charted_steps(page, 3)
+    dashboard.trainer().kill()
+    expect(page.get_by_role("alert")).to_contain_text("memory ran out")
+    expect(page.locator("#log")).to_contain_text("correct")
+
+    page.goto(second)
+    charted_steps(page, 10)
+    page.evaluate(f"Plotly.relayout({REWARD}, {{'xaxis.range': [2, 6]}})")
+    seen = page.locator("#latest-title").inner_text()
+    expect(page.locator("#latest-title")).not_to_have_text(seen, use_inner_text=True)
+    page.wait_for_function("document.querySelector('#chart-loss .plot').layout.xaxis.range[1] == 6")
+    assert page.evaluate(f"{REWARD}.layout.xaxis.range") == [2, 6]
+    trainer = dashboard.trainer()
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#status")).to_have_text("Stopped")
+    assert ended(trainer)
+
+
+@pytest.mark.parametrize("death", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
+def test_no_process_outlives_the_server_and_an_open_page_catches_up(death, serve, vary, page):
+    dashboard = serve()
+    page.goto(dashboard.link)
+    launch(page, vary(steps=900, checkpoint={"every": 4}))
+    charted_steps(page, 6)
+    family = dashboard.family()
+    dashboard.process.send_signal(death)
+    wait_for(lambda: all(map(ended, family)))
+    expect(page.get_by_text("Connection lost")).to_be_visible()
+
+    seen = len(charted_steps(page, 6))
+    serve()
+    steps = charted_steps(page, seen + 30)
+    assert steps == list(range(1, len(steps) + 1))
+    expect(page.get_by_text("Connection lost")).to_be_hidden()
+
+
+def test_downsampling_keeps_spikes_and_smoothing_starts_at_the_first_point(serve, page):
+    page.goto(serve().link)
+    kept, smoothed = page.evaluate("""async () => {
+        const { downsample, smooth } = await import("/static/js/series.js");
+        const points = Array.from({ length: 50000 }, (_, i) => [i, { 777: 99, 31000: -99, 5: null }[i] ?? Math.sin(i)]);
+        return [downsample(points, [0, 50000], 1000), smooth([[1, 4], [2, null], [3, 1]], 0.5)];
+    }""")
+    assert len(kept) <= 1000
+    assert [point for point in kept if abs(point[1]) > 1] == [[777, 99], [31000, -99]]
+    assert smoothed == [[1, 4], [2, None], [3, 2]]

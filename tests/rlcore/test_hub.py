@@ -1,0 +1,134 @@
+"""Finding models, against a stand-in for the hub on loopback that speaks its protocol."""
+
+import hashlib
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import transformers
+from huggingface_hub import constants
+
+from rlcore.errors import UserError
+from rlcore.models.hub import find_model
+from rlcore.models.loading import load_policy
+from rlcore.models.metadata import load_metadata
+from tests import tiny
+from tests.system import free_port
+
+COMMIT = "a" * 40
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_GET(self):
+        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
+        signed_in = self.headers.get("Authorization") == "Bearer hf_test"
+        if "/team/" not in self.path:
+            self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
+        elif self.path.startswith("/api/models/"):
+            names = [*files, "pytorch_model.bin", "onnx/model.onnx"]
+            info = {"id": "team/x", "sha": COMMIT, "siblings": [{"rfilename": name} for name in names]}
+            self.reply(200, json.dumps(info).encode(), {})
+        elif "/gated/" in self.path and not signed_in:
+            self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
+        else:
+            content = files[self.path.rpartition("/")[2]]
+            self.reply(200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": COMMIT})
+
+    do_HEAD = do_GET
+
+    def reply(self, status, body, headers):
+        self.send_response(status)
+        for name, value in {"Content-Length": len(body), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body if self.command == "GET" else b"")
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def point_at(monkeypatch, tmp_path):
+    """Sets what the hub library reads from HF_ENDPOINT and its kin when it is imported."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setenv("HF_TOKEN", "hf_other")
+
+    def point(port, offline=False):
+        url = f"http://127.0.0.1:{port}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+
+    return point
+
+
+@pytest.fixture
+def hub(lucky, point_at):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder = Path(lucky.model.name)
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        point_at(server.server_port)
+        yield server
+        server.shutdown()
+
+
+def test_a_model_downloads_with_progress_and_then_works_with_no_network(hub, point_at, lucky):
+    reports = []
+    folder = find_model("team/open", progress=lambda *report: reports.append(report))
+    size = (hub.folder / "model.safetensors").stat().st_size
+    assert reports[-1] == ("model.safetensors", size, size)
+    assert load_policy(folder, lucky).shares_prefixes
+    for offline in (False, True):
+        point_at(free_port(), offline)
+        assert find_model("team/open") == folder
+
+
+def test_a_preview_leaves_the_weights_and_does_not_pass_for_a_cached_model(hub, point_at):
+    assert not list(find_model("team/open", weights=False).glob("*.safetensors"))
+    point_at(free_port())
+    with pytest.raises(UserError, match="cannot be reached"):
+        find_model("team/open")
+
+
+def test_a_gated_model_needs_the_users_login(hub, monkeypatch):
+    with pytest.raises(UserError, match="is gated"):
+        find_model("team/gated")
+    monkeypatch.setenv("HF_TOKEN", "hf_test")
+    assert (find_model("team/gated") / "model.safetensors").exists()
+
+
+def test_a_typo_and_offline_mode_each_get_their_own_message(hub, point_at):
+    with pytest.raises(UserError, match="Check the spelling"):
+        find_model("taem/open")
+    point_at(hub.server_port, offline=True)
+    with pytest.raises(UserError, match="HF_HUB_OFFLINE is set"):
+        find_model("team/open")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda folder: (folder / "config.json").unlink(), "no config.json"),
+        (lambda folder: (folder / "config.json").write_text("{"), "cannot be loaded"),
+        (lambda folder: (folder / "model.safetensors").unlink(), "no model.safetensors"),
+        (lambda folder: (folder / "model.safetensors").write_text("cut"), "cannot be loaded"),
+        (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "pickled"),
+        (lambda folder: [file.unlink() for file in folder.glob("tokenizer*")], "tokenizer"),
+        (lambda folder: transformers.T5Config().save_pretrained(folder), "not a causal language model"),
+        (lambda folder: tiny.model().model.save_pretrained(folder), "start out random"),
+    ],
+)
+def test_a_broken_model_folder_is_refused_with_the_cause(damage, message, lucky, tmp_path):
+    folder = shutil.copytree(lucky.model.name, tmp_path / "model")
+    damage(folder)
+
+    def load():
+        load_metadata(find_model(str(folder)))
+        load_policy(folder, lucky)
+
+    with pytest.raises(UserError, match=message):
+        load()

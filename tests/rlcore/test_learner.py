@@ -1,0 +1,220 @@
+"""Updates against the loss as the papers write it, one stock forward pass for each sequence."""
+
+import math
+
+import pytest
+import torch
+
+from rlcore.algo.loss import policy_loss, token_weights
+from rlcore.algo.rewards import weigh
+from rlcore.algo.schedule import learning_rate
+from rlcore.config.algorithm import PRESETS, LossSettings
+from rlcore.models.loading import load_policy
+from rlcore.models.probe import fit_policy
+from rlcore.training.learner import Learner
+from tests import tiny
+
+TEMPERATURE, LIMIT = 0.7, 8
+GROUPS = [
+    tiny.group([tiny.rollout((7, 8, 1)), tiny.rollout((7, 9, 9, 9, 1), 0), tiny.rollout((1,), 0)], (3, 4, 5)),
+    tiny.group([tiny.rollout((6,) * 8, 0, "length"), tiny.rollout((6, 6, 1)), tiny.rollout((8, 1))], (3, 4, 6, 6)),
+    tiny.group([tiny.rollout((5, 1)), tiny.rollout((5, 5, 1)), tiny.rollout((9, 1))], (3, 9)),
+]
+
+
+def configured(**tables):
+    return tiny.config(sampling={"temperature": TEMPERATURE, "max_tokens": LIMIT}, **tables)
+
+
+def learn(config, policy, reference=None, groups=GROUPS):
+    """The update, and the gradients that each optimizer step was given."""
+    learner, gradients = Learner(config, policy, reference), []
+    learner.optimizer.register_step_pre_hook(
+        lambda *_: gradients.append(torch.cat([p.grad.flatten() for p in policy.model.parameters()]))
+    )
+    return learner.update([weigh(group, config) for group in groups], step=1), gradients
+
+
+def textbook_loss(preset, model, old, reference, groups, kl_weight):
+    sums, lengths = [], []
+    for group in groups:
+        rewards = torch.tensor([2 * rollout.score.value - 1.0 for rollout in group.rollouts])
+        advantages = (rewards - rewards.mean()) / (1 if preset == "dr_grpo" else rewards.std() + 1e-6)
+        for rollout, a in zip(group.rollouts, advantages, strict=True):
+            pair = (group.prompt.token_ids, rollout.completion.token_ids, TEMPERATURE)
+            logp = tiny.plain_logprobs(model, *pair)
+            log_ratio = logp - tiny.plain_logprobs(old, *pair).detach()
+            r = (log_ratio.mean().expand_as(logp) if preset == "gspo" else log_ratio).exp()
+            low, high = {"dapo": (0.2, 0.28), "gspo": (3e-4, 4e-4)}.get(preset, (0.2, 0.2))
+            losses = -torch.min(r * a, r.clamp(1 - low, 1 + high) * a)
+            if preset == "cispo":
+                losses = -r.clamp(max=5).detach() * a * logp
+            d = tiny.plain_logprobs(reference, *pair).detach() - logp
+            sums.append((losses + kl_weight * (d.exp() - d - 1)).sum())
+            lengths.append(len(logp))
+    if preset in ("grpo", "gspo"):
+        return sum(total / length for total, length in zip(sums, lengths, strict=True)) / len(sums)
+    return sum(sums) / (len(sums) * LIMIT if preset == "dr_grpo" else sum(lengths))
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize(
+    ("architecture", "micro_batch", "kl_weight"),
+    [("llama", 1, 0), ("llama", 999, 0.01), ("qwen3", 12, 0), ("gpt2", 12, 0.01), ("mistral", 24, 0)],
+)
+def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, kl_weight):
+    config = configured(
+        algorithm={"preset": preset, "kl_weight": kl_weight, "epochs": 2},
+        groups={"drop_tied": False},
+        optimizer={"learning_rate": 3e-3, "max_grad_norm": 0, "micro_batch_tokens": micro_batch},
+    )
+    policy, weights = tiny.policy(architecture), []
+    learner = Learner(config, policy, tiny.policy(architecture, seed=1) if kl_weight else None)
+
+    def snapshot(*_):
+        state = {name: value.clone() for name, value in policy.model.state_dict().items()}
+        weights.append((state, torch.cat([p.grad.flatten() for p in policy.model.parameters()])))
+
+    learner.optimizer.register_step_pre_hook(snapshot)
+    update = learner.update([weigh(group, config) for group in GROUPS], step=1)
+
+    assert len(weights) == 2  # the second epoch is off-policy, so ratios and clipping count
+    assert update.clipped_tokens > 0 or preset == "cispo"
+    for loss, (state, gradient) in zip(update.losses, weights, strict=True):
+        stock = tiny.model(architecture)
+        stock.load_state_dict(state)
+        old, reference = tiny.model(architecture), tiny.model(architecture, seed=1)
+        expected = textbook_loss(preset, stock, old, reference, GROUPS, kl_weight)
+        expected.backward()
+        assert loss == pytest.approx(expected.item(), rel=1e-4, abs=1e-5)
+        expected_gradient = torch.cat([p.grad.flatten() for p in stock.parameters()])
+        torch.testing.assert_close(gradient, expected_gradient, rtol=1e-3, atol=1e-5 * (1 + gradient.abs().max()))
+
+
+def loss_of(settings, logprobs, old, lengths, advantages, weights, reference=None):
+    return policy_loss(settings, logprobs, old, reference, torch.zeros_like(old), lengths, advantages, weights)
+
+
+def test_micro_batches_add_up_to_the_mean_over_tokens():
+    short, long = token_weights([1, 3], "token", max_tokens=9)
+    one = loss_of(PRESETS["dapo"], torch.zeros(1), torch.zeros(1), [1], [-1.0], [short])
+    zeros = loss_of(PRESETS["dapo"], torch.zeros(3), torch.zeros(3), [3], [0.0], [long])
+    assert (one.value + zeros.value).item() == 0.25
+
+
+def test_the_weighted_objective_caps_the_ratio_and_keeps_the_gradient():
+    logprobs = torch.tensor([-1.0], requires_grad=True)
+    loss = loss_of(PRESETS["cispo"], logprobs, torch.tensor([-4.0]), [1], [1.0], [1.0])
+    loss.value.backward()
+    assert (logprobs.grad.item(), loss.clipped.item()) == (-5.0, True)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("weight", [0.0, 1.0])
+@pytest.mark.parametrize("advantage", [-1.0, 0.0, 1.0])
+def test_a_log_ratio_of_100_overflows_nothing(preset, weight, advantage):
+    settings = configured(algorithm={"preset": preset, "kl_weight": 0.1}).algorithm.loss
+    logprobs = torch.tensor([0.0, -100.0], requires_grad=True)
+    other = torch.tensor([-100.0, 0.0])
+    loss = loss_of(settings, logprobs, other, [1, 1], [advantage] * 2, [weight] * 2, reference=other)
+    loss.value.backward()
+    assert loss.value.isfinite()
+    assert logprobs.grad.isfinite().all()
+
+
+def test_masked_truncations_leave_the_denominator():
+    config = configured(algorithm={"mask_truncated": True})
+    update, _ = learn(config, tiny.policy(), groups=GROUPS[1:2])
+    assert update.losses == pytest.approx([-1 / math.sqrt(3)], abs=1e-5)  # the advantage of the two kept
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [{"algorithm": {"mask_truncated": True}}, {"groups": {"drop_tied": False}}, {"algorithm": {"epochs": 2}}],
+)
+def test_a_step_without_signal_moves_no_weight_yet_measures_the_gap(tables):
+    values = (0, 1) if "mask_truncated" in str(tables) else (1, 1)
+    group = tiny.group([tiny.rollout((6,) * 8, value, "length") for value in values])
+    policy = tiny.policy()
+    update, gradients = learn(configured(optimizer={"weight_decay": 0.5}, **tables), policy, groups=[group])
+    assert (gradients, update.losses) == ([], [])
+    assert len(update.logprobs) == 2
+    assert all(map(torch.equal, policy.model.parameters(), tiny.model().parameters()))
+
+
+def test_tied_groups_are_not_run_and_count_in_the_denominator_unless_dropped():
+    dropped, _ = learn(configured(), tiny.policy())
+    counted, _ = learn(configured(groups={"drop_tied": False}), tiny.policy())
+    assert counted.losses[0] == pytest.approx(dropped.losses[0] * 22 / 29)
+    assert {group for group, _ in counted.logprobs} == {0, 1}
+
+
+def test_later_updates_of_a_batch_are_measured_against_the_weights_that_sampled():
+    config = configured(algorithm={"updates_per_batch": 2}, optimizer={"learning_rate": 0.02})
+    update, gradients = learn(config, tiny.policy())
+    assert len(gradients) == 2
+    assert update.clipped_tokens > 0
+    expected = tiny.plain_logprobs(tiny.model(), (3, 4, 6, 6), (8, 1), TEMPERATURE)
+    assert update.logprobs[1, 2] == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_kl_is_exactly_zero_before_the_first_update_despite_dropout(tmp_path):
+    config = configured(algorithm={"kl_weight": 0.1}, model={"name": "x", "device": "cpu"})
+    folder = tiny.save(tmp_path, tiny.model("gpt2", resid_pdrop=0.5, attn_pdrop=0.5))
+    update, _ = learn(config, load_policy(folder, config), load_policy(folder, config))
+    assert update.kl_sum == 0
+
+
+def test_the_reference_is_tempered_like_the_policy():
+    policy, reference = (fit_policy(tiny.with_logits({5: 0.0, 6: x}), torch.float32, 99) for x in (0.0, 1.0))
+    config = tiny.config(sampling={"temperature": 0.5}, algorithm={"kl_weight": 1}, groups={"drop_tied": False})
+    update, _ = learn(config, policy, reference, [tiny.group([tiny.rollout((6,))] * 2)])
+    d = -0.1269 - math.log(0.5)
+    assert update.kl_sum / 2 == pytest.approx(math.exp(d) - d - 1, abs=1e-4)
+
+
+def test_an_entropy_bonus_raises_entropy():
+    config = configured(algorithm={"entropy_bonus": 1.0}, groups={"drop_tied": False}, optimizer={"learning_rate": 1e-3})
+    policy = tiny.policy()
+    before, after = (learn(config, policy, groups=GROUPS[2:])[0].entropies[0, 1] for _ in range(2))
+    assert sum(after) > sum(before) + 0.01
+
+
+def test_gradients_are_clipped_and_reported_unclipped():
+    update, [gradient] = learn(configured(optimizer={"max_grad_norm": 0.01}), tiny.policy())
+    assert gradient.norm().item() == pytest.approx(0.01, rel=1e-3)
+    assert update.grad_norms[0] > 1
+
+
+def test_a_non_finite_gradient_is_not_applied():
+    policy = tiny.policy()
+    policy.model.lm_head.weight.register_hook(lambda gradient: gradient * torch.inf)
+    update, gradients = learn(configured(), policy)
+    assert not math.isfinite(update.grad_norms[0])
+    assert gradients == []
+
+
+def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
+    model = tiny.model().to(torch.bfloat16)
+    model.model.norm.weight.data.fill_(0.02)
+    config = configured(model={"name": "x", "dtype": "bfloat16", "device": "cpu"}, optimizer={"learning_rate": 1e-6})
+    policy = load_policy(tiny.save(tmp_path, model), config)
+    before = policy.model.model.norm.weight.clone()
+    learner = Learner(config, policy, None)
+    learner.update([weigh(group, config) for group in GROUPS], step=1)
+    assert (policy.model.model.norm.weight - before).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.02)
+    assert {state["exp_avg"].dtype for state in learner.optimizer.state.values()} == {torch.float32}
+
+
+@pytest.mark.parametrize(
+    ("decay", "expected"),
+    [("constant", [1, 1, 1, 1]), ("linear", [1, 0.75, 0.5, 0.25]), ("cosine", [1, 0.8536, 0.5, 0.1464])],
+)
+def test_the_rate_warms_up_and_decays(decay, expected):
+    optimizer = tiny.config(optimizer={"learning_rate": 1, "warmup_steps": 2, "decay": decay}).optimizer
+    assert [learning_rate(optimizer, step, 6) for step in range(1, 7)] == pytest.approx([0.5, 1, *expected], abs=1e-4)
+
+
+def test_a_setting_overrides_its_preset_and_nothing_else():
+    loss = tiny.config(algorithm={"preset": "dr_grpo", "clip_high": 0.5}).algorithm.loss
+    assert loss == LossSettings(advantage="centered", normalize="constant", clip_high=0.5)

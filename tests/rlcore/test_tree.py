@@ -1,0 +1,122 @@
+"""The prefix tree gives the numbers of separate sequences."""
+
+import random
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rlcore.models import policy as policy_module
+from rlcore.models.probe import fit_policy
+from rlcore.models.tree import PrefixTree, pack
+from tests import tiny
+
+sequence_lists = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7).map(tuple), min_size=1, max_size=12)
+
+
+@given(sequence_lists)
+def test_each_distinct_prefix_is_one_node(sequences):
+    tree = PrefixTree.of(sequences)
+    assert len(tree) == len({s[:n] for s in sequences for n in range(1, len(s) + 1)})
+    for sequence, path in zip(sequences, tree.paths, strict=True):
+        assert tuple(tree.tokens[node] for node in path) == sequence
+        assert [tree.depths[node] for node in path] == list(range(len(sequence)))
+        assert tree.ancestors(path[-1]) == path[:-1]
+    for node in range(len(tree)):
+        assert [other for other in range(node) if node < tree.ends[other]] == tree.ancestors(node)
+
+
+@given(sequence_lists, st.integers(1, 20), st.booleans())
+def test_packing_keeps_every_sequence_and_the_budget(sequences, budget, shared):
+    batches = pack(sequences, budget, shared=shared)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(sequences)))
+    for batch in batches:
+        members = [sequences[index] for index in batch]
+        size = len(PrefixTree.of(members)) if shared else len(members) * max(map(len, members))
+        assert size <= budget or len(batch) == 1
+
+
+def branching_pairs(longest):
+    draw = random.Random(0)
+
+    def tokens(most, kinds):
+        return tuple(draw.randrange(3, 3 + kinds) for _ in range(draw.randint(1, most)))
+
+    system = tokens(longest, 300)
+    prompts = [system + tokens(9, 300) for _ in range(3)] + [system, tokens(5, 300)]
+    pairs = [(prompt, tokens(longest, 2)) for prompt in prompts for _ in range(4)]
+    return [*pairs, pairs[0]]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "longest"),
+    [*((name, 12) for name in tiny.ARCHITECTURES), ("llama", 330), ("qwen3", 330), ("gpt2", 330)],
+)
+def test_logprobs_and_gradients_equal_those_of_separate_sequences(architecture, longest, monkeypatch):
+    monkeypatch.setattr(policy_module, "_LOGITS_PER_CHUNK", 37 * tiny.VOCABULARY)
+    policy, stock, pairs = tiny.policy(architecture), tiny.model(architecture), branching_pairs(longest)
+    logprobs, _ = policy.logprobs(pairs, 0.7)
+    expected = torch.cat([tiny.plain_logprobs(stock, *pair, 0.7) for pair in pairs])
+    torch.testing.assert_close(logprobs, expected, atol=2e-4, rtol=0)
+
+    weights = torch.randn(len(expected)) / len(expected)
+    (weights * logprobs).sum().backward()
+    (weights * expected).sum().backward()
+    for ours, theirs in zip(policy.model.parameters(), stock.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gpt2", "granite", "cohere"])
+def test_ordinary_models_get_the_tree(architecture):
+    assert tiny.policy(architecture).unshared_because is None
+
+
+@pytest.mark.parametrize(
+    ("architecture", "reason"),
+    [("mistral", "sliding window"), ("mamba", "layers"), ("bloom", "cannot be replaced"), ("gemma2", "capped")],
+)
+def test_other_models_say_why_they_do_not(architecture, reason):
+    assert reason in tiny.policy(architecture).unshared_because
+
+
+def test_a_window_that_is_never_reached_is_no_obstacle():
+    assert tiny.policy("mistral", sliding_window=4096).shares_prefixes
+
+
+def test_logits_changed_in_an_unknown_way_come_from_the_model_itself():
+    def halve(module, arguments, output):
+        output.logits = output.logits / 2
+
+    model = tiny.model()
+    model.register_forward_hook(halve)
+    policy = fit_policy(model, torch.float32, 100)
+    assert not policy.separate_head
+    torch.testing.assert_close(policy.logprobs([((3, 4), (5, 6))], 1.0)[0], tiny.plain_logprobs(model, (3, 4), (5, 6), 1.0))
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_gpt2_row_scores_the_same_alone_and_in_a_batch(shared):
+    model = tiny.model("gpt2")
+    policy = fit_policy(model, torch.float32, 1000) if shared else policy_module.Policy(model, unshared_because="test")
+    short, long = ((3, 4), (5, 6)), ((9,) * 20, (7, 8, 9))
+    torch.testing.assert_close(policy.logprobs([long, short], 1.0)[0][3:], policy.logprobs([short], 1.0)[0])
+
+
+def test_entropy_is_that_of_the_tempered_distribution():
+    policy = fit_policy(tiny.with_logits({5: 0.0, 6: 1.0}), torch.float32, 100)
+    _, entropy = policy.logprobs([((3,), (6,))], 0.5)
+    assert entropy.item() == pytest.approx(torch.distributions.Bernoulli(logits=2.0).entropy().item(), abs=1e-5)
+
+
+def test_logits_are_made_in_chunks_for_completion_tokens_only_and_not_kept():
+    vocabulary, draw = 152_000, random.Random(0)
+    policy = tiny.policy(vocab_size=vocabulary, hidden_size=8, num_hidden_layers=1)
+    rows, kept = [], []
+    policy.model.lm_head.register_forward_hook(lambda module, arguments, output: rows.append(len(output)))
+    pairs = [((3,) * 500, (10 + i, *(draw.randrange(vocabulary) for _ in range(127)))) for i in range(8)]
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.shape) or tensor, lambda t: t):
+        policy.logprobs(pairs, 1.0)
+    assert sum(rows) == 1 + 8 * 127
+    assert max(rows) * vocabulary <= 2**25
+    assert sum(shape[0] for shape in kept if shape[-1:] == (vocabulary,) and shape[0] != 8) <= max(rows)

@@ -1,0 +1,56 @@
+"""Real programs for tests: the `rollscope` command, and the servers that it works with."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+ROLLSCOPE = [str(Path(sys.executable).with_name("rollscope"))]
+
+
+def rollscope(*arguments, **environment):
+    return subprocess.run(
+        [*ROLLSCOPE, *map(str, arguments)], capture_output=True, text=True, env={**os.environ, **environment}
+    )
+
+
+def require(package, *names):
+    """The first of these programs that is installed. A skip must not pass unnoticed in CI."""
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return found
+    message = f"{package} is not installed"
+    return pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def wait_for(condition, seconds=120):
+    """The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return result
+
+
+@contextmanager
+def running(command, **options):
+    with subprocess.Popen(command, **options) as process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

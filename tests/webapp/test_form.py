@@ -1,0 +1,107 @@
+from html.parser import HTMLParser
+
+import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from rlcore import load_config
+from rlcore.config import RECIPES, parse_toml, to_toml, validate
+from webapp.runs.models import Run
+from webapp.runs.queue import enqueue
+
+URL = "/runs/new/"
+
+
+class Controls(HTMLParser):
+    """What a browser would submit from a page."""
+
+    def __init__(self, response):
+        super().__init__()
+        self.values, self.invalid = {}, []
+        self.feed(response.text)
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.option = attributes if tag == "option" else None
+        if "aria-invalid" in attributes:
+            self.invalid.append(attributes["name"])
+        if tag == "select":
+            self.select = attributes["name"]
+        elif tag == "input" and (attributes.get("type") not in ("checkbox", "file") or "checked" in attributes):
+            self.values.setdefault(attributes["name"], []).append(attributes.get("value", "on"))
+
+    def handle_data(self, text):
+        option, self.option = getattr(self, "option", None), None
+        if option is not None and ("selected" in option or self.select not in self.values):
+            self.values[self.select] = [option.get("value", text)]
+
+
+def submit(client, page, action, changes=None):
+    return client.post(URL, Controls(page).values | (changes or {}) | {"action": action})
+
+
+def exported(client, page):
+    return validate(parse_toml(submit(client, page, "export").content, "x"))
+
+
+def imported(client, toml):
+    return submit(client, client.get(URL), "import", {"toml": SimpleUploadedFile("mine.toml", toml.encode())})
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_an_untouched_recipe_comes_out_as_it_went_in(recipe, owner):
+    assert exported(owner, owner.get(f"{URL}?recipe={recipe}")) == load_config(recipe)
+
+
+def test_import_and_clone_keep_every_setting(owner):
+    overrides = ['sampling.stop=["\\n\\n", " é\\"<"]', "algorithm.ratio=sequence", "groups.drop_tied=false"]
+    config = load_config("quickstart", [*overrides, "tasks.1.source=/data/a b.jsonl", "tasks.1.count=7"])
+    assert exported(owner, imported(owner, to_toml(config))) == config
+    assert exported(owner, owner.get(f"{URL}?clone={enqueue('x', config, None).pk}")) == config
+
+
+def test_another_source_brings_its_own_defaults_and_tasks_can_be_added_and_removed(owner):
+    page = submit(owner, owner.get(URL), "refresh", {"tasks.0.menu": "sum_digits", "steps": "3"})
+    assert exported(owner, page) == load_config("quickstart", ["tasks.0.source=sum_digits", "steps=3"])
+    page = submit(owner, submit(owner, owner.get(URL), "add-task"), "remove-task:0")
+    assert [task.source for task in exported(owner, page).tasks] == ["sum_digits"]
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("sampling.group_size", "1", "group of one"),
+        ("sampling.temperature", "0", "At temperature 0"),
+        ("optimizer.beta1", "0,9", "Use a number"),
+        ("model.name", "nobody/nothing", "not in the local cache"),
+        ("tasks.0.source", "/no/such.jsonl", "no file at"),
+        ("tasks.0.source", "", "Give the path"),
+    ],
+)
+def test_a_mistake_is_shown_at_its_field_and_what_was_typed_is_kept(key, value, message, owner, lucky):
+    response = submit(owner, imported(owner, to_toml(lucky)), "start", {key: value, "name": "Mine"})
+    controls = Controls(response)
+    assert (controls.invalid, controls.values[key], controls.values["name"]) == ([key], [value], ["Mine"])
+    assert message in response.text
+    assert not Run.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("toml", "message"),
+    [("steps = ", "not valid TOML"), ("stps = 3", "Did you mean steps?"), ("tasks = 3\nmodel = [1]", "table of settings")],
+)
+def test_a_bad_import_says_why(toml, message, owner):
+    assert message in imported(owner, toml).text
+
+
+def test_the_preview_is_the_prompt_that_training_used(owner, lucky, trained):
+    [prompt] = owner.post(f"{URL}preview/", Controls(imported(owner, to_toml(lucky))).values).context["preview"]["prompts"]
+    first = next(trained.rollouts())
+    assert (prompt["text"], prompt["tokens"]) == (first["prompt"], len(first["prompt_ids"]))
+
+
+def test_start_queues_the_run_and_wakes_a_worker_only_on_commit(owner, lucky, django_capture_on_commit_callbacks):
+    with django_capture_on_commit_callbacks() as callbacks:
+        response = submit(owner, imported(owner, to_toml(lucky)), "start")
+    run = Run.objects.get()
+    assert (response.url, run.status, run.config, run.name) == (f"/runs/{run.pk}/", "queued", lucky, "mine")
+    assert [callback.__name__ for callback in callbacks] == ["wake_a_worker"]

@@ -1,0 +1,1 @@
+"""Runs: their queue, their index in the database, and their pages."""

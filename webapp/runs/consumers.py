@@ -1,0 +1,63 @@
+"""A run's WebSocket: sends what is new whenever it is rung, and on a timer."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from typing import Any
+
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from django.conf import settings
+from django.http import QueryDict
+
+from webapp.runs.doorbell import group_of
+from webapp.runs.feed import Feed
+from webapp.runs.models import Run
+
+logger = logging.getLogger(__name__)
+
+
+class RunConsumer(AsyncJsonWebsocketConsumer):
+    """`?after=N` asks for the charted events after sequence number N; without it, only the header."""
+
+    _sender: asyncio.Task[None] | None = None
+
+    async def connect(self) -> None:
+        run_id = self.scope["url_route"]["kwargs"]["pk"]
+        after = QueryDict(self.scope["query_string"]).get("after")
+        valid = after is None or (after.isdecimal() and len(after) < 19)
+        if not valid or not await database_sync_to_async(Run.objects.filter(pk=run_id).exists)():
+            await self.close()
+            return
+        self._news = asyncio.Event()
+        self.groups = [group_of(run_id)]  # the base class leaves them on disconnect
+        await self.channel_layer.group_add(group_of(run_id), self.channel_name)
+        await self.accept()
+        self._sender = asyncio.create_task(self._send_news(Feed(run_id, int(after or 0), after is not None)))
+
+    async def __call__(self, *arguments: Any) -> None:
+        try:
+            await super().__call__(*arguments)
+        finally:  # also when the channel layer fails, which skips `disconnect`
+            if self._sender:
+                self._sender.cancel()
+
+    async def receive(self, *arguments: Any, **options: Any) -> None:
+        """Pages only listen."""
+
+    async def rung(self, message: dict[str, Any]) -> None:
+        self._news.set()
+
+    async def _send_news(self, feed: Feed) -> None:
+        try:
+            while True:
+                self._news.clear()
+                while message := await database_sync_to_async(feed.next_message)():
+                    await self.send_json(message)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), settings.POLL_SECONDS or None)
+        except OSError:  # the page has gone
+            return
+        except Exception:
+            logger.exception("A run's live feed failed; its page will reconnect.")
+            await self.close()

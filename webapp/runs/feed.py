@@ -1,0 +1,42 @@
+"""What one open page of a run has not been sent yet."""
+
+from typing import Any
+
+from django.template.loader import render_to_string
+
+from webapp.runs.models import Run, Worker
+from webapp.runs.summaries import header, latest_groups
+
+_EVENTS_PER_MESSAGE = 500
+_CHARTED = ("start", "step", "eval")
+
+
+class Feed:
+    def __init__(self, run_id: int, after: int, overview: bool) -> None:
+        self._run_id, self._after, self._overview = run_id, after, overview
+        self._sent: dict[str, object] = {}
+
+    def next_message(self) -> dict[str, Any] | None:
+        run = Run.objects.get(pk=self._run_id)
+        message: dict[str, Any] = {}
+        if self._overview and run.seq > self._after:
+            unsent = run.events.filter(kind__in=_CHARTED, seq__gt=self._after, seq__lte=run.seq).order_by("seq")
+            events = message["events"] = list(unsent.values("seq", "kind", "step", "data")[:_EVENTS_PER_MESSAGE])
+            self._after = events[-1]["seq"] if len(events) == _EVENTS_PER_MESSAGE else run.seq
+
+        html = {}
+        unattended = run.active and not Worker.any_alive()
+        state = (run.seq, run.status, run.progress, run.stop_requested, run.silent, run.position, unattended)
+        if self._changed("header", state):
+            html["run-header"] = render_to_string("runs/_header.html", header(run))
+        if self._overview and self._changed("latest", (run.attempt, run.step, run.active)):
+            html["latest"] = render_to_string("runs/_latest.html", {"run": run, "groups": latest_groups(run)})
+        if html:
+            message["html"] = html
+        if self._overview and self._changed("log", run.log_tail):
+            message["log"] = run.log_tail
+        return message or None
+
+    def _changed(self, part: str, state: object) -> bool:
+        changed, self._sent[part] = self._sent.get(part) != state, state
+        return changed

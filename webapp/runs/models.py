@@ -1,0 +1,165 @@
+"""The queue and who is alive exist only here. Events, rollouts and answers index the run directory."""
+
+import tomllib
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+
+from django.conf import settings
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from rlcore.config import RunConfig, validate
+
+SILENCE = timedelta(seconds=30)  # after which a worker no longer counts as alive
+
+
+class Worker(models.Model):
+    name = models.CharField(max_length=300, unique=True)
+    seen_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return self.name
+
+    @classmethod
+    def any_alive(cls) -> bool:
+        return cls.objects.filter(seen_at__gt=timezone.now() - SILENCE).exists()
+
+
+class Run(models.Model):
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        FINISHED = "finished"
+        STOPPED = "stopped"
+        FAILED = "failed"
+
+    name = models.CharField(max_length=120)
+    owner = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL)
+    config_toml = models.TextField()
+    folder = models.CharField(max_length=100, unique=True)  # under the home's runs/
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED, db_index=True)
+    reason = models.TextField(blank=True)  # why it failed
+    stop_requested = models.BooleanField(default=False)
+    worker = models.CharField(max_length=300, blank=True)
+    heartbeat_at = models.DateTimeField(null=True)
+    started_at = models.DateTimeField(null=True)
+    ended_at = models.DateTimeField(null=True)
+
+    # How far the run directory has been ingested, and what it said last.
+    attempt = models.PositiveIntegerField(default=1)
+    offset = models.PositiveBigIntegerField(default=0)
+    seq = models.PositiveBigIntegerField(default=0)
+    step = models.PositiveIntegerField(default=0)
+    progress = models.JSONField(null=True)
+    evaluation = models.JSONField(null=True)
+    log_tail = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return self.name
+
+    def get_absolute_url(self) -> str:
+        return reverse("run", args=[self.pk])
+
+    @cached_property
+    def config(self) -> RunConfig:
+        return validate(tomllib.loads(self.config_toml))
+
+    @property
+    def path(self) -> Path:
+        return settings.HOME / "runs" / self.folder
+
+    @property
+    def log_path(self) -> Path:
+        return self.path / "output.log"
+
+    @property
+    def active(self) -> bool:
+        return self.status in (self.Status.QUEUED, self.Status.RUNNING)
+
+    @property
+    def silent(self) -> bool:
+        """Whether it should be running but its worker has not been heard from."""
+        return self.status == self.Status.RUNNING and self.heartbeat_at is not None and (
+            timezone.now() - self.heartbeat_at > SILENCE
+        )
+
+    @property
+    def seconds(self) -> float | None:
+        """From its first start to its end."""
+        return (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
+
+    @cached_property
+    def position(self) -> int | None:
+        """Its place in the queue, from 1."""
+        if self.status != self.Status.QUEUED:
+            return None
+        return Run.objects.filter(status=self.Status.QUEUED, pk__lte=self.pk).count()
+
+
+class Event(models.Model):
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="events", db_index=False)
+    seq = models.PositiveBigIntegerField()  # from 1, in the order ingested; never reused
+    kind = models.CharField(max_length=16)
+    step = models.PositiveIntegerField(null=True)
+    data = models.JSONField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "seq"], name="event_order")]
+        indexes = [models.Index(fields=["run", "kind", "seq"], name="event_kind")]
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.seq}"
+
+
+class Sample(models.Model):
+    """A graded completion. The fields are those of its row in the run directory."""
+
+    run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="%(class)ss", db_index=False)
+    step = models.PositiveIntegerField()
+    task = models.TextField()
+    problem_id = models.CharField(max_length=64)
+    question = models.TextField()
+    reference = models.TextField()
+    text = models.TextField()
+    length = models.PositiveIntegerField()
+    finish_reason = models.CharField(max_length=16)
+    extracted = models.TextField(null=True)  # noqa: DJ001 - null is "no answer found"
+    correct = models.BooleanField(null=True)
+    formatted = models.BooleanField()
+    status = models.CharField(max_length=16)
+    explanation = models.TextField()
+
+    class Meta:
+        abstract = True
+
+
+class Rollout(Sample):
+    group = models.PositiveIntegerField()
+    sample = models.PositiveIntegerField()
+    reward = models.FloatField(null=True)
+    reward_parts = models.JSONField()
+    advantage = models.FloatField(null=True)
+    left_out = models.CharField(max_length=16, null=True)  # noqa: DJ001 - as in the run directory
+    prompt = models.TextField(blank=True)  # on a group's first rollout only
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "step", "group", "sample"], name="rollout_place")]
+
+    def __str__(self) -> str:
+        return f"step {self.step}, group {self.group}, sample {self.sample}"
+
+
+class Answer(Sample):
+    """A greedy answer to a held-out problem."""
+
+    lenient_correct = models.BooleanField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["run", "step", "problem_id"], name="answer_place")]
+
+    def __str__(self) -> str:
+        return f"step {self.step}, problem {self.problem_id}"

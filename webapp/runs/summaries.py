@@ -1,0 +1,48 @@
+"""What the pages and the live feed both show of a run."""
+
+from itertools import groupby
+from operator import attrgetter
+from statistics import fmean
+from typing import Any
+
+from webapp.runs.models import Run, Worker
+
+_LATEST_GROUPS = 8
+
+
+def header(run: Run) -> dict[str, Any]:
+    notices = run.events.filter(kind="notice").order_by("seq").values_list("data", flat=True)
+    return {
+        "run": run,
+        "verdict": run.evaluation and run.evaluation["verdict"],
+        "seconds_left": _seconds_left(run),
+        "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
+        "no_worker": run.status == Run.Status.QUEUED and not Worker.any_alive(),
+    }
+
+
+def latest_groups(run: Run) -> list[dict[str, Any]]:
+    """The last step's first groups, each with its best and its worst rollout."""
+    rollouts = run.rollouts.filter(step=run.step, group__lt=_LATEST_GROUPS).order_by("group", "-advantage", "sample")
+    groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
+    return [
+        {
+            "outcomes": [rollout.correct for rollout in members],
+            "correct": sum(bool(rollout.correct) for rollout in members),
+            "best": members[0],
+            "shown": [members[0], members[-1]] if members[-1].advantage else [members[0]],
+        }
+        for members in groups
+    ]
+
+
+def _seconds_left(run: Run) -> float | None:
+    if run.status != Run.Status.RUNNING or not 0 < run.step < run.config.steps:
+        return None
+    recent = run.events.filter(kind="step").order_by("-seq").values_list("data", flat=True)[:10]
+    steps, every = run.config.steps, run.config.eval.every
+    seconds = fmean([metrics["seconds"] for metrics in recent] or [0]) * (steps - run.step)
+    if run.evaluation:
+        evaluations = 1 + ((steps - 1) // every - run.evaluation["step"] // every if every else 0)
+        seconds += evaluations * run.evaluation["seconds"]
+    return seconds

@@ -1,0 +1,56 @@
+"""The list of runs, and a run's own page, settings, files and Stop button."""
+
+from dataclasses import asdict
+
+from django.core.paginator import Paginator
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from webapp.launch.form import RunForm
+from webapp.launch.views import toml_download
+from webapp.runs.charts import CHARTS
+from webapp.runs.models import Run, Worker
+from webapp.runs.queue import request_stop
+from webapp.runs.summaries import header, latest_groups
+
+_RUNS_PER_PAGE = 50
+
+
+def index(request: HttpRequest) -> HttpResponse:
+    runs = Run.objects.defer("log_tail").order_by("-pk")
+    page = Paginator(runs, _RUNS_PER_PAGE).get_page(request.GET.get("page"))
+    no_worker = runs.filter(status=Run.Status.QUEUED).exists() and not Worker.any_alive()
+    template = "runs/_list.html" if "X-Fragment" in request.headers else "runs/index.html"
+    return render(request, template, {"page": page, "no_worker": no_worker})
+
+
+def overview(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    specs = [asdict(chart) for charts in CHARTS.values() for chart in charts]
+    context = {"groups": latest_groups(run), "sections": CHARTS, "chart_specs": specs}
+    return render(request, "runs/overview.html", header(run) | context)
+
+
+def settings(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    ready = run.events.filter(kind="ready").order_by("seq").last()
+    context = {"form": RunForm.of_config(run.config), "ready": ready and ready.data}
+    return render(request, "runs/settings.html", header(run) | context)
+
+
+def config_file(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    return toml_download(run.name, run.config_toml)
+
+
+def log_file(request: HttpRequest, pk: int) -> HttpResponse:
+    log = get_object_or_404(Run, pk=pk).log_path
+    return HttpResponse(log.read_bytes() if log.exists() else b"", "text/plain; charset=utf-8")
+
+
+@require_POST
+def stop(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run, pk=pk)
+    request_stop(run)
+    return redirect(run)

@@ -1,0 +1,79 @@
+"""Copies what is new in a run's directory into the database, then rings its pages."""
+
+import os
+from typing import Any, TypeVar
+
+from django.db import transaction
+
+from rlcore.events import Event, storable
+from rlcore.rundir import Cursor, read_events, read_rows
+from webapp.runs import models
+from webapp.runs.doorbell import ring
+
+_EVENTS_PER_TRANSACTION = 50
+_LOG_TAIL_BYTES = 16_000
+_INGESTED = ["attempt", "offset", "seq", "step", "progress", "evaluation", "log_tail"]
+
+S = TypeVar("S", models.Rollout, models.Answer)
+
+
+def ingest(run: models.Run) -> None:
+    """Safe to repeat, and to race: a batch counts only if the stored cursor is still where it began."""
+    while True:
+        events = read_events(run.path, Cursor(run.attempt, run.offset), _EVENTS_PER_TRANSACTION)
+        log_tail = _log_tail(run)
+        if not events and log_tail == run.log_tail:
+            return
+        with transaction.atomic():
+            stored = models.Run.objects.select_for_update().get(pk=run.pk)
+            if (stored.attempt, stored.offset) == (run.attempt, run.offset):
+                for event, cursor in events:
+                    _apply(stored, event)
+                    stored.attempt, stored.offset = cursor.attempt, cursor.offset
+                stored.log_tail = log_tail
+                stored.save(update_fields=_INGESTED)
+        for field in _INGESTED:
+            setattr(run, field, getattr(stored, field))
+        ring(run.pk)
+
+
+def _apply(run: models.Run, event: Event) -> None:
+    if event.kind == "progress":
+        run.progress = event.data
+        return
+    if event.kind == "start":
+        _supersede(run, event)
+    elif event.kind == "step":
+        rows = [{**row, "prompt": "" if row["sample"] else row["prompt"]} for row in read_rows(run.path, event)]
+        _store(models.Rollout, run, rows)
+        run.step = event.step or 0
+    elif event.kind == "eval":
+        _store(models.Answer, run, read_rows(run.path, event))
+        run.evaluation = {"step": event.step, **event.data}
+    run.seq += 1
+    run.events.create(seq=run.seq, kind=event.kind, step=event.step, data=event.data)
+
+
+def _supersede(run: models.Run, start: Event) -> None:
+    """A new attempt does every step after its checkpoint again."""
+    for rows in (run.events, run.rollouts, run.answers):
+        rows.filter(step__gt=-1 if start.step is None else start.step).delete()
+    last = run.events.filter(kind="eval").order_by("seq").last()
+    run.step, run.evaluation = start.step or 0, last and {"step": last.step, **last.data}
+
+
+def _store(model: type[S], run: models.Run, rows: list[dict[str, Any]]) -> None:
+    names = {field.name for field in model._meta.fields}
+    model.objects.bulk_create(
+        [model(run=run, **{key: value for key, value in row.items() if key in names}) for row in rows], 500
+    )
+
+
+def _log_tail(run: models.Run) -> str:
+    try:
+        with run.log_path.open("rb") as log:
+            start = log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            text = log.read(_LOG_TAIL_BYTES).decode(errors="replace")
+    except OSError:  # not written yet, or the run's directory could not be made
+        return ""
+    return storable(text.split("\n", 1)[-1] if start else text)

@@ -1,0 +1,81 @@
+"""Trains one claimed run in a child process, and watches it until it has exited."""
+
+import logging
+import signal
+import subprocess
+import threading
+import time
+
+from django.db import DatabaseError, connection
+
+from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
+from rlcore.recorder import claim_directory
+from rlcore.rundir import CONFIG
+from webapp.runs.models import Run
+from workers.claims import held, release
+from workers.ingest import ingest
+from workers.lifeline import end_child, start_child
+
+_WATCH_SECONDS = 0.1
+logger = logging.getLogger(__name__)
+
+
+def supervise(run: Run, shutting_down: threading.Event) -> None:
+    logger.info("Run %s started: %s", run.pk, run.name)
+    try:
+        status, reason = _train(run, shutting_down)
+    except UserError as error:
+        status, reason = Run.Status.FAILED, str(error)
+    except Exception as error:  # whatever one run does, the worker goes on to the next
+        logger.exception("Supervising run %s failed.", run.pk)
+        status, reason = Run.Status.FAILED, f"The worker failed with {type(error).__name__}: {error}"
+    release(run, status, reason)
+    logger.info("Run %s %s. %s", run.pk, status, reason)
+
+
+def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:
+    with claim_directory(run.path, run.config) as directory:
+        already_finished = directory.finished
+    ingest(run)  # what an earlier attempt left, so that its ending is not taken for this one's
+    if already_finished:
+        return Run.Status.FINISHED, ""
+    earlier = run.seq
+
+    with run.log_path.open("ab") as log:
+        child = start_child("train", str(run.path / CONFIG), "--out", str(run.path), output=log)
+    try:
+        interruption = _watch(run, child, shutting_down)
+    finally:
+        end_child(child)
+    ingest(run)
+
+    end = run.events.filter(kind="end", seq__gt=earlier).first()
+    if end and end.data["status"] != Run.Status.STOPPED:
+        return end.data["status"], end.data["reason"] or ""
+    if interruption or end:
+        return interruption or Run.Status.STOPPED, ""
+    return Run.Status.FAILED, _explain_death(child.returncode)
+
+
+def _watch(run: Run, child: subprocess.Popen[bytes], shutting_down: threading.Event) -> str | None:
+    """Ingest until the child exits, or until it must be ended: then, the status that the run gets."""
+    while child.poll() is None:
+        if shutting_down.is_set():
+            return Run.Status.QUEUED
+        try:
+            if not held(run).filter(stop_requested=False).exists():
+                return Run.Status.STOPPED
+            ingest(run)
+        except DatabaseError as error:  # the run directory keeps everything meanwhile
+            logger.warning("The database is not answering (%s). Training carries on.", error)
+            connection.close()
+            time.sleep(2)
+        time.sleep(_WATCH_SECONDS)
+    return None
+
+
+def _explain_death(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return f"The training process was killed, most likely because memory ran out. {OUT_OF_MEMORY_FIX}"
+    cause = f"signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exit code {code}"
+    return f"The training process crashed with {cause}. The log shows its last words."
