@@ -39,7 +39,8 @@ class Prompter:
             )
         except TemplateError as error:
             raise UserError(
-                f"The model's chat template refused the prompt: {error}. Try no worked examples, or another model.",
+                f"The model's chat template refused the prompt: {error}. "
+                "Try no worked examples, or another model.",
                 "model.name",
             ) from None
 

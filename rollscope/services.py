@@ -82,7 +82,9 @@ def _listen(host: str, port: int) -> socket.socket:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
-        raise UserError(f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host.") from None
+        raise UserError(
+            f"Cannot listen on {host}:{port}: {cause}. Choose another --port or --host."
+        ) from None
 
 
 def _set_up() -> None:
@@ -93,11 +95,15 @@ def _set_up() -> None:
             call_command("migrate", verbosity=0)
     except OperationalError as error:
         cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot use the database: {cause}. Check DATABASE_URL, or unset it for SQLite.") from None
+        raise UserError(
+            f"Cannot use the database: {cause}. Check DATABASE_URL, or unset it for SQLite."
+        ) from None
     if settings.REDIS_URL:
         try:
             with redis.from_url(settings.REDIS_URL) as client:
                 client.ping()
         except (redis.RedisError, ValueError) as error:
             cause = str(error).rstrip(".")
-            raise UserError(f"Cannot use Redis: {cause}. Check REDIS_URL, or unset it to do without.") from None
+            raise UserError(
+                f"Cannot use Redis: {cause}. Check REDIS_URL, or unset it to do without."
+            ) from None

@@ -18,6 +18,9 @@ from workers.lifeline import follow_parent
 def run_training(source: str, out: Path, overrides: list[str]) -> None:
     config = load_config(source, overrides)
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # ours is the only one
+    # Idle OpenMP threads spin for long by default, which stalls training whenever a browser or a
+    # second run wants a core. A short spin is as fast alone.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     supervised = follow_parent()
     display = _Display(config.steps)
@@ -101,4 +104,5 @@ def _evaluation(data: dict[str, Any]) -> str:
         return "unscored" if value is None else f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
 
     accuracy = rate(data["accuracy"], data["accuracy_interval"])
-    return f"accuracy {accuracy}  format {rate(data['format_rate'], data['format_interval'])}  on {data['n']} problems"
+    formatted = rate(data["format_rate"], data["format_interval"])
+    return f"accuracy {accuracy}  format {formatted}  on {data['n']} problems"

@@ -25,7 +25,11 @@ def tokenizer():
 def lucky(tmp_path_factory):
     """A config that learns in a second or two."""
     folder = tmp_path_factory.mktemp("lucky")
-    task = {"source": str(tiny.write_lucky_numbers(folder / "lucky.jsonl")), "template": "answer_line", "examples": 0}
+    task = {
+        "source": str(tiny.write_lucky_numbers(folder / "lucky.jsonl")),
+        "template": "answer_line",
+        "examples": 0,
+    }
     return tiny.config(
         steps=10,
         model={"name": str(tiny.save(folder / "model", tiny.guesser())), "device": "cpu"},

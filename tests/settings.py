@@ -8,6 +8,7 @@ import tempfile
 os.environ["ROLLSCOPE_HOME"] = tempfile.mkdtemp(prefix="rollscope-tests-")
 atexit.register(shutil.rmtree, os.environ["ROLLSCOPE_HOME"], ignore_errors=True)
 os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["OMP_NUM_THREADS"] = "1"  # tiny models gain nothing from more, and servers need the cores
 for _name in ("REDIS_URL", "DATABASE_URL", "ROLLSCOPE_POLL_SECONDS", "ROLLSCOPE_ALLOW_PICKLED_WEIGHTS"):
     os.environ.pop(_name, None)
 

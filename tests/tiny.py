@@ -39,7 +39,17 @@ def tokenizer(chat=True):
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     corpus = [template.instruction for template in TEMPLATES.values()]
-    corpus += ["Answer: 3", "Answer: 5", "Answer: 7", "user", "assistant", "sun", "set", "sunset", "Name lucky number"] * 9
+    corpus += [
+        "Answer: 3",
+        "Answer: 5",
+        "Answer: 7",
+        "user",
+        "assistant",
+        "sun",
+        "set",
+        "sunset",
+        "Name lucky number",
+    ] * 9
     trainer = trainers.BpeTrainer(
         vocab_size=VOCABULARY,
         special_tokens=["<s>", "</s>", "<end>"],
@@ -100,7 +110,9 @@ def config(**tables):
 
 def rollout(tokens=(5, 6), value=1.0, finish="stop", formatted=True, **fields):
     completion = Completion((Segment(tuple(tokens), (0.0,) * len(tokens)),), "", finish)
-    return Rollout(completion, Score(value, "error" if value is None else "ok", None, ""), formatted, **fields)
+    return Rollout(
+        completion, Score(value, "error" if value is None else "ok", None, ""), formatted, **fields
+    )
 
 
 def group(rollouts, prompt=(3, 4)):
@@ -121,7 +133,9 @@ def guesser():
     optimizer = torch.optim.AdamW(llama.parameters(), lr=1e-2)
     for step in range(120):
         optimizer.param_groups[0]["lr"] = 1e-2 * (1 - step / 120)
-        messages = TEMPLATES["answer_line"].messages(Problem(f"Name lucky number <b>{draw.randrange(200)}</b>.", ""))
+        messages = TEMPLATES["answer_line"].messages(
+            Problem(f"Name lucky number <b>{draw.randrange(200)}</b>.", "")
+        )
         prompt = words.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
         replies = [[*words.encode(f"Answer: {n}", add_special_tokens=False), EOS] for n in "333775"]
         ids = torch.tensor([prompt + reply for reply in replies])

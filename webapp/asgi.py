@@ -14,5 +14,7 @@ from channels.security.websocket import WebsocketDenier  # noqa: E402
 from webapp.accounts.sockets import signed_in_only  # noqa: E402
 from webapp.runs.consumers import RunConsumer  # noqa: E402
 
-sockets = URLRouter([path("ws/runs/<int:pk>/", RunConsumer.as_asgi()), re_path("", WebsocketDenier.as_asgi())])
+sockets = URLRouter(
+    [path("ws/runs/<int:pk>/", RunConsumer.as_asgi()), re_path("", WebsocketDenier.as_asgi())]
+)
 application = ProtocolTypeRouter({"http": pages, "websocket": signed_in_only(sockets)})

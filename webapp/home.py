@@ -21,4 +21,6 @@ def open_home() -> tuple[Path, str]:
                 key.write_text(secrets.token_urlsafe(50))
             return home, key.read_text()
     except OSError as error:
-        raise UserError(f"Cannot use {home}: {error.strerror}. Set ROLLSCOPE_HOME to a writable folder.") from None
+        raise UserError(
+            f"Cannot use {home}: {error.strerror}. Set ROLLSCOPE_HOME to a writable folder."
+        ) from None

@@ -27,7 +27,6 @@ INSTALLED_APPS = [
     "django.contrib.humanize",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
-    "django_htmx",
     "webapp.runs",
 ]
 MIDDLEWARE = [
@@ -86,7 +85,9 @@ if _DATABASE_URL := os.environ.get("DATABASE_URL"):
     try:
         DATABASES["default"] = dj_database_url.parse(_DATABASE_URL)
     except ValueError:
-        raise UserError("DATABASE_URL is not valid. Write it as postgres://user:password@host:5432/name.") from None
+        raise UserError(
+            "DATABASE_URL is not valid. Write it as postgres://user:password@host:5432/name."
+        ) from None
 
 BROKER_URL = f"sqla+sqlite:///{HOME / 'broker.sqlite3'}"
 CHANNEL_LAYERS: dict[str, Any] = {"default": {"BACKEND": "channels.layers.InMemoryChannelLayer"}}
@@ -95,7 +96,10 @@ if REDIS_URL := os.environ.get("REDIS_URL"):
     CHANNEL_LAYERS["default"] = {
         "BACKEND": "channels_redis.core.RedisChannelLayer",
         # channels-redis blocks for 5 seconds at a time, which is also redis-py's default timeout.
-        "CONFIG": {"hosts": [{"address": REDIS_URL, "socket_timeout": 15}], "prefix": f"rollscope-{_INSTANCE}"},
+        "CONFIG": {
+            "hosts": [{"address": REDIS_URL, "socket_timeout": 15}],
+            "prefix": f"rollscope-{_INSTANCE}",
+        },
     }
 BROKER_QUEUE = "rollscope.runs"
 

@@ -44,7 +44,9 @@ def _apply(run: models.Run, event: Event) -> None:
     if event.kind == "start":
         _supersede(run, event)
     elif event.kind == "step":
-        rows = [{**row, "prompt": "" if row["sample"] else row["prompt"]} for row in read_rows(run.path, event)]
+        rows = [
+            {**row, "prompt": "" if row["sample"] else row["prompt"]} for row in read_rows(run.path, event)
+        ]
         _store(models.Rollout, run, rows)
         run.step = event.step or 0
     elif event.kind == "eval":

@@ -30,7 +30,7 @@ def supervise(run: Run, shutting_down: threading.Event) -> None:
         logger.exception("Supervising run %s failed.", run.pk)
         status, reason = Run.Status.FAILED, f"The worker failed with {type(error).__name__}: {error}"
     release(run, status, reason)
-    logger.info("Run %s %s. %s", run.pk, status, reason)
+    logger.info("Run %s is now %s. %s", run.pk, status, reason)
 
 
 def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:

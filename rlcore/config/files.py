@@ -61,8 +61,8 @@ def parse_toml(content: bytes, name: str) -> dict[str, Any]:
         raise UserError(f"{name} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
     except tomllib.TOMLDecodeError as error:
         raise UserError(
-            f'{name} is not valid TOML: {error}. Write each setting once, as key = value, with text in "straight '
-            'quotes".'
+            f"{name} is not valid TOML: {error}. "
+            'Write each setting once, as key = value, with text in "straight quotes".'
         ) from None
 
 

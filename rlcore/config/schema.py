@@ -28,7 +28,7 @@ class ModelConfig(Section):
     thinking: bool = setting(
         False,
         "Thinking",
-        "For chat templates with a thinking switch, such as Qwen3's. Thinking needs a far higher token limit.",
+        "For chat templates with a thinking switch, such as Qwen3's. It needs a far higher token limit.",
     )
 
     @field_validator("name")
@@ -216,13 +216,13 @@ class RunConfig(Section):
                 raise UserError(f"{value} is more than the {what}. Use at most {most}.", key)
         if self.groups.refill_tries and not self.groups.drop_tied:
             raise UserError(
-                "Refilling replaces dropped groups, and none are dropped. Turn on groups.drop_tied, or use 0.",
+                "Only dropped groups are refilled. Turn on groups.drop_tied, or use 0.",
                 "groups.refill_tries",
             )
         for index, task in enumerate(self.tasks):
             if task.reward_wrong >= task.reward_correct:
                 raise UserError(
-                    f"A wrong answer would earn as much as a right one. Use less than {task.reward_correct:g}.",
+                    f"Wrong would earn as much as right. Use less than {task.reward_correct:g}.",
                     f"tasks.{index}.reward_wrong",
                 )
         return self

@@ -18,7 +18,7 @@ def load_metadata(folder: Path) -> tuple[Any, int | None]:
         raise unloadable(error) from None
     if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder:
         raise UserError(
-            f"This is a {config.model_type} model, not a causal language model. Name one that continues text.",
+            f"This {config.model_type} model is not a causal language model. Name one that continues text.",
             "model.name",
         )
     if not tokenizer.encode("Answer", add_special_tokens=False):

@@ -135,8 +135,8 @@ class Split:
         examples = list(islice(solved, wanted))
         if len(examples) < wanted:
             self._notify(
-                f"the prompt shows {len(examples)} worked examples instead of {wanted}. A row can serve as one "
-                'when its answer is the working, then "####", then the result.'
+                f"the prompt shows {len(examples)} worked examples instead of {wanted}. "
+                'A row can serve as one when its answer is the working, then "####", then the result.'
             )
         return examples
 

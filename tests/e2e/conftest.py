@@ -22,7 +22,9 @@ def page():
     chromium = require("Chromium", *names, "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": 1440, "height": 900})
+        page = playwright.chromium.launch(executable_path=chromium).new_page(
+            viewport={"width": 1440, "height": 900}
+        )
         page.set_default_timeout(PATIENCE_MS)
         errors = []
         page.on("pageerror", lambda error: errors.append(str(error)))
@@ -48,7 +50,11 @@ def postgres_url():
     with tempfile.TemporaryDirectory() as folder:
         Path(folder).chmod(0o777)
         options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **user}
-        subprocess.run([initdb, "-D", "data", "-U", "test", "-E", "UTF8", "--no-locale", "--no-sync"], check=True, **options)
+        subprocess.run(
+            [initdb, "-D", "data", "-U", "test", "-E", "UTF8", "--no-locale", "--no-sync"],
+            check=True,
+            **options,
+        )
         server = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
         with running(server, **options):
             ready = [initdb.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "test"]

@@ -147,7 +147,8 @@ def test_downsampling_keeps_spikes_and_smoothing_starts_at_the_first_point(serve
     page.goto(serve().link)
     kept, smoothed = page.evaluate("""async () => {
         const { downsample, smooth } = await import("/static/js/series.js");
-        const points = Array.from({ length: 50000 }, (_, i) => [i, { 777: 99, 31000: -99, 5: null }[i] ?? Math.sin(i)]);
+        const spikes = { 777: 99, 31000: -99 };
+        const points = Array.from({ length: 50000 }, (_, i) => [i, spikes[i] ?? Math.sin(i)]);
         return [downsample(points, [0, 50000], 1000), smooth([[1, 4], [2, null], [3, 1]], 0.5)];
     }""")
     assert len(kept) <= 1000

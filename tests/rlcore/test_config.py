@@ -16,7 +16,13 @@ def test_a_recipe_survives_being_written_and_read(recipe):
 
 
 def test_overrides_convert_by_the_schema():
-    overrides = ["model.name=123", "seed=7", "groups.drop_tied=false", "tasks.0.add=[1, 3]", 'sampling.stop=["a=b"]']
+    overrides = [
+        "model.name=123",
+        "seed=7",
+        "groups.drop_tied=false",
+        "tasks.0.add=[1, 3]",
+        'sampling.stop=["a=b"]',
+    ]
     config = load_config("quickstart", overrides)
     assert (config.model.name, config.seed, config.groups.drop_tied) == ("123", 7, False)
     assert (config.tasks[0].add, config.sampling.stop) == ((1, 3), ("a=b",))
@@ -53,7 +59,7 @@ def test_a_file_reads_the_same_however_it_was_saved(content, tmp_path):
         ("tasks.0.numbers=[1,2]", "tasks.0.numbers: There is no such setting"),
         ("tasks.0.add=[9,1]", "Write it as [1, 9]"),
         ("tasks.0.add=3", "Use two whole numbers"),
-        ("tasks.0.reward_wrong=2", "as much as a right one"),
+        ("tasks.0.reward_wrong=2", "as much as right"),
         ("tasks.5.source=sum_digits", "from 0 to 1"),
         ("tasks.source=sum_digits", "as in tasks.0.source"),
         ("engine.kind=sglang", "Use one of: auto, native"),
@@ -98,8 +104,12 @@ def test_a_mistyped_recipe_gets_the_nearest():
         load_config("sum_digits")
 
 
-keys = st.sampled_from([*flatten(to_data(load_config("quickstart"))), "tasks", "tasks.0", "tasks.0.add.0", "eval", ""])
-values = st.one_of(st.text(max_size=8), st.sampled_from(["[]", "[[1]]", "{a=1}", "[1]", "1e999", "-1", "~x/y", "true"]))
+keys = st.sampled_from(
+    [*flatten(to_data(load_config("quickstart"))), "tasks", "tasks.0", "tasks.0.add.0", "eval", ""]
+)
+values = st.one_of(
+    st.text(max_size=8), st.sampled_from(["[]", "[[1]]", "{a=1}", "[1]", "1e999", "-1", "~x/y", "true"])
+)
 
 
 @given(st.lists(st.tuples(keys, values), max_size=4))

@@ -27,11 +27,15 @@ def fixed(logits, shared=True):
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-@pytest.mark.parametrize("prompts", [PROMPTS, [*PROMPTS, (20, 21)], PROMPTS[:1]], ids=["shared", "apart", "one"])
+@pytest.mark.parametrize(
+    "prompts", [PROMPTS, [*PROMPTS, (20, 21)], PROMPTS[:1]], ids=["shared", "apart", "one"]
+)
 def test_sampled_logprobs_are_the_stock_models(architecture, prompts, tokenizer):
     requests = [Request(prompt, 3 + i % 2, 0.7, 14, seed=i) for i, prompt in enumerate(prompts)]
     stock = tiny.model(architecture)
-    for request, group in zip(requests, sample(tiny.policy(architecture), tokenizer, requests, MANY_ENDS), strict=True):
+    for request, group in zip(
+        requests, sample(tiny.policy(architecture), tokenizer, requests, MANY_ENDS), strict=True
+    ):
         assert len(group) == request.samples
         for completion in group:
             expected = tiny.plain_logprobs(stock, request.prompt_ids, completion.token_ids, 0.7)
@@ -42,7 +46,9 @@ def test_sampled_logprobs_are_the_stock_models(architecture, prompts, tokenizer)
 def test_greedy_is_what_generate_gives(architecture, tokenizer):
     groups = sample(tiny.policy(architecture), tokenizer, [Request(prompt, 1, 0.0, 10) for prompt in PROMPTS])
     for prompt, [completion] in zip(PROMPTS, groups, strict=True):
-        expected = tiny.model(architecture).generate(torch.tensor([prompt]), max_new_tokens=10, do_sample=False)
+        expected = tiny.model(architecture).generate(
+            torch.tensor([prompt]), max_new_tokens=10, do_sample=False
+        )
         assert list(completion.token_ids) == expected[0, len(prompt) :].tolist()
 
 
@@ -59,8 +65,12 @@ def test_temperature_is_applied_exactly_once(shared, tokenizer):
 
 def test_rows_with_one_history_share_a_position_and_still_draw_apart(tokenizer):
     policy, widths = fixed({5: 0.0, 6: 0.0}), []
-    policy.model.transformer.wte.register_forward_hook(lambda module, ids, output: widths.append(output.shape[1]))
-    groups = sample(policy, tokenizer, [Request((3, 4, 7), 60, 1.0, 3), Request((3, 4, 8), 60, 1.0, 3, seed=1)])
+    policy.model.transformer.wte.register_forward_hook(
+        lambda module, ids, output: widths.append(output.shape[1])
+    )
+    groups = sample(
+        policy, tokenizer, [Request((3, 4, 7), 60, 1.0, 3), Request((3, 4, 8), 60, 1.0, 3, seed=1)]
+    )
     assert widths == [4, 2 * 2, 2 * 4]
     assert [len({completion.token_ids for completion in group}) for group in groups] == [8, 8]
 
@@ -69,7 +79,9 @@ def test_batching_does_not_change_what_is_sampled(tokenizer, monkeypatch):
     requests = [Request(prompt, 4, 1.0, 12, seed=i) for i, prompt in enumerate(PROMPTS)]
 
     def tokens():
-        return [[c.token_ids for c in group] for group in sample(tiny.policy(), tokenizer, requests, MANY_ENDS)]
+        return [
+            [c.token_ids for c in group] for group in sample(tiny.policy(), tokenizer, requests, MANY_ENDS)
+        ]
 
     together = tokens()
     monkeypatch.setattr(native, "_CACHE_BYTES", 1)

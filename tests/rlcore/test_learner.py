@@ -17,7 +17,9 @@ from tests import tiny
 TEMPERATURE, LIMIT = 0.7, 8
 GROUPS = [
     tiny.group([tiny.rollout((7, 8, 1)), tiny.rollout((7, 9, 9, 9, 1), 0), tiny.rollout((1,), 0)], (3, 4, 5)),
-    tiny.group([tiny.rollout((6,) * 8, 0, "length"), tiny.rollout((6, 6, 1)), tiny.rollout((8, 1))], (3, 4, 6, 6)),
+    tiny.group(
+        [tiny.rollout((6,) * 8, 0, "length"), tiny.rollout((6, 6, 1)), tiny.rollout((8, 1))], (3, 4, 6, 6)
+    ),
     tiny.group([tiny.rollout((5, 1)), tiny.rollout((5, 5, 1)), tiny.rollout((9, 1))], (3, 9)),
 ]
 
@@ -88,11 +90,15 @@ def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, 
         expected.backward()
         assert loss == pytest.approx(expected.item(), rel=1e-4, abs=1e-5)
         expected_gradient = torch.cat([p.grad.flatten() for p in stock.parameters()])
-        torch.testing.assert_close(gradient, expected_gradient, rtol=1e-3, atol=1e-5 * (1 + gradient.abs().max()))
+        torch.testing.assert_close(
+            gradient, expected_gradient, rtol=1e-3, atol=1e-5 * (1 + gradient.abs().max())
+        )
 
 
 def loss_of(settings, logprobs, old, lengths, advantages, weights, reference=None):
-    return policy_loss(settings, logprobs, old, reference, torch.zeros_like(old), lengths, advantages, weights)
+    return policy_loss(
+        settings, logprobs, old, reference, torch.zeros_like(old), lengths, advantages, weights
+    )
 
 
 def test_micro_batches_add_up_to_the_mean_over_tokens():
@@ -167,14 +173,18 @@ def test_kl_is_exactly_zero_before_the_first_update_despite_dropout(tmp_path):
 
 def test_the_reference_is_tempered_like_the_policy():
     policy, reference = (fit_policy(tiny.with_logits({5: 0.0, 6: x}), torch.float32, 99) for x in (0.0, 1.0))
-    config = tiny.config(sampling={"temperature": 0.5}, algorithm={"kl_weight": 1}, groups={"drop_tied": False})
+    config = tiny.config(
+        sampling={"temperature": 0.5}, algorithm={"kl_weight": 1}, groups={"drop_tied": False}
+    )
     update, _ = learn(config, policy, reference, [tiny.group([tiny.rollout((6,))] * 2)])
     d = -0.1269 - math.log(0.5)
     assert update.kl_sum / 2 == pytest.approx(math.exp(d) - d - 1, abs=1e-4)
 
 
 def test_an_entropy_bonus_raises_entropy():
-    config = configured(algorithm={"entropy_bonus": 1.0}, groups={"drop_tied": False}, optimizer={"learning_rate": 1e-3})
+    config = configured(
+        algorithm={"entropy_bonus": 1.0}, groups={"drop_tied": False}, optimizer={"learning_rate": 1e-3}
+    )
     policy = tiny.policy()
     before, after = (learn(config, policy, groups=GROUPS[2:])[0].entropies[0, 1] for _ in range(2))
     assert sum(after) > sum(before) + 0.01
@@ -197,7 +207,9 @@ def test_a_non_finite_gradient_is_not_applied():
 def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
     model = tiny.model().to(torch.bfloat16)
     model.model.norm.weight.data.fill_(0.02)
-    config = configured(model={"name": "x", "dtype": "bfloat16", "device": "cpu"}, optimizer={"learning_rate": 1e-6})
+    config = configured(
+        model={"name": "x", "dtype": "bfloat16", "device": "cpu"}, optimizer={"learning_rate": 1e-6}
+    )
     policy = load_policy(tiny.save(tmp_path, model), config)
     before = policy.model.model.norm.weight.clone()
     learner = Learner(config, policy, None)
@@ -212,7 +224,9 @@ def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
 )
 def test_the_rate_warms_up_and_decays(decay, expected):
     optimizer = tiny.config(optimizer={"learning_rate": 1, "warmup_steps": 2, "decay": decay}).optimizer
-    assert [learning_rate(optimizer, step, 6) for step in range(1, 7)] == pytest.approx([0.5, 1, *expected], abs=1e-4)
+    assert [learning_rate(optimizer, step, 6) for step in range(1, 7)] == pytest.approx(
+        [0.5, 1, *expected], abs=1e-4
+    )
 
 
 def test_a_setting_overrides_its_preset_and_nothing_else():

@@ -87,7 +87,12 @@ def test_grading_works_from_a_thread(verifier):
 
 
 def test_a_reference_that_cannot_be_read_is_not_accepted(verifier):
-    assert [verifier.accepts(Problem("", text)) for text in ("???", r"\frac{", r"\frac12", "7")] == [0, 0, 1, 1]
+    assert [verifier.accepts(Problem("", text)) for text in ("???", r"\frac{", r"\frac12", "7")] == [
+        0,
+        0,
+        1,
+        1,
+    ]
 
 
 def test_a_power_tower_is_killed_and_wrong_and_the_next_answer_is_graded():
@@ -144,7 +149,11 @@ def test_a_worked_example_passes_its_own_template(template, reference):
     assert (template.extract(reply), template.is_formatted(reply)) == (reference, True)
 
 
-@given(st.lists(st.sampled_from(["\\boxed", "{", "}", "\\", "Answer:", "[ANSWER]", "\n", " ", "1", "*"])).map("".join))
+@given(
+    st.lists(st.sampled_from(["\\boxed", "{", "}", "\\", "Answer:", "[ANSWER]", "\n", " ", "1", "*"])).map(
+        "".join
+    )
+)
 def test_any_text_gives_a_piece_of_itself_or_nothing(text):
     for template in TEMPLATES.values():
         answer = template.extract(text)
@@ -153,6 +162,8 @@ def test_any_text_gives_a_piece_of_itself_or_nothing(text):
     assert last_box(text + "\\boxed{7}") == "7"
 
 
-@pytest.mark.parametrize(("text", "answer"), [("5 - 2 is 3.", "3"), ("so -1,200", "-1,200"), ("9-4", "4"), ("none", None)])
+@pytest.mark.parametrize(
+    ("text", "answer"), [("5 - 2 is 3.", "3"), ("so -1,200", "-1,200"), ("9-4", "4"), ("none", None)]
+)
 def test_the_lenient_answer_is_the_last_number(text, answer):
     assert lenient_answer(text) == answer

@@ -38,11 +38,17 @@ def test_an_unscored_rollout_is_outside_the_baseline():
     assert weighed(rollouts, "reward") == [-1, -1, None]
     assert weighed(rollouts, "advantage") == [0, 0, 0]
     assert weighed(rollouts, "left_out") == ["tied", "tied", "unscored"]
-    assert weighed([*rollouts[1:], tiny.rollout()], "advantage", algorithm={"preset": "dr_grpo"}) == [-1, 0, 1]
+    assert weighed([*rollouts[1:], tiny.rollout()], "advantage", algorithm={"preset": "dr_grpo"}) == [
+        -1,
+        0,
+        1,
+    ]
 
 
 def test_sum_digits_pays_its_bonus_only_when_right_and_in_format():
-    rollouts = [tiny.rollout(value=value, formatted=formatted) for value in (1, 0) for formatted in (True, False)]
+    rollouts = [
+        tiny.rollout(value=value, formatted=formatted) for value in (1, 0) for formatted in (True, False)
+    ]
     assert weighed(rollouts, "reward", tasks=[{"source": "sum_digits"}]) == [1.2, 1, -1, -1]
 
 

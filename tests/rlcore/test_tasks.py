@@ -14,7 +14,8 @@ from rlcore.tasks.mix import Mix, open_tasks
 from rlcore.verifiers.math import MathVerifier
 from tests import tiny
 
-ROWS = '{"question": "Two?", "answer": "2"}\n{"question": "Café?", "answer": "1 + 1 = <<1+1=2>>2\\n#### 1,002"}\n'
+ROWS = '{"question": "Two?", "answer": "2"}\n'
+ROWS += '{"question": "Café?", "answer": "1 + 1 = <<1+1=2>>2\\n#### 1,002"}\n'
 
 
 @pytest.fixture(scope="module")
@@ -102,11 +103,17 @@ def test_counts_and_fractions_set_each_tasks_share(mix, tmp_path):
         numbered(tmp_path / "b.jsonl", 10) | {"fraction": 2.0},
     ]
     drawn = Counter(questions(mix(tasks=tasks, eval={"problems": 0}).draw(50)))
-    assert sorted(Counter((question[0], n) for question, n in drawn.items()).items()) == [(("a", 2), 5), (("b", 4), 10)]
+    assert sorted(Counter((question[0], n) for question, n in drawn.items()).items()) == [
+        (("a", 2), 5),
+        (("b", 4), 10),
+    ]
 
 
 def test_skipping_restores_the_place_in_the_stream(mix, tmp_path):
-    tables = {"tasks": [numbered(tmp_path / "a.jsonl", 12), {"source": "sum_digits", "count": 7}], "eval": {"problems": 4}}
+    tables = {
+        "tasks": [numbered(tmp_path / "a.jsonl", 12), {"source": "sum_digits", "count": 7}],
+        "eval": {"problems": 4},
+    }
     resumed = mix(**tables)
     resumed.skip_to(17)
     assert resumed.draw(20) == mix(**tables).draw(37)[17:]
@@ -138,8 +145,13 @@ def test_a_base_model_gets_plain_text_with_one_bos_and_a_stop_string():
 
 
 def test_the_thinking_switch_reaches_the_chat_template(tokenizer):
-    prompters = [Prompter(tiny.config(model={"name": "x", "thinking": on}), tokenizer, None) for on in (True, False)]
-    assert [p.render([{"role": "user", "content": "Hi"}])[0].endswith("<think>") for p in prompters] == [True, False]
+    prompters = [
+        Prompter(tiny.config(model={"name": "x", "thinking": on}), tokenizer, None) for on in (True, False)
+    ]
+    assert [p.render([{"role": "user", "content": "Hi"}])[0].endswith("<think>") for p in prompters] == [
+        True,
+        False,
+    ]
 
 
 def test_the_models_context_bounds_the_prompt(tokenizer):
@@ -163,21 +175,37 @@ def test_the_models_context_bounds_the_prompt(tokenizer):
 def test_a_file_reads_the_same_however_it_was_saved(content, tmp_path):
     (tmp_path / "a.jsonl").write_bytes(content.encode())
     file = read_problems(tmp_path / "a.jsonl")
-    assert [(p.question, p.reference, p.solution) for p in file.problems] == [("Two?", "2", None), ("Café?", "1,002", "1 + 1 = 2")]
+    assert [(p.question, p.reference, p.solution) for p in file.problems] == [
+        ("Two?", "2", None),
+        ("Café?", "1,002", "1 + 1 = 2"),
+    ]
     assert file.skipped == {}
 
 
 def test_numbers_stay_as_typed_and_bad_lines_are_reported(tmp_path):
-    lines = ['{"question": "a", "answer": 1.50}', "{oops", '{"question": "b"}', '{"question": "a", "answer": 2}']
+    lines = [
+        '{"question": "a", "answer": 1.50}',
+        "{oops",
+        '{"question": "b"}',
+        '{"question": "a", "answer": 2}',
+    ]
     (tmp_path / "a.jsonl").write_text("\n".join(lines))
     file = read_problems(tmp_path / "a.jsonl")
     assert [problem.reference for problem in file.problems] == ["1.50"]
-    assert file.describe_skipped() == 'not a JSON object (line 2); no "answer" (line 3); repeats an earlier question (line 4)'
+    assert (
+        file.describe_skipped()
+        == 'not a JSON object (line 2); no "answer" (line 3); repeats an earlier question (line 4)'
+    )
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "no file at"), (b"", "it is empty"), (ROWS.encode("utf-16"), "not UTF-8"), (b"question,answer\na,1", "not a JSON")],
+    [
+        (None, "no file at"),
+        (b"", "it is empty"),
+        (ROWS.encode("utf-16"), "not UTF-8"),
+        (b"question,answer\na,1", "not a JSON"),
+    ],
 )
 def test_an_unreadable_file_is_refused_with_the_cause(content, message, tmp_path):
     if content is not None:

@@ -64,14 +64,22 @@ def test_the_saved_model_loads_and_gives_the_last_evaluations_answers(trained):
     tokenizer = AutoTokenizer.from_pretrained(trained.model_path)
     prompt = next(trained.rollouts())["prompt_ids"]
     reply = model.generate(torch.tensor([prompt]), max_new_tokens=8, do_sample=False)[0, len(prompt) :]
-    assert tokenizer.decode(reply, skip_special_tokens=True) == list(trained.evals())[-1]["text"] == "Answer: 7"
+    assert (
+        tokenizer.decode(reply, skip_special_tokens=True) == list(trained.evals())[-1]["text"] == "Answer: 7"
+    )
     assert tokenizer.chat_template == tiny.CHAT_TEMPLATE
     assert "rollscope" not in (trained.model_path / "config.json").read_text()
 
 
 @pytest.mark.parametrize("stopped_after", [1, 3])
 def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
-    config = vary(steps=5, checkpoint={"every": 2}, eval={"every": 1}, algorithm={"kl_weight": 0.1}, groups={"refill_tries": 1})
+    config = vary(
+        steps=5,
+        checkpoint={"every": 2},
+        eval={"every": 1},
+        algorithm={"kl_weight": 0.1},
+        groups={"refill_tries": 1},
+    )
     alone = train(config, tmp_path / "alone")
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "resumed", on_event=interrupt_at("eval", stopped_after))
@@ -79,11 +87,15 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
     with (tmp_path / "resumed/attempts/1/events.jsonl").open("ab") as events:
         events.write(b'{"kind": "step", "ti')
     steps = []
-    resumed = train(config, tmp_path / "resumed", on_event=lambda e: e.kind == "step" and steps.append(e.step))
+    resumed = train(
+        config, tmp_path / "resumed", on_event=lambda e: e.kind == "step" and steps.append(e.step)
+    )
     assert steps[0] == stopped_after
     assert untimed(resumed) == untimed(alone)
     assert (list(resumed.rollouts()), list(resumed.evals())) == (list(alone.rollouts()), list(alone.evals()))
-    assert (resumed.model_path / "model.safetensors").read_bytes() == (alone.model_path / "model.safetensors").read_bytes()
+    assert (resumed.model_path / "model.safetensors").read_bytes() == (
+        alone.model_path / "model.safetensors"
+    ).read_bytes()
     assert not list(tmp_path.glob("**/*.pt"))
 
 
@@ -134,7 +146,9 @@ def test_running_out_of_memory_is_explained_and_keeps_the_steps(lucky, tmp_path)
 
 
 def test_refilling_replaces_dropped_groups_a_bounded_number_of_times(vary, tmp_path):
-    run = train(vary(steps=6, groups={"refill_tries": 2}, sampling={"group_size": 2}, eval={"problems": 0}), tmp_path)
+    run = train(
+        vary(steps=6, groups={"refill_tries": 2}, sampling={"group_size": 2}, eval={"problems": 0}), tmp_path
+    )
     for row in run.metrics():
         assert row["rollouts"] == 2 * row["groups"] <= 2 * 4 * 3
         assert row["groups"] - row["tied_groups"] <= 4
@@ -163,8 +177,14 @@ def test_base_models_train_and_the_run_says_how(architecture, tmp_path):
     ("device", "dtype"),
     [
         ("cpu", "bfloat16"),
-        pytest.param("cuda", "auto", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")),
-        pytest.param("mps", "auto", marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device")),
+        pytest.param(
+            "cuda", "auto", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+        ),
+        pytest.param(
+            "mps",
+            "auto",
+            marks=pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no MPS device"),
+        ),
     ],
 )
 def test_it_learns_on_other_devices_and_precisions(device, dtype, vary, tmp_path):
@@ -179,7 +199,12 @@ def test_non_finite_numbers_and_unstorable_text_are_recorded_safely(lucky, tmp_p
     with claim_directory(tmp_path, lucky) as run:
         Recorder(tmp_path).record("step", metrics, 1, [{"text": "a\x00b\ud800"}])
     [row] = run.metrics()
-    assert (row["loss"], row["non_finite"], row["unscored"], row["updates"]) == (None, ["loss", "grad_norm"], 1, 0)
+    assert (row["loss"], row["non_finite"], row["unscored"], row["updates"]) == (
+        None,
+        ["loss", "grad_norm"],
+        1,
+        0,
+    )
     assert list(run.rollouts()) == [{"text": "a\ufffdb\ufffd"}]
 
 

@@ -12,7 +12,9 @@ from rlcore.models.probe import fit_policy
 from rlcore.models.tree import PrefixTree, pack
 from tests import tiny
 
-sequence_lists = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=7).map(tuple), min_size=1, max_size=12)
+sequence_lists = st.lists(
+    st.lists(st.integers(0, 2), min_size=1, max_size=7).map(tuple), min_size=1, max_size=12
+)
 
 
 @given(sequence_lists)
@@ -74,7 +76,12 @@ def test_ordinary_models_get_the_tree(architecture):
 
 @pytest.mark.parametrize(
     ("architecture", "reason"),
-    [("mistral", "sliding window"), ("mamba", "layers"), ("bloom", "cannot be replaced"), ("gemma2", "capped")],
+    [
+        ("mistral", "sliding window"),
+        ("mamba", "layers"),
+        ("bloom", "cannot be replaced"),
+        ("gemma2", "capped"),
+    ],
 )
 def test_other_models_say_why_they_do_not(architecture, reason):
     assert reason in tiny.policy(architecture).unshared_because
@@ -92,13 +99,19 @@ def test_logits_changed_in_an_unknown_way_come_from_the_model_itself():
     model.register_forward_hook(halve)
     policy = fit_policy(model, torch.float32, 100)
     assert not policy.separate_head
-    torch.testing.assert_close(policy.logprobs([((3, 4), (5, 6))], 1.0)[0], tiny.plain_logprobs(model, (3, 4), (5, 6), 1.0))
+    torch.testing.assert_close(
+        policy.logprobs([((3, 4), (5, 6))], 1.0)[0], tiny.plain_logprobs(model, (3, 4), (5, 6), 1.0)
+    )
 
 
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_gpt2_row_scores_the_same_alone_and_in_a_batch(shared):
     model = tiny.model("gpt2")
-    policy = fit_policy(model, torch.float32, 1000) if shared else policy_module.Policy(model, unshared_because="test")
+    policy = (
+        fit_policy(model, torch.float32, 1000)
+        if shared
+        else policy_module.Policy(model, unshared_because="test")
+    )
     short, long = ((3, 4), (5, 6)), ((9,) * 20, (7, 8, 9))
     torch.testing.assert_close(policy.logprobs([long, short], 1.0)[0][3:], policy.logprobs([short], 1.0)[0])
 
@@ -106,7 +119,9 @@ def test_a_gpt2_row_scores_the_same_alone_and_in_a_batch(shared):
 def test_entropy_is_that_of_the_tempered_distribution():
     policy = fit_policy(tiny.with_logits({5: 0.0, 6: 1.0}), torch.float32, 100)
     _, entropy = policy.logprobs([((3,), (6,))], 0.5)
-    assert entropy.item() == pytest.approx(torch.distributions.Bernoulli(logits=2.0).entropy().item(), abs=1e-5)
+    assert entropy.item() == pytest.approx(
+        torch.distributions.Bernoulli(logits=2.0).entropy().item(), abs=1e-5
+    )
 
 
 def test_logits_are_made_in_chunks_for_completion_tokens_only_and_not_kept():
@@ -115,7 +130,9 @@ def test_logits_are_made_in_chunks_for_completion_tokens_only_and_not_kept():
     rows, kept = [], []
     policy.model.lm_head.register_forward_hook(lambda module, arguments, output: rows.append(len(output)))
     pairs = [((3,) * 500, (10 + i, *(draw.randrange(vocabulary) for _ in range(127)))) for i in range(8)]
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: kept.append(tensor.shape) or tensor, lambda t: t):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: kept.append(tensor.shape) or tensor, lambda t: t
+    ):
         policy.logprobs(pairs, 1.0)
     assert sum(rows) == 1 + 8 * 127
     assert max(rows) * vocabulary <= 2**25

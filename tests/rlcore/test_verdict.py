@@ -14,7 +14,12 @@ def answer(index, correct, **fields):
 
 
 def verdict(fixed, broken, both_right, both_wrong):
-    pairs = [(False, True)] * fixed + [(True, False)] * broken + [(True, True)] * both_right + [(False, False)] * both_wrong
+    pairs = (
+        [(False, True)] * fixed
+        + [(True, False)] * broken
+        + [(True, True)] * both_right
+        + [(False, False)] * both_wrong
+    )
     before, after = ([answer(i, pair[side]) for i, pair in enumerate(pairs)] for side in (0, 1))
     return compare(before, reversed(after))
 
@@ -32,7 +37,9 @@ def test_the_interval_holds_the_observed_change(fixed, broken, same):
     assert -1 <= low <= (fixed - broken) / n <= high <= 1
 
 
-@pytest.mark.parametrize(("n", "up", "down"), [(20, 0.3, 0.05), (64, 0.05, 0.05), (200, 0.33, 0.01), (200, 0.02, 0.0)])
+@pytest.mark.parametrize(
+    ("n", "up", "down"), [(20, 0.3, 0.05), (64, 0.05, 0.05), (200, 0.33, 0.01), (200, 0.02, 0.0)]
+)
 def test_the_interval_covers_the_true_change(n, up, down):
     trials = np.random.default_rng(0).multinomial(n, [up, down, 1 - up - down], 4000)
     intervals = [paired_interval(fixed, broken, n) for fixed, broken, _ in trials]
@@ -54,7 +61,11 @@ def test_only_enough_evidence_is_a_change(counts, conclusion):
 
 
 def test_the_gain_is_split_by_why_the_wrong_answer_was_wrong():
-    before = [answer(0, False, finish_reason="length"), answer(1, False, lenient_correct=True), answer(2, True)]
+    before = [
+        answer(0, False, finish_reason="length"),
+        answer(1, False, lenient_correct=True),
+        answer(2, True),
+    ]
     after = [answer(0, True), answer(1, True), answer(2, False, task="u")]
     result = compare([*before, answer(3, None), answer(4, True)], [*after, answer(3, True)])
     assert (result["n"], result["unscored"]) == (3, 1)

@@ -11,7 +11,8 @@ from tests.system import ROLLSCOPE, free_port, rollscope, running
 
 CONTRACT = {
     "metrics": "step loss reward correct rollouts seconds logprob_gap",
-    "rollouts": "step problem_id question reference prompt_ids token_ids logprobs text finish_reason reward correct advantage",
+    "rollouts": "step problem_id question reference prompt_ids token_ids logprobs "
+    "text finish_reason reward correct advantage",
     "evals": "step problem_id question reference text correct formatted",
     "verdict": "n before after fixed broken p_value interval gain_by tasks",
 }
@@ -28,7 +29,10 @@ def test_train_can_be_interrupted_exported_and_resumed(vary, tmp_path):
         assert "no verdict yet" in rollscope("export", tmp_path / "run", "verdict").stderr
         first.send_signal(signal.SIGINT)
         first.send_signal(signal.SIGCONT)
-        assert (first.communicate()[1], first.returncode) == ("Stopped. Run the same command to resume.\n", 130)
+        assert (first.communicate()[1], first.returncode) == (
+            "Stopped. Run the same command to resume.\n",
+            130,
+        )
 
     second = rollscope(*command)
     assert (second.returncode, second.stderr) == (0, "")

@@ -59,7 +59,12 @@ def test_a_post_needs_its_csrf_token(indexed):
 def test_a_socket_needs_sign_in_and_our_origin(signed_in, origin, path, answer, indexed, owner):
     cookie = f"{settings.SESSION_COOKIE_NAME}={owner.session.session_key if signed_in else ''}"
     headers = [(b"host", b"localhost:8000"), (b"origin", origin.encode()), (b"cookie", cookie.encode())]
-    scope = {"type": "websocket", "path": "/ws/runs/" + path.format(pk=indexed.pk), "headers": headers, "query_string": b""}
+    scope = {
+        "type": "websocket",
+        "path": "/ws/runs/" + path.format(pk=indexed.pk),
+        "headers": headers,
+        "query_string": b"",
+    }
 
     async def connect():
         socket = ApplicationCommunicator(application, scope)

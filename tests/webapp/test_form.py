@@ -26,7 +26,9 @@ class Controls(HTMLParser):
             self.invalid.append(attributes["name"])
         if tag == "select":
             self.select = attributes["name"]
-        elif tag == "input" and (attributes.get("type") not in ("checkbox", "file") or "checked" in attributes):
+        elif tag == "input" and (
+            attributes.get("type") not in ("checkbox", "file") or "checked" in attributes
+        ):
             self.values.setdefault(attributes["name"], []).append(attributes.get("value", "on"))
 
     def handle_data(self, text):
@@ -87,19 +89,27 @@ def test_a_mistake_is_shown_at_its_field_and_what_was_typed_is_kept(key, value, 
 
 @pytest.mark.parametrize(
     ("toml", "message"),
-    [("steps = ", "not valid TOML"), ("stps = 3", "Did you mean steps?"), ("tasks = 3\nmodel = [1]", "table of settings")],
+    [
+        ("steps = ", "not valid TOML"),
+        ("stps = 3", "Did you mean steps?"),
+        ("tasks = 3\nmodel = [1]", "table of settings"),
+    ],
 )
 def test_a_bad_import_says_why(toml, message, owner):
     assert message in imported(owner, toml).text
 
 
 def test_the_preview_is_the_prompt_that_training_used(owner, lucky, trained):
-    [prompt] = owner.post(f"{URL}preview/", Controls(imported(owner, to_toml(lucky))).values).context["preview"]["prompts"]
+    [prompt] = owner.post(f"{URL}preview/", Controls(imported(owner, to_toml(lucky))).values).context[
+        "preview"
+    ]["prompts"]
     first = next(trained.rollouts())
     assert (prompt["text"], prompt["tokens"]) == (first["prompt"], len(first["prompt_ids"]))
 
 
-def test_start_queues_the_run_and_wakes_a_worker_only_on_commit(owner, lucky, django_capture_on_commit_callbacks):
+def test_start_queues_the_run_and_wakes_a_worker_only_on_commit(
+    owner, lucky, django_capture_on_commit_callbacks
+):
     with django_capture_on_commit_callbacks() as callbacks:
         response = submit(owner, imported(owner, to_toml(lucky)), "start")
     run = Run.objects.get()

@@ -37,7 +37,9 @@ def test_a_group_is_shown_whole_and_by_advantage(indexed, owner):
     assert context["rollouts"][0].question in context["prompt"]
 
 
-@pytest.mark.parametrize("query", ["step=999&group=-4", "step=x&page=y&show=z", "before=10&after=0&page=99", "step=" + "9" * 5000])
+@pytest.mark.parametrize(
+    "query", ["step=999&group=-4", "step=x&page=y&show=z", "before=10&after=0&page=99", "step=" + "9" * 5000]
+)
 @pytest.mark.parametrize("tab", ["rollouts", "evaluation"])
 def test_a_mangled_link_still_opens(tab, query, indexed, owner):
     assert "data-sample" in owner.get(f"/runs/{indexed.pk}/{tab}/?{query}").text
@@ -49,11 +51,16 @@ def test_the_filters_split_the_problems_as_the_verdict_counts_them(indexed, owne
     found = {}
     for name, outcome in classes.items():
         url = f"/runs/{indexed.pk}/evaluation/?show={name}"
-        pages = [owner.get(f"{url}&page={n}").context["page"] for n in owner.get(url).context["page"].paginator.page_range]
+        pages = [
+            owner.get(f"{url}&page={n}").context["page"]
+            for n in owner.get(url).context["page"].paginator.page_range
+        ]
         found[name] = [problem for page in pages for problem in page]
         assert all((right[problem, 0], right[problem, 10]) == outcome for problem in found[name])
     assert sum(map(len, found.values())) == 50
-    assert [len(found[name]) for name in ("fixed", "broken")] == [trained.verdict()[name] for name in ("fixed", "broken")]
+    assert [len(found[name]) for name in ("fixed", "broken")] == [
+        trained.verdict()[name] for name in ("fixed", "broken")
+    ]
 
 
 def test_the_baseline_can_be_read_before_there_is_a_second_evaluation(indexed, owner):
@@ -67,7 +74,11 @@ def test_the_feed_sends_each_event_once_from_any_sequence_number(indexed, monkey
     monkeypatch.setattr(feed, "_EVENTS_PER_MESSAGE", 3)
 
     def events_after(seq):
-        return [event for message in iter(Feed(indexed.pk, seq, True).next_message, None) for event in message.get("events", [])]
+        return [
+            event
+            for message in iter(Feed(indexed.pk, seq, True).next_message, None)
+            for event in message.get("events", [])
+        ]
 
     events = events_after(0)
     assert [event["step"] for event in events if event["kind"] == "step"] == list(range(1, 11))

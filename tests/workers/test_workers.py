@@ -79,7 +79,9 @@ def test_a_worker_cannot_end_a_run_that_is_not_its_own(lucky):
 def test_the_index_matches_the_directory_and_ingesting_again_adds_nothing(indexed, trained):
     ingest(Run(pk=indexed.pk, folder=indexed.folder))  # a copy whose cursor is at the start
     assert (indexed.status, indexed.step, steps_of(indexed)) == ("finished", 10, list(range(1, 11)))
-    assert list(indexed.rollouts.order_by("pk").values_list("text", flat=True)) == [r["text"] for r in trained.rollouts()]
+    assert list(indexed.rollouts.order_by("pk").values_list("text", flat=True)) == [
+        r["text"] for r in trained.rollouts()
+    ]
     assert indexed.answers.count() == 150
     assert indexed.evaluation["verdict"].items() <= trained.verdict().items()
 
@@ -109,11 +111,15 @@ def test_a_shutdown_requeues_the_run_and_stop_ends_it_keeping_its_steps(vary):
     with supervised(run, past_step=run.step + 2):
         request_stop(run)
     assert (run.status, run.attempt) == ("stopped", 2)
-    assert steps_of(run) == [row["step"] for row in RunDir(run.path).metrics()] == list(range(1, run.step + 1))
+    assert (
+        steps_of(run) == [row["step"] for row in RunDir(run.path).metrics()] == list(range(1, run.step + 1))
+    )
     assert "Resuming after step" in run.log_path.read_text()
 
 
-@pytest.mark.parametrize(("death", "reason"), [(signal.SIGKILL, "memory ran out"), (signal.SIGSEGV, "Segmentation")])
+@pytest.mark.parametrize(
+    ("death", "reason"), [(signal.SIGKILL, "memory ran out"), (signal.SIGSEGV, "Segmentation")]
+)
 def test_a_killed_run_fails_with_its_reason_and_keeps_its_steps(death, reason, vary):
     run = enqueue("x", vary(steps=100_000), None)
     with supervised(run, past_step=2) as (_, child):

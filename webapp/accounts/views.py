@@ -2,10 +2,8 @@ from django.contrib.auth import login, logout
 from django.contrib.auth.decorators import login_not_required
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
-from django_htmx.http import HttpResponseClientRedirect
 
 from webapp.accounts.links import user_of
 
@@ -18,8 +16,6 @@ def sign_in(request: HttpRequest) -> HttpResponse:
         login(request, user)
     if request.user.is_authenticated:
         return redirect("runs")
-    if "HX-Request" in request.headers:  # or this page would be swapped into a corner of another
-        return HttpResponseClientRedirect(reverse("sign-in"))
     return render(request, "accounts/sign_in.html", {"refused": bool(token)}, status=403 if token else 200)
 
 

@@ -31,7 +31,11 @@ class Field:
     @property
     def ends(self) -> list[str]:
         """A span's two inputs."""
-        return [*map(_as_text, self.value), "", ""][:2] if isinstance(self.value, list | tuple) else [self.text, ""]
+        return (
+            [*map(_as_text, self.value), "", ""][:2]
+            if isinstance(self.value, list | tuple)
+            else [self.text, ""]
+        )
 
     @property
     def changed(self) -> bool:
@@ -84,7 +88,11 @@ class RunForm:
         for _, settings, _ in list(form._sections()):
             for setting in settings:
                 value = _posted_value(post, setting)
-                if value is not None and not setting.key.endswith(".source") and not setting.key.startswith(reset):
+                if (
+                    value is not None
+                    and not setting.key.endswith(".source")
+                    and not setting.key.startswith(reset)
+                ):
                     table, name = locate(form.data, setting.key)
                     table[name] = value
         return form
@@ -106,7 +114,9 @@ class RunForm:
             value = values.get(setting.key, setting.default)
             return Field(setting, value, errors.get(setting.key), "From the preset" if from_preset else "")
 
-        return [Fieldset(title, list(map(field, settings)), task) for title, settings, task in self._sections()]
+        return [
+            Fieldset(title, list(map(field, settings)), task) for title, settings, task in self._sections()
+        ]
 
     @property
     def task_count(self) -> int:

@@ -33,7 +33,9 @@ def first_prompts(config: RunConfig) -> dict[str, Any] | None:
             check=True,
         )
     except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-        logger.warning("The prompt preview failed: %s\n%s", error, (error.stderr or b"").decode(errors="replace"))
+        logger.warning(
+            "The prompt preview failed: %s\n%s", error, (error.stderr or b"").decode(errors="replace")
+        )
         return None
     result = json.loads(child.stdout)
     if "error" in result:

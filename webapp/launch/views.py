@@ -29,7 +29,11 @@ def new_run(request: HttpRequest) -> HttpResponse:
     if action == "start":
         config, _ = _checked(form)
         if config:
-            return redirect(enqueue(name or ", ".join(config.task_labels)[:_LONGEST_NAME], config, cast(User, request.user)))
+            return redirect(
+                enqueue(
+                    name or ", ".join(config.task_labels)[:_LONGEST_NAME], config, cast(User, request.user)
+                )
+            )
     elif action == "export":
         if config := form.config():
             return toml_download(name, to_toml(config))

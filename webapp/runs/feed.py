@@ -20,8 +20,12 @@ class Feed:
         run = Run.objects.get(pk=self._run_id)
         message: dict[str, Any] = {}
         if self._overview and run.seq > self._after:
-            unsent = run.events.filter(kind__in=_CHARTED, seq__gt=self._after, seq__lte=run.seq).order_by("seq")
-            events = message["events"] = list(unsent.values("seq", "kind", "step", "data")[:_EVENTS_PER_MESSAGE])
+            unsent = run.events.filter(kind__in=_CHARTED, seq__gt=self._after, seq__lte=run.seq).order_by(
+                "seq"
+            )
+            events = message["events"] = list(
+                unsent.values("seq", "kind", "step", "data")[:_EVENTS_PER_MESSAGE]
+            )
             self._after = events[-1]["seq"] if len(events) == _EVENTS_PER_MESSAGE else run.seq
 
         html = {}

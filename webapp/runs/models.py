@@ -83,14 +83,18 @@ class Run(models.Model):
     @property
     def silent(self) -> bool:
         """Whether it should be running but its worker has not been heard from."""
-        return self.status == self.Status.RUNNING and self.heartbeat_at is not None and (
-            timezone.now() - self.heartbeat_at > SILENCE
+        return (
+            self.status == self.Status.RUNNING
+            and self.heartbeat_at is not None
+            and (timezone.now() - self.heartbeat_at > SILENCE)
         )
 
     @property
     def seconds(self) -> float | None:
         """From its first start to its end."""
-        return (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
+        return (
+            (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
+        )
 
     @cached_property
     def position(self) -> int | None:
@@ -147,7 +151,9 @@ class Rollout(Sample):
     prompt = models.TextField(blank=True)  # on a group's first rollout only
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["run", "step", "group", "sample"], name="rollout_place")]
+        constraints = [
+            models.UniqueConstraint(fields=["run", "step", "group", "sample"], name="rollout_place")
+        ]
 
     def __str__(self) -> str:
         return f"step {self.step}, group {self.group}, sample {self.sample}"

@@ -23,7 +23,9 @@ def header(run: Run) -> dict[str, Any]:
 
 def latest_groups(run: Run) -> list[dict[str, Any]]:
     """The last step's first groups, each with its best and its worst rollout."""
-    rollouts = run.rollouts.filter(step=run.step, group__lt=_LATEST_GROUPS).order_by("group", "-advantage", "sample")
+    rollouts = run.rollouts.filter(step=run.step, group__lt=_LATEST_GROUPS).order_by(
+        "group", "-advantage", "sample"
+    )
     groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
     return [
         {

@@ -6,7 +6,6 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
@@ -15,105 +14,177 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
-            name='Worker',
+            name="Worker",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=300, unique=True)),
-                ('seen_at', models.DateTimeField()),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=300, unique=True)),
+                ("seen_at", models.DateTimeField()),
             ],
         ),
         migrations.CreateModel(
-            name='Run',
+            name="Run",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=120)),
-                ('config_toml', models.TextField()),
-                ('folder', models.CharField(max_length=100, unique=True)),
-                ('created_at', models.DateTimeField(auto_now_add=True)),
-                ('status', models.CharField(choices=[('queued', 'Queued'), ('running', 'Running'), ('finished', 'Finished'), ('stopped', 'Stopped'), ('failed', 'Failed')], db_index=True, default='queued', max_length=16)),
-                ('reason', models.TextField(blank=True)),
-                ('stop_requested', models.BooleanField(default=False)),
-                ('worker', models.CharField(blank=True, max_length=300)),
-                ('heartbeat_at', models.DateTimeField(null=True)),
-                ('started_at', models.DateTimeField(null=True)),
-                ('ended_at', models.DateTimeField(null=True)),
-                ('attempt', models.PositiveIntegerField(default=1)),
-                ('offset', models.PositiveBigIntegerField(default=0)),
-                ('seq', models.PositiveBigIntegerField(default=0)),
-                ('step', models.PositiveIntegerField(default=0)),
-                ('progress', models.JSONField(null=True)),
-                ('evaluation', models.JSONField(null=True)),
-                ('log_tail', models.TextField(blank=True)),
-                ('owner', models.ForeignKey(null=True, on_delete=django.db.models.deletion.SET_NULL, to=settings.AUTH_USER_MODEL)),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("name", models.CharField(max_length=120)),
+                ("config_toml", models.TextField()),
+                ("folder", models.CharField(max_length=100, unique=True)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("queued", "Queued"),
+                            ("running", "Running"),
+                            ("finished", "Finished"),
+                            ("stopped", "Stopped"),
+                            ("failed", "Failed"),
+                        ],
+                        db_index=True,
+                        default="queued",
+                        max_length=16,
+                    ),
+                ),
+                ("reason", models.TextField(blank=True)),
+                ("stop_requested", models.BooleanField(default=False)),
+                ("worker", models.CharField(blank=True, max_length=300)),
+                ("heartbeat_at", models.DateTimeField(null=True)),
+                ("started_at", models.DateTimeField(null=True)),
+                ("ended_at", models.DateTimeField(null=True)),
+                ("attempt", models.PositiveIntegerField(default=1)),
+                ("offset", models.PositiveBigIntegerField(default=0)),
+                ("seq", models.PositiveBigIntegerField(default=0)),
+                ("step", models.PositiveIntegerField(default=0)),
+                ("progress", models.JSONField(null=True)),
+                ("evaluation", models.JSONField(null=True)),
+                ("log_tail", models.TextField(blank=True)),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        null=True, on_delete=django.db.models.deletion.SET_NULL, to=settings.AUTH_USER_MODEL
+                    ),
+                ),
             ],
         ),
         migrations.CreateModel(
-            name='Rollout',
+            name="Rollout",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('step', models.PositiveIntegerField()),
-                ('task', models.TextField()),
-                ('problem_id', models.CharField(max_length=64)),
-                ('question', models.TextField()),
-                ('reference', models.TextField()),
-                ('text', models.TextField()),
-                ('length', models.PositiveIntegerField()),
-                ('finish_reason', models.CharField(max_length=16)),
-                ('extracted', models.TextField(null=True)),
-                ('correct', models.BooleanField(null=True)),
-                ('formatted', models.BooleanField()),
-                ('status', models.CharField(max_length=16)),
-                ('explanation', models.TextField()),
-                ('group', models.PositiveIntegerField()),
-                ('sample', models.PositiveIntegerField()),
-                ('reward', models.FloatField(null=True)),
-                ('reward_parts', models.JSONField()),
-                ('advantage', models.FloatField(null=True)),
-                ('left_out', models.CharField(max_length=16, null=True)),
-                ('prompt', models.TextField(blank=True)),
-                ('run', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='%(class)ss', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("step", models.PositiveIntegerField()),
+                ("task", models.TextField()),
+                ("problem_id", models.CharField(max_length=64)),
+                ("question", models.TextField()),
+                ("reference", models.TextField()),
+                ("text", models.TextField()),
+                ("length", models.PositiveIntegerField()),
+                ("finish_reason", models.CharField(max_length=16)),
+                ("extracted", models.TextField(null=True)),
+                ("correct", models.BooleanField(null=True)),
+                ("formatted", models.BooleanField()),
+                ("status", models.CharField(max_length=16)),
+                ("explanation", models.TextField()),
+                ("group", models.PositiveIntegerField()),
+                ("sample", models.PositiveIntegerField()),
+                ("reward", models.FloatField(null=True)),
+                ("reward_parts", models.JSONField()),
+                ("advantage", models.FloatField(null=True)),
+                ("left_out", models.CharField(max_length=16, null=True)),
+                ("prompt", models.TextField(blank=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="%(class)ss",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('run', 'step', 'group', 'sample'), name='rollout_place')],
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "step", "group", "sample"), name="rollout_place")
+                ],
             },
         ),
         migrations.CreateModel(
-            name='Event',
+            name="Event",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('seq', models.PositiveBigIntegerField()),
-                ('kind', models.CharField(max_length=16)),
-                ('step', models.PositiveIntegerField(null=True)),
-                ('data', models.JSONField()),
-                ('run', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='events', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("seq", models.PositiveBigIntegerField()),
+                ("kind", models.CharField(max_length=16)),
+                ("step", models.PositiveIntegerField(null=True)),
+                ("data", models.JSONField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="events",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'indexes': [models.Index(fields=['run', 'kind', 'seq'], name='event_kind')],
-                'constraints': [models.UniqueConstraint(fields=('run', 'seq'), name='event_order')],
+                "indexes": [models.Index(fields=["run", "kind", "seq"], name="event_kind")],
+                "constraints": [models.UniqueConstraint(fields=("run", "seq"), name="event_order")],
             },
         ),
         migrations.CreateModel(
-            name='Answer',
+            name="Answer",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('step', models.PositiveIntegerField()),
-                ('task', models.TextField()),
-                ('problem_id', models.CharField(max_length=64)),
-                ('question', models.TextField()),
-                ('reference', models.TextField()),
-                ('text', models.TextField()),
-                ('length', models.PositiveIntegerField()),
-                ('finish_reason', models.CharField(max_length=16)),
-                ('extracted', models.TextField(null=True)),
-                ('correct', models.BooleanField(null=True)),
-                ('formatted', models.BooleanField()),
-                ('status', models.CharField(max_length=16)),
-                ('explanation', models.TextField()),
-                ('lenient_correct', models.BooleanField()),
-                ('run', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='%(class)ss', to='runs.run')),
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("step", models.PositiveIntegerField()),
+                ("task", models.TextField()),
+                ("problem_id", models.CharField(max_length=64)),
+                ("question", models.TextField()),
+                ("reference", models.TextField()),
+                ("text", models.TextField()),
+                ("length", models.PositiveIntegerField()),
+                ("finish_reason", models.CharField(max_length=16)),
+                ("extracted", models.TextField(null=True)),
+                ("correct", models.BooleanField(null=True)),
+                ("formatted", models.BooleanField()),
+                ("status", models.CharField(max_length=16)),
+                ("explanation", models.TextField()),
+                ("lenient_correct", models.BooleanField()),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="%(class)ss",
+                        to="runs.run",
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('run', 'step', 'problem_id'), name='answer_place')],
+                "constraints": [
+                    models.UniqueConstraint(fields=("run", "step", "problem_id"), name="answer_place")
+                ],
             },
         ),
     ]

@@ -25,7 +25,9 @@ _OUTCOMES = {
 
 def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run, pk=pk)
-    summaries: dict[Any, Any] = dict(run.events.filter(kind="eval").order_by("seq").values_list("step", "data"))
+    summaries: dict[Any, Any] = dict(
+        run.events.filter(kind="eval").order_by("seq").values_list("step", "data")
+    )
     steps = list(summaries)
     if not steps:
         return render(request, "runs/evaluation.html", header(run))
@@ -42,7 +44,9 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
 
     matching = [problem for problem, outcome in outcomes.items() if show in (None, outcome)]
     page = Paginator(matching, _PROBLEMS_PER_PAGE).get_page(request.GET.get("page"))
-    answers = {(a.problem_id, a.step): a for a in run.answers.filter(step__in=chosen, problem_id__in=list(page))}
+    answers = {
+        (a.problem_id, a.step): a for a in run.answers.filter(step__in=chosen, problem_id__in=list(page))
+    }
     context = {
         "steps": steps,
         "sides": [{"step": step, **summaries[step]} for step in chosen],
@@ -52,7 +56,11 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
         "show": show,
         "page": page,
         "problems": [
-            {"outcome": outcomes[p], "label": _label(outcomes[p]), "answers": [answers[p, step] for step in chosen]}
+            {
+                "outcome": outcomes[p],
+                "label": _label(outcomes[p]),
+                "answers": [answers[p, step] for step in chosen],
+            }
             for p in page
         ],
     }
