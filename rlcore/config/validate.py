@@ -9,10 +9,10 @@ from pydantic_core import ErrorDetails
 from rlcore.config.base import Section
 from rlcore.config.fields import Setting, settings_of, tables
 from rlcore.config.schema import RunConfig
-from rlcore.config.tasks import BUILT_IN_TASKS, FileConfig
+from rlcore.config.tasks import TaskConfig
 from rlcore.errors import ConfigError, UserError, suggest
 
-_TASKS = {task.__name__: task for task in (FileConfig, *BUILT_IN_TASKS.values())}
+_TASKS = {task.__name__: task for task in TaskConfig.__subclasses__()}
 _EXPECTED = {
     "text": "text in quotes",
     "integer": "a whole number",
@@ -78,7 +78,8 @@ def _explain_value(error: ErrorDetails, setting: Setting) -> str:
 
 def _nearest_key(name: str, section: type[Section], prefix: str) -> str:
     """Prefer the same name in another table: that is the usual slip."""
-    for table, other in [("", RunConfig), ("tasks.0", FileConfig), *tables().items()]:
+    sections: dict[str, type[Section]] = {"": RunConfig, "tasks.0": TaskConfig, **tables()}
+    for table, other in sections.items():
         if name in other.model_fields:
             return f"Did you mean {table}.{name}?" if table else f"Did you mean {name}, above every table?"
     return suggest(name, section.model_fields).replace("you mean ", f"you mean {prefix}")

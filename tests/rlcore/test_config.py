@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -5,7 +8,9 @@ from hypothesis import strategies as st
 from rlcore import UserError, load_config
 from rlcore.config import RECIPES, parse_toml, to_data, to_toml, validate
 from rlcore.config.fields import flatten
+from rlcore.config.reference import reference
 
+DOCS = Path(__file__).parents[2] / "docs"
 MINIMAL = 'steps = 3\n[model]\nname = "a/b"\n[[tasks]]\nsource = "sum_digits"\nfraction = 1.0\n'
 
 
@@ -119,3 +124,12 @@ def test_any_overrides_give_a_storable_config_or_a_message(pairs):
     except UserError:
         return
     assert validate(parse_toml(to_toml(config).encode(), "x")) == config
+
+
+def test_the_settings_reference_is_up_to_date():
+    assert (DOCS / "settings.md").read_text() == reference() + "\n"
+
+
+def test_the_documented_config_is_valid():
+    [example] = re.findall(r"```toml\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)
+    assert validate(parse_toml(example.encode(), "x")).steps == 12
