@@ -17,11 +17,14 @@ def disagreements(name: str, template: str, cases: list[tuple[str, str, bool]]) 
         scores = verifier.score(
             (Problem("", reference), extract(response)) for reference, response, _ in cases
         )
+        refused = [reference for reference, _, _ in cases if not verifier.accepts(Problem("", reference))]
     wrong = [(case, score) for case, score in zip(cases, scores, strict=True) if score.correct != case[2]]
     print(f"{name}: agrees on {len(cases) - len(wrong):,} of {len(cases):,}")
     for (reference, _, label), score in wrong:
         print(f"  {score.extracted!r} against {reference!r} is labelled {label}: {score.explanation}")
-    return len(wrong)
+    for reference in refused:
+        print(f"  {reference!r} is refused as a reference")
+    return len(wrong) + len(refused)
 
 
 def main(data: Path) -> int:

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 OUT_OF_MEMORY_FIX = (
-    "Lower optimizer.micro_batch_tokens, sampling.max_tokens or sampling.group_size, or use a smaller model."
+    "Set optimizer.micro_batch_tokens below the figure in the log, or start a new run with a lower "
+    "sampling.max_tokens or sampling.group_size, or with a smaller model."
 )
 
 

@@ -22,9 +22,9 @@ class Event:
     rows: tuple[int, int] | None = None  # the bytes of `rows.jsonl` that hold its rollouts or answers
     attempt: int = 1
 
-    def superseded_by(self, start: "Event") -> bool:
-        """Whether a later attempt, which began with `start`, does this event's step again."""
-        return self.step is not None and (start.step is None or self.step > start.step)
+    def superseded_by(self, ready: "Event") -> bool:
+        """Whether a later attempt does this event's step again. One that never got ready changes nothing."""
+        return self.step is not None and (ready.step is None or self.step > ready.step)
 
 
 def storable(value: Any) -> Any:

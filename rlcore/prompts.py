@@ -9,6 +9,7 @@ from rlcore.errors import UserError
 from rlcore.types import Tokens
 
 _PLAIN_ROLES = {"user": "Problem:", "assistant": "Solution:"}
+_DATE = "26 Jul 2024"  # some chat templates write today's, which would change the prompts mid-run
 
 
 class Prompter:
@@ -35,7 +36,11 @@ class Prompter:
     def _chat(self, messages: list[dict[str, str]]) -> str:
         try:
             return self._tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, enable_thinking=self._thinking
+                messages,
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=self._thinking,
+                date_string=_DATE,
             )
         except TemplateError as error:
             raise UserError(

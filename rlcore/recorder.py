@@ -23,7 +23,7 @@ from rlcore.rundir import (
     RunDir,
     attempt_path,
     attempts,
-    current_events,
+    has_results,
 )
 
 _LOCK = ".lock"
@@ -52,7 +52,7 @@ def claim_directory(path: Path, config: RunConfig) -> Iterator[RunDir]:
             _write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
         run = RunDir(path)
         # Until something is recorded, a corrected config may take the place of a mistaken one.
-        if current_events(path, "step") or current_events(path, "eval"):
+        if has_results(path):
             _require_same(run, config)
         else:
             _write_whole(path / CONFIG, to_toml(config))
@@ -70,7 +70,7 @@ class Recorder:
         self.path = attempt_path(run, self.attempt)
         self.path.mkdir(parents=True)
         self._listener = listener
-        self._last_progress = ("", 0.0)
+        self._last_progress = ("", 0.0, 0.0)
 
     def record(
         self,
@@ -91,9 +91,11 @@ class Recorder:
     def progress(
         self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
     ) -> None:
-        last_activity, last_time = self._last_progress
-        if activity != last_activity or time.monotonic() - last_time > _PROGRESS_SECONDS:
-            self._last_progress = (activity, time.monotonic())
+        """Recorded when the activity changes, after half a second, or after a twentieth of the work."""
+        last_activity, last_time, last_share = self._last_progress
+        now, share = time.monotonic(), (done or 0) / (total or 1)
+        if activity != last_activity or now - last_time > _PROGRESS_SECONDS or share - last_share >= 0.05:
+            self._last_progress = (activity, now, share)
             self.record("progress", {"activity": activity, "done": done, "total": total, "unit": unit})
 
     def _append(self, name: str, content: bytes, durable: bool) -> tuple[int, int]:

@@ -98,11 +98,15 @@ def current_events(run: Path, kind: str) -> list[Event]:
     """The events of one kind, without those whose steps a later attempt did again."""
     events: list[Event] = []
     for event, _ in _events(run, Cursor()):
-        if event.kind == "start":
+        if event.kind == "ready":
             events = [earlier for earlier in events if not earlier.superseded_by(event)]
         if event.kind == kind:
             events.append(event)
     return events
+
+
+def has_results(run: Path) -> bool:
+    return any(event.kind in ("step", "eval") for event, _ in _events(run, Cursor()))
 
 
 def read_rows(run: Path, event: Event) -> list[dict[str, Any]]:

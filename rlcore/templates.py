@@ -48,11 +48,14 @@ def last_box(text: str) -> str | None:
 
 
 def _first_line(text: str) -> str | None:
-    return text.strip().partition("\n")[0].strip() or None
+    """The first line with more on it than the opening of a displayed formula."""
+    lines = (line.strip() for line in text.split("\n"))
+    return next((line for line in lines if line not in ("", "$$", "\\[")), None)
 
 
 def _last_tag(text: str) -> str | None:
-    return _first_line(text.rpartition(_TAG)[2]) if _TAG in text else None
+    _, tag, after = text.rpartition(_TAG)
+    return _first_line(after.partition("[/ANSWER]")[0].removeprefix(":")) if tag else None
 
 
 def _last_answer_line(text: str) -> str | None:
@@ -63,7 +66,7 @@ def _last_answer_line(text: str) -> str | None:
 def _one_tag_ends(text: str) -> bool:
     after = text.partition(_TAG)[2].strip()
     # Words after the answer break the format; the spaces inside a LaTeX answer do not.
-    return text.count(_TAG) == 1 and bool(after) and not re.search(r"\n|\s[A-Za-z]{2}|\.$", after)
+    return text.count(_TAG) == 1 and after == _last_tag(text) and not re.search(r"\s[A-Za-z]{2}|\.$", after)
 
 
 def _ends_with_answer_line(text: str) -> bool:
@@ -93,10 +96,10 @@ TEMPLATES = {
 }
 
 
-def lenient_answer(text: str) -> str | None:
-    """An answer in any template's format, or else the last number in the text.
+def lenient_answers(text: str) -> list[str]:
+    """An answer in any template's format, and the last number in the text.
 
-    It never earns a reward. It tells a right answer in the wrong format from a wrong answer.
+    They never earn a reward. They tell a right answer in the wrong format from a wrong answer.
     """
-    numbers = _NUMBER.findall(text)
-    return last_box(text) or _last_tag(text) or _last_answer_line(text) or (numbers[-1] if numbers else None)
+    labelled = last_box(text) or _last_tag(text) or _last_answer_line(text)
+    return ([labelled] if labelled else []) + _NUMBER.findall(text)[-1:]

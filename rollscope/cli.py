@@ -76,6 +76,7 @@ def train(
             "--set", metavar="KEY=VALUE", help="Change a setting, as in --set sampling.temperature=0.7."
         ),
     ] = None,
+    force: Annotated[bool, typer.Option("--force", hidden=True)] = False,  # no check can be overridden yet
 ) -> None:
     """Train one run without the dashboard."""
     from rollscope.training import run_training

@@ -58,19 +58,20 @@ class _Display:
         match event.kind:
             case "start":
                 self.started = True
-                self.bar.update(self._task, completed=event.step or 0)
-                if event.attempt > 1:
-                    say(
-                        f"Resuming after step {event.step}."
-                        if event.step
-                        else "No checkpoint yet: starting over."
-                    )
             case "progress":
                 self._progress(data)
             case "notice":
                 say(f"Note: {data['message']}")
             case "ready":
-                say(f"Training {data['parameters']:,} parameters on {data['device']} in {data['dtype']}.")
+                self.bar.update(self._task, completed=event.step or 0)
+                say(
+                    f"Training {data['parameters']:,} parameters on {data['device']} in {data['dtype']}, "
+                    f"in micro-batches of {data['micro_batch_tokens']:,} tokens."
+                )
+                if event.step:
+                    say(f"Resuming after step {event.step}.")
+                elif event.attempt > 1:
+                    say("There is no checkpoint, so the run starts from step 1.")
             case "step":
                 self.bar.update(self._task, completed=event.step)
                 say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")

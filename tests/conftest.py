@@ -35,7 +35,7 @@ def lucky(tmp_path_factory):
         model={"name": str(tiny.save(folder / "model", tiny.guesser())), "device": "cpu"},
         tasks=[task],
         sampling={"prompts_per_step": 4, "group_size": 6, "temperature": 0.9, "max_tokens": 8},
-        optimizer={"learning_rate": 4e-3},
+        optimizer={"learning_rate": 1.5e-3},
         eval={"problems": 50, "every": 5},
     )
 

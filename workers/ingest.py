@@ -41,7 +41,7 @@ def _apply(run: models.Run, event: Event) -> None:
     if event.kind == "progress":
         run.progress = event.data
         return
-    if event.kind == "start":
+    if event.kind == "ready":
         _supersede(run, event)
     elif event.kind == "step":
         rows = [
@@ -56,12 +56,12 @@ def _apply(run: models.Run, event: Event) -> None:
     run.events.create(seq=run.seq, kind=event.kind, step=event.step, data=event.data)
 
 
-def _supersede(run: models.Run, start: Event) -> None:
+def _supersede(run: models.Run, ready: Event) -> None:
     """A new attempt does every step after its checkpoint again."""
     for rows in (run.events, run.rollouts, run.answers):
-        rows.filter(step__gt=-1 if start.step is None else start.step).delete()
+        rows.filter(step__gt=-1 if ready.step is None else ready.step).delete()
     last = run.events.filter(kind="eval").order_by("seq").last()
-    run.step, run.evaluation = start.step or 0, last and {"step": last.step, **last.data}
+    run.step, run.evaluation = ready.step or 0, last and {"step": last.step, **last.data}
 
 
 def _store(model: type[S], run: models.Run, rows: list[dict[str, Any]]) -> None:

@@ -32,6 +32,7 @@ class Pulse:
             except DatabaseError as error:
                 logger.warning("The database is not answering (%s).", error)
                 connection.close()
+                self._first_seen.clear()  # nobody could beat meanwhile
             shutting_down.wait(_BEAT_SECONDS)
         Worker.objects.filter(name=self.worker).delete()
 

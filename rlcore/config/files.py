@@ -38,7 +38,7 @@ RECIPES = {
         Recipe(
             "arithmetic-chain",
             "Arithmetic chain",
-            "Qwen3-0.6B follows longer chains, with all three group rules. Best on a GPU.",
+            "Qwen3-0.6B on longer chains, with group rules. Best on a GPU.",
         ),
     ]
 }

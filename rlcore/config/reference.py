@@ -24,7 +24,9 @@ def _table(title: str, settings: Iterable[Setting]) -> str:
     lines = [f"## {title}", "", "| key | default | meaning |", "| --- | --- | --- |"]
     for setting in settings:
         default = "" if setting.default is None else f"`{json.dumps(setting.default)}`"
-        choices = f" Values: {', '.join(f'`{choice}`' for choice in setting.choices)}." * bool(setting.choices)
+        choices = f" Values: {', '.join(f'`{choice}`' for choice in setting.choices)}." * bool(
+            setting.choices
+        )
         lines.append(f"| `{setting.key}` | {default} | {setting.help}{choices} |".replace("\\", "\\\\"))
     return "\n".join(lines)
 

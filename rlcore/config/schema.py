@@ -1,5 +1,6 @@
 """The one definition of a run. The form, TOML files, `--set` and the reference come from it."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -37,7 +38,8 @@ class ModelConfig(Section):
         name = name.strip()
         if not name:
             raise ValueError("Name a model, such as HuggingFaceTB/SmolLM2-135M-Instruct.")
-        return absolute(name) if name.startswith((".", "~", "/")) else name
+        is_folder = name.startswith((".", "~", "/")) or os.path.isdir(name)  # noqa: PTH112 - never raises
+        return absolute(name) if is_folder else name
 
 
 class SamplingConfig(Section):

@@ -76,16 +76,16 @@ class NativeEngine:
         order = sorted(range(len(requests)), key=lambda index: (alike(index), requests[index].prompt_ids))
         for _, indices in groupby(order, key=alike):
             batch: list[int] = []
-            tokens = rows = 0
+            rows = longest = 0
             for index in indices:
                 request = requests[index]
-                prompt_copies = 1 if shares else request.samples
-                size = prompt_copies * len(request.prompt_ids) + request.samples * request.max_tokens
-                if batch and (tokens + size > budget or rows + request.samples > most_rows):
+                rows, longest = rows + request.samples, max(longest, len(request.prompt_ids))
+                # Each prompt, or each row's copy of it, takes the room of the batch's longest.
+                tokens = longest * (len(batch) + 1 if shares else rows) + rows * request.max_tokens
+                if batch and (tokens > budget or rows > most_rows):
                     yield batch
-                    batch, tokens, rows = [], 0, 0
+                    batch, rows, longest = [], request.samples, len(request.prompt_ids)
                 batch.append(index)
-                tokens, rows = tokens + size, rows + request.samples
             yield batch
 
     def _cache_tokens(self) -> int:

@@ -14,14 +14,16 @@ from rlcore.rundir import checkpoint_path, remove_checkpoints
 from rlcore.training.learner import Learner
 
 
-def save_checkpoint(step: int, drawn: int, learner: Learner, recorder: Recorder) -> None:
+def save_checkpoint(
+    step: int, drawn: int, learner: Learner, recorder: Recorder, *, with_optimizer: bool
+) -> None:
     """A checkpoint counts once its event is recorded, and only then does the one before it go."""
     recorder.progress(f"Saving a checkpoint of step {step}")
     path = recorder.path / f"checkpoint-{step}.pt"
+    optimizer = learner.optimizer.state_dict() if with_optimizer else None
     try:
         with path.open("wb") as file:
-            state = {"model": learner.policy.model.state_dict(), "optimizer": learner.optimizer.state_dict()}
-            torch.save(state, file)
+            torch.save({"model": learner.policy.model.state_dict(), "optimizer": optimizer}, file)
             file.flush()
             os.fsync(file.fileno())
     except BaseException:
@@ -34,4 +36,5 @@ def save_checkpoint(step: int, drawn: int, learner: Learner, recorder: Recorder)
 def load_checkpoint(run: Path, event: Event, learner: Learner) -> None:
     state = torch.load(checkpoint_path(run, event), map_location="cpu", weights_only=True)
     learner.policy.model.load_state_dict(state["model"])
-    learner.optimizer.load_state_dict(state["optimizer"])
+    if state["optimizer"]:
+        learner.optimizer.load_state_dict(state["optimizer"])

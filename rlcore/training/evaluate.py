@@ -7,10 +7,10 @@ from typing import Any
 from rlcore.recorder import Recorder
 from rlcore.rundir import current_events, read_rows
 from rlcore.stats import wilson
-from rlcore.templates import lenient_answer
+from rlcore.templates import lenient_answers
 from rlcore.training.records import answer_row
 from rlcore.training.rollouts import Collector
-from rlcore.types import Prompt
+from rlcore.types import Prompt, Rollout, Verifier
 from rlcore.verdict import compare
 
 
@@ -21,15 +21,14 @@ def evaluate(step: int, prompts: Sequence[Prompt], collector: Collector, recorde
         prompts, 1, 0.0, "greedy", lambda done: recorder.progress(activity, done, len(prompts), "problems")
     )
     answers = [(group.prompt, group.rollouts[0]) for group in groups]
-    lenient = collector.verifier.score((p.problem, lenient_answer(r.completion.text)) for p, r in answers)
     tasks = collector.config.task_labels
     rows = [
         {
             **answer_row(step, tasks[prompt.task], prompt, rollout),
-            "lenient_correct": rollout.score.correct or score.correct,
+            "lenient_correct": rollout.score.correct or _leniently_right(prompt, rollout, collector.verifier),
             "token_ids": rollout.completion.token_ids,
         }
-        for (prompt, rollout), score in zip(answers, lenient, strict=True)
+        for prompt, rollout in answers
     ]
     # The baseline is read back, since it may have been an earlier attempt that measured it.
     verdict = None
@@ -37,6 +36,13 @@ def evaluate(step: int, prompts: Sequence[Prompt], collector: Collector, recorde
         verdict = compare(read_rows(recorder.run, evals[0]), rows)
     summary = {**_summary(rows), "verdict": verdict, "seconds": time.perf_counter() - started}
     recorder.record("eval", summary, step, rows)
+
+
+def _leniently_right(prompt: Prompt, rollout: Rollout, verifier: Verifier) -> bool:
+    others = [
+        answer for answer in lenient_answers(rollout.completion.text) if answer != rollout.score.extracted
+    ]
+    return any(score.correct for score in verifier.score((prompt.problem, answer) for answer in others))
 
 
 def _summary(rows: list[dict[str, Any]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from rlcore.algo.rewards import weigh
 from rlcore.config import RunConfig
 from rlcore.recorder import Recorder
+from rlcore.rundir import current_events
 from rlcore.tasks.mix import Mix
 from rlcore.training.checkpoint import save_checkpoint
 from rlcore.training.evaluate import evaluate
@@ -24,16 +25,12 @@ class Grpo:
     recorder: Recorder
 
     def run(self, steps_done: int) -> None:
-        config = self.config
-        if steps_done == 0:
-            self._evaluate(0)
-        for step in range(steps_done + 1, config.steps + 1):
+        if steps_done not in (event.step for event in current_events(self.recorder.run, "eval")):
+            self._evaluate_if_due(steps_done)
+        for step in range(steps_done + 1, self.config.steps + 1):
             self._step(step)
-            last = step == config.steps
-            if last or _due(step, config.eval.every):
-                self._evaluate(step)
-            if not last and _due(step, config.checkpoint.every):
-                save_checkpoint(step, self.mix.drawn, self.learner, self.recorder)
+            self._checkpoint_if_due(step)  # first, so that an interrupted evaluation costs no training
+            self._evaluate_if_due(step)
 
     def _step(self, step: int) -> None:
         started = time.perf_counter()
@@ -68,10 +65,12 @@ class Grpo:
             groups += [weigh(group, self.config) for group in scored]
         return groups
 
-    def _evaluate(self, step: int) -> None:
-        if self.mix.held_out:
+    def _checkpoint_if_due(self, step: int) -> None:
+        every, last = self.config.checkpoint.every, step == self.config.steps
+        if every and (last or step % every == 0):
+            save_checkpoint(step, self.mix.drawn, self.learner, self.recorder, with_optimizer=not last)
+
+    def _evaluate_if_due(self, step: int) -> None:
+        every = self.config.eval.every
+        if self.mix.held_out and (step in (0, self.config.steps) or (every and step % every == 0)):
             evaluate(step, self.mix.held_out, self.collector, self.recorder)
-
-
-def _due(step: int, every: int) -> bool:
-    return every > 0 and step % every == 0

@@ -47,7 +47,7 @@ class Learner:
     def __init__(self, config: RunConfig, policy: Policy, reference: Policy | None) -> None:
         self._config, self._settings = config, config.algorithm.loss
         self.policy, self._reference = policy, reference
-        self._micro_batch_tokens = config.optimizer.micro_batch_tokens or _tokens_that_fit(policy)
+        self.micro_batch_tokens = config.optimizer.micro_batch_tokens or _tokens_that_fit(policy)
         self.optimizer = torch.optim.AdamW(
             policy.model.parameters(),
             lr=config.optimizer.learning_rate,
@@ -103,7 +103,7 @@ class Learner:
 
     def _pack(self, samples: list[_Sample]) -> list[list[_Sample]]:
         sequences = [inputs(sample.pair) for sample in samples]
-        batches = pack(sequences, self._micro_batch_tokens, shared=self.policy.shares_prefixes)
+        batches = pack(sequences, self.micro_batch_tokens, shared=self.policy.shares_prefixes)
         return [[samples[index] for index in batch] for batch in batches]
 
     def _forward(self, micro: list[_Sample], update: Update) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ from rlcore.config import RunConfig
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
 from rlcore.events import Event
 from rlcore.recorder import Recorder, claim_directory
-from rlcore.rundir import RunDir, latest_checkpoint, remove_checkpoints
+from rlcore.rundir import RunDir, remove_checkpoints
 
 
 def train(
@@ -24,13 +24,12 @@ def train(
 
 
 def _attempt(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
-    checkpoint = latest_checkpoint(run.path)
-    recorder.record("start", {}, step=checkpoint.step if checkpoint else None)
+    recorder.record("start", {})
     try:
         recorder.progress("Loading PyTorch")
         from rlcore.training.assemble import run_grpo  # seconds of imports, which the user should see pass
 
-        run_grpo(config, run, recorder, checkpoint)
+        run_grpo(config, run, recorder)
     except KeyboardInterrupt:
         recorder.record("end", {"status": "stopped", "reason": None})
         raise

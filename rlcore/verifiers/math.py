@@ -11,6 +11,9 @@ from rlcore.verifiers.pool import Outcome, Pool
 SECONDS = 5.0
 MEMORY_BYTES = 1024**3
 _DELIMITERS = re.compile(r"(?<!\\)\$|\*\*|^\\[(\[]|\\[)\]]$")
+_MATH_IN_SENTENCE = re.compile(r"[A-Za-z ,:']+(?:\$([^$]+)\$|\\\((.+)\\\))[A-Za-z ,.']*")
+_LATEX_WORDS = re.compile(r"\\(?:text\w*|math\w+|mbox|operatorname|begin|end)\{[^{}]*\}|\\[a-zA-Z]+")
+_WORD = re.compile(r"(?:\\text\w*\{)? *(no|[^\W\d_]{3,}) *\}?", re.IGNORECASE)
 
 
 class MathVerifier:
@@ -20,8 +23,11 @@ class MathVerifier:
 
     def accepts(self, problem: Problem) -> bool:
         reference = _bare(problem.reference)
-        if read_number(reference):
+        if read_number(reference) or _WORD.fullmatch(reference):
             return True
+        # math-verify would read a sentence as a product of its letters.
+        if re.search(r"[^\W\d_]{2,}[ ,]+[^\W\d_]{3,}|[^\W\d_]{5,}", _LATEX_WORDS.sub("#", reference)):
+            return False
         [outcome] = self._pool.map([(reference, None)])
         if outcome.status == "error":
             raise RuntimeError(f"The math verifier failed: {outcome.value}")
@@ -52,13 +58,17 @@ class MathVerifier:
 def _without_algebra(problem: Problem, answer: str | None) -> Score | None:
     if not answer:
         return Score(0.0, "no_answer", None, "No answer in the format that the prompt asks for.")
-    text = _bare(answer)
-    expected = read_number(_bare(problem.reference))
-    given = read_number(text.rpartition("=")[2] if problem.plain_number else text, in_sentence=True)
+    text, reference = _bare(answer), _bare(problem.reference)
+    if word := _WORD.fullmatch(reference):  # as algebra, "listen" would equal "silent"
+        said = _WORD.fullmatch(text)
+        return _compared(problem, answer, said is not None and said[1].casefold() == word[1].casefold())
+    if problem.plain_number:
+        text = text.rpartition("=")[2].removesuffix("!")
+    expected, given = read_number(reference), read_number(text, in_sentence=True)
     if expected and given:
         return _compared(problem, answer, expected.matches(given))
     if problem.plain_number:
-        return Score(0.0, "ok", answer, "This task asks for a plain number.")
+        return Score(0.0, "ok", answer, "This task asks for one plain number.")
     return None
 
 
@@ -70,6 +80,8 @@ def _compared(problem: Problem, answer: str, equal: bool) -> Score:
 def _bare(answer: str) -> str:
     """Without the box, math delimiters, bold and full stop around it."""
     answer = (last_box(answer) or answer).strip()
+    if (sentence := _MATH_IN_SENTENCE.fullmatch(answer)) and not read_number(answer, in_sentence=True):
+        answer = sentence[1] or sentence[2]
     if not answer.endswith("\\right."):
         answer = answer.removesuffix(".")
     return _DELIMITERS.sub("", answer).strip()

@@ -77,7 +77,7 @@ export class Chart {
       hovermode: "x",
       hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
       xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
-      yaxis: { ...shared, fixedrange: true, tickformat: this.spec.format, nticks: 5 },
+      yaxis: { ...shared, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
     };
   }
 

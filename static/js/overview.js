@@ -43,7 +43,7 @@ function redraw() {
 }
 
 function add(event) {
-  if (event.kind !== "start") return events[event.kind].push(event);
+  if (event.kind !== "ready") return events[event.kind].push(event);
   // A resumed run does the steps after its checkpoint again.
   for (const kind in events) events[kind] = events[kind].filter(({ step }) => step <= (event.step ?? -1));
 }

@@ -95,8 +95,8 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
         assert page.evaluate("document.documentElement.scrollWidth") == 390, name
 
 
-def test_the_queue_moves_on_after_a_crash_and_a_run_can_be_stopped(serve, vary, page):
-    dashboard = serve()
+def test_the_queue_moves_on_after_a_crash_and_a_run_can_be_stopped(redis_url, serve, vary, page):
+    dashboard = serve(REDIS_URL=redis_url, ROLLSCOPE_POLL_SECONDS="0")  # every live point is the layer's
     page.goto(dashboard.link)
     launch(page, vary(steps=100_000))
     first = page.url

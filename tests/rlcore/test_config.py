@@ -40,6 +40,8 @@ def test_a_new_source_resets_its_task_whatever_the_order():
 
 def test_the_next_index_adds_a_task_and_files_become_absolute(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "a/b").mkdir(parents=True)
+    assert load_config("quickstart", ["model.name=a/b"]).model.name == str(tmp_path / "a/b")
     assert load_config("quickstart", ["tasks.1.source=a.jsonl"]).tasks[1].source == str(tmp_path / "a.jsonl")
 
 

@@ -89,6 +89,13 @@ def test_batching_does_not_change_what_is_sampled(tokenizer, monkeypatch):
     assert together[0] != together[3]  # the same prompt with another seed
 
 
+def test_one_long_prompt_does_not_stretch_the_cache_past_its_budget(tokenizer, monkeypatch):
+    monkeypatch.setattr(native, "_CACHE_BYTES", 300 * 256)  # 300 of this model's tokens
+    prompts = [(3,) * 200, *((4, i) for i in range(20))]
+    engine = NativeEngine(tiny.policy(), tokenizer, MANY_ENDS)
+    assert list(map(len, engine._batches([Request(prompt, 1, 0.0, 4) for prompt in prompts]))) == [1, 20]
+
+
 @pytest.mark.parametrize("shared", [True, False])
 def test_a_completion_keeps_its_eos_and_no_padding(shared, tokenizer):
     assert tokenizer.pad_token_id == tiny.EOS

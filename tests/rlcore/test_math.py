@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.templates import TEMPLATES, last_box, lenient_answer
+from rlcore.templates import TEMPLATES, last_box, lenient_answers
 from rlcore.types import Problem
 from rlcore.verifiers.math import MathVerifier
 from rlcore.verifiers.numbers import read_number
@@ -34,6 +34,15 @@ def score(verifier, reference, answer, **problem):
         ("18", "**$18**."),
         ("18", "She makes $18 a day."),
         ("18", r"$\boxed{18}$"),
+        ("18", "I think there will be 18 of them."),
+        ("18", "Mr. Smith goes to the farmers' market 18 times."),
+        ("18", "The total is: *18*"),
+        ("18", "$18/hour"),
+        ("18", "18 km/h"),
+        ("2000000", r"2 \text{ million}"),
+        (r"\frac12", r"The answer is $\frac{2}{4}$."),
+        ("120", "5!"),
+        ("Yes", r"\text{yes}"),
         ("-3", "\u22123"),
         ("-3", "-$3"),
         ("1e3", "1000"),
@@ -62,6 +71,14 @@ def test_equal(verifier, reference, answer):
         ("5", "5 or 7"),
         ("7", "5, 7"),
         ("2", "2 million"),
+        ("2", r"2 \text{ million}"),
+        ("4", r"4 \text{ squared}"),
+        ("4", "the square root of 4"),
+        ("2", "2 and a half"),
+        ("2", "2 xy"),
+        ("5", "5!"),
+        ("5", "0.5"),
+        ("listen", "silent"),
         ("2", "2 pi"),
         ("2", "2x"),
         ("5", "not 5"),
@@ -76,7 +93,10 @@ def test_not_equal(verifier, reference, answer):
     assert score(verifier, reference, answer).value == 0
 
 
-@pytest.mark.parametrize(("answer", "value"), [(r"2 \times 3", 0), ("12/2", 0), ("6", 1), ("2 * 3 = 6", 1)])
+@pytest.mark.parametrize(
+    ("answer", "value"),
+    [(r"2 \times 3", 0), ("12/2", 0), ("6", 1), ("2 * 3 = 6", 1), ("6!", 1), ("6 \u2705", 1), ("*6*", 1)],
+)
 def test_the_question_is_not_an_answer_to_a_built_in_task(verifier, answer, value):
     assert score(verifier, "6", answer, plain_number=True).value == value
 
@@ -86,13 +106,19 @@ def test_grading_works_from_a_thread(verifier):
         assert threads.submit(score, verifier, "5", r"\frac{10}{2}").result().correct
 
 
-def test_a_reference_that_cannot_be_read_is_not_accepted(verifier):
-    assert [verifier.accepts(Problem("", text)) for text in ("???", r"\frac{", r"\frac12", "7")] == [
-        0,
-        0,
-        1,
-        1,
-    ]
+@pytest.mark.parametrize(
+    ("reference", "accepted"),
+    [
+        ("???", 0),
+        (r"\frac{", 0),
+        ("We add 2 and 3 to get 5.", 0),
+        (r"\frac12", 1),
+        ("7", 1),
+        ("2xy + abc", 1),
+    ],
+)
+def test_only_a_reference_that_is_mathematics_is_accepted(verifier, reference, accepted):
+    assert verifier.accepts(Problem("", reference)) == accepted
 
 
 def test_a_power_tower_is_killed_and_wrong_and_the_next_answer_is_graded():
@@ -133,6 +159,9 @@ def test_a_number_reads_back_however_it_is_written(number, form):
         ("answer_line", "Answer: 41\nAnswer: 42\nHope that helps", "42", False),
         ("answer_line", "Answer:", None, False),
         ("answer_tag", "1 + 2\n[ANSWER] 3", "3", True),
+        ("answer_line", "**Final Answer:**\n\n$$\n\\boxed{42}\n$$", r"\boxed{42}", False),
+        ("answer_tag", "[ANSWER]3[/ANSWER]", "3", False),
+        ("answer_tag", "[ANSWER]: 3", "3", False),
         ("answer_tag", "[ANSWER] 3\nDone", "3", False),
         ("answer_tag", "[ANSWER] 3 is the sum", "3 is the sum", False),
         ("answer_tag", "[ANSWER] 2 [ANSWER] 3", "3", False),
@@ -163,7 +192,8 @@ def test_any_text_gives_a_piece_of_itself_or_nothing(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "answer"), [("5 - 2 is 3.", "3"), ("so -1,200", "-1,200"), ("9-4", "4"), ("none", None)]
+    ("text", "answers"),
+    [("5 - 2 is 3.", ["3"]), ("so -1,200", ["-1,200"]), ("Answer: 9-4", ["9-4", "4"]), ("none", [])],
 )
-def test_the_lenient_answer_is_the_last_number(text, answer):
-    assert lenient_answer(text) == answer
+def test_lenient_answers_are_any_labelled_one_and_the_last_number(text, answers):
+    assert lenient_answers(text) == answers

@@ -71,8 +71,11 @@ def test_the_saved_model_loads_and_gives_the_last_evaluations_answers(trained):
     assert "rollscope" not in (trained.model_path / "config.json").read_text()
 
 
-@pytest.mark.parametrize("stopped_after", [1, 3])
-def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
+@pytest.mark.parametrize(
+    ("stopped_at", "steps_left"),
+    [(("eval", 1), [1, 2, 3, 4, 5]), (("eval", 3), [3, 4, 5]), (("eval", 4), [5]), (("checkpoint", 5), [])],
+)
+def test_a_resumed_run_is_the_run_left_alone(stopped_at, steps_left, vary, tmp_path):
     config = vary(
         steps=5,
         checkpoint={"every": 2},
@@ -82,7 +85,7 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
     )
     alone = train(config, tmp_path / "alone")
     with pytest.raises(KeyboardInterrupt):
-        train(config, tmp_path / "resumed", on_event=interrupt_at("eval", stopped_after))
+        train(config, tmp_path / "resumed", on_event=interrupt_at(*stopped_at))
     assert RunDir(tmp_path / "resumed").verdict()["final"] is False
     with (tmp_path / "resumed/attempts/1/events.jsonl").open("ab") as events:
         events.write(b'{"kind": "step", "ti')
@@ -90,7 +93,7 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
     resumed = train(
         config, tmp_path / "resumed", on_event=lambda e: e.kind == "step" and steps.append(e.step)
     )
-    assert steps[0] == stopped_after
+    assert steps == steps_left
     assert untimed(resumed) == untimed(alone)
     assert (list(resumed.rollouts()), list(resumed.evals())) == (list(alone.rollouts()), list(alone.evals()))
     assert (resumed.model_path / "model.safetensors").read_bytes() == (
@@ -99,14 +102,15 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_after, vary, tmp_path):
     assert not list(tmp_path.glob("**/*.pt"))
 
 
-def test_a_run_is_not_resumed_on_changed_data(vary, lucky, tmp_path):
+def test_a_run_is_not_resumed_on_changed_data_and_the_refusal_loses_nothing(vary, lucky, tmp_path):
     source = shutil.copy(lucky.tasks[0].source, tmp_path / "a.jsonl")
-    config = vary(tasks=[{"source": str(source)}], checkpoint={"every": 1})
+    config = vary(tasks=[{"source": str(source)}])
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "run", on_event=interrupt_at("step", 2))
     source.write_text(source.read_text().replace("lucky", "happy"))
     with pytest.raises(UserError, match="has changed"):
         train(config, tmp_path / "run")
+    assert len(list(RunDir(tmp_path / "run").metrics())) == 2
 
 
 def test_a_finished_run_is_left_alone_and_another_config_is_refused(trained, lucky, vary):

@@ -134,6 +134,7 @@ def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLSCOPE_HOME", str(tmp_path))
     child = lifeline.start_child("worker")
     child.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
     lifeline.end_child(child, grace=0.2)
     assert child.returncode == -signal.SIGKILL
 

@@ -8,7 +8,7 @@ from webapp.runs.models import Run, Worker
 from webapp.runs.summaries import header, latest_groups
 
 _EVENTS_PER_MESSAGE = 500
-_CHARTED = ("start", "step", "eval")
+_CHARTED = ("ready", "step", "eval")
 
 
 class Feed:
@@ -33,7 +33,7 @@ class Feed:
         state = (run.seq, run.status, run.progress, run.stop_requested, run.silent, run.position, unattended)
         if self._changed("header", state):
             html["run-header"] = render_to_string("runs/_header.html", header(run))
-        if self._overview and self._changed("latest", (run.attempt, run.step, run.active)):
+        if self._overview and self._changed("latest", (run.step, run.active)):
             html["latest"] = render_to_string("runs/_latest.html", {"run": run, "groups": latest_groups(run)})
         if html:
             message["html"] = html
