@@ -1,5 +1,6 @@
 """The commands and their flags. Each imports what it needs when it runs, so `--help` is quick."""
 
+import io
 import os
 import sys
 from enum import StrEnum
@@ -97,6 +98,8 @@ def export(
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a notice may quote text that the terminal cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="rollscope")
     except UserError as error:

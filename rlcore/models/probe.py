@@ -52,7 +52,7 @@ def _misfit(model: Any, longest: int) -> str | None:
     config = model.config.get_text_config()
     layer_types = set(getattr(config, "layer_types", None) or ())
     window = getattr(config, "sliding_window", None)
-    if model._is_stateful or layer_types - {"full_attention", "sliding_attention"}:
+    if layer_types - {"full_attention", "sliding_attention"}:
         return "it has layers other than full attention"
     if window and window < longest and layer_types != {"full_attention"}:
         return (
