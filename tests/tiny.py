@@ -28,6 +28,7 @@ ARCHITECTURES = {
     "granite": {**_GROUPED, "logits_scaling": 3.0},
     "cohere": {**_GROUPED, "logit_scale": 0.5},
     "gemma2": {**_GROUPED, "final_logit_softcapping": 2.0},
+    "gemma4_text": {**_GROUPED, "vocab_size_per_layer_input": VOCABULARY},  # its layers differ in width
     "mistral": {**_GROUPED, "sliding_window": 6},
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},

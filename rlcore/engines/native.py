@@ -90,11 +90,14 @@ class NativeEngine:
 
     def _cache_tokens(self) -> int:
         config, device = self._policy.model.config.get_text_config(), self._policy.device
-        heads = getattr(config, "num_attention_heads", 1)
-        head_dim = getattr(config, "head_dim", None) or config.hidden_size // heads
-        width = (getattr(config, "num_key_value_heads", None) or heads) * head_dim
-        per_token = 2 * config.num_hidden_layers * width * self._policy.compute_dtype.itemsize
+        per_token = 2 * sum(map(_key_width, config.per_layer_config)) * self._policy.compute_dtype.itemsize
         if device.type != "cuda":
             return _CACHE_BYTES // per_token
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return int(0.4 * (torch.cuda.mem_get_info(device)[0] + unused)) // per_token
+
+
+def _key_width(layer: Any) -> int:
+    heads = getattr(layer, "num_attention_heads", 1)
+    head_dim = getattr(layer, "head_dim", None) or layer.hidden_size // heads
+    return (getattr(layer, "num_key_value_heads", None) or heads) * head_dim
