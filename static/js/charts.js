@@ -67,6 +67,8 @@ export class Chart {
 
   #layout({ range }) {
     const shared = { gridcolor: token("line"), zerolinecolor: token("line"), automargin: true };
+    // A share that never moves would otherwise get an axis from -100% to 200%.
+    const bounds = this.spec.format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
     return {
       uirevision: "constant",
       margin: { l: 40, r: 6, t: 8, b: 22 },
@@ -77,7 +79,7 @@ export class Chart {
       hovermode: "x",
       hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
       xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
-      yaxis: { ...shared, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
+      yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
     };
   }
 

@@ -64,10 +64,9 @@ byId("all-charts").addEventListener("change", ({ target }) => remember({ all: ta
 byId("reset-zoom").addEventListener("click", () => onZoom(null));
 addEventListener("themechange", redraw);
 byId("log").scrollTop = byId("log").scrollHeight;
-redraw();
 
 followRun((message) => {
   message.events?.forEach(add);
-  if (message.events?.length) redraw();
+  if (message.events?.length || !events.step.length) redraw();
   if (message.log) showLog(message.log);
 });

@@ -70,7 +70,7 @@ CHARTS = {
         Chart(
             "logprob_gap",
             "Log-prob gap",
-            "Sampler against trainer. Under 1e-4 in float32, about 0.01 in bfloat16.",
+            "Sampler against trainer. Under 1e-4 in float32; more, but steady, in bfloat16.",
             format=".1e",
             extra=True,
         ),
