@@ -58,8 +58,10 @@ def _apply(run: models.Run, event: Event) -> None:
 
 def _supersede(run: models.Run, ready: Event) -> None:
     """A new attempt does every step after its checkpoint again."""
+    # Not "above -1": Django drops that condition on an unsigned column, and events with no step would go too.
+    first = 0 if ready.step is None else ready.step + 1
     for rows in (run.events, run.rollouts, run.answers):
-        rows.filter(step__gt=-1 if ready.step is None else ready.step).delete()
+        rows.filter(step__gte=first).delete()
     last = run.events.filter(kind="eval").order_by("seq").last()
     run.step, run.evaluation = ready.step or 0, last and {"step": last.step, **last.data}
 

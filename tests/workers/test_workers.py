@@ -86,6 +86,14 @@ def test_the_index_matches_the_directory_and_ingesting_again_adds_nothing(indexe
     assert indexed.evaluation["verdict"].items() <= trained.verdict().items()
 
 
+def test_a_notice_from_before_the_first_step_reaches_the_page(vary, owner):
+    config = vary(steps=1, eval={"problems": 150})
+    run = enqueue("x", config, None)
+    train(config, run.path)
+    ingest(run)
+    assert "half of them (100) are held out" in owner.get(run.get_absolute_url()).text
+
+
 def test_steps_after_the_last_checkpoint_are_superseded(vary):
     config = vary(steps=6, checkpoint={"every": 2}, eval={"every": 3})
     run = enqueue("x", config, None)

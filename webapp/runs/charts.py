@@ -80,7 +80,7 @@ CHARTS = {
             "tokens_per_second", "Speed", "Completion tokens a second, over the whole step.", format=",.0f"
         ),
         Chart(
-            "length", "Length", "Mean tokens in a completion. Should stay clear of the limit.", format=",.1~f"
+            "length", "Length", "Mean tokens in a completion. Should stay clear of the limit.", format=",.2~f"
         ),
     ],
 }
