@@ -28,8 +28,15 @@ from rlcore.rundir import (
 
 _LOCK = ".lock"
 _PROGRESS_SECONDS = 0.5
-# So they may differ on resuming, as after running out of memory or stopping on an alert.
-_CHANGE_NO_RESULT = ("optimizer.micro_batch_tokens", "alerts.stop_on_severe", "checkpoint.snapshots")
+# They change how a run is computed, not what, so they may differ on resuming: on other hardware, say.
+_MAY_CHANGE = (
+    "optimizer.micro_batch_tokens",
+    "optimizer.gradient_checkpointing",
+    "alerts.stop_on_severe",
+    "checkpoint.snapshots",
+    "engine.",
+    "hardware.",
+)
 
 
 @contextmanager
@@ -119,7 +126,7 @@ def _require_same(run: RunDir, config: RunConfig) -> None:
     differences = [
         f"{key} is {stored.get(key, 'not set')} there and {given.get(key, 'not set')} here"
         for key in {**stored, **given}
-        if stored.get(key) != given.get(key) and key not in _CHANGE_NO_RESULT
+        if stored.get(key) != given.get(key) and not key.startswith(_MAY_CHANGE)
         # Whether auto comes to what the run has used is checked once the data is open.
         if not (key.endswith((".template", ".verifier")) and given.get(key) == "auto")
     ]

@@ -173,3 +173,8 @@ class Engine(Protocol):
 
     def weights_updated(self, version: int) -> None:
         """Sample from the trainer's current weights from now on."""
+
+    def rest(self) -> None:
+        """Leave the device's memory to the trainer, until the next `weights_updated`."""
+
+    def close(self) -> None: ...

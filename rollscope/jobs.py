@@ -9,7 +9,8 @@ from typing import Any
 
 from rlcore.errors import UserError
 from rlcore.events import json_line
-from workers.lifeline import OUTCOME, PROGRESS, REQUEST, follow_parent
+from rlcore.lifeline import follow_parent
+from workers.exchange import OUTCOME, PROGRESS, REQUEST
 
 # Each takes the request and a progress function, and returns the result.
 _KINDS = {

@@ -16,7 +16,7 @@ from django.db import OperationalError
 from filelock import FileLock
 
 from rlcore.errors import UserError
-from workers.lifeline import GRACE_SECONDS, end_child, follow_parent, start_child
+from rlcore.lifeline import GRACE_SECONDS, end_child, follow_parent, start_child
 
 _WORKER_GRACE_SECONDS = 2 * GRACE_SECONDS  # it first gives its own child time to stop
 
@@ -36,7 +36,7 @@ def run_server(host: str, port: int, with_worker: bool) -> None:
     )
     config.load()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    worker = start_child("worker") if with_worker else None
+    worker = start_child("rollscope", "worker") if with_worker else None
     try:
         print(f"Rollscope is running, with its state in {settings.HOME}. Ctrl-C stops it.")
         if not loopback:

@@ -10,9 +10,9 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
+from rlcore.lifeline import follow_parent
 from rlcore.rundir import evaluations_at, has_results
 from rlcore.verdict import describe
-from workers.lifeline import follow_parent
 
 
 def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:

@@ -12,8 +12,9 @@ from typing import Any
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from rlcore.lifeline import end_child, explain_death, start_child
 from webapp.jobs.models import Job
-from workers.lifeline import OUTCOME, PROGRESS, REQUEST, end_child, explain_death, start_child
+from workers.exchange import OUTCOME, PROGRESS, REQUEST
 
 _WATCH_SECONDS = 0.2
 logger = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ def _run(job: Job, held: QuerySet[Job], folder: Path, shutting_down: threading.E
     """The fields that say how the job ended."""
     (folder / REQUEST).write_text(json.dumps(job.request))
     with (folder / "log").open("wb") as log:
-        child = start_child("job", job.kind, str(folder), output=log)
+        child = start_child("rollscope", "job", job.kind, str(folder), output=log)
     try:
         while child.poll() is None:
             # The update also finds out whether the job has been cancelled.

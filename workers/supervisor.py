@@ -9,12 +9,12 @@ import time
 from django.db import DatabaseError, connection
 
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
+from rlcore.lifeline import end_child, explain_death, start_child
 from rlcore.recorder import claim_directory
 from rlcore.rundir import CONFIG
 from webapp.runs.models import Run
 from workers.claims import held, release
 from workers.ingest import ingest
-from workers.lifeline import end_child, explain_death, start_child
 
 _WATCH_SECONDS = 0.1
 logger = logging.getLogger(__name__)
@@ -43,7 +43,9 @@ def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:
 
     with run.log_path.open("ab") as log:
         # Preflight has had its say in the form.
-        child = start_child("train", str(run.path / CONFIG), "--out", str(run.path), "--force", output=log)
+        child = start_child(
+            "rollscope", "train", str(run.path / CONFIG), "--out", str(run.path), "--force", output=log
+        )
     try:
         interruption = _watch(run, child, shutting_down)
     finally:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, fields, replace
 from typing import Literal
 
+from pydantic import field_validator
+
 from rlcore.config.base import Section, setting
 
 Advantage = Literal["standardized", "centered"]
@@ -75,10 +77,19 @@ class AlgorithmConfig(Section):
     kl_weight: float = setting(
         0.0,
         "KL weight",
-        "Pull towards the starting model. Above 0, a second copy of the model is kept in memory.",
+        "Pull towards the starting model. Above 0, and without LoRA, a second copy of the model is kept "
+        "in memory.",
         ge=0,
     )
     entropy_bonus: float = setting(0.0, "Entropy bonus", "Reward for keeping the token choices varied.", ge=0)
+    importance_cap: float = setting(
+        2.0,
+        "Importance cap",
+        "With vLLM or bfloat16 the sampler differs a little from the trainer. Each token's loss is "
+        "weighted by "
+        "the ratio of their probabilities, up to this. 0 turns that off.",
+        ge=0,
+    )
     updates_per_batch: int = setting(
         1, "Updates per batch", "Split a step's groups into this many optimizer updates.", ge=1, le=1024
     )
@@ -97,6 +108,13 @@ class AlgorithmConfig(Section):
     overlong_penalty: float = setting(
         1.0, "Overlong penalty", "The penalty grows linearly over that stretch, to this at the limit.", ge=0
     )
+
+    @field_validator("importance_cap")
+    @classmethod
+    def _above_one(cls, cap: float) -> float:
+        if 0 < cap < 1:
+            raise ValueError("A cap below 1 would shrink every token's loss. Use 1 or more, or 0 for none.")
+        return cap
 
     @property
     def loss(self) -> LossSettings:

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 
 from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
+from rlcore.config.scale import EngineConfig, HardwareConfig, LoraConfig
 from rlcore.config.sources import Source, absolute
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
 from rlcore.errors import UserError
@@ -17,7 +18,10 @@ MAX_SEED = 2**32 - 1
 
 class ModelConfig(Section):
     name: str = setting(
-        ..., "Model", "A causal language model: its Hugging Face hub id, or a folder.", basic=True
+        ...,
+        "Model",
+        "A causal language model, or a LoRA adapter of one: its Hugging Face hub id, or a folder.",
+        basic=True,
     )
     device: Literal["auto", "cuda", "mps", "cpu"] = setting(
         "auto", "Device", "Auto takes CUDA if there is one, then Apple's MPS, then the CPU."
@@ -26,7 +30,7 @@ class ModelConfig(Section):
         "auto",
         "Compute precision",
         "Auto is bfloat16 on a CUDA device that supports it, otherwise float32. "
-        "Weights and optimizer state are always float32.",
+        "The weights that are trained, and the optimizer's state, are always float32.",
     )
     thinking: bool = setting(
         False,
@@ -137,14 +141,14 @@ class OptimizerConfig(Section):
         None,
         "Micro-batch tokens",
         "Distinct tokens in one backward pass; chosen from the model and device when empty. "
-        "Lower it if memory runs out: the update stays the same.",
+        "It is halved when memory runs out: the update stays the same.",
         ge=1,
     )
-
-
-class EngineConfig(Section):
-    kind: Literal["auto", "native"] = setting(
-        "auto", "Engine", "What samples the completions. Auto takes the native engine."
+    gradient_checkpointing: Literal["auto", "on", "off"] = setting(
+        "auto",
+        "Gradient checkpointing",
+        "Compute each layer again in the backward pass: a third more work, for far less memory. "
+        "Auto is on for CUDA.",
     )
 
 
@@ -220,7 +224,9 @@ class RunConfig(Section):
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
     optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
+    lora: LoraConfig = Field(default_factory=LoraConfig, title="LoRA")
     engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
+    hardware: HardwareConfig = Field(default_factory=HardwareConfig, title="Hardware")
     eval: EvalConfig = Field(default_factory=EvalConfig, title="Evaluation")
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig, title="Checkpoints")
     alerts: AlertsConfig = Field(default_factory=AlertsConfig, title="Alerts")
@@ -244,6 +250,21 @@ class RunConfig(Section):
     @classmethod
     def _string_form(cls, tasks: Any) -> Any:
         return parse_mix(tasks) or [{}] if isinstance(tasks, str) else tasks
+
+    @model_validator(mode="after")
+    def _one_kind_of_device(self) -> Self:
+        hardware, device = self.hardware, self.model.device
+        if hardware.gpus and device not in ("auto", "cuda"):
+            raise UserError(
+                f"This counts NVIDIA GPUs, but the device is {device}. Leave it empty, or set "
+                "model.device to auto.",
+                "hardware.gpus",
+            )
+        if hardware.cpu_processes > 1 and (hardware.gpus or device not in ("auto", "cpu")):
+            raise UserError(
+                "The run asks for GPUs, which have one process each. Set this to 1.", "hardware.cpu_processes"
+            )
+        return self
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -283,6 +304,13 @@ class RunConfig(Section):
     @property
     def trains(self) -> bool:
         return self.kind != "eval"
+
+    @property
+    def device(self) -> str:
+        """`model.device`, with what the `[hardware]` table implies."""
+        if self.hardware.gpus:
+            return "cuda"
+        return "cpu" if self.hardware.cpu_processes > 1 else self.model.device
 
     def temperature_of(self, evaluation: EvalConfig | SetConfig) -> float:
         """How the held-out problems, or a set, are sampled. 0 is greedy."""

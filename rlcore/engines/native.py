@@ -25,6 +25,12 @@ class NativeEngine:
     def weights_updated(self, version: int) -> None:
         self._version = version
 
+    def rest(self) -> None:
+        """Its cache lasts only as long as a batch."""
+
+    def close(self) -> None:
+        """It holds nothing of its own."""
+
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         for batch in self._batches(requests):
             groups = [rows_of(requests[index]) for index in batch]

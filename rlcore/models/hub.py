@@ -19,6 +19,7 @@ from huggingface_hub.utils import httpx, validate_repo_id
 from tqdm import tqdm
 
 from rlcore.errors import UserError
+from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_adapter
 
 Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in all
 
@@ -34,7 +35,7 @@ class HubUnavailable(UserError):
 
 
 def find_model(name: str, *, weights: bool = True, progress: Progress | None = None) -> Path:
-    """The model's folder. With `weights` off, only its tokenizer and config are downloaded."""
+    """The model's or the adapter's folder. With `weights` off, only its small files are downloaded."""
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on an over-long name
         _weight_files(name, [file.name for file in Path(name).glob("*")])
         return Path(name)
@@ -52,9 +53,29 @@ def find_model(name: str, *, weights: bool = True, progress: Progress | None = N
         raise _explain(name, error) from None
 
 
+def find_base(folder: Path, *, weights: bool = True, progress: Progress | None = None) -> Path:
+    """The folder itself, or if it holds an adapter, that of the model that it adapts."""
+    if not is_adapter(folder):
+        return folder
+    name = read_adapter(folder)["base_model_name_or_path"]
+    try:
+        base = find_model(name, weights=weights, progress=progress)
+    except UserError as error:
+        raise type(error)(f"The adapter needs its base model. {error.message}", _KEY) from None
+    if is_adapter(base):
+        raise UserError(f"The adapter's base, {name}, is an adapter too. Merge that one first.", _KEY)
+    return base
+
+
 def model_files(folder: Path) -> list[Path]:
     """What `from_pretrained` reads of a folder, which may hold anything else too."""
-    patterns = (*_SMALL_FILES, _SAFE_WEIGHTS, _PICKLED_WEIGHTS, "additional_chat_templates/*.jinja")
+    patterns = (
+        *_SMALL_FILES,
+        _SAFE_WEIGHTS,
+        _PICKLED_WEIGHTS,
+        ADAPTER_WEIGHTS,
+        "additional_chat_templates/*.jinja",
+    )
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
 
 
@@ -63,7 +84,7 @@ def _download(name: str, weights: bool, progress: Progress | None) -> Path:
     files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
     weight_files = _weight_files(name, files)
     # Fetching one file by branch checks access, and notes the commit for offline use.
-    folder = Path(hf_hub_download(name, "config.json")).parent
+    folder = Path(hf_hub_download(name, "config.json" if "config.json" in files else ADAPTER_CONFIG)).parent
     small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _SMALL_FILES)]
     for file in small_files + (weight_files if weights else []):
         hf_hub_download(name, file, revision=folder.name, tqdm_class=_reporting_bar(file, progress))
@@ -71,17 +92,20 @@ def _download(name: str, weights: bool, progress: Progress | None) -> Path:
 
 
 def _cached(name: str, weights: bool) -> Path | None:
-    config = try_to_load_from_cache(name, "config.json")
-    if not isinstance(config, str):
+    configs = (try_to_load_from_cache(name, file) for file in ("config.json", ADAPTER_CONFIG))
+    if not (folder := next((Path(config).parent for config in configs if isinstance(config, str)), None)):
         return None
-    folder = Path(config).parent
-    has_weights = any(folder.glob(_SAFE_WEIGHTS)) or any(folder.glob(_PICKLED_WEIGHTS))
+    has_weights = any(any(folder.glob(files)) for files in (_SAFE_WEIGHTS, _PICKLED_WEIGHTS, ADAPTER_WEIGHTS))
     if has_weights:
         _weight_files(name, [file.name for file in folder.iterdir()])
     return folder if has_weights or not weights else None
 
 
 def _weight_files(name: str, files: list[str]) -> list[str]:
+    if "config.json" not in files and ADAPTER_CONFIG in files:
+        if ADAPTER_WEIGHTS not in files:
+            raise UserError(f"{name} has no {ADAPTER_WEIGHTS}. Save the adapter again with peft.", _KEY)
+        return [ADAPTER_WEIGHTS]
     if "config.json" not in files:
         raise UserError(
             f"{name} has no config.json, so it is not a transformers model. Name a model that "

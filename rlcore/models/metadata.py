@@ -7,13 +7,16 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from rlcore.errors import UserError
+from rlcore.models.hub import find_base
 
 
 def load_metadata(folder: Path) -> tuple[Any, int | None]:
     """The tokenizer, and the longest sequence that the model takes if it states one."""
+    base = find_base(folder, weights=False)
+    own = folder if (folder / "tokenizer_config.json").exists() else base  # an adapter may bring its own
     try:
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(base, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(own, config=config, trust_remote_code=False)
     except Exception as error:  # tokenizers raises bare exceptions
         raise unloadable(error) from None
     if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder:

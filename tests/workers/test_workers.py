@@ -10,11 +10,10 @@ import psutil
 import pytest
 from django.db import connection
 
-from rlcore import RunDir, train
+from rlcore import RunDir, lifeline, train
 from tests.system import wait_for
 from webapp.runs.models import Run, Worker
 from webapp.runs.queue import enqueue, request_stop
-from workers import lifeline
 from workers.claims import claim_next, release
 from workers.ingest import ingest
 from workers.pulse import Pulse
@@ -140,7 +139,7 @@ def test_a_killed_run_fails_with_its_reason_and_keeps_its_steps(death, reason, v
 
 def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLSCOPE_HOME", str(tmp_path))
-    child = lifeline.start_child("worker")
+    child = lifeline.start_child("rollscope", "worker")
     child.send_signal(signal.SIGSTOP)
     wait_for(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
     lifeline.end_child(child, grace=0.2)

@@ -10,22 +10,24 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import IO, Any
 
 _VARIABLE = "_ROLLSCOPE_LIFELINE"
 GRACE_SECONDS = 10.0
-REQUEST, PROGRESS, OUTCOME = "request.json", "progress.json", "outcome.json"  # in a short job's folder
 
 
-def start_child(*arguments: str, output: IO[Any] | None = None) -> subprocess.Popen[bytes]:
-    """Run a `rollscope` command in a process group of its own, tied to this process's life."""
+def start_child(
+    module: str, *arguments: str, output: IO[Any] | None = None, env: Mapping[str, str] | None = None
+) -> subprocess.Popen[bytes]:
+    """Run a module in a process group of its own, tied to this process's life."""
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "rollscope", *arguments],
+        [sys.executable, "-P", "-m", module, *arguments],
         stdin=subprocess.PIPE,
         stdout=output,
         stderr=output,
-        env={**os.environ, _VARIABLE: "1", "PYTHONUNBUFFERED": "1"},
+        env={**os.environ, **(env or {}), _VARIABLE: "1", "PYTHONUNBUFFERED": "1"},
         start_new_session=True,
     )
 

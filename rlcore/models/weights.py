@@ -1,0 +1,59 @@
+"""The trainer's weights as others take them: engines, snapshots and the final model.
+
+When the model is sharded, every rank must make the same call, and read what it returns to the end.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+
+from rlcore.models.adapters import ADAPTER_WEIGHTS
+
+if TYPE_CHECKING:
+    from peft import LoraConfig
+
+
+@dataclass(frozen=True)
+class Weights:
+    model: Any
+    base: Path  # the folder of the whole model that it was loaded from; never an adapter's
+    adapter: "LoraConfig | None" = None  # with one, the other weights are those in `base` for good
+
+    @property
+    def trained(self) -> dict[str, torch.nn.Parameter]:
+        return {name: value for name, value in self.model.named_parameters() if value.requires_grad}
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        """One whole tensor at a time: the model's `state_dict`, or the adapter's as peft saves it."""
+        if not self.adapter:
+            yield from ((name, whole(value)) for name, value in self.model.state_dict().items())
+            return
+        for name, value in self.trained.items():
+            yield f"base_model.model.{name.replace('.default.', '.')}", whole(value.detach())
+
+    def save(self, folder: Path | None) -> None:
+        """The model without its tokenizer, or the adapter. One rank names a folder; the others only help."""
+        state = {name: value.cpu() for name, value in self.tensors() if folder}
+        if folder and self.adapter:
+            self.adapter.save_pretrained(str(folder))
+            save_file(state, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
+        elif folder:
+            # Gathered one by one, tied weights have become copies, which transformers would save twice.
+            first: dict[int, str] = {}
+            for name, value in self.model.named_parameters(remove_duplicate=False):
+                state[name] = state[first.setdefault(id(value), name)]
+            self.model.save_pretrained(folder, state_dict=state)
+
+
+def whole(tensor: Tensor) -> Tensor:
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def shard(tensor: Tensor) -> Tensor:
+    """This rank's part. Writing to it changes the tensor."""
+    return tensor.detach().to_local() if hasattr(tensor, "to_local") else tensor.detach()  # type: ignore[attr-defined]
