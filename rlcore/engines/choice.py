@@ -1,0 +1,55 @@
+"""Which engine a run takes, and why. Deciding needs no torch."""
+
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Literal
+
+from rlcore.config import RunConfig
+from rlcore.engines.vllm.settings import read_settings
+from rlcore.errors import UserError
+from rlcore.types import Engine
+
+if TYPE_CHECKING:
+    from rlcore.engines.setup import Setup
+
+
+@dataclass(frozen=True)
+class Choice:
+    name: Literal["native", "vllm", "vllm-server"]
+    because: str
+
+
+def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Choice:
+    """`on_gpu`: whether the run is on an NVIDIA GPU. `bfloat16`: whether it computes in that there."""
+    if config.engine.mode == "server":
+        read_settings()
+        return Choice("vllm-server", "The run asks for a vLLM server.")
+    if config.engine.kind == "native":
+        return Choice("native", "The run asks for the native engine.")
+    installed = find_spec("vllm") is not None
+    if config.engine.kind == "vllm":
+        if not installed:
+            raise UserError(
+                "vLLM is not installed. Run scripts/setup --vllm in the checkout, or pip install "
+                '"rollscope[vllm]"; it needs Linux and an NVIDIA GPU. Or set this to native.',
+                "engine.kind",
+            )
+        return Choice("vllm", "The run asks for vLLM.")
+    if not on_gpu or config.device in ("cpu", "mps"):
+        return Choice("native", "The run has no NVIDIA GPU.")
+    if not installed:
+        return Choice("native", "vLLM is not installed.")
+    if not bfloat16 or config.model.dtype == "float32":
+        return Choice("native", "The run computes in float32, which vLLM's fast kernels do not take.")
+    return Choice("vllm", "vLLM is installed and the run has a GPU.")
+
+
+def open_vllm(choice: Choice, setup: "Setup") -> Engine:
+    """With several ranks, every one of them calls this."""
+    if choice.name == "vllm-server":
+        from rlcore.engines.vllm.server import open_server
+
+        return open_server(setup)
+    from rlcore.engines.vllm.colocated import ColocatedEngine
+
+    return ColocatedEngine(setup)

@@ -1,0 +1,161 @@
+"""Checks at start-up that the engine samples from the policy that the trainer scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Protocol
+
+from rlcore.errors import UserError
+from rlcore.types import Engine, Request, Tokens
+
+# Above 1 the draws reach into the tail, where temperatures differ most and rounding is scaled down.
+TEMPERATURE = 1.5
+_SAMPLES, _TOKENS = 4, 6
+# The first spans a block of vLLM's prefix cache: 16 tokens on a GPU, 128 on a CPU.
+_PROMPT_TOKENS = (130, 20)
+_CLEARLY = 3  # how many times closer another explanation must be
+
+Pair = tuple[Tokens, Tokens]  # prompt, completion
+
+
+class Trainer(Protocol):
+    def logprobs(self, pairs: Sequence[Pair], temperature: float) -> list[list[float]]:
+        """Of each completion's tokens, under softmax(logits / T)."""
+
+    def perturb(self, on: bool) -> None:
+        """Change every trained tensor, or put it back bit for bit."""
+
+
+@dataclass(frozen=True)
+class _Limits:
+    """In mean absolute log-prob."""
+
+    rounding: float  # up to this, a gap needs no explanation
+    agreement: float  # beyond this, it is no longer the same model
+    unseen: float  # the share of a perturbation's effect that rounding may hide
+
+
+_FLOAT32, _BFLOAT16 = _Limits(1e-3, 0.02, 0.01), _Limits(0.05, 0.3, 0.25)
+
+
+@dataclass(frozen=True)
+class _Sample:
+    pairs: list[Pair]
+    reported: list[float]
+
+    def scored(self, trainer: Trainer, temperature: float = TEMPERATURE) -> list[float]:
+        return [logprob for row in trainer.logprobs(self.pairs, temperature) for logprob in row]
+
+
+def probe_engine(
+    engine: Engine,
+    trainer: Trainer,
+    prompts: Sequence[Tokens],
+    exact: bool,
+    trains: bool,
+    longest: int | None = None,
+) -> dict[str, Any]:
+    """What it measured, or a `UserError` that names the fault. The engine is left awake and up to date.
+
+    `longest` bounds a prompt and its completion; without it, they are no longer than the prompts given.
+    """
+    limits = _FLOAT32 if exact else _BFLOAT16
+    requests = _requests(prompts, longest or max(map(len, prompts)) + 1)
+    first = _sample(engine, requests)
+    if trains:
+        engine.rest()
+    expected = first.scored(trainer)
+    gap = _gap(first.reported, expected)
+    measured = {"temperature": TEMPERATURE, "tokens": len(expected), "gap": gap}
+    if gap > limits.rounding:
+        _require_temperature_once(first, expected, trainer)
+    if trains:
+        measured |= _follow_a_push(engine, trainer, requests, first, gap, limits)
+    if not gap <= limits.agreement:
+        raise UserError(
+            f"The engine and the trainer disagree: their log-probs of the same tokens differ by {gap:.2g} on "
+            f"average, where rounding explains up to {limits.agreement}. The engine computes another model "
+            "than the one that would be trained. With vLLM, see that it is not quantised, or set this to "
+            "native. With the native engine, name another model.",
+            "engine.kind",
+        )
+    return measured
+
+
+def _require_temperature_once(sample: _Sample, expected: list[float], trainer: Trainer) -> None:
+    gap = _gap(sample.reported, expected)
+
+    def explains(logprobs: list[float]) -> bool:
+        return _CLEARLY * _gap(sample.reported, logprobs) < gap
+
+    found = f"At temperature {TEMPERATURE} they are {gap:.2g} from the trainer's on average"
+    if explains(sample.scored(trainer, 1.0)):
+        raise UserError(
+            f"The engine reports raw log-probs, from before the temperature. {found}, and match its own at "
+            "1. Start a vLLM server with --logprobs-mode processed_logprobs, or set this to native.",
+            "engine.kind",
+        )
+    divided = [logprob / TEMPERATURE for logprob in expected]
+    if explains(divided) or explains(sample.scored(trainer, TEMPERATURE**2)):
+        raise UserError(
+            f"The engine's log-probs show double scaling: the temperature is applied twice. {found}. Start "
+            "vLLM with no logits processor or plugin that scales logits, or set this to native.",
+            "engine.kind",
+        )
+
+
+def _follow_a_push(
+    engine: Engine, trainer: Trainer, requests: list[Request], first: _Sample, gap: float, limits: _Limits
+) -> dict[str, float]:
+    trainer.perturb(True)
+    try:
+        engine.weights_updated(0)
+        second = _sample(engine, requests)  # the same prompts, so that a cache of them would be hit
+        engine.rest()
+        new = second.scored(trainer)
+    finally:
+        trainer.perturb(False)
+    old = second.scored(trainer)
+    engine.weights_updated(0)
+
+    moved, behind = _gap(new, old), _gap(second.reported, new)
+    lags = behind > max(limits.rounding, _CLEARLY * gap, limits.unseen * moved)
+    # An engine that never took the first push either is far off both times, and says the same twice.
+    deaf = gap > limits.agreement and moved > _CLEARLY * limits.rounding and second == first
+    found = f"A change of the trainer's weights moved its log-probs by {moved:.2g} on average, and"
+    if deaf or (lags and _CLEARLY * _gap(second.reported, old) < behind):
+        raise UserError(
+            f"The engine samples from stale weights. {found} the engine's did not follow. Restart a vLLM "
+            "server, and see that nothing else loads weights into it; or set this to native.",
+            "engine.kind",
+        )
+    if lags:
+        raise UserError(
+            f"The engine samples from partly stale weights, or from a stale prefix cache. {found} the "
+            f"engine's are still {behind:.2g} away. vLLM may not take all of this model's tensors, or of its "
+            "LoRA targets. Set this to native.",
+            "engine.kind",
+        )
+    return {"moved": moved, "gap_after_push": behind}
+
+
+def _requests(prompts: Sequence[Tokens], longest: int) -> list[Request]:
+    tokens = min(_TOKENS, longest // 2)
+    ordered = sorted(prompts, key=len)
+    return [
+        Request(prompt[: min(most, longest - tokens)], _SAMPLES, TEMPERATURE, tokens, seed=most)
+        for prompt, most in zip((ordered[-1], ordered[0]), _PROMPT_TOKENS, strict=True)
+    ]
+
+
+def _sample(engine: Engine, requests: list[Request]) -> _Sample:
+    groups = dict(engine.generate(requests))
+    drawn = [(request.prompt_ids, each) for index, request in enumerate(requests) for each in groups[index]]
+    return _Sample(
+        [(prompt, completion.token_ids) for prompt, completion in drawn],
+        [logprob for _, completion in drawn for logprob in completion.logprobs],
+    )
+
+
+def _gap(these: Sequence[float], those: Sequence[float]) -> float:
+    return fmean(abs(this - that) for this, that in zip(these, those, strict=True))

@@ -1,0 +1,1 @@
+"""vLLM as the engine: in the trainer's process, or as a server."""
