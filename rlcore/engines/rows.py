@@ -1,5 +1,6 @@
 """The bookkeeping of sampling: draws each row's next token and decides when the row has finished."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ def rows_of(request: Request) -> list[Row]:
 class Sampler:
     tokenizer: Any
     eos_ids: frozenset[int]
+    _pieces: dict[int, str] = field(default_factory=dict)  # decoding is slow beside a GPU's pace
 
     def extend(self, rows: Sequence[Row], logits: Tensor, sources: Sequence[int]) -> None:
         """Add a token to each row, drawn from `logits[source]`. The rows share one temperature."""
@@ -48,18 +50,22 @@ class Sampler:
             tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)[:, 0]
             tokens = tokens.clamp(max=logprobs.shape[1] - 1)
         chosen = logprobs[source, tokens]
-        if chosen.isnan().any():
+        for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
+            self.append(row, token, logprob)
+
+    def append(self, row: Row, token: int, logprob: float) -> None:
+        """Every engine's tokens pass through here, so all end a completion at the same one."""
+        if math.isnan(logprob):
             raise UserError(
                 "The model's output is no longer finite, so training has diverged. Lower the rate.",
                 "optimizer.learning_rate",
             )
-        for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
-            row.tokens.append(token)
-            row.logprobs.append(logprob)
-            if token in self.eos_ids or self._wrote_stop_string(row) or self._wrote_last_line(row):
-                row.finish_reason = "stop"
-            elif len(row.tokens) >= row.request.max_tokens:
-                row.finish_reason = "length"
+        row.tokens.append(token)
+        row.logprobs.append(logprob)
+        if token in self.eos_ids or self._wrote_stop_string(row) or self._wrote_last_line(row):
+            row.finish_reason = "stop"
+        elif len(row.tokens) >= row.request.max_tokens:
+            row.finish_reason = "length"
 
     def completion(self, row: Row, policy_version: int) -> Completion:
         assert row.finish_reason
@@ -69,7 +75,8 @@ class Sampler:
         return Completion((segment,), text[:end], row.finish_reason)
 
     def _wrote_stop_string(self, row: Row) -> bool:
-        if not row.request.stop:
+        # Decoded alone, a token may lose a space or hold part of a character, but it keeps the rest.
+        if not any(stop[-1:] in self._piece(row) or not "!" <= stop[-1] <= "~" for stop in row.request.stop):
             return False
         # A token is at least a byte. One more, because decoding may drop the first one's space.
         tail = self._decode(row.tokens[-1 - max(len(stop.encode()) for stop in row.request.stop) :])
@@ -77,9 +84,14 @@ class Sampler:
 
     def _wrote_last_line(self, row: Row) -> bool:
         pattern = row.request.last_line
-        if not pattern or "\n" not in self._decode(row.tokens[-1:]):
+        if not pattern or "\n" not in self._piece(row):
             return False
         return bool(re.search(pattern, self._decode(row.tokens), re.MULTILINE))
+
+    def _piece(self, row: Row) -> str:
+        if (token := row.tokens[-1]) not in self._pieces:
+            self._pieces[token] = self._decode([token])
+        return self._pieces[token]
 
     def _decode(self, tokens: list[int]) -> str:
         return self.tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)

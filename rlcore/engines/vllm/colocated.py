@@ -1,0 +1,112 @@
+"""vLLM in the trainer's process, one replica a rank. On a GPU it sleeps while the trainer works."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from rlcore.engines.rows import Sampler, rows_of
+from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.process import start_vllm, stop_vllm
+from rlcore.engines.vllm.sampling import first_line, follow, sampling_settings
+from rlcore.engines.vllm.tensors import checkpoint_tensors
+from rlcore.errors import UserError
+from rlcore.types import Completion, Request
+
+
+class ColocatedEngine:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
+        self._vllm = start_vllm(setup)
+        self._numbers = count(1)  # vLLM caches by the id of a request or an adapter, so none is used twice
+        self._scratch = tempfile.TemporaryDirectory(prefix="rollscope-adapters-")
+        self._adapter: Any = None
+        self._version = 0
+        self._asleep = False
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        from vllm.sampling_params import RequestOutputKind, SamplingParams
+
+        groups = [rows_of(request) for request in requests]
+        live = {str(next(self._numbers)): (index, row) for index, rows in enumerate(groups) for row in rows}
+        try:
+            for name, (_, row) in live.items():
+                settings = sampling_settings(row, self._sampler)
+                self._vllm.add_request(
+                    name,
+                    {"prompt_token_ids": list(row.request.prompt_ids)},
+                    SamplingParams(**settings, detokenize=False, output_kind=RequestOutputKind.DELTA),
+                    lora_request=self._adapter,
+                )
+            while live:
+                for output in self._vllm.step():
+                    (index, row), [new] = live[output.request_id], output.outputs
+                    drawn = zip(new.token_ids, new.logprobs or (), strict=True)
+                    follow(row, self._sampler, ((t, top[t].logprob) for t, top in drawn), new.finish_reason)
+                    if not row.finish_reason:
+                        continue
+                    del live[output.request_id]
+                    if not output.finished:
+                        self._vllm.abort_request([output.request_id])
+                    if all(each.finish_reason for each in groups[index]):
+                        yield index, [self._sampler.completion(each, self._version) for each in groups[index]]
+        finally:
+            if live and self._vllm:
+                self._vllm.abort_request(list(live))
+
+    def weights_updated(self, version: int) -> None:
+        # The cache wakes last, which leaves its room to the tensors on their way in.
+        self._wake("weights")
+        try:
+            if self._setup.weights.adapter:
+                self._push_adapter()
+            else:
+                tensors = checkpoint_tensors(self._setup.weights)
+                self._vllm.collective_rpc("reload_weights", kwargs={"weights_iterator": tensors})
+        except (AssertionError, KeyError, ValueError) as error:
+            raise UserError(
+                f"vLLM does not take this model's weights ({first_line(error)}). Set engine.kind to native."
+            ) from error
+        self._wake("kv_cache")
+        self._asleep = False
+        if not self._vllm.reset_prefix_cache():
+            raise UserError("vLLM kept its prefix cache, which is of the old weights. Resume the run.")
+        self._version = version
+
+    def rest(self) -> None:
+        if self._setup.device.type == "cuda" and not self._asleep:
+            # Level 1 keeps the weights in main memory. Level 2 drops them, as all are about to be replaced.
+            self._vllm.sleep(level=1 if self._setup.weights.adapter else 2)
+            self._asleep = True
+
+    def close(self) -> None:
+        vllm, self._vllm = self._vllm, None
+        self._scratch.cleanup()
+        if vllm:
+            stop_vllm(vllm, self._setup.ranks)
+
+    def _wake(self, part: str) -> None:
+        try:
+            if self._asleep:
+                self._vllm.wake_up([part])
+        except RuntimeError as error:
+            raise UserError(
+                f"vLLM cannot take back its share of the GPU ({first_line(error)}). Set this lower, see that "
+                "no other process is on the GPU, and resume the run.",
+                "engine.memory_fraction",
+            ) from error
+
+    def _push_adapter(self) -> None:
+        from vllm.lora.request import LoRARequest
+
+        number = next(self._numbers)
+        folder = Path(self._scratch.name, str(number))
+        folder.mkdir()
+        self._setup.weights.save(folder)
+        if old := self._adapter:
+            self._vllm.remove_lora(old.lora_int_id)
+            shutil.rmtree(old.lora_path)
+        self._adapter = LoRARequest(f"policy-{number}", number, str(folder))
+        self._vllm.add_lora(self._adapter)

@@ -1,0 +1,117 @@
+"""Starts and stops vLLM inside the trainer's process, which it takes to be its own."""
+
+import os
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+
+from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.memory import memory_fraction
+from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
+from rlcore.errors import UserError
+
+_CPU_CACHE_BYTES = 2 * 1024**3
+
+
+def start_vllm(setup: Setup) -> Any:
+    """Its `LLMEngine`."""
+    os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that tensors reach it without being copied out
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+    with _globals_kept(setup.device):
+        try:
+            from vllm import EngineArgs, LLMEngine
+
+            arguments = EngineArgs(**_model_arguments(setup), **_device_arguments(setup))
+            if hasattr(arguments, "enable_extensible_kv_cache"):  # from 0.34; it would take all that is free
+                arguments.enable_extensible_kv_cache = False
+            return LLMEngine.from_engine_args(arguments)
+        except UserError:
+            raise
+        except Exception as error:  # vLLM refuses a model or a machine with errors of every kind
+            raise UserError(
+                f"vLLM cannot run this model here ({type(error).__name__}: {_cause(error)}). "
+                "Set engine.kind to native."
+            ) from error
+
+
+def stop_vllm(engine: Any, ranks: int) -> None:
+    """vLLM ends by destroying the default process group. With several ranks, that is the trainer's."""
+    destroy = torch.distributed.destroy_process_group
+    if ranks > 1:
+        torch.distributed.destroy_process_group = lambda group=None: destroy(group) if group else None
+    try:
+        engine.engine_core.shutdown()
+    finally:
+        torch.distributed.destroy_process_group = destroy
+
+
+def _model_arguments(setup: Setup) -> dict[str, Any]:
+    adapter = setup.weights.adapter
+    lora = {"enable_lora": True, "max_lora_rank": lora_room(adapter.r)} if adapter else {}
+    return {
+        "model": str(setup.weights.base),
+        "config_format": "hf",
+        "dtype": str(setup.dtype).removeprefix("torch."),
+        "max_model_len": context_needed(setup),
+        "language_model_only": True,
+        "logprobs_mode": LOGPROBS_MODE,
+        "generation_config": "vllm",
+        "distributed_executor_backend": "external_launcher" if setup.ranks > 1 else "uni",
+        "seed": 0,
+        "disable_log_stats": True,
+        "use_tqdm_on_load": False,
+        **lora,
+    }
+
+
+def _device_arguments(setup: Setup) -> dict[str, Any]:
+    from vllm.platforms import current_platform
+
+    if current_platform.device_type != setup.device.type:
+        raise UserError(
+            f"The run is on {setup.device.type}, which the installed vLLM does not use. Give the run a GPU, "
+            "set engine.mode to server, or set this to native.",
+            "engine.kind",
+        )
+    if setup.device.type == "cpu":
+        return {"enforce_eager": True, "kv_cache_memory_bytes": _CPU_CACHE_BYTES}
+    if setup.weights.adapter and setup.dtype == torch.float32:
+        raise UserError(
+            "On a GPU, vLLM cannot run LoRA in float32. Use bfloat16, or set engine.kind to native.",
+            "model.dtype",
+        )
+    torch.cuda.empty_cache()
+    free, total = torch.cuda.mem_get_info(setup.device)
+    weights = sum(value.numel() for value in setup.weights.model.parameters()) * setup.dtype.itemsize
+    fraction = memory_fraction(free, total, setup.reserved, weights, setup.config.engine.memory_fraction)
+    return {"gpu_memory_utilization": fraction, "enable_sleep_mode": True}
+
+
+def _cause(error: Exception) -> str:
+    """A validation error has its reason on the second line."""
+    return first_line(error.errors()[0]["msg"] if hasattr(error, "errors") else error)
+
+
+@contextmanager
+def _globals_kept(device: torch.device) -> Iterator[None]:
+    """Starting reseeds every generator, takes torch's threads, and sets variables for workers of its own."""
+    python, numpy = random.getstate(), np.random.get_state()
+    threads, set_threads = torch.get_num_threads(), torch.set_num_threads
+    variables = {name: os.environ.get(name) for name in ("LD_PRELOAD", "LOCAL_WORLD_SIZE")}
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_num_threads = set_threads
+        set_threads(threads)
+        for name, value in variables.items():
+            os.environ.pop(name, None)
+            os.environ.update({} if value is None else {name: value})

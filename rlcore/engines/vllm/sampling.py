@@ -1,0 +1,64 @@
+"""What both forms ask of vLLM, and how they read its answer.
+
+Each row is a request of its own, so that it can be ended alone. vLLM only draws tokens: the `Sampler`
+decides where a completion ends, as it does for the native engine.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rlcore.engines.rows import Row, Sampler
+from rlcore.engines.setup import Setup
+from rlcore.errors import UserError
+
+LOGPROBS_MODE = "processed_logprobs"
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM makes room for
+
+
+def lora_room(rank: int) -> int:
+    return next((room for room in _LORA_RANKS if room >= rank), rank)
+
+
+def context_needed(setup: Setup) -> int:
+    config = setup.weights.model.config.get_text_config()
+    return min(setup.longest, getattr(config, "max_position_embeddings", None) or setup.longest)
+
+
+def sampling_settings(row: Row, sampler: Sampler) -> dict[str, Any]:
+    """Everything is stated, because a server fills gaps from the checkpoint's generation config."""
+    return {
+        "temperature": row.request.temperature,
+        "max_tokens": row.request.max_tokens,
+        "seed": row.random.getrandbits(62),
+        "top_p": 1.0,
+        "top_k": 0,
+        "min_p": 0.0,
+        "repetition_penalty": 1.0,
+        "presence_penalty": 0.0,
+        "frequency_penalty": 0.0,
+        "ignore_eos": True,  # its own idea of them
+        "stop_token_ids": sorted(sampler.eos_ids),
+        "logprobs": 0,  # the drawn token's alone
+    }
+
+
+def follow(row: Row, sampler: Sampler, drawn: Iterable[tuple[int, float]], ended: str | None) -> None:
+    """Add tokens until the row finishes. `ended` is vLLM's finish reason, once it has one."""
+    for token, logprob in drawn:
+        sampler.append(row, token, logprob)
+        if row.finish_reason:
+            return
+    if ended == "length":
+        raise UserError(
+            f"vLLM cut a completion at {len(row.tokens):,} of {row.request.max_tokens:,} tokens, after a "
+            f"prompt of {len(row.request.prompt_ids):,}. Start a server with a larger --max-model-len "
+            "and with "
+            "--generation-config vllm, or lower this.",
+            "sampling.max_tokens",
+        )
+    if ended:
+        raise UserError(f"vLLM gave up on a completion ({ended}). Its log says why. Then resume the run.")
+
+
+def first_line(text: object) -> str:
+    return str(text).strip().partition("\n")[0][:300].rstrip(".")

@@ -1,0 +1,187 @@
+"""A leased vLLM server as the engine. Weights reach it through a folder that both see."""
+
+import shutil
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from uuid import uuid4
+
+import torch
+from safetensors import SafetensorError
+from transformers import AutoModelForCausalLM
+
+from rlcore.engines.rows import Sampler, rows_of
+from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.client import Lost, Refused
+from rlcore.engines.vllm.lease import describe, lease_server, unwritable
+from rlcore.engines.vllm.settings import FOLDER
+from rlcore.engines.vllm.tensors import write_tensors
+from rlcore.errors import UserError
+from rlcore.models.weights import Weights
+from rlcore.types import Completion, Engine, Request
+
+_PREFIX = "rollscope-"  # of the adapters that are ours to unload
+_LOADING_SECONDS = 900.0
+_RESET_TRIES = 20
+
+
+def open_server(setup: Setup) -> Engine:
+    return ServerEngine(setup) if setup.rank == 0 else _Bystander(setup.weights)
+
+
+class ServerEngine:
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
+        self._lease = lease_server(setup)
+        self._client, self._server = self._lease.client, self._lease.server
+        self._adapter: Path | None = None  # loaded under the name of its folder
+        self._changed = False  # whether the server has been sent weights other than the base's
+        self._lost = False
+        self._version = 0
+        try:
+            # A run that was killed has left its adapter or its weights behind.
+            for name in self._server.adapters:
+                if name.startswith(_PREFIX):
+                    self._unload(name)
+            if setup.weights.adapter:
+                self._restore_base()
+        except BaseException:
+            self._lease.release()
+            raise
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        groups = [rows_of(request) for request in requests]
+        rows = [row for group in groups for row in group]
+        owners = [index for index, group in enumerate(groups) for _ in group]
+        waiting = list(map(len, groups))
+        model = self._adapter.name if self._adapter else self._server.names[0]
+        with self._same_server():
+            for finished in self._client.sample(model, rows, self._sampler):
+                waiting[index := owners[finished]] -= 1
+                if not waiting[index]:
+                    yield index, [self._sampler.completion(row, self._version) for row in groups[index]]
+
+    def weights_updated(self, version: int) -> None:
+        with self._same_server():
+            if self._setup.weights.adapter:
+                self._push_adapter()
+            else:
+                self._changed = True
+                self._push(self._setup.weights)
+        self._version = version
+
+    def rest(self) -> None:
+        """Its memory is its own."""
+
+    def close(self) -> None:
+        try:
+            if not self._lost and (self._adapter or self._changed):
+                with self._same_server():
+                    self._drop_adapter()
+                    if self._changed:
+                        self._restore_base()
+        except UserError as error:
+            self._setup.notify(f"The server keeps this run's weights until the next run. {error.message}")
+        finally:
+            self._adapter, self._changed = None, False
+            self._lease.release()
+
+    @contextmanager
+    def _same_server(self) -> Iterator[None]:
+        """One that was restarted answers as before, but with the base weights and under no lease."""
+        try:
+            if describe(self._client).instance != self._server.instance:
+                raise Lost(f"{self._client.name} was restarted and has lost the weights. Resume the run.")
+            yield
+        except Lost:
+            self._lost = True
+            raise
+
+    def _restore_base(self) -> None:
+        # Not from the server's own files: they lack a tied output layer, which might stay as it is.
+        base = self._setup.weights.base
+        model = AutoModelForCausalLM.from_pretrained(base, dtype="auto", trust_remote_code=False)
+        self._push(Weights(model, base))
+
+    def _push(self, weights: Weights) -> None:
+        folder = self._written(
+            lambda folder: write_tensors(weights, folder, getattr(torch, self._server.dtype))
+        )
+        try:
+            self._load(
+                "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
+            )
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _push_adapter(self) -> None:
+        folder = self._written(self._setup.weights.save)
+        self._drop_adapter()
+        self._load("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
+        self._adapter = folder
+
+    def _drop_adapter(self) -> None:
+        if old := self._adapter:
+            self._adapter = None
+            self._unload(old.name)
+            shutil.rmtree(old, ignore_errors=True)
+
+    def _unload(self, name: str) -> None:
+        with suppress(Refused):  # it is gone already
+            self._client.post("/v1/unload_lora_adapter", {"lora_name": name})
+
+    def _written(self, write: Callable[[Path], None]) -> Path:
+        """A new name each time, because the server and a network file system both cache by it."""
+        folder = self._lease.folder / f"{_PREFIX}{uuid4().hex}"
+        try:
+            folder.mkdir()
+            write(folder)
+            for (
+                file
+            ) in folder.iterdir():  # safetensors writes for its owner alone, who may not run the server
+                file.chmod(folder.stat().st_mode & 0o666)
+        except (OSError, SafetensorError) as error:
+            raise unwritable(error) from None
+        return folder
+
+    def _load(self, path: str, body: dict[str, object]) -> None:
+        try:
+            self._client.post(path, body, _LOADING_SECONDS)
+        except Refused as error:
+            raise UserError(
+                f"The weights were not loaded: {error.cause}. The server must be able to read "
+                f"{self._lease.folder.parent} at that same path: mount it there, or set {FOLDER} to a folder "
+                "that both see; then restart the server and resume the run. If it does see that folder, vLLM "
+                "does not take this model or these LoRA targets, so use the native engine."
+            ) from None
+        for _ in range(_RESET_TRIES):  # it refuses until the requests that were hung up on have gone
+            if self._client.post("/reset_prefix_cache").json()["success"]:
+                return
+            time.sleep(0.5)
+        raise UserError(
+            f"{self._client.name} keeps its prefix cache, because something else is sending it requests. "
+            "Stop "
+            "that, then resume the run."
+        )
+
+
+class _Bystander:
+    """A rank other than the first, which only takes its part in gathering the weights."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights = weights
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        assert not requests, "only the first rank talks to the server"
+        return iter(())
+
+    def weights_updated(self, version: int) -> None:
+        deque(self._weights.tensors(), maxlen=0)
+
+    def rest(self) -> None:
+        """It holds no memory."""
+
+    def close(self) -> None:
+        """It holds no lease."""
