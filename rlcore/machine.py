@@ -1,13 +1,16 @@
 """What a machine has to offer a run. Finding out needs no torch, so a worker can report it."""
 
-import os
-import subprocess
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
 
+from rlcore.engines.vllm.settings import read_settings
+from rlcore.errors import UserError
+from rlcore.gpus import Gpu, read_gpus
 from rlcore.verifiers.registry import unavailable
 
 
@@ -16,11 +19,20 @@ class Machine:
     memory: int  # bytes
     gpu_memory: int  # of its first visible NVIDIA GPU; 0 when there is none
     lacks: dict[str, str]  # why a verifier cannot run here, by its name
+    gpus: int = 0  # how many are visible
+    vllm: bool = False  # whether it is installed
+    vllm_servers: int = 0  # how many are configured
+
+    def with_gpus(self, gpus: Sequence[Gpu]) -> "Machine":
+        # A GPU that shares the machine's memory reports none of its own.
+        return replace(self, gpus=len(gpus), gpu_memory=(gpus[0].memory or self.memory) if gpus else 0)
 
 
-def this_machine() -> Machine:
+def this_machine(gpus: Sequence[Gpu] | None = None) -> Machine:
+    """`gpus` spares asking nvidia-smi, for a caller that already has."""
     lacks = {name: reason for name in ("code", "judge") if (reason := unavailable(name))}
-    return Machine(_memory(), _gpu_memory(), lacks)
+    machine = Machine(_memory(), 0, lacks, vllm=find_spec("vllm") is not None, vllm_servers=_vllm_servers())
+    return machine.with_gpus(read_gpus().gpus if gpus is None else gpus)
 
 
 def _memory() -> int:
@@ -30,9 +42,7 @@ def _memory() -> int:
     return total
 
 
-def _gpu_memory() -> int:
-    first = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
-    query = ["nvidia-smi", f"--id={first}", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    with suppress(OSError, ValueError, subprocess.SubprocessError):
-        return int(subprocess.run(query, capture_output=True, check=True, timeout=10).stdout) * 1024**2
+def _vllm_servers() -> int:
+    with suppress(UserError):  # a run that asks for one is told what is wrong
+        return len(read_settings().urls)
     return 0

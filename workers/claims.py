@@ -10,7 +10,7 @@ from webapp.runs.models import Run
 
 def claim_next(worker: str) -> Run | None:
     """The oldest queued run. Of workers that race for it, one's conditional UPDATE wins."""
-    queued = Run.objects.filter(status=Run.Status.QUEUED)
+    queued = Run.managed(Run.Status.QUEUED)
     while (pk := queued.order_by("pk").values_list("pk", flat=True).first()) is not None:
         if queued.filter(pk=pk).update(
             status=Run.Status.RUNNING,

@@ -62,7 +62,7 @@ class Pulse:
         # the time of day would condemn live runs after a laptop's sleep, or across skewed clocks.
         now = time.monotonic()
         running: list[Run | Job] = [
-            *Run.objects.filter(status=Run.Status.RUNNING),
+            *Run.managed(Run.Status.RUNNING),
             *Job.objects.filter(status=Job.Status.RUNNING).defer("request"),
         ]
         keys = [(work, work.heartbeat_at) for work in running]

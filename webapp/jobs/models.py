@@ -18,6 +18,7 @@ class Job(models.Model):
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED, db_index=True)
     worker = models.CharField(max_length=300, blank=True)
+    gpus = models.JSONField(default=list)  # the UUID of the one that it was given, if any
     heartbeat_at = models.DateTimeField(null=True)
     progress = models.JSONField(null=True)
     result = models.JSONField(null=True)

@@ -21,6 +21,7 @@ class Worker(models.Model):
     name = models.CharField(max_length=300, unique=True)
     seen_at = models.DateTimeField()
     machine = models.JSONField(null=True)  # the fields of an rlcore.machine.Machine
+    usage = models.JSONField(null=True)  # its host, load and GPUs; see workers/gauges.py
 
     def __str__(self) -> str:
         return self.name
@@ -46,6 +47,8 @@ class Run(models.Model):
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL)
     config_toml = models.TextField()
     folder = models.CharField(max_length=100, unique=True)  # under the home's runs/
+    # The directory of a run that is trained elsewhere. Workers leave such a run alone.
+    external_path = models.TextField(blank=True, default="")
     created_at = models.DateTimeField(auto_now_add=True)
 
     tags = models.JSONField(default=list)
@@ -60,9 +63,11 @@ class Run(models.Model):
     reason = models.TextField(blank=True)  # why it failed
     stop_requested = models.BooleanField(default=False)
     worker = models.CharField(max_length=300, blank=True)
+    gpus = models.JSONField(default=list)  # the UUIDs of those that it was last given
     heartbeat_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
+    earlier_seconds = models.FloatField(null=True)  # how long it had run when it was last resumed
 
     # How far the run directory has been ingested, and what it said last.
     attempt = models.PositiveIntegerField(default=1)
@@ -83,13 +88,18 @@ class Run(models.Model):
     def existing(cls) -> "models.QuerySet[Run]":
         return cls.objects.exclude(status=DELETED)
 
+    @classmethod
+    def managed(cls, status: str) -> "models.QuerySet[Run]":
+        """The runs with this status that are the workers' to train, oldest first."""
+        return cls.objects.filter(status=status, external_path="").order_by("pk")
+
     @cached_property
     def config(self) -> RunConfig:
         return validate(tomllib.loads(self.config_toml))
 
     @property
     def path(self) -> Path:
-        return settings.HOME / "runs" / self.folder
+        return Path(self.external_path) if self.external_path else settings.HOME / "runs" / self.folder
 
     @property
     def log_path(self) -> Path:
@@ -100,27 +110,29 @@ class Run(models.Model):
         return self.status in (self.Status.QUEUED, self.Status.RUNNING)
 
     @property
+    def resumable(self) -> bool:
+        return self.status in (self.Status.STOPPED, self.Status.FAILED) and not self.external_path
+
+    @property
     def silent(self) -> bool:
-        """Whether it should be running but its worker has not been heard from."""
-        return (
-            self.status == self.Status.RUNNING
-            and self.heartbeat_at is not None
-            and (timezone.now() - self.heartbeat_at > SILENCE)
-        )
+        """Whether it should be running but its worker, or whatever follows it, has not been heard from."""
+        if self.status != self.Status.RUNNING:
+            return False
+        return timezone.now() - self.heartbeat_at > SILENCE if self.heartbeat_at else bool(self.external_path)
 
     @property
     def seconds(self) -> float | None:
-        """From its first start to its end."""
-        return (
-            (self.ended_at - self.started_at).total_seconds() if self.started_at and self.ended_at else None
-        )
+        """From its first start to its end, less the time that it lay stopped or failed."""
+        if not (self.started_at and self.ended_at):
+            return self.earlier_seconds if self.ended_at else None
+        return (self.earlier_seconds or 0) + (self.ended_at - self.started_at).total_seconds()
 
     @cached_property
     def position(self) -> int | None:
         """Its place in the queue, from 1."""
         if self.status != self.Status.QUEUED:
             return None
-        return Run.objects.filter(status=self.Status.QUEUED, pk__lte=self.pk).count()
+        return Run.managed(self.Status.QUEUED).filter(pk__lte=self.pk).count()
 
 
 class Event(models.Model):

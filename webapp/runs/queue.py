@@ -28,7 +28,7 @@ def enqueue(name: str, config: RunConfig, owner: User | None, **fields: Any) -> 
 
 def request_stop(run: Run) -> None:
     """A queued run ends at once. A running one ends when its worker sees the flag."""
-    this = Run.objects.filter(pk=run.pk)
+    this = Run.objects.filter(pk=run.pk, external_path="")
     if not this.filter(status=Run.Status.QUEUED).update(status=Run.Status.STOPPED, ended_at=timezone.now()):
         this.filter(status=Run.Status.RUNNING).update(stop_requested=True)
     ring(run.pk)
