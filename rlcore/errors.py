@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 
 OUT_OF_MEMORY_FIX = (
-    "Set optimizer.micro_batch_tokens below the figure in the log, or start a new run with a lower "
-    "sampling.max_tokens or sampling.group_size, or with a smaller model."
+    "Resume it with more GPUs or a lower optimizer.micro_batch_tokens, or start a new run with LoRA, "
+    "a lower sampling.max_tokens or a smaller model."
 )
 
 

@@ -73,11 +73,14 @@ def claim_directory(path: Path, config: RunConfig) -> Iterator[RunDir]:
 class Recorder:
     """One attempt's events. Rows are on disk before the event that points to them."""
 
-    def __init__(self, run: Path, listener: Callable[[Event], None] | None = None) -> None:
+    def __init__(
+        self, run: Path, listener: Callable[[Event], None] | None = None, attempt: int | None = None
+    ) -> None:
+        """It begins a new attempt, unless it is given one to carry on."""
         self.run = run
-        self.attempt = max(attempts(run), default=0) + 1
+        self.attempt = attempt or max(attempts(run), default=0) + 1
         self.path = attempt_path(run, self.attempt)
-        self.path.mkdir(parents=True)
+        self.path.mkdir(parents=True, exist_ok=bool(attempt))
         self.listeners = [listener] if listener else []
         self._last_progress = ("", 0.0, 0.0)
 
@@ -106,6 +109,10 @@ class Recorder:
         if activity != last_activity or now - last_time > _PROGRESS_SECONDS or share - last_share >= 0.05:
             self._last_progress = (activity, now, share)
             self.record("progress", {"activity": activity, "done": done, "total": total, "unit": unit})
+
+    def mend(self) -> None:
+        """Drop the half line that a killed process may have left, so that the attempt can be written to."""
+        os.truncate(self.path / EVENTS, (self.path / EVENTS).read_bytes().rfind(b"\n") + 1)
 
     def _append(self, name: str, content: bytes, durable: bool) -> tuple[int, int]:
         with (self.path / name).open("ab") as file:

@@ -160,9 +160,9 @@ def latest_checkpoint(run: Path) -> Event | None:
 
 
 def remove_checkpoints(run: Path, keep: Path | None = None) -> None:
-    for path in run.glob("attempts/*/checkpoint-*.pt"):
+    for path in run.glob("attempts/*/checkpoint-*"):
         if path != keep:
-            path.unlink()
+            (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
 def snapshot_path(run: Path, attempt: int, step: int) -> Path:

@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
+from rlcore.distributed.job import follows
 from rlcore.lifeline import follow_parent
 from rlcore.rundir import evaluations_at, has_results
 from rlcore.verdict import describe
@@ -17,6 +18,9 @@ from rlcore.verdict import describe
 
 def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:
     config = load_config(source, overrides)
+    if follows():  # rank 0 checks, and speaks for all
+        train(config, out)
+        return
     run = run_config(config, out, force, resume="" if follow_parent() else "Run the same command to resume.")
     if verdict := run.verdict():
         print_verdict(verdict, "Verdict")
@@ -88,11 +92,11 @@ class _Display:
             case "notice":
                 say(f"Note: {data['message']}")
             case "ready" if not self._steps:
-                say(f"Loaded {data['parameters']:,} parameters on {data['device']} in {data['dtype']}.")
+                say(f"Loaded {data['parameters']:,} parameters on {_hardware(data)}.")
             case "ready":
                 self.bar.update(self._task, completed=event.step or 0)
                 say(
-                    f"Training {data['parameters']:,} parameters on {data['device']} in {data['dtype']}, "
+                    f"Training {data['trained_parameters']:,} parameters on {_hardware(data)}, "
                     f"in micro-batches of {data['micro_batch_tokens']:,} tokens."
                 )
                 if event.step:
@@ -122,6 +126,12 @@ class _Display:
         if self.bar.disable and activity != self._activity and not activity.startswith("Step"):
             self._console.print(f"{activity}...")
         self._activity = activity
+
+
+def _hardware(ready: dict[str, Any]) -> str:
+    ranks = f" ({ready['ranks']} ranks)" * (ready["ranks"] > 1)
+    engine = {"vllm": ", with vLLM", "vllm-server": ", with a vLLM server"}.get(ready.get("engine", ""), "")
+    return f"{ready['gpu'] or ready['device']}{ranks} in {ready['dtype']}{engine}"
 
 
 def _step(data: dict[str, Any]) -> str:

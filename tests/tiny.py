@@ -93,6 +93,24 @@ def with_logits(logits):
     return gpt2
 
 
+def limit_memory(model, tokens, direction="forward"):
+    """Past so many tokens, a training pass asks for more memory than there is. Returns their counts."""
+    refusals = []
+
+    def allocate(count):
+        refusals.append(count)
+        torch.empty(2**60, dtype=torch.uint8)
+
+    def watch(module, arguments, output):
+        if (count := output.shape[:-1].numel()) > tokens and torch.is_grad_enabled():
+            allocate(count) if direction == "forward" else output.register_hook(lambda _: allocate(count))
+
+    model.model.layers[0].mlp.register_forward_hook(
+        watch
+    )  # going backward, later layers have their gradients
+    return refusals
+
+
 def save(folder, model, chat=True):
     model.save_pretrained(folder)
     tokenizer(chat).save_pretrained(folder)

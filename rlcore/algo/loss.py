@@ -28,6 +28,11 @@ def token_weights(lengths: Sequence[int], normalize: Normalize, max_tokens: int)
     return [1 / (sum(lengths) if normalize == "token" else len(lengths) * max_tokens)] * len(lengths)
 
 
+def importance_weights(trainer_logprobs: Tensor, sampler_logprobs: Tensor, cap: float) -> Tensor:
+    """Truncated importance sampling: corrects for tokens drawn from a policy not quite the trainer's."""
+    return (trainer_logprobs - sampler_logprobs).exp().clamp(max=cap)
+
+
 def policy_loss(
     settings: LossSettings,
     logprobs: Tensor,  # [tokens], like the next three
@@ -37,6 +42,7 @@ def policy_loss(
     lengths: Sequence[int],  # [rollouts], like the next two
     advantages: Sequence[float],
     weights: Sequence[float],
+    importance: Tensor | None = None,  # [tokens]
 ) -> Loss:
     rollout = torch.repeat_interleave(torch.tensor(lengths)).to(logprobs.device)  # [tokens]
     advantage = logprobs.new_tensor(advantages)[rollout]
@@ -53,6 +59,9 @@ def policy_loss(
         free, held = ratio * advantage, ratio.clamp(1 - settings.clip_low, 1 + settings.clip_high) * advantage
         clipped = held < free
         losses = -torch.where(clipped, held, free)
+
+    if importance is not None:
+        losses = losses * importance
 
     kl = None
     if reference_logprobs is not None:

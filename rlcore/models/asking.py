@@ -11,22 +11,21 @@ import torch
 from rlcore.config import RunConfig, validate
 from rlcore.engines.native import NativeEngine
 from rlcore.errors import UserError
-from rlcore.models.hub import find_model
-from rlcore.models.loading import eos_ids, load_policy
+from rlcore.models.loading import eos_ids, for_short_job, load_frozen
 from rlcore.models.metadata import load_metadata
 from rlcore.prompts import Prompter, RefusedPrompt
 from rlcore.tasks.assignment import open_assignment
 from rlcore.tasks.mix import Copies, set_problems
 from rlcore.tasks.split import pick_examples
 from rlcore.templates import TEMPLATES, Template
-from rlcore.training.parts import Progress
-from rlcore.training.run import lack_of_room
+from rlcore.training.ending import lack_of_room
+from rlcore.training.parts import Progress, download
 from rlcore.types import Completion, Problem, Request
 
 
 def run_ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     """`task` is an index into the config's tasks, or None to ask the question as it is."""
-    config, limit = validate(request["config"]), request["max_tokens"]
+    config, limit = for_short_job(validate(request["config"])), request["max_tokens"]
     if not os.path.isdir(request["folder"]):  # noqa: PTH112 - never raises
         raise UserError(f"The weights of step {request['step']} are no longer kept. Ask a later step.")
     tokenizer, context = load_metadata(Path(request["folder"]))
@@ -52,8 +51,9 @@ def run_ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     )
     answers = []
     for step, name in ((0, config.model.name), (request["step"], request["folder"])):
+        folder = download(name, progress)
         progress(f"Asking the model of step {step}" if step else "Asking the starting model")
-        completion = _answer(name, config, tokenizer, asked, progress)
+        completion = _answer(folder, config, tokenizer, asked)
         gc.collect()  # one model goes before the next comes
         torch.cuda.empty_cache()
         text = prompt.prefill + completion.text
@@ -84,12 +84,9 @@ def _wording(config: RunConfig, index: int | None) -> tuple[Template, list[Probl
     return template, [example for example in examples if task.template(example) == template]
 
 
-def _answer(name: str, config: RunConfig, tokenizer: Any, asked: Request, progress: Progress) -> Completion:
-    folder = find_model(
-        name, progress=lambda file, done, total: progress(f"Downloading {file}", done, total, "bytes")
-    )
+def _answer(folder: Path, config: RunConfig, tokenizer: Any, asked: Request) -> Completion:
     try:
-        policy = load_policy(folder, config)
+        policy = load_frozen(folder, config)
         [(_, [completion])] = NativeEngine(policy, tokenizer, eos_ids(policy.model, tokenizer)).generate(
             [asked]
         )

@@ -1,6 +1,5 @@
-"""Loads a model onto its device, and saves the trained one."""
+"""Loads a model onto its device."""
 
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -9,33 +8,107 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rlcore.config import RunConfig
-from rlcore.config.schema import ModelConfig
+from rlcore.distributed.job import under_torchrun
 from rlcore.errors import UserError
+from rlcore.models.hub import find_base
 from rlcore.models.metadata import unloadable
 from rlcore.models.policy import Policy
 from rlcore.models.probe import fit_policy
+from rlcore.models.weights import Weights
 
-_GENERATION_CONFIG = "generation_config.json"
 
-
-def choose_device(config: ModelConfig) -> tuple[torch.device, torch.dtype]:
+def choose_device(config: RunConfig) -> tuple[torch.device, torch.dtype]:
     """The device, and the dtype to compute in. bfloat16 is many times slower on most CPUs."""
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    has_mps = torch.backends.mps.is_available() and not under_torchrun()
+    available = {"cuda": torch.cuda.is_available(), "mps": has_mps, "cpu": True}
     name = next(name for name in available if available[name]) if config.device == "auto" else config.device
+    if not available[name] and config.hardware.gpus:
+        raise UserError(
+            "PyTorch finds no GPU on this machine. Run it on one that has, or leave this empty.",
+            "hardware.gpus",
+        )
     if not available[name]:
         raise UserError(
             f"PyTorch finds no {name.upper()} device on this machine. Use auto or cpu.", "model.device"
         )
-    if config.dtype != "auto":
-        return torch.device(name), getattr(torch, config.dtype)
+    if config.model.dtype != "auto":
+        return torch.device(name), getattr(torch, config.model.dtype)
     fast_bfloat16 = name == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.device(name), torch.bfloat16 if fast_bfloat16 else torch.float32
 
 
-def load_policy(folder: Path, config: RunConfig) -> Policy:
-    device, compute_dtype = choose_device(config.model)
+def for_short_job(config: RunConfig) -> RunConfig:
+    """A sample or a question takes the native engine on one device, which a busy worker may make the CPU."""
+    device = "auto" if config.device == "cuda" else config.device
+    return config.model_copy(
+        update={
+            "model": config.model.model_copy(update={"device": device}),
+            "engine": type(config.engine)(kind="native"),
+            "hardware": type(config.hardware)(),
+        }
+    )
+
+
+def longest_sequence(config: RunConfig) -> int:
+    limits = [config.sampling.max_tokens, *(each.max_tokens or 0 for each in config.eval.sets)]
+    return config.sampling.max_prompt_tokens + max(limits)
+
+
+def load_whole(folder: Path) -> Any:
+    """In float32 on the CPU. An adapter is merged into its base."""
+    base = find_base(folder)
+    model = _read(base)
+    if base == folder:
+        return model
+    from rlcore.models.lora import merge_adapter  # peft takes seconds to import
+
+    return merge_adapter(model, folder)
+
+
+def load_policy(folder: Path, config: RunConfig, device: torch.device | None = None) -> Policy:
+    """With all its weights trainable, and so in float32: in bfloat16, 0.02 plus an update of 1e-6 is 0.02."""
+    chosen, compute_dtype = choose_device(config)
+    return fit_policy(load_whole(folder).to(device or chosen), compute_dtype, longest_sequence(config))
+
+
+def load_frozen(folder: Path, config: RunConfig) -> Policy:
+    """Only to sample from."""
+    policy = load_policy(folder, config, torch.device("cpu"))
+    policy.model.requires_grad_(False)
+    return place(policy, choose_device(config)[0])
+
+
+def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tuple[Policy, Weights]:
+    """In float32 on `device`, with the config's adapter if it has one."""
+    base = find_base(folder)
+    if not config.lora.rank:
+        policy = load_policy(folder, config, device)
+        return policy, Weights(policy.model, base)
+    from rlcore.models.lora import add_adapter, continue_adapter
+
+    policy = load_policy(base, config, device)
+    model = policy.model
+    adapter = add_adapter(model, config) if base == folder else continue_adapter(model, folder, config)
+    return policy, Weights(model, base, adapter)
+
+
+def place(policy: Policy, device: torch.device) -> Policy:
+    """Move it to the device, where weights that are never trained need no more than the compute dtype."""
+    for parameter in policy.model.parameters():  # not the buffers: rotary frequencies need their precision
+        if not parameter.requires_grad:
+            parameter.data = parameter.data.to(policy.compute_dtype)
+    policy.model.to(device)
+    return policy
+
+
+def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:
+    sources = (model.generation_config, model.config.get_text_config(), tokenizer)
+    named = [getattr(source, "eos_token_id", None) for source in sources]
+    return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
+
+
+def _read(folder: Path) -> Any:
     try:
-        # float32 whatever the compute dtype: in bfloat16, 0.02 plus an update of 1e-6 is 0.02.
         model, report = AutoModelForCausalLM.from_pretrained(
             folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
@@ -49,22 +122,4 @@ def load_policy(folder: Path, config: RunConfig) -> Policy:
         )
     # The checkpoint's sampling defaults (top_k and so on) must not change what is sampled.
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
-    limits = [config.sampling.max_tokens, *(each.max_tokens or 0 for each in config.eval.sets)]
-    longest = config.sampling.max_prompt_tokens + max(limits)
-    return fit_policy(model.to(device), compute_dtype, longest)
-
-
-def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:
-    sources = (model.generation_config, model.config.get_text_config(), tokenizer)
-    named = [getattr(source, "eos_token_id", None) for source in sources]
-    return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
-
-
-def save_model(model: Any, tokenizer: Any, original: Path, destination: Path, draft: Path) -> None:
-    """Write a folder that `from_pretrained` loads. It appears whole or not at all."""
-    model.save_pretrained(draft)
-    tokenizer.save_pretrained(draft)
-    if (original / _GENERATION_CONFIG).exists():
-        shutil.copyfile(original / _GENERATION_CONFIG, draft / _GENERATION_CONFIG)
-    shutil.rmtree(destination, ignore_errors=True)
-    draft.rename(destination)
+    return model

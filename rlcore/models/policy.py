@@ -1,6 +1,7 @@
 """A causal language model as a distribution over tokens."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,8 @@ class Policy:
     compute_dtype: torch.dtype = torch.float32
     unshared_because: str | None = None  # why the prefix tree does not fit this model
     separate_head: bool = True  # whether `logits` gives what the model's own forward pass does
+    # Calls a function that uses the model's parts, not its forward pass. A sharded model gathers them first.
+    inside: Callable[[Callable[[], Any]], Any] = operator.call
 
     @property
     def device(self) -> torch.device:
@@ -65,6 +68,13 @@ class Policy:
         self, pairs: Sequence[Pair], temperature: float, *, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Log-prob and entropy [completion tokens] under softmax(logits / T), pair after pair."""
+        if not self.separate_head:
+            return self._logprobs(pairs, temperature, entropy_grad)
+        return self.inside(lambda: self._logprobs(pairs, temperature, entropy_grad))
+
+    def _logprobs(
+        self, pairs: Sequence[Pair], temperature: float, entropy_grad: bool
+    ) -> tuple[Tensor, Tensor]:
         with self.autocast():
             states, rows = self._tree_states(pairs) if self.shares_prefixes else self._padded_states(pairs)
             # Siblings are scored by the same row of logits, which is computed once.

@@ -14,17 +14,20 @@ import torch
 
 from rlcore.algo.rewards import weigh
 from rlcore.config import RunConfig, validate
+from rlcore.distributed.team import Team
 from rlcore.errors import UserError
 from rlcore.events import json_line
 from rlcore.home import home
 from rlcore.machine import this_machine
+from rlcore.models.loading import for_short_job
 from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.rates import check_signal
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.learner import Learner, Update
-from rlcore.training.parts import Parts, Progress, build_parts
+from rlcore.training.ending import lack_of_room
+from rlcore.training.learner import Update
+from rlcore.training.parts import Parts, Progress, open_parts
 from rlcore.training.records import answer_row, rollout_rows, task_metrics
-from rlcore.training.run import lack_of_room
+from rlcore.training.trainer import Trainer
 from rlcore.types import Group
 from rlcore.verifiers.registry import Verifiers
 
@@ -51,7 +54,7 @@ def run_sample(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
 def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """The findings, each task's rates, the groups and the estimate, ready to be written as JSON."""
     try:
-        return _sample(config, progress)
+        return _sample(for_short_job(config), progress)
     except UserError:
         raise
     except Exception as error:
@@ -63,8 +66,10 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
 def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     sampling = config.sampling
     assignments = open_assignments(config, this_machine().lacks, _unheard, progress)
-    with Verifiers(config.steps) as verifiers:
-        parts = build_parts(config, assignments, verifiers, _unheard, progress)
+    with (
+        Verifiers(config.steps) as verifiers,
+        open_parts(config, assignments, verifiers, Team(), _unheard, progress) as parts,
+    ):
         if not config.trains:
             return _sample_evaluation(parts, progress)
         each = max(_GROUPS_PER_TASK, _GROUPS // len(parts.mix.streams))
@@ -90,8 +95,8 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
             )
             for group in groups
         ]
-    progress("Timing an update")
-    updating_seconds = _time_update(parts.learner(config), groups)
+        progress("Timing an update")
+        updating_seconds = _time_update(parts.trainer, groups)
     rows = list(rollout_rows(1, config.task_labels, groups, Update(0.0)))
     tasks = task_metrics(config.task_labels, groups)
     for group, count in zip(groups, lenient, strict=True):
@@ -143,14 +148,14 @@ def _shown(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return problem | {"rollouts": [{key: row[key] for key in _SHOWN} for row in rows]}
 
 
-def _time_update(learner: Learner, groups: Sequence[Group]) -> float:
+def _time_update(trainer: Trainer, groups: Sequence[Group]) -> float:
     """Seconds for one group. Made-up advantages put every rollout through the backward pass."""
     busy = [
         replace(group, rollouts=tuple(replace(r, advantage=1.0, left_out=None) for r in group.rollouts))
         for group in groups[:: max(1, len(groups) // 3)][:3]
     ]
     started = time.perf_counter()
-    learner.update(busy, 1)
+    trainer.update(busy, 1)
     return (time.perf_counter() - started) / len(busy)
 
 
@@ -176,7 +181,7 @@ def _estimate(
 
     answers = sum(len(each.prompts) * each.samples * times(each.every) for each in mix.evaluations)
     rollouts = config.steps * config.sampling.prompts_per_step * size * refills
-    parameters = parts.policy.model.num_parameters()
+    parameters = sum(value.numel() for value in parts.trainer.weights.trained.values())
     # A checkpoint is 12 bytes a parameter, and the old one goes only once the new one is whole.
     checkpoints = min(2, (config.steps - 1) // config.checkpoint.every) if config.checkpoint.every else 0
     # A snapshot is 4. Beside those that are kept there are the best one and the one being written.
@@ -198,7 +203,7 @@ def _estimate(
 
 
 def _memory(parts: Parts) -> dict[str, Any]:
-    device = parts.policy.device.type
+    device = parts.trainer.policy.device.type
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "memory_bytes": torch.cuda.max_memory_allocated() if device == "cuda" else resident,

@@ -1,34 +1,27 @@
 """Builds a run's parts from its config, and trains or evaluates with them."""
 
-import platform
-import shutil
 from dataclasses import asdict
-from importlib.metadata import version
 from typing import Any
 
-import torch
-
-from rlcore.card import CARD, model_card
 from rlcore.config import RunConfig
+from rlcore.distributed.team import Team
+from rlcore.engines.probe import probe_engine
 from rlcore.machine import this_machine
-from rlcore.models.loading import choose_device
 from rlcore.recorder import Recorder
-from rlcore.rundir import RunDir, has_results, latest_checkpoint
+from rlcore.rundir import RunDir, has_results
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.checkpoint import load_checkpoint
 from rlcore.training.evaluate import Evaluator
 from rlcore.training.grpo import Grpo
 from rlcore.training.inputs import began_plain, describe_inputs, require_same_inputs
-from rlcore.training.parts import Parts, build_parts
+from rlcore.training.outputs import how_it_runs, save_final_model, save_tokenizer
+from rlcore.training.parts import Parts, engine_for, open_parts
 from rlcore.training.snapshots import Snapshots
 from rlcore.verifiers.registry import Verifiers
 
-_LIBRARIES = ("rollscope", "torch", "transformers", "tokenizers", "math-verify")
 
-
-def run_job(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
+def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> None:
     # Whatever can be refused is refused before the download, which may be long.
-    choose_device(config.model)
+    engine_for(config)
     recorder.progress("Reading the tasks")
     assignments = open_assignments(
         config, this_machine().lacks, recorder.notice, recorder.progress, began_plain(run)
@@ -37,62 +30,48 @@ def run_job(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
     if has_results(run.path):
         require_same_inputs(run, inputs)
 
-    with Verifiers(config.steps) as verifiers:
-        parts = build_parts(config, assignments, verifiers, recorder.notice, recorder.progress)
-        _save_tokenizer(parts, run, recorder)
-        facts = {**_how_it_runs(parts), **inputs}
-        (_train if config.trains else _evaluate)(config, parts, verifiers, recorder, facts)
-
-    if config.trains:
-        recorder.progress("Saving the model")
-        parts.save(run.model_path, draft=recorder.path / "model")
-        (run.model_path / CARD).write_text(model_card(run, config.steps), encoding="utf-8")
+    with (
+        Verifiers(config.steps) as verifiers,
+        open_parts(config, assignments, verifiers, team, recorder.notice, recorder.progress) as parts,
+    ):
+        save_tokenizer(parts.trainer, run, recorder)
+        if config.trains:
+            _train(config, parts, verifiers, recorder, inputs)
+            save_final_model(parts.trainer, run, recorder)
+        else:
+            # Resuming "after step 0" keeps the sets that an earlier attempt has finished.
+            facts = _prove_engine(config, parts, recorder, 0) | inputs
+            recorder.record("ready", facts, step=0 if has_results(run.path) else None)
+            Evaluator(config, parts.mix, parts.collector, recorder).catch_up(0)
 
 
 def _train(
-    config: RunConfig, parts: Parts, verifiers: Verifiers, recorder: Recorder, facts: dict[str, Any]
+    config: RunConfig, parts: Parts, verifiers: Verifiers, recorder: Recorder, inputs: dict[str, Any]
 ) -> None:
-    learner = parts.learner(config)
-    checkpoint = latest_checkpoint(recorder.run)
+    trainer = parts.trainer
+    checkpoint = trainer.resume(recorder)
     steps_done = (checkpoint.step or 0) if checkpoint else 0
     if checkpoint:
-        load_checkpoint(recorder.run, checkpoint, learner)
         parts.mix.skip_to(checkpoint.data["drawn"])
-        parts.collector.engine.weights_updated(steps_done)
-    learning = {"micro_batch_tokens": learner.micro_batch_tokens, "loss": asdict(config.algorithm.loss)}
+    facts = _prove_engine(config, parts, recorder, steps_done) | inputs
+    learning = {"corrected": bool(trainer.importance_cap), "loss": asdict(config.algorithm.loss)}
     recorder.record("ready", facts | learning, step=checkpoint.step if checkpoint else None)
-    snapshots = Snapshots(config, parts, recorder)
-    Grpo(config, parts.mix, parts.collector, learner, verifiers, recorder, snapshots).run(steps_done)
+    snapshots = Snapshots(config, trainer, recorder)
+    Grpo(config, parts.mix, parts.collector, trainer, verifiers, recorder, snapshots).run(steps_done)
 
 
-def _evaluate(
-    config: RunConfig, parts: Parts, verifiers: Verifiers, recorder: Recorder, facts: dict[str, Any]
-) -> None:
-    # Resuming "after step 0" keeps the sets that an earlier attempt has finished.
-    recorder.record("ready", facts, step=0 if has_results(recorder.run) else None)
-    Evaluator(config, parts.mix, parts.collector, recorder).catch_up(0)
-
-
-def _save_tokenizer(parts: Parts, run: RunDir, recorder: Recorder) -> None:
-    """So that the run's token ids can be read wherever its directory is."""
-    if not (run.tokenizer_path.exists() and has_results(run.path)):  # until then, the model may change
-        draft = recorder.path / "tokenizer"
-        parts.tokenizer.save_pretrained(draft)
-        shutil.rmtree(run.tokenizer_path, ignore_errors=True)
-        draft.rename(run.tokenizer_path)
-
-
-def _how_it_runs(parts: Parts) -> dict[str, Any]:
-    policy = parts.policy
-    return {
-        "device": policy.device.type,
-        "dtype": str(policy.compute_dtype).removeprefix("torch."),
-        "threads": torch.get_num_threads(),
-        "engine": "native",
-        "prefix_tree": policy.shares_prefixes,
-        "parameters": policy.model.num_parameters(),
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
-        "chat_template": bool(parts.tokenizer.chat_template),
-        "model_folder": str(parts.folder.resolve()),
+def _prove_engine(config: RunConfig, parts: Parts, recorder: Recorder, step: int) -> dict[str, Any]:
+    """Give the engine the weights, and check that it samples from them. Returns what to record."""
+    trainer = parts.trainer
+    recorder.progress("Checking the engine against the trainer")
+    trainer.weights_updated(step)
+    prompts = [prompt.token_ids for prompt in parts.mix.first_prompts]
+    probe = probe_engine(trainer, trainer, prompts, trainer.exact, config.trains, trainer.longest)
+    if step:
+        trainer.weights_updated(step)  # the probe's pushes have labelled the weights as step 0's
+    return how_it_runs(config, trainer, vllm=trainer.choice.name == "vllm") | {
+        "engine": trainer.choice.name,
+        "engine_because": trainer.choice.because,
+        "probe": probe,
         "held_out": len(parts.mix.held_out),
     }

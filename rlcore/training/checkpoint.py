@@ -1,40 +1,88 @@
-"""What a run needs to carry on: weights, optimizer state and its place in the data.
+"""What a run needs to carry on: the trained weights and the optimizer's state.
 
 Sampling and the learning rate are functions of the seed and the step, so they have no state.
+One process writes a file, several write a folder of shards, and any number can read either.
 """
 
 import os
+import shutil
+from collections.abc import Container
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from rlcore.events import Event
-from rlcore.recorder import Recorder
-from rlcore.rundir import checkpoint_path, remove_checkpoints
-from rlcore.training.learner import Learner
+from rlcore.distributed.team import Team
+from rlcore.training.descent import Descent
+
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def save_checkpoint(
-    step: int, drawn: int, learner: Learner, recorder: Recorder, *, with_optimizer: bool
-) -> None:
-    """A checkpoint counts once its event is recorded, and only then does the one before it go."""
-    recorder.progress(f"Saving a checkpoint of step {step}")
-    path = recorder.path / f"checkpoint-{step}.pt"
-    optimizer = learner.optimizer.state_dict() if with_optimizer else None
+def write_checkpoint(stem: Path, descent: Descent, team: Team, *, with_optimizer: bool) -> Path:
+    trained = {name: p.detach() for name, p in descent.policy.model.named_parameters() if p.requires_grad}
+    state = {"model": trained, "optimizer": descent.optimizer.state_dict() if with_optimizer else None}
+    if team.size > 1:
+        from torch.distributed import checkpoint
+
+        try:
+            checkpoint.save(_flat(state), checkpoint_id=stem, process_group=team.group)
+        except checkpoint.CheckpointException as error:
+            shutil.rmtree(stem, ignore_errors=True)
+            raise _cause(error) from None
+        return stem
+    path = stem.with_suffix(".pt")
     try:
         with path.open("wb") as file:
-            torch.save({"model": learner.policy.model.state_dict(), "optimizer": optimizer}, file)
+            torch.save(state, file)
             file.flush()
             os.fsync(file.fileno())
     except BaseException:
         path.unlink(missing_ok=True)
         raise
-    recorder.record("checkpoint", {"file": path.name, "drawn": drawn}, step)
-    remove_checkpoints(recorder.run, keep=path)
+    return path
 
 
-def load_checkpoint(run: Path, event: Event, learner: Learner) -> None:
-    state = torch.load(checkpoint_path(run, event), map_location="cpu", weights_only=True)
-    learner.policy.model.load_state_dict(state["model"])
-    if state["optimizer"]:
-        learner.optimizer.load_state_dict(state["optimizer"])
+def read_checkpoint(path: Path, descent: Descent, team: Team) -> None:
+    if path.is_dir():
+        from torch.distributed import checkpoint
+
+        places = _places(descent, checkpoint.FileSystemReader(path).read_metadata().state_dict_metadata)
+        try:
+            checkpoint.load(places, checkpoint_id=path, process_group=team.group, no_dist=team.size == 1)
+        except checkpoint.CheckpointException as error:
+            raise _cause(error) from None
+        return
+    stored = _flat(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
+    for key, place in _places(descent, stored).items():
+        value = stored[key]
+        if hasattr(place, "device_mesh"):
+            from torch.distributed.tensor import distribute_tensor
+
+            value = distribute_tensor(value, place.device_mesh, place.placements, src_data_rank=None)  # type: ignore[attr-defined]
+        place.copy_(value)
+
+
+def _flat(state: dict[str, Any]) -> dict[str, Tensor]:
+    moments = state["optimizer"]["state"] if state["optimizer"] else {}
+    return {f"model.{name}": value for name, value in state["model"].items()} | {
+        f"optimizer.{index}.{name}": value for index, own in moments.items() for name, value in own.items()
+    }
+
+
+def _places(descent: Descent, stored: Container[str]) -> dict[str, Tensor]:
+    """The tensors to read into. A weight that has had no update yet has no optimizer state."""
+    places = {}
+    for index, (name, weight) in enumerate(descent.policy.model.named_parameters()):
+        if weight.requires_grad:
+            places[f"model.{name}"] = weight.detach()
+        if f"optimizer.{index}.step" in stored:
+            own = {moment: torch.zeros_like(weight) for moment in _MOMENTS}
+            descent.optimizer.state[weight] = own = own | {"step": torch.zeros((), device=weight.device)}
+            places |= {f"optimizer.{index}.{key}": value for key, value in own.items()}
+    return places
+
+
+def _cause(error: Any) -> BaseException:
+    """torch reports any rank's failure as an exception that `except Exception` would miss."""
+    return next(cause for cause, _ in error.failures.values())

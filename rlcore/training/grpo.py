@@ -10,12 +10,12 @@ from rlcore.recorder import Recorder
 from rlcore.rundir import latest_checkpoint
 from rlcore.tasks.mix import Mix
 from rlcore.training.alarm import Alarm
-from rlcore.training.checkpoint import save_checkpoint
 from rlcore.training.evaluate import Evaluator
-from rlcore.training.learner import Learner
+from rlcore.training.learner import Update
 from rlcore.training.records import rollout_rows, step_metrics, task_metrics
 from rlcore.training.rollouts import Collector
 from rlcore.training.snapshots import Snapshots
+from rlcore.training.trainer import Trainer
 from rlcore.types import Group
 from rlcore.verifiers.registry import Verifiers
 
@@ -27,7 +27,7 @@ class Grpo:
     config: RunConfig
     mix: Mix
     collector: Collector
-    learner: Learner
+    trainer: Trainer
     verifiers: Verifiers
     recorder: Recorder
     snapshots: Snapshots
@@ -59,18 +59,34 @@ class Grpo:
         sampled = time.perf_counter()
 
         self.recorder.progress(f"Step {step}: updating the model")
-        update = self.learner.update(groups, step)
-        self.collector.engine.weights_updated(step)
+        update, syncing = self._update(groups, step)
         self.verifiers.step = step
 
         metrics = step_metrics(groups, update, sampled - started, time.perf_counter() - sampled)
         metrics["grading_seconds"] = self.collector.grading_seconds - graded
+        metrics["syncing_seconds"] = syncing
+        metrics["micro_batch_tokens"] = self.trainer.descent.micro_batch_tokens
         metrics["problems_left_out"] = self.mix.left_out
         metrics["tasks"] = task_metrics(self.config.task_labels, groups)
         self.recorder.record(
             "step", metrics, step, rollout_rows(step, self.config.task_labels, groups, update)
         )
         self._watch_verifiers(step, groups)
+
+    def _update(self, groups: list[Group], step: int) -> tuple[Update, float]:
+        """With the seconds that it then took to hand the engine the new weights."""
+        descent = self.trainer.descent
+        tokens = descent.micro_batch_tokens
+        self.trainer.rest()
+        update = self.trainer.update(groups, step)
+        if descent.micro_batch_tokens < tokens:
+            self.recorder.notice(
+                f"Memory ran out in step {step}, so its update was done again in micro-batches of "
+                f"{descent.micro_batch_tokens:,} tokens. The result is the same."
+            )
+        updated = time.perf_counter()
+        self.trainer.weights_updated(step)
+        return update, time.perf_counter() - updated
 
     def _groups(self, step: int) -> list[Group]:
         """Every group sampled for the step, dropped ones included."""
@@ -112,10 +128,10 @@ class Grpo:
     def _checkpoint_before_stopping(self, step: int) -> None:
         latest = latest_checkpoint(self.recorder.run)
         if not latest or latest.step != step:
-            save_checkpoint(step, self.mix.drawn, self.learner, self.recorder, with_optimizer=True)
+            self.trainer.checkpoint(step, self.mix.drawn, self.recorder, with_optimizer=True)
 
     def _checkpoint_if_due(self, step: int) -> bool:
         every, last = self.config.checkpoint.every, step == self.config.steps
         if due := bool(every) and (last or step % every == 0):
-            save_checkpoint(step, self.mix.drawn, self.learner, self.recorder, with_optimizer=not last)
+            self.trainer.checkpoint(step, self.mix.drawn, self.recorder, with_optimizer=not last)
         return due

@@ -1,20 +1,18 @@
 """Turns a step's groups into optimizer updates."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-import torch
 from torch import Tensor
 
-from rlcore.algo.loss import policy_loss, token_weights
+from rlcore.algo.loss import importance_weights, policy_loss, token_weights
 from rlcore.algo.schedule import learning_rate
 from rlcore.config import RunConfig
-from rlcore.models.policy import Pair, Policy, inputs
-from rlcore.models.tree import pack
+from rlcore.models.policy import Pair, inputs
+from rlcore.training.descent import Descent
+from rlcore.training.reference import Reference
+from rlcore.training.scoring import Pass, logprobs_of, score
 from rlcore.types import Group
-
-_ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
 
 Key = tuple[int, int]  # group, rollout
 
@@ -24,6 +22,7 @@ class Update:
     """What a step's updates measured."""
 
     learning_rate: float
+    importance_cap: float = 0.0  # 0 when the sampler's gap was not corrected
     losses: list[float] = field(default_factory=list)
     grad_norms: list[float] = field(default_factory=list)
     tokens: int = 0  # through the loss, over all epochs
@@ -38,27 +37,21 @@ class Update:
 class _Sample:
     key: Key
     pair: Pair
+    sampler_logprobs: Sequence[float]
     advantage: float
     weight: float
-    reference_logprobs: Tensor | None = None
+    reference_logprobs: Sequence[float] = ()
 
 
 class Learner:
-    def __init__(self, config: RunConfig, policy: Policy, reference: Policy | None) -> None:
+    def __init__(
+        self, config: RunConfig, descent: Descent, reference: Reference | None, importance_cap: float = 0.0
+    ) -> None:
         self._config, self._settings = config, config.algorithm.loss
-        self.policy, self._reference = policy, reference
-        self.micro_batch_tokens = config.optimizer.micro_batch_tokens or _tokens_that_fit(policy)
-        self.optimizer = torch.optim.AdamW(
-            policy.model.parameters(),
-            lr=config.optimizer.learning_rate,
-            betas=(config.optimizer.beta1, config.optimizer.beta2),
-            weight_decay=config.optimizer.weight_decay,
-            fused=True,
-        )
+        self._descent, self._reference, self._cap = descent, reference, importance_cap
 
     def update(self, groups: Sequence[Group], step: int) -> Update:
-        update = Update(learning_rate(self._config.optimizer, step, self._config.steps))
-        self.optimizer.param_groups[0]["lr"] = update.learning_rate
+        update = Update(learning_rate(self._config.optimizer, step, self._config.steps), self._cap)
         batches = self._batches(groups)
         if not batches:
             # Nothing to learn, so no optimizer step. One group still measures the log-prob gap.
@@ -66,10 +59,17 @@ class Learner:
         # The first update's own forward pass gives its old log-probs; later ones need them from now.
         for samples in batches[1:]:
             self._measure(samples, update)
+        if self._reference:
+            with self._reference() as reference:
+                for samples in batches:
+                    scored = logprobs_of(
+                        self._descent, reference, [s.pair for s in samples], self._config.sampling.temperature
+                    )
+                    for sample, logprobs in zip(samples, scored, strict=True):
+                        sample.reference_logprobs = logprobs
         for _ in range(self._config.algorithm.epochs):
             for samples in batches:
-                update.losses.append(sum(self._backward(micro, update) for micro in self._pack(samples)))
-                update.grad_norms.append(self._step())
+                self._descend(samples, update)
         return update
 
     def _batches(self, groups: Sequence[Group]) -> list[list[_Sample]]:
@@ -95,82 +95,61 @@ class Learner:
             _Sample(
                 key,
                 (groups[key[0]].prompt.token_ids, rollout.completion.token_ids),
+                rollout.completion.logprobs,
                 rollout.advantage,
                 weight,
             )
             for key, rollout, weight in zip(keys, rollouts, weights, strict=True)
         ]
 
-    def _pack(self, samples: list[_Sample]) -> list[list[_Sample]]:
-        sequences = [inputs(sample.pair) for sample in samples]
-        batches = pack(sequences, self.micro_batch_tokens, shared=self.policy.shares_prefixes)
-        return [[samples[index] for index in batch] for batch in batches]
-
-    def _forward(self, micro: list[_Sample], update: Update) -> tuple[Tensor, Tensor]:
-        logprobs, entropy = self.policy.logprobs(
-            [sample.pair for sample in micro],
-            self._config.sampling.temperature,
-            entropy_grad=self._settings.entropy_bonus > 0,
-        )
-        lengths = [len(sample.pair[1]) for sample in micro]
-        for measured, values in ((update.logprobs, logprobs), (update.entropies, entropy)):
-            for sample, part in zip(micro, values.detach().cpu().split(lengths), strict=True):
-                measured.setdefault(sample.key, part.tolist())
-        return logprobs, entropy
-
-    @torch.no_grad()
     def _measure(self, samples: list[_Sample], update: Update) -> None:
-        for micro in self._pack(samples):
-            self._forward(micro, update)
+        pairs, temperature = [sample.pair for sample in samples], self._config.sampling.temperature
+        _note(samples, score(self._descent, self._descent.policy, pairs, temperature), update)
 
-    def _backward(self, micro: list[_Sample], update: Update) -> float:
-        reference_logprobs = self._reference_logprobs(micro)
-        logprobs, entropy = self._forward(micro, update)
+    def _descend(self, samples: list[_Sample], update: Update) -> None:
+        passes = self._descent.over(
+            [inputs(sample.pair) for sample in samples], lambda indices: self._loss(samples, indices, update)
+        )
+        _note(samples, passes, update)
+        update.losses.append(sum(each.loss for each in passes))
+        update.tokens += sum(len(sample.pair[1]) for sample in samples)
+        update.clipped_tokens += sum(each.clipped for each in passes)
+        if self._reference:
+            update.kl_sum = (update.kl_sum or 0.0) + sum(each.kl for each in passes)
+        update.grad_norms.append(self._descent.step(update.learning_rate))
+
+    def _loss(self, samples: list[_Sample], indices: list[int], update: Update) -> tuple[Tensor, Pass]:
+        micro = [samples[index] for index in indices]
+        pairs = [sample.pair for sample in micro]
+        logprobs, entropy = self._descent.policy.logprobs(
+            pairs, self._config.sampling.temperature, entropy_grad=self._settings.entropy_bonus > 0
+        )
+        found = Pass.of(indices, pairs, logprobs, entropy)
+
+        def joined(parts: Iterable[Sequence[float]]) -> Tensor:
+            return logprobs.new_tensor([value for part in parts for value in part])
+
+        old = joined(update.logprobs.get(s.key, own) for s, own in zip(micro, found.logprobs, strict=True))
         loss = policy_loss(
             self._settings,
             logprobs,
-            logprobs.new_tensor([value for sample in micro for value in update.logprobs[sample.key]]),
-            reference_logprobs,
+            old,
+            joined(sample.reference_logprobs for sample in micro) if self._reference else None,
             entropy,
-            [len(sample.pair[1]) for sample in micro],
+            [len(completion) for _, completion in pairs],
             [sample.advantage for sample in micro],
             [sample.weight for sample in micro],
+            importance_weights(old, joined(s.sampler_logprobs for s in micro), self._cap)
+            if self._cap
+            else None,
         )
-        loss.value.backward()
-        update.tokens += len(logprobs)
-        update.clipped_tokens += int(loss.clipped.sum())
-        if loss.kl is not None:
-            update.kl_sum = (update.kl_sum or 0.0) + float(loss.kl.sum())
-        return loss.value.item()
-
-    @torch.no_grad()
-    def _reference_logprobs(self, micro: list[_Sample]) -> Tensor | None:
-        if self._reference is None:
-            return None
-        if micro[0].reference_logprobs is None:  # later epochs cut the same micro-batches
-            logprobs, _ = self._reference.logprobs([s.pair for s in micro], self._config.sampling.temperature)
-            for sample, part in zip(micro, logprobs.split([len(s.pair[1]) for s in micro]), strict=True):
-                sample.reference_logprobs = part
-        return torch.cat([s.reference_logprobs for s in micro if s.reference_logprobs is not None])
-
-    def _step(self) -> float:
-        parameters = list(self.policy.model.parameters())
-        norm = torch.nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
-        if math.isfinite(norm):  # one such gradient would ruin the weights for good
-            if 0 < self._config.optimizer.max_grad_norm < norm:
-                torch.nn.utils.clip_grads_with_norm_(parameters, self._config.optimizer.max_grad_norm, norm)
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return float(norm)
+        found.loss, found.clipped = loss.value.item(), int(loss.clipped.sum())
+        found.kl = 0.0 if loss.kl is None else float(loss.kl.sum())
+        return loss.value, found
 
 
-def _tokens_that_fit(policy: Policy) -> int:
-    config = policy.model.config.get_text_config()
-    # A layer keeps about 24 values of the model's width for each token until the backward pass.
-    per_token = 24 * config.num_hidden_layers * config.hidden_size * 4
-    budget = _ACTIVATION_BYTES
-    if policy.device.type == "cuda":
-        # Gradients, two optimizer moments and a bfloat16 copy are still to come.
-        to_come = 14 * sum(parameter.numel() for parameter in policy.model.parameters())
-        budget = max(budget, (torch.cuda.mem_get_info(policy.device)[0] - to_come) // 2)
-    return max(256, min(16_384, budget // per_token))
+def _note(samples: list[_Sample], passes: list[Pass], update: Update) -> None:
+    for each in passes:
+        for index, logprobs, entropies in zip(each.indices, each.logprobs, each.entropies, strict=True):
+            update.logprobs.setdefault(samples[index].key, logprobs)
+            update.entropies.setdefault(samples[index].key, entropies)

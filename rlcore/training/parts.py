@@ -1,22 +1,23 @@
-"""Builds what sampling needs from a config: the prompts, the policy, the engine and the graders."""
+"""Builds what sampling needs from a config: the prompts, the trainer with its engine, and the graders."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from rlcore.config import RunConfig
-from rlcore.engines.native import NativeEngine
-from rlcore.models.hub import find_model
-from rlcore.models.loading import eos_ids, load_policy, save_model
+from rlcore.distributed.team import Team
+from rlcore.engines.choice import Choice, choose_engine
+from rlcore.models.hub import find_base, find_model
+from rlcore.models.loading import choose_device
 from rlcore.models.metadata import load_metadata
-from rlcore.models.policy import Policy
 from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.tasks.split import Notify
-from rlcore.training.learner import Learner
 from rlcore.training.rollouts import Collector
+from rlcore.training.trainer import Trainer
 from rlcore.verifiers.registry import Verifiers
 
 
@@ -28,42 +29,54 @@ class Progress(Protocol):
 
 @dataclass(frozen=True)
 class Parts:
-    folder: Path
-    tokenizer: Any
     mix: Mix
-    policy: Policy
+    trainer: Trainer
     collector: Collector
 
-    def learner(self, config: RunConfig) -> Learner:
-        reference = load_policy(self.folder, config) if config.algorithm.kl_weight else None
-        return Learner(config, self.policy, reference)
 
-    def save(self, destination: Path, draft: Path) -> None:
-        save_model(self.policy.model, self.tokenizer, self.folder, destination, draft)
-
-
-def build_parts(
+@contextmanager
+def open_parts(
     config: RunConfig,
     assignments: Sequence[Assignment],
     verifiers: Verifiers,
+    team: Team,
     notify: Notify,
     progress: Progress,
-) -> Parts:
-    progress("Finding the model")
-    folder = find_model(
-        config.model.name,
-        progress=lambda file, done, total: progress(f"Downloading {file}", done, total, "bytes"),
-    )
-    tokenizer, context = load_metadata(folder)
-    prompter = Prompter(config, tokenizer, context)
+) -> Iterator[Parts]:
+    choice = engine_for(config)
+    prompter = Prompter(config, *load_metadata(download(config.model.name, progress)))
     if not prompter.is_chat:
         notify("The model has no chat template, so its prompts are plain text.")
     progress("Choosing the problems")
     mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify))
     progress("Loading the model")
-    policy = load_policy(folder, config)
-    if not policy.shares_prefixes:
-        notify(f"This model takes the slower, unshared path: {policy.unshared_because}.")
-    engine = NativeEngine(policy, tokenizer, eos_ids(policy.model, tokenizer))
-    collector = Collector(engine, {index: feeder.grader for index, feeder in mix.feeders.items()})
-    return Parts(folder, tokenizer, mix, policy, collector)
+    trainer = team.build(Trainer, config, choice)
+    if not trainer.policy.shares_prefixes:
+        notify(f"This model takes the slower, unshared path: {trainer.policy.unshared_because}.")
+    if choice.name != "native":
+        progress("Starting vLLM" if choice.name == "vllm" else "Leasing a vLLM server")
+    trainer.start(notify)
+    try:
+        yield Parts(mix, trainer, Collector(trainer, {i: feeder.grader for i, feeder in mix.feeders.items()}))
+    except BaseException:
+        with suppress(Exception):  # the first error is the one to report
+            trainer.abandon()
+        raise
+    trainer.close()
+
+
+def engine_for(config: RunConfig) -> Choice:
+    device, dtype = choose_device(config)
+    return choose_engine(config, on_gpu=device.type == "cuda", bfloat16=dtype.itemsize == 2)
+
+
+def download(name: str, progress: Progress) -> Path:
+    """The model's folder. An adapter's base is fetched too."""
+
+    def report(file: str, done: int, total: int) -> None:
+        progress(f"Downloading {file}", done, total, "bytes")
+
+    progress("Finding the model")
+    folder = find_model(name, progress=report)
+    find_base(folder, progress=report)
+    return folder

@@ -11,6 +11,7 @@ from rlcore.training.learner import Update
 from rlcore.types import Group, Prompt, Rollout
 
 _USES = ("unscored", "truncated", "taught", "tied")
+_FARTHEST = 20.0  # a gap beyond any real one, and far below where exp overflows
 
 
 def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[str, Any]:
@@ -119,11 +120,7 @@ def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updat
         "loss": _mean(update.losses) or 0.0,
         **_outcomes(groups),
         "seconds": sampling + updating,
-        "logprob_gap": _mean(
-            abs(trainer - sampler)
-            for (g, index), logprobs in update.logprobs.items()
-            for trainer, sampler in zip(logprobs, groups[g].rollouts[index].completion.logprobs, strict=True)
-        ),
+        **_gap(groups, update),
         "entropy": _mean(value for values in update.entropies.values() for value in values),
         "kl": None if update.kl_sum is None else update.kl_sum / update.tokens,
         "clip_fraction": update.clipped_tokens / update.tokens if update.tokens else None,
@@ -137,6 +134,23 @@ def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updat
     non_finite = [key for key, value in metrics.items() if not math.isfinite(value or 0)]
     uses = Counter(map(_use, rollouts))
     return {**metrics, "non_finite": non_finite, "use": {name: uses[name] for name in _USES}}
+
+
+def _gap(groups: Sequence[Group], update: Update) -> dict[str, float | None]:
+    """How far the sampler was from the trainer, over the tokens that went through both."""
+    gaps = [
+        trainer - sampler
+        for (g, index), logprobs in update.logprobs.items()
+        for trainer, sampler in zip(logprobs, groups[g].rollouts[index].completion.logprobs, strict=True)
+    ]
+    cap = update.importance_cap
+    return {
+        "logprob_gap": _mean(map(abs, gaps)),
+        "logprob_gap_max": max(map(abs, gaps), default=None),
+        "ratio_error": _mean(math.exp(min(abs(gap), _FARTHEST)) for gap in gaps),
+        "sampler_kl": _mean(math.expm1(min(gap, _FARTHEST)) - gap for gap in gaps),
+        "capped_fraction": _mean(gap > math.log(cap) for gap in gaps) if cap else None,
+    }
 
 
 def _use(rollout: Rollout) -> str:

@@ -1,60 +1,116 @@
 """One attempt at a run, from claiming its directory to recording how it ended."""
 
-import errno
 import os
-import traceback
+import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlcore.config import RunConfig
-from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
+from rlcore.distributed.job import follows, under_torchrun
+from rlcore.errors import UserError
 from rlcore.events import Event
 from rlcore.recorder import Recorder, claim_directory
 from rlcore.rundir import RunDir, remove_checkpoints
-from rlcore.training.alarm import StoppedByAlert
+from rlcore.training.ending import FINISHED, Ending, ending_of, lack_of_room
+
+if TYPE_CHECKING:
+    from rlcore.distributed.team import Team
+
+# torch is imported only once the attempt has begun: that takes seconds, which the user should see pass.
 
 
 def train(
     config: RunConfig, out: str | os.PathLike[str], *, on_event: Callable[[Event], None] | None = None
 ) -> RunDir:
     """Train in the directory `out`. An unfinished run there is resumed; a finished one is left alone."""
+    if follows():
+        from rlcore.distributed.joining import follow
+
+        follow(config)
+        return RunDir(out)
     with claim_directory(Path(out), config) as run:
         if not run.finished:
-            _attempt(config, run, Recorder(run.path, on_event))
+            _attempt(config, run, on_event)
+        elif under_torchrun():
+            take_part(config, run, None)  # the other ranks wait to hear it
         return run
 
 
-def _attempt(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
+def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None:
+    """As one of torchrun's ranks. Without a recorder, there is nothing to do."""
+    from rlcore.distributed.joining import follow, join
+
+    if follows():
+        follow(config)
+        return
+    ended = False
+
+    def end(ending: Ending) -> None:
+        nonlocal ended
+        if recorder and not ended:
+            ended = True
+            _end(recorder, ending)
+
+    def last_words(ending: Ending) -> None:
+        end(ending)
+        print(f"Error: {ending.reason}", file=sys.stderr, flush=True)
+
+    try:
+        with join(config) as (team, watch):
+            watch.last_words = last_words
+            try:
+                if recorder:
+                    _run_job(config, run, recorder, team)
+                team.dismiss()
+                own = FINISHED
+            except (Exception, KeyboardInterrupt) as error:
+                own = ending_of(error, config)
+            agreed = watch.agree(own)
+            end(own if own == FINISHED else agreed)  # once the model is saved, no rank's fate matters
+            agreed.raise_unless_finished()
+    except (Exception, KeyboardInterrupt) as error:
+        end(ending_of(error, config))
+        raise
+
+
+def _attempt(config: RunConfig, run: RunDir, on_event: Callable[[Event], None] | None) -> None:
+    recorder = Recorder(run.path, on_event)
     recorder.record("start", {})
+    if under_torchrun():
+        take_part(config, run, recorder)
+    elif config.hardware.ranks == 1:
+        _alone(config, run, recorder)
+    else:
+        from rlcore.distributed.launch import launch
+
+        if (ending := launch(config, recorder)).micro_batch_tokens:
+            _attempt(config, run, on_event)
+        else:
+            ending.raise_unless_finished()
+
+
+def _alone(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
     try:
         recorder.progress("Loading PyTorch")
-        from rlcore.training.assemble import run_job  # seconds of imports, which the user should see pass
+        from rlcore.distributed.team import Team
 
-        run_job(config, run, recorder)
-    except KeyboardInterrupt:
-        recorder.record("end", {"status": "stopped", "reason": None})
-        raise
-    except UserError as error:
-        status = "stopped" if isinstance(error, StoppedByAlert) else "failed"
-        recorder.record("end", {"status": status, "reason": str(error)})
-        raise
-    except Exception as error:
-        known = lack_of_room(error)
-        what = "Training" if config.trains else "The evaluation"
-        reason = known or f"{what} crashed with {type(error).__name__}: {error}"
-        recorder.record("end", {"status": "failed", "reason": reason, "traceback": traceback.format_exc()})
-        if known:
+        _run_job(config, run, recorder, Team())
+    except (Exception, KeyboardInterrupt) as error:
+        _end(recorder, ending_of(error, config))
+        if not isinstance(error, UserError) and (known := lack_of_room(error)):
             raise UserError(known) from error
         raise
-    recorder.record("end", {"status": "finished", "reason": None})
-    remove_checkpoints(run.path)
+    _end(recorder, FINISHED)
 
 
-def lack_of_room(error: Exception) -> str | None:
-    # torch and safetensors report both as other kinds of error, so the text is all there is.
-    text = f"{error} {error.__context__}".lower()
-    if isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text:
-        return f"The run ran out of memory. {OUT_OF_MEMORY_FIX}"
-    if os.strerror(errno.ENOSPC).lower() in text:
-        return "The disk is full. Free some space and start the run again."
-    return None
+def _run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: "Team") -> None:
+    from rlcore.training.assemble import run_job
+
+    run_job(config, run, recorder, team)
+
+
+def _end(recorder: Recorder, ending: Ending) -> None:
+    recorder.record("end", ending.data)
+    if ending == FINISHED:
+        remove_checkpoints(recorder.run)

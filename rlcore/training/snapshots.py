@@ -5,16 +5,16 @@ from rlcore.events import Event
 from rlcore.recorder import Recorder
 from rlcore.rundir import current_events, current_snapshots, remove_snapshots, snapshot_path
 from rlcore.scores import best_step
-from rlcore.training.parts import Parts
-from rlcore.training.run import lack_of_room
+from rlcore.training.ending import lack_of_room
+from rlcore.training.holder import Holder
 
 
 class Snapshots:
     """Made once the attempt is ready, which is when the earlier ones' later steps are superseded."""
 
-    def __init__(self, config: RunConfig, parts: Parts, recorder: Recorder) -> None:
+    def __init__(self, config: RunConfig, holder: Holder, recorder: Recorder) -> None:
         self._count, self._last = config.checkpoint.snapshots, config.steps
-        self._parts, self._recorder = parts, recorder
+        self._holder, self._recorder = holder, recorder
         self._evaluations = {event.step or 0: event.data for event in current_events(recorder.run, "eval")}
         recorder.listeners.append(self._hear)
         self.prune()
@@ -27,7 +27,7 @@ class Snapshots:
         recorder.progress(f"Saving a snapshot of step {step}")
         path = snapshot_path(recorder.run, recorder.attempt, step)
         try:
-            self._parts.save(path, draft=path.with_suffix(".draft"))
+            self._holder.save(path, path.with_suffix(".draft"))
         except Exception as error:
             if not lack_of_room(error):
                 raise

@@ -1,6 +1,8 @@
 """Updates against the loss as the papers write it, one stock forward pass for each sequence."""
 
 import math
+from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,9 +11,13 @@ from rlcore.algo.loss import policy_loss, token_weights
 from rlcore.algo.rewards import weigh
 from rlcore.algo.schedule import learning_rate
 from rlcore.config.algorithm import PRESETS, LossSettings
+from rlcore.distributed.team import Team
 from rlcore.models.loading import load_policy
 from rlcore.models.probe import fit_policy
+from rlcore.training.descent import Descent
 from rlcore.training.learner import Learner
+from rlcore.training.records import step_metrics
+from rlcore.types import Completion, Segment
 from tests import tiny
 
 TEMPERATURE, LIMIT = 0.7, 8
@@ -28,10 +34,15 @@ def configured(**tables):
     return tiny.config(sampling={"temperature": TEMPERATURE, "max_tokens": LIMIT}, **tables)
 
 
-def learn(config, policy, reference=None, groups=GROUPS):
+def learner_of(config, policy, reference=None, cap=0.0):
+    descent = Descent(config, policy, Team())
+    return Learner(config, descent, reference and (lambda: nullcontext(reference)), cap), descent.optimizer
+
+
+def learn(config, policy, reference=None, groups=GROUPS, cap=0.0):
     """The update, and the gradients that each optimizer step was given."""
-    learner, gradients = Learner(config, policy, reference), []
-    learner.optimizer.register_step_pre_hook(
+    (learner, optimizer), gradients = learner_of(config, policy, reference, cap), []
+    optimizer.register_step_pre_hook(
         lambda *_: gradients.append(torch.cat([p.grad.flatten() for p in policy.model.parameters()]))
     )
     return learner.update([weigh(group, config) for group in groups], step=1), gradients
@@ -71,13 +82,13 @@ def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, 
         optimizer={"learning_rate": 3e-3, "max_grad_norm": 0, "micro_batch_tokens": micro_batch},
     )
     policy, weights = tiny.policy(architecture), []
-    learner = Learner(config, policy, tiny.policy(architecture, seed=1) if kl_weight else None)
+    learner, optimizer = learner_of(config, policy, tiny.policy(architecture, seed=1) if kl_weight else None)
 
     def snapshot(*_):
         state = {name: value.clone() for name, value in policy.model.state_dict().items()}
         weights.append((state, torch.cat([p.grad.flatten() for p in policy.model.parameters()])))
 
-    learner.optimizer.register_step_pre_hook(snapshot)
+    optimizer.register_step_pre_hook(snapshot)
     update = learner.update([weigh(group, config) for group in GROUPS], step=1)
 
     assert len(weights) == 2  # the second epoch is off-policy, so ratios and clipping count
@@ -212,10 +223,10 @@ def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
     )
     policy = load_policy(tiny.save(tmp_path, model), config)
     before = policy.model.model.norm.weight.clone()
-    learner = Learner(config, policy, None)
+    learner, optimizer = learner_of(config, policy, None)
     learner.update([weigh(group, config) for group in GROUPS], step=1)
     assert (policy.model.model.norm.weight - before).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.02)
-    assert {state["exp_avg"].dtype for state in learner.optimizer.state.values()} == {torch.float32}
+    assert {state["exp_avg"].dtype for state in optimizer.state.values()} == {torch.float32}
 
 
 @pytest.mark.parametrize(
@@ -232,3 +243,59 @@ def test_the_rate_warms_up_and_decays(decay, expected):
 def test_a_setting_overrides_its_preset_and_nothing_else():
     loss = tiny.config(algorithm={"preset": "dr_grpo", "clip_high": 0.5}).algorithm.loss
     assert loss == LossSettings(advantage="centered", normalize="constant", clip_high=0.5)
+
+
+@pytest.mark.parametrize(("sampled", "weight"), [(0.4, 1.25), (0.5, 1), (0.1, 2)])
+def test_a_token_is_weighted_by_its_capped_ratio_to_the_sampler(sampled, weight):
+    def gradient(cap):
+        completion = Completion((Segment((6,), (math.log(sampled),)),), "", "stop")
+        other = Completion((Segment((5,), (math.log(sampled),)),), "", "stop")
+        group = tiny.group(
+            [replace(tiny.rollout(value=v), completion=c) for v, c in ((1, completion), (0, other))]
+        )
+        policy = fit_policy(tiny.with_logits({5: 0.0, 6: 0.0}), torch.float32, 99)
+        update, [gradient] = learn(
+            configured(optimizer={"max_grad_norm": 0}), policy, groups=[group], cap=cap
+        )
+        return gradient, step_metrics([weigh(group, configured())], update, 1.0, 1.0)
+
+    (plain, uncorrected), (corrected, metrics) = gradient(0), gradient(2)
+    assert plain.abs().max() > 0.1
+    torch.testing.assert_close(corrected, weight * plain)
+    ratio = 0.5 / sampled
+    assert (uncorrected["capped_fraction"], metrics["capped_fraction"]) == (None, ratio > 2)
+    assert metrics["ratio_error"] == pytest.approx(ratio)
+    assert metrics["sampler_kl"] == pytest.approx(ratio - math.log(ratio) - 1, abs=1e-6)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mamba"])
+def test_gradient_checkpointing_keeps_less_and_changes_nothing(architecture):
+    def run(switch):
+        kept = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.numel()) or t, lambda t: t):
+            config = configured(optimizer={"gradient_checkpointing": switch})
+            return learn(config, tiny.policy(architecture, resid_pdrop=0.5))[1][0], sum(kept)
+
+    (plain, kept_plainly), (checkpointed, kept) = run("off"), run("on")
+    torch.testing.assert_close(checkpointed, plain)
+    assert kept < 0.75 * kept_plainly
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_when_memory_runs_out_the_update_is_done_again_in_smaller_parts(direction):
+    config = configured(algorithm={"epochs": 2, "kl_weight": 0.1}, optimizer={"micro_batch_tokens": 4096})
+    policy = tiny.policy()
+    refusals = tiny.limit_memory(policy.model, 11, direction)
+    update, gradients = learn(config, policy, tiny.policy(seed=1))
+    expected, expected_gradients = learn(config, tiny.policy(), tiny.policy(seed=1))
+    assert refusals
+    torch.testing.assert_close(gradients, expected_gradients)
+    assert (update.tokens, update.kl_sum) == (expected.tokens, pytest.approx(expected.kl_sum, rel=1e-5))
+    assert update.losses == pytest.approx(expected.losses, abs=1e-5)
+
+
+def test_when_one_sequence_is_too_much_the_error_stands():
+    policy = tiny.policy()
+    tiny.limit_memory(policy.model, 10)
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        learn(configured(), policy)

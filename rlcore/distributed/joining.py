@@ -1,0 +1,55 @@
+"""Makes this process one of torchrun's ranks."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+
+from rlcore.config import RunConfig
+from rlcore.distributed.job import place_on_machine
+from rlcore.distributed.team import Team
+from rlcore.distributed.watch import Watch
+from rlcore.errors import UserError
+from rlcore.models.loading import choose_device
+from rlcore.training.ending import FINISHED, ending_of
+
+_PATIENCE = timedelta(hours=1)  # for the slowest rank to start, or to load its model
+
+
+@contextmanager
+def join(config: RunConfig) -> Iterator[tuple[Team, Watch]]:
+    on_gpus = choose_device(config)[0].type == "cuda"
+    if on_gpus:
+        index, count = place_on_machine()
+        if count > (visible := torch.cuda.device_count()):
+            raise UserError(
+                f"The run has {count} processes on this machine, which shows {visible} GPUs. "
+                "Ask for fewer, or check CUDA_VISIBLE_DEVICES.",
+                "hardware.gpus",
+            )
+        torch.cuda.set_device(index)
+    dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_PATIENCE)
+    yield Team(joined=True), Watch()
+    # Not after a failure, when it could wait for a rank that is gone.
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def follow(config: RunConfig) -> None:
+    """The life of a rank other than 0. Unless the run finishes, the watch ends the process."""
+    with join(config) as (team, watch):
+        # torchrun signals every rank. Rank 0 stops the run, and would take this one's going for a death.
+        stops = (signal.SIGINT, signal.SIGTERM)
+        handlers = [signal.signal(stop, signal.SIG_IGN) for stop in stops]
+        try:
+            team.follow()
+        except Exception as error:
+            ending = ending_of(error, config)
+            watch.agree(replace(ending, reason=f"Rank {team.rank}: {ending.reason}"))
+        watch.agree(FINISHED)
+        for stop, handler in zip(stops, handlers, strict=True):
+            signal.signal(stop, handler)

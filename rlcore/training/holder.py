@@ -1,0 +1,73 @@
+"""What every kind of trainer does with the model that it holds: checkpoint it, restore it and save it."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from rlcore.distributed.team import Team, together
+from rlcore.errors import UserError
+from rlcore.events import Event
+from rlcore.models.weights import Weights
+from rlcore.recorder import Recorder
+from rlcore.rundir import Cursor, checkpoint_path, latest_checkpoint, read_events, remove_checkpoints
+from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
+from rlcore.training.descent import Descent
+
+_GENERATION_CONFIG = "generation_config.json"
+
+
+class Holder:
+    """One on each rank. Methods that take a recorder are for rank 0 alone."""
+
+    team: Team
+    folder: Path  # of the starting model
+    tokenizer: Any
+    weights: Weights
+    descent: Descent
+
+    def resume(self, recorder: Recorder) -> Event | None:
+        """From the latest checkpoint, if there is one. Returns its event."""
+        checkpoint = latest_checkpoint(recorder.run)
+        limits = [
+            event.data.get("micro_batch_tokens")
+            for event, _ in read_events(recorder.run, Cursor(recorder.attempt - 1))
+            if event.kind == "end"
+        ]
+        self._resume(recorder.path, checkpoint and checkpoint_path(recorder.run, checkpoint), *limits[-1:])
+        return checkpoint
+
+    def checkpoint(self, step: int, drawn: int, recorder: Recorder, *, with_optimizer: bool) -> None:
+        """A checkpoint counts once its event is recorded, and only then does the one before it go."""
+        recorder.progress(f"Saving a checkpoint of step {step}")
+        path = self._checkpoint(recorder.path / f"checkpoint-{step}", with_optimizer)
+        recorder.record("checkpoint", {"file": path.name, "drawn": drawn}, step)
+        remove_checkpoints(recorder.run, keep=path)
+
+    @together
+    def save(self, destination: Path, draft: Path) -> None:
+        """Write a folder that `from_pretrained` loads. It appears whole or not at all."""
+        self.weights.save(draft if self.team.leads else None)
+        if not self.team.leads:
+            return
+        self.tokenizer.save_pretrained(draft)
+        if (original := self.weights.base / _GENERATION_CONFIG).exists():
+            shutil.copyfile(original, draft / _GENERATION_CONFIG)
+        shutil.rmtree(destination, ignore_errors=True)
+        draft.rename(destination)
+
+    @together
+    def _resume(self, attempt: Path, checkpoint: Path | None, micro_batch_tokens: int | None = None) -> None:
+        if not attempt.parent.is_dir():
+            raise UserError(
+                f"This machine cannot see {attempt.parents[1]}, where each rank keeps its part of a "
+                "checkpoint. "
+                "Train in a folder that all the machines share."
+            )
+        if micro_batch_tokens:  # the attempt before ran out of memory
+            self.descent.micro_batch_tokens = min(self.descent.micro_batch_tokens, micro_batch_tokens)
+        if checkpoint:
+            read_checkpoint(checkpoint, self.descent, self.team)
+
+    @together
+    def _checkpoint(self, stem: Path, with_optimizer: bool) -> Path:
+        return write_checkpoint(stem, self.descent, self.team, with_optimizer=with_optimizer)

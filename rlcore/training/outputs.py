@@ -1,0 +1,55 @@
+"""What every kind of run leaves beside its steps: how it ran, its tokenizer and its final model."""
+
+import platform
+import shutil
+from importlib.metadata import packages_distributions, version
+from typing import Any
+
+import torch
+
+from rlcore.card import CARD, model_card
+from rlcore.config import RunConfig
+from rlcore.recorder import Recorder
+from rlcore.rundir import RunDir, has_results
+from rlcore.training.holder import Holder
+
+_LIBRARIES = ("rollscope", "torch", "transformers", "tokenizers", "math-verify")
+
+
+def how_it_runs(config: RunConfig, holder: Holder, vllm: bool = False) -> dict[str, Any]:
+    descent, policy = holder.descent, holder.descent.policy
+    libraries = [*_LIBRARIES, *["peft"] * bool(holder.weights.adapter)]
+    libraries += packages_distributions().get("vllm", []) if vllm else []
+    facts = {
+        "device": policy.device.type,
+        "gpu": torch.cuda.get_device_name(policy.device) if policy.device.type == "cuda" else None,
+        "ranks": holder.team.size,
+        "dtype": str(policy.compute_dtype).removeprefix("torch."),
+        "threads": torch.get_num_threads(),
+        "prefix_tree": policy.shares_prefixes,
+        "parameters": policy.model.num_parameters(),
+        "versions": {"python": platform.python_version(), **{name: version(name) for name in libraries}},
+        "chat_template": bool(holder.tokenizer.chat_template),
+        "model_folder": str(holder.folder.resolve()),
+    }
+    learning = {
+        "trained_parameters": sum(value.numel() for value in holder.weights.trained.values()),
+        "micro_batch_tokens": descent.micro_batch_tokens,
+        "gradient_checkpointing": descent.checkpoints_layers,
+    }
+    return facts | learning if config.trains else facts
+
+
+def save_tokenizer(holder: Holder, run: RunDir, recorder: Recorder) -> None:
+    """So that the run's token ids can be read wherever its directory is."""
+    if not (run.tokenizer_path.exists() and has_results(run.path)):  # until then, the model may change
+        draft = recorder.path / "tokenizer"
+        holder.tokenizer.save_pretrained(draft)
+        shutil.rmtree(run.tokenizer_path, ignore_errors=True)
+        draft.rename(run.tokenizer_path)
+
+
+def save_final_model(holder: Holder, run: RunDir, recorder: Recorder) -> None:
+    recorder.progress("Saving the model")
+    holder.save(run.model_path, recorder.path / "model")
+    (run.model_path / CARD).write_text(model_card(run, run.config.steps), encoding="utf-8")

@@ -1,0 +1,164 @@
+"""What each rank of a GRPO run holds: the policy or its shard of it, an engine and the optimizer."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+
+from rlcore.config import RunConfig
+from rlcore.distributed.team import Team, together
+from rlcore.engines.choice import Choice, open_vllm
+from rlcore.engines.native import NativeEngine
+from rlcore.engines.setup import Setup
+from rlcore.models.hub import find_base, find_model
+from rlcore.models.loading import (
+    choose_device,
+    eos_ids,
+    load_frozen,
+    load_policy,
+    load_trainable,
+    longest_sequence,
+    place,
+)
+from rlcore.models.metadata import load_metadata
+from rlcore.models.perturbing import Perturbation
+from rlcore.models.policy import Pair, Policy
+from rlcore.models.weights import Weights, shard, whole
+from rlcore.tasks.split import Notify
+from rlcore.training.descent import Descent
+from rlcore.training.holder import Holder
+from rlcore.training.learner import Learner, Update
+from rlcore.training.reference import Reference, starting_adapter
+from rlcore.training.scoring import logprobs_of
+from rlcore.types import Completion, Engine, Group, Request
+
+_CPU = torch.device("cpu")
+
+
+class Trainer(Holder):
+    """To the loop on rank 0, it is one engine and one learner, however many ranks there are."""
+
+    def __init__(self, team: Team, config: RunConfig, choice: Choice) -> None:
+        self.team, self._config, self.choice = team, config, choice
+        self.folder = find_model(config.model.name)
+        self.tokenizer, context = load_metadata(self.folder)
+        self.longest = min(longest_sequence(config), context or sys.maxsize)
+        self._device, dtype = choose_device(config)
+        self._copy: Policy | None = (
+            None  # a sharded policy cannot sample: its ranks would finish at different times
+        )
+        if team.size > 1:
+            from rlcore.distributed.sharding import take_turns
+
+            self._reference = take_turns(team, find_base(self.folder), self._load)
+        else:
+            self._reference = self._load()
+        self._perturbation = Perturbation(self.weights)
+        # In float32 the native engine is the trainer itself, and there is no gap to correct.
+        self.exact = dtype == torch.float32
+        self.importance_cap = (
+            0.0 if self.exact and choice.name == "native" else config.algorithm.importance_cap
+        )
+
+    def start(self, notify: Notify) -> None:
+        self._notify = notify
+        self._start()
+
+    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        if self.team.size == 1 or self.choice.name == "vllm-server":
+            return self._engine.generate(requests)
+        return iter(self._generate_in_shares(requests))
+
+    @together
+    def weights_updated(self, version: int) -> None:
+        if self._copy:
+            copies = dict(self._copy.model.named_parameters())
+            for name, value in self.weights.trained.items():
+                copies[name].copy_(whole(value.detach()))
+        self._engine.weights_updated(version)
+
+    @together
+    def rest(self) -> None:
+        self._engine.rest()
+
+    @together
+    def close(self) -> None:
+        self._engine.close()
+
+    def abandon(self) -> None:
+        """After a failure, when the other ranks may be gone or in the middle of something."""
+        if self.team.size == 1 or self.choice.name == "vllm-server":
+            self._engine.close()
+
+    @together
+    def update(self, groups: Sequence[Group], step: int) -> Update:
+        return Learner(self._config, self.descent, self._reference, self.importance_cap).update(groups, step)
+
+    @together
+    def logprobs(self, pairs: Sequence[Pair], temperature: float) -> list[list[float]]:
+        return logprobs_of(self.descent, self.policy, pairs, temperature)
+
+    @together
+    def perturb(self, on: bool) -> None:
+        self._perturbation.set(on)
+
+    @together
+    def _generate_in_shares(self, requests: Sequence[Request]) -> list[tuple[int, list[Completion]]]:
+        indices = range(self.team.rank, len(requests), self.team.size)
+        own = [(indices[i], done) for i, done in self._engine.generate([requests[i] for i in indices])]
+        return [result for share in self.team.gather(own) for result in share]
+
+    @together
+    def _start(self) -> None:
+        # Micro-batches are sized from the free memory, and so before vLLM takes it.
+        self.descent = Descent(self._config, self.policy, self.team)
+        ends = eos_ids(self.policy.model, self.tokenizer)
+        if self.choice.name == "native":
+            self._engine: Engine = NativeEngine(self._copy or self.policy, self.tokenizer, ends)
+            return
+        setup = Setup(
+            self._config,
+            self.weights,
+            self.tokenizer,
+            ends,
+            self._device,
+            self.policy.compute_dtype,
+            self.longest,
+            reserved=8
+            * sum(shard(value).numel() for value in self.weights.trained.values()),  # AdamW's moments
+            rank=self.team.rank,
+            ranks=self.team.size,
+            notify=self._notify if self.team.leads else lambda message: None,
+        )
+        self._engine = open_vllm(self.choice, setup)
+
+    def _load(self) -> Reference | None:
+        config, sharded = self._config, self.team.size > 1
+        if not config.trains:
+            self.policy = load_frozen(self.folder, config)
+            self.weights = Weights(self.policy.model, find_base(self.folder))
+            return None
+        # What will take less room on the device than it does in float32 is prepared on the CPU.
+        first = _CPU if sharded or config.lora.rank else self._device
+        policy, self.weights = load_trainable(self.folder, config, first)
+        if sharded and self.choice.name == "native":
+            self._copy = place(
+                replace(policy, model=deepcopy(policy.model).requires_grad_(False)), self._device
+            )
+        self.policy = self._settle(policy)
+        if not config.algorithm.kl_weight:
+            return None
+        if self.weights.adapter:
+            return starting_adapter(self.policy, self.weights)
+        second = self._settle(load_policy(self.folder, config, first))
+        return lambda: nullcontext(second)
+
+    def _settle(self, policy: Policy) -> Policy:
+        if self.team.size == 1:
+            return place(policy, self._device)
+        from rlcore.distributed.sharding import shard_policy
+
+        return shard_policy(policy, self._device)
