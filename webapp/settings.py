@@ -53,6 +53,7 @@ TEMPLATES = [
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
+                "webapp.fleet.filters",
                 "webapp.runs.templatetags.figures",
             ],
         },
@@ -112,6 +113,16 @@ try:
     POLL_SECONDS = float(os.environ.get("ROLLSCOPE_POLL_SECONDS") or (2 if REDIS_URL else 0.25))
 except ValueError:
     raise UserError("ROLLSCOPE_POLL_SECONDS is not a number. Give seconds, as in 0.5, or unset it.") from None
+
+# A GPU on which others' processes hold more than this is given to nobody. A desktop takes far less.
+try:
+    GPU_FILLED_MIB = int(os.environ.get("ROLLSCOPE_GPU_FILLED_MIB") or 2048)
+    if GPU_FILLED_MIB < 0:
+        raise ValueError
+except ValueError:
+    raise UserError(
+        "ROLLSCOPE_GPU_FILLED_MIB is not a whole number of mebibytes. Write it as in 4096, or unset it."
+    ) from None
 
 LOGGING = {
     "version": 1,

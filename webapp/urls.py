@@ -11,5 +11,6 @@ urlpatterns = [
     path("jobs/<int:pk>/progress/", jobs.progress, name="job-progress"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("datasets/", include("webapp.library.urls")),
+    path("", include("webapp.fleet.urls")),
     *(path("", include(f"webapp.{app}.urls")) for app in ("catalog", "launch", "results", "review", "runs")),
 ]

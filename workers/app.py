@@ -1,9 +1,8 @@
-"""The Celery app. One task trains queued runs, the other runs short jobs. Set Django up first."""
+"""The Celery app. One task wakes the dispatcher of runs, the other runs short jobs. Set Django up first."""
 
 import os
 import socket
 import threading
-from collections.abc import Callable
 from secrets import token_hex
 from typing import Any
 
@@ -13,10 +12,9 @@ from django.db import connection
 
 from webapp.jobs import queue as jobs
 from webapp.runs import queue as runs
-from workers.claims import claim_next
+from workers.dispatch import Dispatcher
 from workers.jobs import run_queued_jobs
 from workers.pulse import Pulse
-from workers.supervisor import supervise
 
 _JOBS_AT_ONCE = 2  # so that a long import does not hold up a question
 
@@ -24,9 +22,9 @@ app = Celery("rollscope", broker=settings.BROKER_URL)
 app.conf.update(
     task_default_queue=settings.BROKER_QUEUE,
     task_ignore_result=True,
-    # Training is a child process, so a thread is enough; the main one stays free to hear signals.
+    # A job is a child process, so a thread is enough; the main one stays free to hear signals.
     worker_pool="threads",
-    worker_concurrency=1 + _JOBS_AT_ONCE + 1,  # the last answers calls that find no place free
+    worker_concurrency=_JOBS_AT_ONCE + 1,  # the last answers the calls that take no time
     worker_prefetch_multiplier=1,
     worker_enable_remote_control=False,
     worker_redirect_stdouts=False,
@@ -36,61 +34,55 @@ app.conf.update(
 
 _pulse = Pulse(f"{socket.gethostname()}-{os.getpid()}-{token_hex(2)}")
 _shutting_down = threading.Event()
+_dispatcher = Dispatcher(_pulse, _shutting_down)
+_reading = threading.Thread(target=_pulse.gauges.keep_reading, args=[_shutting_down], daemon=True)
 _beating = threading.Thread(target=_pulse.keep_beating, args=[_shutting_down], daemon=True)
-_run_place, _job_places = threading.Semaphore(1), threading.Semaphore(_JOBS_AT_ONCE)
+_dispatching = threading.Thread(target=_dispatcher.keep_dispatching, daemon=True)
+_job_places = threading.Semaphore(_JOBS_AT_ONCE)
 
 
 @app.task(name=runs.WAKE_TASK)
 def run_queued() -> None:
-    _if_free(_run_place, _train_queued)
+    _dispatcher.wake()
 
 
 @app.task(name=jobs.WAKE_TASK)
 def run_jobs() -> None:
-    _if_free(_job_places, lambda: run_queued_jobs(_pulse.worker, _shutting_down))
-
-
-def _if_free(places: threading.Semaphore, work_off: Callable[[], None]) -> None:
-    """A busy worker drops the call: it looks again when it is done, and idle ones look on a timer."""
-    if places.acquire(blocking=False):
+    """A busy or starting worker drops the call: it looks again when it is done, and on a timer."""
+    if _pulse.reported and _job_places.acquire(blocking=False):
         try:
-            work_off()
+            run_queued_jobs(_pulse.worker, _shutting_down)
         finally:
-            places.release()
+            _job_places.release()
             connection.close()
 
 
-def _train_queued() -> None:
-    try:
-        while not _shutting_down.is_set() and (run := claim_next(_pulse.worker)):
-            _pulse.current = run
-            supervise(run, _shutting_down)
-    finally:
-        _pulse.current = None
-
-
 def work() -> None:
-    """Until SIGTERM or Ctrl-C. A run in progress then goes back to the queue, to be resumed."""
+    """Until SIGTERM or Ctrl-C. Runs in progress then go back to the queue, to be resumed."""
     signals.setup_logging.connect(_keep_django_logging)
-    signals.worker_ready.connect(_start_beating)
+    signals.worker_ready.connect(_start)
     signals.worker_shutting_down.connect(_shut_down)
+    _reading.start()
     try:
         options = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
         queues = [settings.BROKER_QUEUE, settings.JOBS_QUEUE]
         app.Worker(hostname=_pulse.worker, queues=queues, quiet=True, **options).start()
     finally:
-        _shutting_down.set()
-        if _beating.is_alive():
-            _beating.join()
+        _shut_down()
+        for thread in (_dispatching, _beating):  # not the reading, which may be stuck in the driver
+            if thread.is_alive():
+                thread.join()
 
 
 def _keep_django_logging(**_: Any) -> None:
     """Celery leaves logging alone when this signal has a receiver."""
 
 
-def _start_beating(**_: Any) -> None:
+def _start(**_: Any) -> None:
     _beating.start()
+    _dispatching.start()
 
 
 def _shut_down(**_: Any) -> None:
     _shutting_down.set()
+    _dispatcher.wake()

@@ -4,17 +4,20 @@ import json
 import logging
 import subprocess
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from django.db.models import QuerySet
 from django.utils import timezone
+from filelock import Timeout
 
 from rlcore.lifeline import end_child, explain_death, start_child
 from webapp.jobs.models import Job
+from workers.claims import claim_job
 from workers.exchange import OUTCOME, PROGRESS, REQUEST
+from workers.holding import hold
 
 _WATCH_SECONDS = 0.2
 logger = logging.getLogger(__name__)
@@ -22,21 +25,25 @@ logger = logging.getLogger(__name__)
 
 def run_queued_jobs(worker: str, shutting_down: threading.Event | None = None) -> None:
     shutting_down = shutting_down or threading.Event()
-    queued = Job.objects.filter(status=Job.Status.QUEUED)
-    while not shutting_down.is_set() and (job := queued.order_by("pk").first()):
-        if queued.filter(pk=job.pk).update(
-            status=Job.Status.RUNNING, worker=worker, heartbeat_at=timezone.now()
-        ):
-            held = Job.objects.filter(pk=job.pk, status=Job.Status.RUNNING, worker=worker)
-            with TemporaryDirectory(prefix="rollscope-job-") as folder:
-                held.update(progress=None, **_run(job, held, Path(folder), shutting_down))
+    while not shutting_down.is_set() and (job := claim_job(worker)):
+        held = Job.objects.filter(pk=job.pk, status=Job.Status.RUNNING, worker=worker)
+        with TemporaryDirectory(prefix="rollscope-job-") as folder, ExitStack() as holding:
+            try:
+                variables = holding.enter_context(hold(job.gpus))
+            except Timeout:
+                held.update(gpus=[])
+                variables = holding.enter_context(hold([]))
+            ending = _run(job, held, Path(folder), variables, shutting_down)
+        held.update(progress=None, **ending)
 
 
-def _run(job: Job, held: QuerySet[Job], folder: Path, shutting_down: threading.Event) -> dict[str, Any]:
+def _run(
+    job: Job, held: QuerySet[Job], folder: Path, variables: dict[str, str], shutting_down: threading.Event
+) -> dict[str, Any]:
     """The fields that say how the job ended."""
     (folder / REQUEST).write_text(json.dumps(job.request))
     with (folder / "log").open("wb") as log:
-        child = start_child("rollscope", "job", job.kind, str(folder), output=log)
+        child = start_child("rollscope", "job", job.kind, str(folder), output=log, env=variables)
     try:
         while child.poll() is None:
             # The update also finds out whether the job has been cancelled.

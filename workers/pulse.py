@@ -1,24 +1,20 @@
-"""A worker's timer: says that it is alive, notices workers that are not, and looks for queued work."""
+"""A worker's timer: says that it is alive, notices workers that are not, and looks for queued jobs."""
 
 import logging
 import threading
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import datetime
-from functools import cached_property
-from typing import Any
 
 from django.db import DatabaseError, connection
 from django.utils import timezone
 
 from rlcore.errors import UserError
-from rlcore.machine import this_machine
 from webapp.jobs.models import Job
 from webapp.jobs.queue import wake_for_jobs
 from webapp.runs.models import SILENCE, Run, Worker
-from webapp.runs.queue import wake_a_worker
 from workers.claims import held, release
+from workers.gauges import Gauges
 from workers.ingest import ingest
 
 _BEAT_SECONDS = 2.0
@@ -28,12 +24,10 @@ logger = logging.getLogger(__name__)
 class Pulse:
     def __init__(self, worker: str, patience: float = SILENCE.total_seconds()) -> None:
         self.worker, self._patience = worker, patience
-        self.current: Run | None = None
+        self.gauges = Gauges()
+        self.reported = False  # whether the database knows what this worker has
+        self.runs: dict[int, Run] = {}  # those that it is supervising
         self._first_seen: dict[tuple[Run | Job, datetime | None], float] = {}
-
-    @cached_property
-    def _machine(self) -> dict[str, Any]:
-        return asdict(this_machine())
 
     def keep_beating(self, shutting_down: threading.Event) -> None:
         while not shutting_down.is_set():
@@ -43,17 +37,16 @@ class Pulse:
                 logger.warning("The database is not answering (%s).", error)
                 connection.close()
                 self._first_seen.clear()  # nobody could beat meanwhile
-            shutting_down.wait(_BEAT_SECONDS)
+            shutting_down.wait(_BEAT_SECONDS if self.reported else _BEAT_SECONDS / 4)
         Worker.objects.filter(name=self.worker).delete()
 
     def beat(self) -> None:
-        now, current = timezone.now(), self.current
-        Worker.objects.update_or_create(name=self.worker, defaults={"seen_at": now, "machine": self._machine})
-        if current:
-            held(current).update(heartbeat_at=now)
+        now, report = timezone.now(), self.gauges.report()
+        Worker.objects.update_or_create(name=self.worker, defaults={"seen_at": now, **report})
+        self.reported = report["machine"] is not None
+        for run in list(self.runs.values()):
+            held(run).update(heartbeat_at=now)
         self._end_abandoned_work()
-        if not current and Run.objects.filter(status=Run.Status.QUEUED).exists():
-            wake_a_worker()
         if Job.objects.filter(status=Job.Status.QUEUED).exists():
             wake_for_jobs()
 
@@ -86,5 +79,5 @@ def _end_run(run: Run) -> None:
     if last and last.kind == "end" and last.data["status"] == Run.Status.FINISHED:
         release(run, Run.Status.FINISHED)
     else:
-        reason = f"Its worker, {run.worker}, stopped answering. Clone the run to start it again."
+        reason = f"Its worker, {run.worker}, stopped answering. Resume the run to carry on."
         release(run, Run.Status.FAILED, reason)

@@ -7,13 +7,18 @@ import threading
 import time
 
 from django.db import DatabaseError, connection
+from filelock import Timeout
 
+from rlcore.config import RunConfig, to_data
+from rlcore.config.fields import flatten
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
 from rlcore.lifeline import end_child, explain_death, start_child
 from rlcore.recorder import claim_directory
 from rlcore.rundir import CONFIG
+from webapp.fleet.resuming import CHANGEABLE
 from webapp.runs.models import Run
 from workers.claims import held, release
+from workers.holding import hold
 from workers.ingest import ingest
 
 _WATCH_SECONDS = 0.1
@@ -24,6 +29,9 @@ def supervise(run: Run, shutting_down: threading.Event) -> None:
     logger.info("Run %s started: %s", run.pk, run.name)
     try:
         status, reason = _train(run, shutting_down)
+    except Timeout as error:
+        logger.warning("The lock %s is still held.", error.lock_file)
+        status, reason = Run.Status.QUEUED, ""
     except UserError as error:
         status, reason = Run.Status.FAILED, str(error)
     except Exception as error:  # whatever one run does, the worker goes on to the next
@@ -36,20 +44,21 @@ def supervise(run: Run, shutting_down: threading.Event) -> None:
 def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:
     with claim_directory(run.path, run.config) as directory:
         already_finished = directory.finished
+        changes = _changes(directory.config, run.config)
     ingest(run)  # what an earlier attempt left, so that its ending is not taken for this one's
     if already_finished:
         return Run.Status.FINISHED, ""
     earlier = run.seq
 
-    with run.log_path.open("ab") as log:
-        # Preflight has had its say in the form.
-        child = start_child(
-            "rollscope", "train", str(run.path / CONFIG), "--out", str(run.path), "--force", output=log
-        )
-    try:
-        interruption = _watch(run, child, shutting_down)
-    finally:
-        end_child(child)
+    # Preflight has had its say in the form.
+    arguments = ["train", str(run.path / CONFIG), "--out", str(run.path), "--force", *changes]
+    with hold(run.gpus) as variables:
+        with run.log_path.open("ab") as log:
+            child = start_child("rollscope", *arguments, output=log, env=variables)
+        try:
+            interruption = _watch(run, child, shutting_down)
+        finally:
+            end_child(child)
     ingest(run)
 
     end = run.events.filter(kind="end", seq__gt=earlier).first()
@@ -58,6 +67,12 @@ def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:
     if interruption or end:
         return interruption or Run.Status.STOPPED, ""
     return Run.Status.FAILED, _explain_death(child.returncode)
+
+
+def _changes(stored: RunConfig, wanted: RunConfig) -> list[str]:
+    """Once a directory has results, its config stays as it is, so what was changed since goes by flags."""
+    old, new = flatten(to_data(stored)), flatten(to_data(wanted))
+    return [f"--set={key}={new.get(key, '')}" for key in CHANGEABLE if old.get(key) != new.get(key)]
 
 
 def _watch(run: Run, child: subprocess.Popen[bytes], shutting_down: threading.Event) -> str | None:

@@ -150,7 +150,7 @@ def test_a_run_fails_when_its_heartbeat_stands_still_but_not_while_it_beats(luck
     runs = [enqueue(name, lucky, None) for name in ("abandoned", "alive")]
     claim_next("gone")
     pulse = Pulse("here", patience=0.01)
-    pulse.current = claim_next("here")
+    pulse.runs[runs[1].pk] = claim_next("here")
     for _ in range(2):
         pulse.beat()
         time.sleep(0.02)

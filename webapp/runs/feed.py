@@ -4,7 +4,8 @@ from typing import Any
 
 from django.template.loader import render_to_string
 
-from webapp.runs.models import Run, Worker
+from webapp.fleet.plan import turn_of
+from webapp.runs.models import Run
 from webapp.runs.summaries import header, latest_groups
 
 _EVENTS_PER_MESSAGE = 500
@@ -33,8 +34,15 @@ class Feed:
             message["seq"] = run.seq
 
         html = {}
-        unattended = run.active and not Worker.any_alive()
-        state = (run.seq, run.status, run.progress, run.stop_requested, run.silent, run.position, unattended)
+        state = (
+            run.seq,
+            run.status,
+            run.progress,
+            run.stop_requested,
+            run.silent,
+            run.position,
+            turn_of(run),
+        )
         if self._changed("header", state):
             html["run-header"] = render_to_string("runs/_header.html", header(run))
         if self._overview and self._changed("latest", (run.step, run.active)):

@@ -44,4 +44,4 @@ def wake(task: str, queue: str) -> None:
             connection.ensure_connection(max_retries=0)
             app.send_task(task, queue=queue, connection=connection, retry=False)
     except Exception as error:  # each transport has its own; the run is safe, and workers look on a timer
-        logger.warning("Could not reach the broker (%s). Queued work starts once it is back.", error)
+        logger.warning("Could not reach the broker (%s). Short jobs start once it is back.", error)

@@ -5,8 +5,10 @@ from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
+from webapp.fleet.plan import turn_of
+from webapp.fleet.resuming import on_resuming
 from webapp.runs.alerts import alerts_of
-from webapp.runs.models import BEST_FIRST, Run, Worker
+from webapp.runs.models import BEST_FIRST, Run
 
 _LATEST_GROUPS = 8
 _EXPORTS = [("metrics", "Metrics"), ("rollouts", "Rollouts"), ("evals", "Evaluation answers")]
@@ -21,7 +23,8 @@ def header(run: Run) -> dict[str, Any]:
         "alerts": alerts_of(run),
         "seconds_left": _seconds_left(run),
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
-        "no_worker": run.status == Run.Status.QUEUED and not Worker.any_alive(),
+        "turn": turn_of(run),
+        "on_resuming": on_resuming(run) if run.resumable else "",
     }
 
 

@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from webapp.fleet.views import refuse
 from webapp.launch.form import RunForm
 from webapp.launch.views import toml_download
 from webapp.runs import compute
@@ -47,5 +48,7 @@ def log_file(request: HttpRequest, pk: int) -> HttpResponse:
 @require_POST
 def stop(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
+    if run.external_path:
+        return refuse(request, run, "It is trained outside the dashboard. Stop it where it runs.")
     request_stop(run)
     return redirect(run)

@@ -1,0 +1,8 @@
+from django.urls import path
+
+from webapp.fleet import views
+
+urlpatterns = [
+    path("workers/", views.workers, name="workers"),
+    path("runs/<int:pk>/resume/", views.resume, name="resume"),
+]
