@@ -12,6 +12,15 @@ FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True)
+class Preference:
+    """Two replies to one conversation, of which the first is the better."""
+
+    chosen: str
+    rejected: str
+    margin: float | None = field(default=None, compare=False)  # by how much, when its row says
+
+
+@dataclass(frozen=True)
 class Problem:
     question: str  # the last user turn
     reference: str  # JSON when it has structure, as tests do; empty when there is none
@@ -21,10 +30,13 @@ class Problem:
     columns: Mapping[str, Any] = field(default_factory=dict, compare=False)  # its row, as the source has it
     # When the row names its own verifiers: each one's name and reference.
     checks: tuple[tuple[str, str], ...] = ()
+    preference: Preference | None = None  # makes it a pair for a reward model to rank, with no reference
 
     @cached_property
     def id(self) -> str:
         content = [self.question, self.reference, *self.history]
+        if self.preference:
+            content += [self.preference.chosen, self.preference.rejected]
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
     @property

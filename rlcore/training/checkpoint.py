@@ -6,6 +6,7 @@ One process writes a file, several write a folder of shards, and any number can 
 
 import os
 import shutil
+import warnings
 from collections.abc import Container
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,8 @@ def read_checkpoint(path: Path, descent: Descent, team: Team) -> None:
 
         places = _places(descent, checkpoint.FileSystemReader(path).read_metadata().state_dict_metadata)
         try:
-            checkpoint.load(places, checkpoint_id=path, process_group=team.group, no_dist=team.size == 1)
+            with warnings.catch_warnings(action="ignore"):  # that it loads in one process, as it is told to
+                checkpoint.load(places, checkpoint_id=path, process_group=team.group, no_dist=team.size == 1)
         except checkpoint.CheckpointException as error:
             raise _cause(error) from None
         return

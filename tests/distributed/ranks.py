@@ -1,0 +1,63 @@
+"""What torchrun runs for test_updates.py. By itself, the same as one process."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+
+from rlcore.algo.rewards import weigh
+from rlcore.config import validate
+from rlcore.distributed.job import follows
+from rlcore.distributed.joining import follow, join
+from rlcore.distributed.team import together
+from rlcore.engines.choice import choose_engine
+from rlcore.models.weights import shard, whole
+from rlcore.training.ending import FINISHED
+from rlcore.training.trainer import Trainer
+from tests import tiny
+from tests.rlcore.test_learner import GROUPS
+
+TIED = GROUPS[2]
+STEPS = [
+    GROUPS,
+    [GROUPS[0], TIED, GROUPS[1], TIED],  # the second rank sampled only tied groups
+    [
+        tiny.group([tiny.rollout((7, 1)), tiny.rollout((6,) * 8, 0, "length")]),
+        TIED,
+    ],  # masked: one rollout is left
+    [TIED, TIED],
+]
+
+
+class Observed(Trainer):
+    @together
+    def observe(self):
+        self.gradients = []
+
+        def note(*_):
+            self.gradients.append(torch.cat([whole(p.grad).flatten() for p in self.weights.trained.values()]))
+
+        self.descent.optimizer.register_step_pre_hook(note)
+
+
+def learn(team, data):
+    config = validate(data)
+    trainer = team.build(Observed, config, choose_engine(config, on_gpu=False))
+    trainer.start(print)
+    trainer.observe()
+    updates = [trainer.update([weigh(group, config) for group in groups], 1) for groups in STEPS]
+    held = sum(shard(value).numel() for value in trainer.policy.model.parameters())
+    return updates, trainer.gradients, held
+
+
+if __name__ == "__main__":
+    cases = json.loads(Path(sys.argv[1]).read_text())
+    first = validate(next(iter(cases.values())))
+    if follows():
+        follow(first)
+    else:
+        with join(first) as (team, watch):
+            torch.save({name: learn(team, data) for name, data in cases.items()}, sys.argv[2])
+            team.dismiss()
+            watch.agree(FINISHED)

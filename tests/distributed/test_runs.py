@@ -1,0 +1,136 @@
+"""Whole runs on several ranks: through our launcher, and through torchrun on two nodes."""
+
+import signal
+import socket
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from rlcore import RunDir, UserError, train
+from rlcore.config import to_toml
+from rlcore.rundir import current_events
+from tests.rlcore.test_training import interrupt_at
+from tests.system import wait_for
+
+pytestmark = pytest.mark.slow
+TWO = {"hardware": {"cpu_processes": 2}}
+
+
+def assert_same(run, expected):
+    assert [row["token_ids"] for row in run.rollouts()] == [row["token_ids"] for row in expected.rollouts()]
+    assert run.verdict() == expected.verdict()
+    assert max(row["logprob_gap"] for row in run.metrics()) < 1e-4
+    [weights], [expected_weights] = (
+        map(load_file, r.model_path.glob("*.safetensors")) for r in (run, expected)
+    )
+    torch.testing.assert_close(weights, expected_weights, atol=2e-4, rtol=0)
+
+
+def events(path, kind):
+    return current_events(path, kind) if path.exists() else []
+
+
+def ranks_of(process):
+    children = psutil.Process(process.pid).children(recursive=True)
+    found = {child.environ().get("RANK"): child for child in reversed(children)}
+    return found["0"], found["1"]
+
+
+def gone(processes):
+    return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
+
+
+def on_two_nodes(start, config, out):
+    (file := out.with_suffix(".toml")).write_text(to_toml(config))
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    return [
+        start(
+            *["torch.distributed.run", "--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1"],
+            *[f"--master-port={port}", "-m", "rollscope", "train", file, "--out", out],
+        )
+        for node in range(2)
+    ]
+
+
+def test_a_run_resumes_at_another_rank_count_and_after_a_rank_dies(vary, trained, tmp_path):
+    often, heard = {"checkpoint": {"every": 2}}, []
+
+    def kill_a_rank(event):
+        heard.append(event)
+        if (event.kind, event.step) == ("checkpoint", 4):
+            heard.append(ranks := ranks_of(psutil.Process()))
+            ranks[1].kill()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(vary(**often), tmp_path, on_event=interrupt_at("step", 3))
+    with pytest.raises(UserError, match="died or stopped answering"):
+        train(vary(**often, **TWO), tmp_path, on_event=kill_a_rank)
+    wait_for(lambda: gone(next(each for each in heard if isinstance(each, tuple))))
+    assert (heard[-1].kind, heard[-1].data["status"]) == ("end", "failed")
+    assert len(list(tmp_path.glob("attempts/2/checkpoint-*/*.distcp"))) >= 2
+
+    run = train(vary(**often), tmp_path)
+    readies = [event for event in heard if getattr(event, "kind", "") == "ready"]
+    assert [(ready.step, ready.data["ranks"]) for ready in readies] == [(2, 2)]
+    assert events(tmp_path, "ready")[-1].step >= 4
+    assert_same(run, trained)
+    assert not list(tmp_path.glob("attempts/*/checkpoint-*"))
+
+
+def test_two_nodes_complete_a_lora_run(start, vary, tmp_path):
+    config = vary(lora={"rank": 4}, algorithm={"kl_weight": 0.01}, checkpoint={"every": 4})
+    nodes = on_two_nodes(start, config, tmp_path / "run")
+    assert [node.wait() for node in nodes] == [0, 0], [node.output() for node in nodes]
+    assert ["Verdict" in node.output() for node in nodes] == [True, False]
+    assert_same(RunDir(tmp_path / "run"), train(config, tmp_path / "alone"))
+
+
+def test_a_silent_node_ends_the_other(start, vary, tmp_path):
+    """As when its machine loses power: no connection is closed. The watch allows it 30 seconds."""
+    nodes = on_two_nodes(start, vary(steps=100_000), tmp_path / "run")
+    wait_for(lambda: events(tmp_path / "run", "step"), 120)
+    [rank] = psutil.Process(nodes[1].pid).children()
+    rank.send_signal(signal.SIGSTOP)
+    assert nodes[0].wait() == 1
+    [end] = events(tmp_path / "run", "end")
+    assert end.data["status"] == "failed"
+    assert "died or stopped answering" in end.data["reason"]
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_the_ranks_go_with_the_command_that_started_them(how, start, vary, tmp_path):
+    (tmp_path / "run.toml").write_text(to_toml(vary(steps=100_000, **TWO)))
+    command = start("rollscope", "train", tmp_path / "run.toml", "--out", tmp_path / "run", "--force")
+    wait_for(lambda: events(tmp_path / "run", "step"), 120)
+    children = psutil.Process(command.pid).children(recursive=True)
+    command.send_signal(how)
+    command.wait()
+    wait_for(lambda: gone(children))
+    assert [end.data["status"] for end in events(tmp_path / "run", "end")] == ["stopped"]
+    assert "Traceback" not in command.output()
+
+
+def test_when_a_rank_runs_out_of_memory_all_start_again_with_less(vary, trained, tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(SHORT_OF_MEMORY)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    run = train(vary(**TWO), tmp_path / "run")
+    first, *_, last = events(run.path, "end")
+    assert first.data["reason"].startswith("Rank 1: Memory ran out")
+    assert last.data["status"] == "finished"
+    assert events(run.path, "ready")[-1].data["micro_batch_tokens"] <= first.data["micro_batch_tokens"] < 100
+    assert_same(run, trained)
+
+
+# Rank 1 has room for a training pass over one problem's completions, and not over two problems'.
+SHORT_OF_MEMORY = """
+import os
+if os.environ.get("RANK") == "1":
+    import torch
+    def watch(module, arguments, output):
+        if type(module).__name__ == "LlamaMLP" and torch.is_grad_enabled() and output.shape[1] > 48:
+            torch.empty(2**60, dtype=torch.uint8)
+    torch.nn.modules.module.register_module_forward_hook(watch)
+"""

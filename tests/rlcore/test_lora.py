@@ -1,0 +1,172 @@
+"""LoRA runs: what they train, what they save, and what they start from."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
+
+from rlcore import UserError, train
+from rlcore.algo.rewards import weigh
+from rlcore.distributed.team import Team
+from rlcore.engines.choice import choose_engine
+from rlcore.models.loading import load_whole
+from rlcore.training.trainer import Trainer
+from tests import tiny
+from tests.rlcore.test_learner import GROUPS
+from tests.rlcore.test_training import interrupt_at, untimed
+
+LORA = {"lora": {"rank": 4}, "optimizer": {"learning_rate": 1e-2}, "algorithm": {"kl_weight": 0.01}}
+PAIR = ((3, 4, 5), (7, 8, 9))
+
+
+def trainer_of(config):
+    trainer = Team().build(Trainer, config, choose_engine(config, on_gpu=False))
+    trainer.start(print)
+    return trainer
+
+
+def learn(trainer, config):
+    return trainer.update([weigh(group, config) for group in GROUPS], 1)
+
+
+@pytest.fixture(scope="module")
+def adapted(vary, tmp_path_factory):
+    return train(vary(**LORA, checkpoint={"every": 4}), tmp_path_factory.mktemp("adapted"))
+
+
+def test_it_learns_and_saves_an_adapter_that_peft_and_transformers_load(adapted, lucky):
+    assert adapted.verdict()["conclusion"] == "better"
+    assert not (adapted.model_path / "model.safetensors").exists()
+    base = AutoModelForCausalLM.from_pretrained(lucky.model.name)
+    before = tiny.plain_logprobs(base, *PAIR, 1.0)
+    merged = tiny.plain_logprobs(load_whole(adapted.model_path), *PAIR, 1.0)
+    assert (merged - before).abs().max() > 0.01
+    for model in (
+        PeftModel.from_pretrained(base, adapted.model_path),
+        AutoModelForCausalLM.from_pretrained(adapted.model_path),
+    ):
+        torch.testing.assert_close(tiny.plain_logprobs(model, *PAIR, 1.0), merged, atol=1e-4, rtol=0)
+    # The snapshot of step 5 is what sampled step 6.
+    row = next(row for row in adapted.rollouts() if row["step"] == 6)
+    expected = tiny.plain_logprobs(
+        load_whole(adapted.snapshots()[5]), row["prompt_ids"], row["token_ids"], 0.9
+    )
+    assert row["logprobs"] == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+def test_a_resumed_run_is_the_run_left_alone(adapted, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(adapted.config, tmp_path, on_event=interrupt_at("step", 6))
+    [checkpoint] = tmp_path.glob("attempts/1/*.pt")
+    assert all(".lora_" in name for name in torch.load(checkpoint)["model"])
+    resumed = train(adapted.config, tmp_path)
+    assert untimed(resumed) == untimed(adapted)
+    assert list(resumed.rollouts()) == list(adapted.rollouts())
+
+
+@pytest.mark.parametrize("start", ["base", "adapter"])
+def test_the_reference_is_the_starting_policy_and_no_second_model(start, adapted, lucky, vary):
+    folder = adapted.model_path if start == "adapter" else lucky.model.name
+    config = vary(**LORA, model={"name": str(folder)})
+    trainer = trainer_of(config)
+    starting = trainer.logprobs([PAIR], 1.0)
+    assert starting[0] == pytest.approx(
+        tiny.plain_logprobs(load_whole(trainer.folder), *PAIR, 1.0).tolist(), abs=1e-4
+    )
+    assert learn(trainer, config).kl_sum == 0
+    assert learn(trainer, config).kl_sum > 0
+    with trainer._reference() as reference:
+        assert reference.model is trainer.policy.model
+        assert trainer.logprobs([PAIR], 1.0) == starting
+    assert trainer.logprobs([PAIR], 1.0) != starting
+    assert trainer.weights.adapter.base_model_name_or_path == lucky.model.name
+
+
+def test_in_bfloat16_the_base_never_changes_and_the_adapter_is_float32(vary, tmp_path):
+    config = vary(**LORA, model={"dtype": "bfloat16"})
+    trainer = trainer_of(config)
+    base = {name: p.clone() for name, p in trainer.policy.model.named_parameters() if not p.requires_grad}
+    for step in range(3):
+        learn(trainer, config)
+        trainer.weights_updated(step)
+        trainer.save(tmp_path / "adapter", tmp_path / "draft")
+    assert {value.dtype for value in base.values()} == {torch.bfloat16}
+    assert {value.dtype for value in trainer.weights.trained.values()} == {torch.float32}
+    assert all(torch.equal(trainer.policy.model.get_parameter(name), value) for name, value in base.items())
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "qwen3"])
+def test_other_architectures_take_an_adapter(architecture, vary, tmp_path):
+    config = vary(**LORA, model={"name": str(tiny.save(tmp_path / "base", tiny.model(architecture)))})
+    trainer = trainer_of(config)
+    learn(trainer, config)
+    trainer.save(tmp_path / "adapter", tmp_path / "draft")
+    expected = tiny.plain_logprobs(load_whole(tmp_path / "adapter"), *PAIR, 1.0)
+    assert trainer.logprobs([PAIR], 1.0)[0] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("lora", [{"rank": 0}, {"rank": 4}])
+def test_a_perturbation_moves_the_policy_and_is_undone_bit_for_bit(lora, vary):
+    trainer = trainer_of(vary(lora=lora))
+    weights = [value.clone() for value in trainer.policy.model.parameters()]
+    before = trainer.logprobs([PAIR], 1.0)[0]
+    trainer.perturb(True)
+    assert trainer.logprobs([PAIR], 1.0)[0] != pytest.approx(before, abs=0.01)
+    trainer.perturb(False)
+    assert all(map(torch.equal, weights, trainer.policy.model.parameters()))
+
+
+def test_without_a_rank_an_adapter_is_merged_and_trained_in_full(adapted, vary, tmp_path):
+    run = train(vary(steps=1, model={"name": str(adapted.model_path)}), tmp_path)
+    assert run.verdict()["before"] == adapted.verdict()["after"]
+    assert load_file(run.model_path / "model.safetensors").keys() == tiny.model().state_dict().keys()
+
+
+@pytest.mark.parametrize(
+    ("start", "lora", "message"),
+    [
+        (
+            "base",
+            {"targets": ["q_proj", "query"]},
+            "lora.targets: .* no layer named query. Choose among down_proj, ",
+        ),
+        ("base", {"targets": ["lm_head"]}, "output layer cannot be adapted"),
+        ("base", {"targets": ["mlp"]}, "peft cannot adapt"),
+        ("adapter", {"rank": 8}, "lora.rank: .* whose rank is 4"),
+        ("adapter", {"alpha": 1}, "lora.alpha: .* whose alpha is 32"),
+        ("adapter", {"targets": ["q_proj"]}, "has other targets"),
+    ],
+)
+def test_settings_that_cannot_be_met_are_named(start, lora, message, adapted, lucky, vary):
+    name = str(adapted.model_path) if start == "adapter" else lucky.model.name
+    with pytest.raises(UserError, match=message):
+        trainer_of(vary(model={"name": name}, lora={"rank": 4} | lora))
+
+
+def test_a_foreign_adapter_is_merged_but_only_a_plain_one_is_continued(lucky, vary, tmp_path):
+    settings = LoraConfig(r=4, target_modules=["v_proj"], use_dora=True, init_lora_weights=False)
+    theirs = get_peft_model(AutoModelForCausalLM.from_pretrained(lucky.model.name), settings)
+    theirs.save_pretrained(tmp_path)  # with no tokenizer
+    ours = trainer_of(vary(model={"name": str(tmp_path)})).logprobs([PAIR], 1.0)[0]
+    assert ours == pytest.approx(tiny.plain_logprobs(theirs, *PAIR, 1.0).tolist(), abs=1e-4)
+    with pytest.raises(UserError, match="more than plain LoRA"):
+        trainer_of(vary(model={"name": str(tmp_path)}, lora={"rank": 4}))
+
+
+def test_a_damaged_or_orphaned_adapter_is_refused(adapted, tmp_path):
+    folder = shutil.copytree(adapted.model_path, tmp_path / "adapter")
+    weights = load_file(adapted.model_path / "adapter_model.safetensors")
+    weights.popitem()
+    save_file(weights, folder / "adapter_model.safetensors")
+    with pytest.raises(UserError, match="does not fit its base model: only one of them has"):
+        load_whole(folder)
+    settings = json.loads((folder / "adapter_config.json").read_text())
+    (folder / "adapter_config.json").write_text(
+        json.dumps(settings | {"base_model_name_or_path": "/gone/model"})
+    )
+    with pytest.raises(UserError, match=r"needs its base model\. /gone/model is neither"):
+        load_whole(folder)
