@@ -48,6 +48,17 @@ RECIPES = {
             "RL-Zero mix",
             "A base model on math, code, instructions and judged prompts at once.",
         ),
+        Recipe(
+            "gsm8k-lora",
+            "GSM8K with LoRA",
+            "Qwen2.5-1.5B-Instruct on openai/gsm8k. Estimated needs: 1 GPU with 9 GB free, and 5 GB of disk.",
+        ),
+        Recipe(
+            "rlzero-math",
+            "RL-Zero math",
+            "The base model Qwen2.5-7B on agentica-org/DeepScaleR-Preview-Dataset. "
+            "Estimated needs: 4 GPUs with 50 GB free on each, and 340 GB of disk.",
+        ),
     ]
 }
 
@@ -90,6 +101,14 @@ def to_data(config: RunConfig) -> dict[str, Any]:
             if table.get(name) == []:  # written out, it could not be extended by a [[table]] below
                 del table[name]
     return data
+
+
+def for_evaluating(config: RunConfig) -> dict[str, Any]:
+    """A run's config data, less what only its training needed. One GPU holds what several would, as each
+    samples from a whole copy; and the run may still be holding its vLLM server.
+    """
+    engine = {} if config.engine.mode == "server" else {"kind": config.engine.kind}
+    return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}}
 
 
 def to_toml(config: RunConfig) -> str:

@@ -10,7 +10,14 @@ from rlcore.errors import UserError
 Severity = Literal["error", "warning", "info"]
 _SEVERITIES = ("error", "warning", "info")
 # With one of these there is nothing to start, whatever the user insists on.
-_FATAL = ("invalid_config", "unreadable_source", "not_task_data", "unusable_model", "verifier_unavailable")
+_FATAL = (
+    "invalid_config",
+    "unreadable_source",
+    "not_task_data",
+    "unusable_model",
+    "verifier_unavailable",
+    "adapter_differs",
+)
 
 
 @dataclass(frozen=True)

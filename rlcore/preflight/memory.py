@@ -1,58 +1,77 @@
-"""Checks that a model fits, from its config alone."""
+"""Checks that a model fits, and says how many GPUs, or whether LoRA, would make it."""
 
-import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rlcore.config import RunConfig
+from rlcore.config.scale import LoraConfig
 from rlcore.machine import Machine
 from rlcore.preflight.findings import Finding
+from rlcore.preflight.hardware import launched_ranks, placement_of
+from rlcore.preflight.needs import Placement, Shape, memory_bytes, read_shape, weight_bytes
 
-_STATE_BYTES = 16  # for each parameter: the weight, its gradient and AdamW's two moments, in float32
-_WORKING_BYTES = 2 * 1024**3  # the libraries, the sampler's cache and a micro-batch's activations
-_UNGATED = ("gelu", "gelu_new", "gelu_fast", "relu", "relu2")
-
-
-def count_parameters(folder: Path) -> int:
-    """Near enough for a transformer. For anything else, the size of its weights if they are here."""
-    whole = json.loads((folder / "config.json").read_bytes())
-    config = whole | whole.get("text_config", {})
-
-    def first(*names: str) -> Any:
-        return next((config[name] for name in names if isinstance(config.get(name), int | str)), None)
-
-    width, layers = first("hidden_size", "n_embd", "n_embed"), first("num_hidden_layers", "n_layer")
-    heads = first("num_attention_heads", "n_head")
-    if not (width and layers and heads):
-        return sum(file.stat().st_size for file in folder.glob("model*.safetensors")) // 4
-    head = first("head_dim") or width // heads
-    attention = 2 * width * head * (heads + (first("num_key_value_heads") or heads))
-    inner = first("moe_intermediate_size", "intermediate_size", "ffn_dim", "n_inner") or 4 * width
-    is_gated = first("hidden_activation", "hidden_act", "activation_function") not in (*_UNGATED, None)
-    experts = first("num_experts", "num_local_experts", "n_routed_experts") or 1
-    embeddings = (first("vocab_size") or 0) * width * (1 if config.get("tie_word_embeddings", True) else 2)
-    return embeddings + layers * (attention + (2 + is_gated) * width * inner * experts)
+_USABLE = 0.9  # of the memory
+_GPU_COUNTS = (1, 2, 4, 8, 16, 32, 64)
+_SUGGESTED_RANK = 16
 
 
 def check_memory(config: RunConfig, folder: Path, machine: Machine) -> Iterator[Finding]:
-    on_gpu = config.model.device in ("auto", "cuda") and machine.gpu_memory > 0
-    room, where = (machine.gpu_memory, "GPU memory") if on_gpu else (machine.memory, "memory")
+    """`folder` is a whole model's: an adapter adds little to its base."""
+    placement = placement_of(config, machine)
     try:
-        parameters = count_parameters(folder)
+        shape = read_shape(folder)
     except (OSError, ValueError, TypeError):  # loading the model says what is wrong with its config
         return
-    # A reference is one more float32 copy, and computing in bfloat16 makes a copy in that.
-    has_reference = config.trains and config.algorithm.kl_weight > 0
-    state = parameters * ((_STATE_BYTES if config.trains else 4) + 4 * has_reference + 2 * on_gpu)
-    doing = "Training" if config.trains else "Evaluating"
-    if state + _WORKING_BYTES > 0.9 * room:
-        yield Finding(
-            "error" if state > room else "warning",
-            "model_too_large",
-            f"The model has about {parameters / 1e9:,.1f} billion parameters. {doing} it needs about "
-            f"{(state + _WORKING_BYTES) / 1e9:,.0f} GB, and the machine has {room / 1e9:,.0f} GB of {where}.",
-            f"Choose a smaller model{', set the KL weight to 0' * has_reference}, "
-            "or use a machine with more memory.",
-            "model.name",
-        )
+    # Ranks on the CPU share the machine's memory.
+    sharing = 1 if placement.on_gpu else launched_ranks("LOCAL_WORLD_SIZE") or placement.ranks
+    room = machine.gpu_memory if placement.on_gpu else machine.memory
+    if not room or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
+        return
+    doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.trains else "Evaluating it"
+    each = f" on each of {placement.ranks} GPUs" if placement.on_gpu and placement.ranks > 1 else ""
+    yield Finding(
+        "error" if sharing * weight_bytes(config, shape, placement) > room else "warning",
+        "model_too_large",
+        f"The model has about {shape.parameters / 1e9:,.1f} billion parameters. {doing} needs about "
+        f"{sharing * memory_bytes(config, shape, placement) / 1e9:,.0f} GB{each}, and "
+        f"{'a GPU' if placement.on_gpu else 'the machine'} has {room / 1e9:,.0f} GB of memory.",
+        _fix(config, shape, placement, room / sharing),
+        "model.name",
+    )
+
+
+def _fewest_gpus(config: RunConfig, shape: Shape, placement: Placement, room: float) -> str:
+    """In words; empty if no number of them is enough."""
+    for count in _GPU_COUNTS if placement.on_gpu else ():
+        if _fits(config, shape, replace(placement, ranks=count), room):
+            how = "hardware.gpus" if count <= 8 else "over several machines, under torchrun"
+            return f"{count} such GPU{'s' * (count > 1)} ({how})"
+    return ""
+
+
+def _fits(config: RunConfig, shape: Shape, placement: Placement, room: float) -> bool:
+    return memory_bytes(config, shape, placement) <= _USABLE * room
+
+
+def _fix(config: RunConfig, shape: Shape, placement: Placement, room: float) -> str:
+    """Only the changes that would be enough."""
+    ways = []
+    adapted = config.model_copy(update={"lora": LoraConfig(rank=_SUGGESTED_RANK)})
+    may_adapt = config.trains and not config.lora.rank
+    if may_adapt and _fits(adapted, shape, placement, room):
+        needed = memory_bytes(adapted, shape, placement) / 1e9
+        ways.append(f"use LoRA (lora.rank = {_SUGGESTED_RANK} needs about {needed:,.0f} GB)")
+    elif may_adapt and (gpus := _fewest_gpus(adapted, shape, placement, room)):
+        ways.append(f"use LoRA (lora.rank = {_SUGGESTED_RANK}) on {gpus}")
+    if gpus := _fewest_gpus(config, shape, placement, room):
+        ways.append(f"ask for {gpus}")
+    if placement.engine == "vllm" and _fits(config, shape, replace(placement, engine="native"), room):
+        ways.append("set engine.kind to native")
+    unreferenced = config.model_copy(
+        update={"algorithm": config.algorithm.model_copy(update={"kl_weight": 0})}
+    )
+    if _fits(unreferenced, shape, placement, room):
+        ways.append("set the KL weight to 0")
+    fix = ", ".join(ways or ["use a machine with more memory"])
+    return f"{fix[0].upper()}{fix[1:]}, or choose a smaller model."

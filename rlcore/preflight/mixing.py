@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from pathlib import Path
 
+from rlcore.ancestry import makers_of
 from rlcore.config import RunConfig
 from rlcore.config.tasks import TaskConfig
 from rlcore.errors import UserError
 from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding
-from rlcore.rundir import MANIFEST, RunDir, current_events, read_rows
+from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import Copies, Mix, set_problems
 
@@ -101,28 +101,25 @@ def check_overlap(
 
 def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
     """A run's model may have been trained on any problem of its tasks that the run did not hold out."""
-    folders = Path(config.model.name).parents[:3] if config.model.name.startswith("/") else ()
-    try:
-        run = RunDir(next(folder for folder in folders if (folder / MANIFEST).exists()))
-        origins = [task.origin for task in run.config.tasks]
-        safe = {
-            row["problem_id"] for e in current_events(run.path, "eval")[:1] for row in read_rows(run.path, e)
-        }
-    except (StopIteration, UserError):  # not a run's model, or there is no telling
-        return
-    exposed = [p for p in mix.held_out if config.tasks[p.task].origin in origins and p.problem.id not in safe]
-    if exposed:
-        yield Finding(
-            "warning" if config.trains else "error",
-            "maybe_trained_on",
-            f"{len(exposed):,} of the {len(mix.held_out):,} held-out problems were not held out by the "
-            "run that "
-            "made this model, so it may have been trained on them and score too well.",
-            f"Use that run's {run.config.eval.problems:,} problems and its eval.seed of "
-            f"{run.config.eval.seed}, "
-            "or evaluate on another source.",
-            "eval.problems",
-        )
+    for run in makers_of(config.model.name):
+        try:
+            theirs, first = run.config, current_events(run.path, "eval")[:1]
+            safe = {row["problem_id"] for event in first for row in read_rows(run.path, event)}
+        except UserError:  # there is no telling
+            continue
+        origins = [task.origin for task in theirs.tasks]
+        shared = (p for p in mix.held_out if config.tasks[p.task].origin in origins)
+        if exposed := sum(prompt.problem.id not in safe for prompt in shared):
+            yield Finding(
+                "warning" if config.trains else "error",
+                "maybe_trained_on",
+                f"{exposed:,} of the {len(mix.held_out):,} held-out problems were not held out by a run "
+                "that made this model, so it may have been trained on them and score too well.",
+                f"Use that run's {theirs.eval.problems:,} problems and its eval.seed of {theirs.eval.seed}, "
+                "or evaluate on another source.",
+                "eval.problems",
+            )
+            return
 
 
 def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:

@@ -20,9 +20,11 @@ from rlcore.config import RunConfig, validate
 from rlcore.datasets import NotTaskData
 from rlcore.errors import UserError
 from rlcore.machine import Machine, this_machine
-from rlcore.models.hub import HubUnavailable, find_model
+from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.preflight import lengths, mixing, wording
 from rlcore.preflight.findings import Finding, from_error, worst_first
+from rlcore.preflight.hardware import check_hardware
+from rlcore.preflight.lora import check_lora
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.references import check_references
 from rlcore.prompts import Prompter
@@ -49,7 +51,8 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
     report = Report()
     with Verifiers(config.steps) as verifiers, ThreadPoolExecutor(1) as background:
         model = background.submit(_open_model, config)  # while the grading processes work
-        machine = machine or this_machine()
+        is_worker, machine = machine is not None, machine or this_machine()
+        report.findings += check_hardware(config, machine, is_worker)
         assignments = list(_open_sources(config, machine, report.findings))
         tasks = [each for each in assignments if each.index < len(config.tasks)]
         sampled = [
@@ -70,8 +73,9 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
             except UserError as error:
                 at_verifier = UserError(error.message, f"{assignment.key}.verifier")
                 report.findings.append(from_error(at_verifier, "verifier_unavailable"))
-        prompter, folder, about_model = model.result()
-        report.findings += [*about_model, *check_memory(config, folder, machine)]
+        prompter, folder, base, about_model = model.result()
+        report.findings += [*about_model, *check_lora(config, prompter and folder)]
+        report.findings += check_memory(config, base, machine)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])
             if prompter and not any(finding.fatal for finding in report.findings):
@@ -113,20 +117,22 @@ def _can_grade_here(assignment: Assignment) -> bool:
     return not any(map(unavailable, assignment.verifier_names))
 
 
-def _open_model(config: RunConfig) -> tuple[Prompter | None, Path, list[Finding]]:
-    folder = Path(config.model.name)
+def _open_model(config: RunConfig) -> tuple[Prompter | None, Path, Path, list[Finding]]:
+    """With the model's folder and, which differs for an adapter, that of the whole model."""
+    folder = base = Path(config.model.name)
     with ThreadPoolExecutor(1) as network:
         found = network.submit(find_model, config.model.name, weights=False)
         from rlcore.models.metadata import load_metadata
 
     try:
-        folder = found.result()
-        return Prompter(config, *load_metadata(folder)), folder, []
+        folder = base = found.result()
+        base = find_base(folder, weights=False)
+        return Prompter(config, *load_metadata(folder)), folder, base, []
     except HubUnavailable as error:
         unchecked = UserError(f"The model could not be checked. {error.message}", error.key)
-        return None, folder, [from_error(unchecked, "model_unchecked", "warning")]
+        return None, folder, base, [from_error(unchecked, "model_unchecked", "warning")]
     except UserError as error:
-        return None, folder, [from_error(error, "unusable_model")]
+        return None, folder, base, [from_error(error, "unusable_model")]
 
 
 def _check_prompts(

@@ -8,7 +8,7 @@ import pytest
 from rlcore import load_config
 from rlcore.config import RECIPES, to_data
 from rlcore.machine import Machine
-from rlcore.preflight.memory import count_parameters
+from rlcore.preflight.needs import read_shape
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from tests import tiny
@@ -35,7 +35,7 @@ def dataset(tmp_path):
     return write
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
+@pytest.mark.parametrize("recipe", [name for name in RECIPES if not load_config(name).hardware.gpus])
 def test_the_recipes_have_no_errors_even_without_a_judge_or_a_sandbox(recipe, lucky):
     bare = Machine(LAPTOP.memory, 0, {"code": "No sandbox. Get one.", "judge": "No judge. Get one."})
     expected = {"task_left_out": "warning"} if recipe == "rlzero-mix" else {}
@@ -200,7 +200,7 @@ def test_a_model_too_large_for_the_machine(vary, lucky, tmp_path):
     shape = {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "vocab_size": 32000}
     shape |= {"num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128}
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | shape))
-    assert count_parameters(folder) == pytest.approx(6.74e9, rel=0.01)
+    assert read_shape(folder).parameters == pytest.approx(6.74e9, rel=0.01)
     config = vary(model={"name": str(folder), "device": "auto"})
     assert found(config) == found(config, Machine(10**12, 80 * 10**9, {})) == {"model_too_large": "error"}
     assert found(config, Machine(LAPTOP.memory, 141 * 10**9, {})) == {}
@@ -213,7 +213,7 @@ def test_parameters_are_counted_without_building_the_model(architecture, tmp_pat
     unread = (
         1024 * 32 if architecture == "gpt2" else 0
     )  # its position table, which matters only in a tiny model
-    assert count_parameters(tmp_path) == pytest.approx(model.num_parameters() - unread, rel=0.06)
+    assert read_shape(tmp_path).parameters == pytest.approx(model.num_parameters() - unread, rel=0.06)
 
 
 def test_thinking_with_too_few_tokens(vary):

@@ -166,3 +166,14 @@ def test_a_preflight_error_blocks_start_unless_overridden_and_is_what_check_find
 def test_preflight_goes_by_the_workers_machine(owner, lucky):
     Worker.objects.create(name="w", seen_at=now(), machine={"memory": 1000, "gpu_memory": 0, "lacks": {}})
     assert Controls(submit(owner, imported(owner, to_toml(lucky)), "start")).invalid == ["model.name"]
+
+
+def test_a_run_is_checked_against_the_workers_that_could_take_it_and_may_wait_for_one(owner, vary):
+    for name, gpus, memory in (("laptop", 0, 1000), ("pair", 2, 10**11)):
+        machine = {"memory": memory, "gpu_memory": memory * bool(gpus), "lacks": {}, "gpus": gpus}
+        Worker.objects.create(name=name, seen_at=now(), machine=machine)
+    page = imported(owner, to_toml(vary(model={"device": "auto"}, hardware={"gpus": 4})))
+    refused = submit(owner, page, "start")
+    assert Controls(refused).invalid == ["hardware.gpus"]
+    assert "no live worker has more than 2" in refused.text
+    assert "Start anyway" in refused.text

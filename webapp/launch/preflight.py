@@ -6,13 +6,16 @@ import logging
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from django.core.cache import cache
 
 from rlcore.config import RunConfig, to_data
+from rlcore.machine import Machine
 from rlcore.preflight.findings import Finding
+from rlcore.preflight.hardware import gpus_of, gpus_wanted
 from webapp.runs.models import Worker
 
 _TIMEOUT_SECONDS = 90
@@ -22,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 def preflight(config: RunConfig) -> dict[str, Any]:
     """The findings, and each task's first prompt."""
-    request = json.dumps({"config": to_data(config), "machine": _weakest_machine()})
+    request = json.dumps({"config": to_data(config), "machine": _weakest_machine(config)})
     key = hashlib.sha256(repr([request, _file_times(config)]).encode()).hexdigest()
     if cached := cache.get(key):
         return cached
@@ -48,13 +51,23 @@ def preflight(config: RunConfig) -> dict[str, Any]:
     return report
 
 
-def _weakest_machine() -> dict[str, Any] | None:
-    """Any worker may claim the run. With none alive, the child looks at this machine."""
-    machines = [machine for machine in Worker.alive().values_list("machine", flat=True) if machine]
+def _weakest_machine(config: RunConfig) -> dict[str, Any] | None:
+    """Of the workers that may claim the run, or else that come nearest. With none alive, the child looks at
+    this machine.
+    """
+    machines = [Machine(**each) for each in Worker.alive().values_list("machine", flat=True) if each]
     if not machines:
         return None
-    smallest = min(machines, key=lambda machine: machine["gpu_memory"] or machine["memory"])
-    return smallest | {"lacks": {name: why for machine in machines for name, why in machine["lacks"].items()}}
+    gpus = min(gpus_wanted(config), max(map(gpus_of, machines)))
+    machines = [machine for machine in machines if gpus_of(machine) >= gpus]
+    if config.engine.mode == "server":
+        machines = [machine for machine in machines if machine.vllm_servers] or machines
+    elif config.engine.kind == "vllm":
+        machines = [machine for machine in machines if machine.vllm] or machines
+    on_gpu = config.device in ("auto", "cuda")
+    smallest = min(machines, key=lambda machine: machine.gpu_memory * on_gpu or machine.memory)
+    lacks = {name: why for machine in machines for name, why in machine.lacks.items()}
+    return asdict(smallest) | {"lacks": lacks}
 
 
 def _file_times(config: RunConfig) -> list[int]:

@@ -1,0 +1,32 @@
+"""What a model's folder was made from: the runs that trained it, and an adapter's base."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rlcore.errors import UserError
+from rlcore.models.adapters import is_adapter, read_adapter
+from rlcore.rundir import MANIFEST, RunDir
+
+
+def base_of(model: str | Path) -> str | None:
+    """The hub id or folder of the model that it adapts, if it is an adapter's folder that can be read."""
+    try:
+        return read_adapter(Path(model))["base_model_name_or_path"] if is_adapter(Path(model)) else None
+    except (UserError, OSError):
+        return None
+
+
+def makers_of(model: str) -> Iterator[RunDir]:
+    """The run whose model it is, then the one that it forked from, and so on, as far as they are here."""
+    seen = set()
+    while model.startswith("/") and model not in seen:
+        seen.add(model)
+        above = (each for each in Path(model).parents[:3] if os.path.exists(each / MANIFEST))  # noqa: PTH110
+        try:
+            run = RunDir(next(above))
+            model = run.config.model.name
+        except (StopIteration, UserError):  # an adapter that was copied out of its run still names its base
+            model = base_of(model) or ""
+        else:
+            yield run

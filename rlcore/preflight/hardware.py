@@ -1,0 +1,76 @@
+"""Checks that the machine has the GPUs and the engine that a run asks for."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rlcore.config import RunConfig
+from rlcore.distributed.job import under_torchrun
+from rlcore.machine import Machine
+from rlcore.preflight.findings import Finding
+from rlcore.preflight.needs import Placement
+
+_FOR_THE_CPU = {"hardware.gpus": "Leave hardware.gpus empty", "model.device": "Set model.device to auto"}
+
+
+def launched_ranks(variable: str = "WORLD_SIZE") -> int:
+    """The ranks of the torchrun job that this process is in, or 0."""
+    return int(os.environ.get(variable, "0")) if under_torchrun() else 0
+
+
+def placement_of(config: RunConfig, machine: Machine) -> Placement:
+    planned = Placement.planned(config, machine.gpu_memory > 0, machine.vllm)
+    return replace(planned, ranks=launched_ranks() or planned.ranks)
+
+
+def gpus_of(machine: Machine) -> int:
+    return machine.gpus or int(machine.gpu_memory > 0)  # a worker of an earlier release counts none
+
+
+def gpus_wanted(config: RunConfig) -> int:
+    return config.hardware.gpus or int(config.device == "cuda")
+
+
+def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iterator[Finding]:
+    """`is_worker`: whether the machine is that of the live worker which comes nearest to the run's needs."""
+    wanted, present = gpus_wanted(config), gpus_of(machine)
+    if wanted > present and not launched_ranks():  # torchrun has given each rank its own
+        key = "hardware.gpus" if config.hardware.gpus else "model.device"
+        if not is_worker:
+            has, way = f"this machine has {present or 'none'}", "run it on a machine with enough"
+        else:
+            has = f"no live worker has {f'more than {present}' if present else 'any'}"
+            way = "start it anyway, to wait in the queue for a worker with enough"
+        less = f"Set {key} to {present}" if present else f"{_FOR_THE_CPU[key]} to use the CPU"
+        message = f"The run asks for {wanted} NVIDIA GPU{'s' * (wanted > 1)}, and {has}."
+        yield Finding("error", "too_few_gpus", message, f"{less}, or {way}.", key)
+    where = "on the worker that would take the run" if is_worker else "here"
+    if config.engine.mode == "server" and not machine.vllm_servers:
+        yield Finding(
+            "error",
+            "no_vllm_server",
+            f"No vLLM server is configured {where}.",
+            "Set ROLLSCOPE_VLLM_SERVERS to its address in the environment that Rollscope starts in "
+            "(docs/engines.md says how to start one), or set engine.mode to colocated.",
+            "engine.mode",
+        )
+    elif config.engine.mode != "server" and config.engine.kind == "vllm" and not machine.vllm:
+        yield Finding(
+            "error",
+            "vllm_missing",
+            f"vLLM is not installed {where}.",
+            "Install it with `scripts/setup --vllm`, which needs Linux and an NVIDIA GPU, or set "
+            "engine.kind to auto.",
+            "engine.kind",
+        )
+    ranks, prompts = placement_of(config, machine).ranks, config.sampling.prompts_per_step
+    if config.trains and ranks > prompts and config.engine.mode != "server":
+        yield Finding(
+            "warning",
+            "idle_ranks",
+            f"The run has {ranks} ranks and only {prompts} prompt{'s' * (prompts > 1)} a step. One rank "
+            "samples "
+            "all of a prompt's completions, so the others will wait.",
+            f"Take at least {ranks} prompts per step, or fewer ranks.",
+            "sampling.prompts_per_step",
+        )
