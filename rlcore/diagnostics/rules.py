@@ -107,15 +107,23 @@ def repetition(now: Window, first: Window | None) -> Alert | None:
 
 
 def logprob_gap(now: Window, first: Window | None) -> Alert | None:
-    if (gap := now.mean("logprob_gap") or 0) < 0.05:
+    """NeMo RL's thresholds, on the median step: in bfloat16 one odd token can carry a step's mean."""
+    gap, ratio, kl = (now.median(key) or 0 for key in ("logprob_gap", "ratio_error", "sampler_kl"))
+    is_corrected = now.rows[-1].get("capped_fraction") is not None
+    # Sound bfloat16 comes near a KL of 1e-3, and the importance weights are there for that much.
+    has_drifted = now.is_full and (ratio > 1.05 or kl > (5e-3 if is_corrected else 1e-3))
+    if gap < 0.05 and not has_drifted:
         return None
+    figures = f" (a mean ratio of {ratio:.3g} and a KL of {kl:.1e})" if ratio else ""
     return Alert(
         "logprob_gap",
         _severe_if(gap >= 0.25),
         "The sampler and the trainer disagree",
-        f"Their log-probs differ by {gap:.2g} a token in {now}, so the update is for tokens that "
-        "another distribution sampled.",
-        "Set model.dtype to float32. If the gap stays, this model's generation is at fault: take another.",
+        f"Their log-probs differ by {gap:.2g} a token in {now}{figures}, so the update is for tokens that "
+        f"another distribution sampled.{' Importance weights correct only part of that.' * is_corrected}",
+        f"{'' if is_corrected else 'Keep algorithm.importance_cap above 0. '}On vLLM, try engine.kind "
+        "native, "
+        "and then model.dtype float32. If the gap stays, this model's generation is at fault: take another.",
         now.steps,
         {"shade": "gap"},
     )

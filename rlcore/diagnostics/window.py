@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import sqrt
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 FEWEST_STEPS, FEWEST_GROUPS = 5, 30
@@ -48,6 +48,9 @@ class Window:
 
     def mean(self, key: str) -> float | None:
         return fmean(values) if (values := self.values(key)) else None
+
+    def median(self, key: str) -> float | None:
+        return median(values) if (values := self.values(key)) else None
 
     def rise(self, key: str, since: "Window") -> tuple[float, float]:
         """How much the mean is above the earlier window's, and the standard error of that, by steps."""

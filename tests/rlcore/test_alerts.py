@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_data
 from rlcore.diagnostics.repetition import is_repetitive
+from rlcore.diagnostics.rules import logprob_gap
+from rlcore.diagnostics.window import Window
 from rlcore.rundir import current_events
 from tests import tiny
 
@@ -122,3 +124,20 @@ def test_a_severe_alert_stops_a_run_that_asks_for_it_and_resuming_carries_on(var
 def test_a_loop_at_the_end_is_repetition_and_counting_is_not(loop, start):
     assert is_repetitive([*range(100, 100 + start), *loop * (200 // len(loop))])
     assert not is_repetitive([*loop, *range(100, 100 + start)])
+
+
+@pytest.mark.parametrize(
+    ("ratios", "kl", "capped", "raised"),
+    [
+        ([1.02] * 5, 1.2e-3, 0.0, False),
+        ([1.02, 1.02, 900.0, 1.02, 1.02], 8e-4, 0.0, False),
+        ([1.06] * 5, 8e-4, 0.0, True),
+        ([1.06] * 2, 8e-4, 0.0, False),
+        ([1.02] * 5, 1.2e-3, None, True),
+        ([1.02] * 5, 1e-2, 0.0, True),
+    ],
+)
+def test_a_gap_must_last_and_be_more_than_bfloat16_explains(ratios, kl, capped, raised):
+    same = {"groups": 8, "logprob_gap": 0.02, "sampler_kl": kl, "capped_fraction": capped}
+    steps = [same | {"step": step, "ratio_error": ratio} for step, ratio in enumerate(ratios, 1)]
+    assert bool(logprob_gap(Window(steps), None)) == raised

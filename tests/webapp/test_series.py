@@ -3,8 +3,10 @@ import json
 import pytest
 
 from rlcore.recorder import Recorder
+from tests import tiny
 from webapp.runs.charts import charts_of
 from webapp.runs.columns import pack_metrics
+from webapp.runs.compute import CHARTS
 from webapp.runs.models import Event
 from webapp.runs.queue import enqueue
 from webapp.runs.series import chart_data, curve
@@ -70,3 +72,13 @@ def test_the_phases_add_up_to_the_time_of_the_steps_and_evaluations(indexed, tra
     )
     assert stacked["use"] == pytest.approx([1] * 10)
     assert curves["accuracy"][0]["x"] == [0, 5, 10]
+
+
+@pytest.mark.parametrize(
+    ("engine", "dtype", "shown"),
+    [("native", "float32", False), ("native", "bfloat16", True), ("vllm", "float32", True)],
+)
+def test_the_gap_is_among_the_eight_first_charts_when_there_can_be_one(engine, dtype, shown):
+    sections = charts_of(tiny.config(), {"engine": engine, "dtype": dtype})
+    first = [chart.key for charts in (*sections.values(), CHARTS) for chart in charts if not chart.extra]
+    assert (len(first), "logprob_gap" in first) == (8, shown)

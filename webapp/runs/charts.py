@@ -1,7 +1,7 @@
 """The run page's charts. static/js/charts.js draws what is declared here."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from rlcore.config import RunConfig
 
@@ -23,6 +23,7 @@ class Chart:
     stacked: bool = False
 
 
+_TOO_OLD = "This run was recorded before this was."
 _CHARTS = {
     "Learning": [
         Chart("reward", "Reward", "Should climb, noisily: every step has new problems."),
@@ -42,14 +43,35 @@ _CHARTS = {
             empty="This run holds out no problems.",
         ),
     ],
-    "Stability": [
+    # With the two of compute.py, eight are shown at first.
+    "Stability and speed": [
         Chart("loss", "Loss", "Hovers near zero in GRPO, and is no measure of progress."),
+        Chart("entropy", "Entropy", "Should fall slowly. A plunge ends exploration; a climb is divergence."),
+        Chart(
+            "length", "Length", "Mean tokens in a completion. Should stay clear of the limit.", format=",.2~f"
+        ),
+        Chart(
+            "logprob_gap",
+            "Log-prob gap",
+            "Sampler against trainer. Under 1e-3 in float32; in bfloat16, steady and under 0.05.",
+            format=".1e",
+            extra=True,
+        ),
         Chart(
             "formatted",
             "Format rate",
             "Share of sampled answers in the format asked for. Should near 100%.",
             per_rollout=True,
             format=".0%",
+            extra=True,
+        ),
+        Chart(
+            "truncated",
+            "Truncation",
+            "Share of rollouts cut off at the token limit. Should stay low, or fall.",
+            per_rollout=True,
+            format=".0%",
+            extra=True,
         ),
         Chart(
             "unscored",
@@ -59,7 +81,6 @@ _CHARTS = {
             format=".1%",
             extra=True,
         ),
-        Chart("entropy", "Entropy", "Should fall slowly. A plunge ends exploration; a climb is divergence."),
         Chart(
             "grad_norm",
             "Gradient norm",
@@ -83,27 +104,42 @@ _CHARTS = {
             empty="No step has had anything to learn from.",
         ),
         Chart(
-            "logprob_gap",
-            "Log-prob gap",
-            "Sampler against trainer. Under 1e-4 in float32; more, but steady, in bfloat16.",
+            "ratio_error",
+            "Sampler's ratio error",
+            "Mean ratio of the larger probability to the smaller. 1 is exact; look into a lasting 1.05.",
+            format=".4~f",
+            extra=True,
+            empty=_TOO_OLD,
+        ),
+        Chart(
+            "sampler_kl",
+            "KL from sampler to trainer",
+            "Should stay near or under 1e-3 in bfloat16, and far under it in float32.",
             format=".1e",
             extra=True,
-        ),
-    ],
-    "Speed": [
-        Chart(
-            "tokens_per_second", "Speed", "Completion tokens a second, over the whole step.", format=",.0f"
+            empty=_TOO_OLD,
         ),
         Chart(
-            "length", "Length", "Mean tokens in a completion. Should stay clear of the limit.", format=",.2~f"
-        ),
-        Chart(
-            "truncated",
-            "Truncation",
-            "Share of rollouts cut off at the token limit. Should stay low, or fall.",
-            per_rollout=True,
-            format=".0%",
+            "capped_fraction",
+            "Capped tokens",
+            "Share whose importance weight hit the cap, and so is not fully corrected. Should stay near 0.",
+            format=".2%",
             extra=True,
+            empty="Importance weights are on only with vLLM or bfloat16, and an importance cap above 0.",
+        ),
+        Chart(
+            "tokens_per_second",
+            "Speed",
+            "Completion tokens a second, over the whole step.",
+            format=",.0f",
+            extra=True,
+        ),
+        Chart(
+            "syncing_seconds",
+            "Weight sync",
+            "Seconds to hand the new weights to the sampler. Should be a small part of a step.",
+            extra=True,
+            empty=_TOO_OLD,
         ),
     ],
 }
@@ -114,9 +150,14 @@ _BY_TASK = (
 )
 
 
-def charts_of(config: RunConfig) -> dict[str, list[Chart]]:
-    """By section. A mix adds its tasks' curves, and each evaluation set has a chart of its own."""
-    learning, *others = _CHARTS.items()
+def charts_of(config: RunConfig, ready: dict[str, Any] | None = None) -> dict[str, list[Chart]]:
+    """By section. A mix adds its tasks' curves, and each evaluation set has a chart of its own.
+
+    `ready` is the data of the run's latest such event, if it has one.
+    """
+    learning, (title, rest) = _CHARTS.items()
+    swapped = ("logprob_gap", "length") if _may_have_a_gap(config, ready) else ()
+    others = [(title, [replace(c, extra=not c.extra) if c.key in swapped else c for c in rest])]
     by_task = [
         replace(
             chart,
@@ -157,3 +198,12 @@ def charts_of(config: RunConfig) -> dict[str, list[Chart]]:
     ]
     sections = [learning, ("Tasks", by_task + parts), ("Evaluation sets", sets), *others]
     return {title: [replace(c, id=c.id or c.key) for c in charts] for title, charts in sections if charts}
+
+
+def _may_have_a_gap(config: RunConfig, ready: dict[str, Any] | None) -> bool:
+    """In float32 the native engine is the trainer itself."""
+    if ready:
+        return (ready["engine"], ready["dtype"]) != ("native", "float32")
+    model, engine = config.model, config.engine
+    may_be_half = model.dtype == "bfloat16" or (model.dtype == "auto" and config.device in ("auto", "cuda"))
+    return may_be_half or engine.kind == "vllm" or engine.mode == "server"
