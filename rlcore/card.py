@@ -9,13 +9,14 @@ from typing import Any
 
 import tomli_w
 
+from rlcore.ancestry import base_of, makers_of
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_FILE
 from rlcore.config.overrides import locate
-from rlcore.errors import UserError
 from rlcore.events import Event
-from rlcore.rundir import MANIFEST, RunDir, current_events, read_rows
+from rlcore.models.adapters import ADAPTER_CONFIG, read_adapter
+from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.scores import best_step
 from rlcore.templates import TEMPLATES
 from rlcore.verdict import compare, describe
@@ -23,10 +24,17 @@ from rlcore.verdict import compare, describe
 CARD = "README.md"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _STEPS_SEARCHED = 50  # for a prompt of each task
-_CODE = """from transformers import AutoModelForCausalLM, AutoTokenizer
+_LOAD_WHOLE = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
 folder = "."  # where this file is
-model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)"""
+_LOAD_ADAPTER = """from peft import PeftConfig, PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+folder = "."  # where this file is
+base = AutoModelForCausalLM.from_pretrained(PeftConfig.from_pretrained(folder).base_model_name_or_path)
+model, tokenizer = PeftModel.from_pretrained(base, folder), AutoTokenizer.from_pretrained(folder)"""
+_CODE = """{loading}
 
 before = {before!r}
 after = {after!r}
@@ -36,7 +44,8 @@ tokens = model.generate(**inputs, max_new_tokens={limit}, do_sample=False)[0, in
 print(tokenizer.decode(tokens, skip_special_tokens=True))"""
 
 
-def model_card(run: RunDir, step: int, name: str = "") -> str:
+def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> str:
+    """`merged`: it is for a LoRA run's adapter merged into its base."""
     config, events = run.config, current_events(run.path, "ready", "step", "eval", "set")
     ready = next((event.data for event in reversed(events) if event.kind == "ready"), {})
     base, hub_id = _base(config.model.name)
@@ -44,17 +53,26 @@ def model_card(run: RunDir, step: int, name: str = "") -> str:
     if hub_id == config.model.name and re.fullmatch("[0-9a-f]{40}", revision):
         base += f", revision `{revision}`"
     front = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["rollscope", "grpo"]}
-    front |= {"base_model": hub_id} if hub_id else {}
+    folder = run.snapshots().get(step) if step else Path(ready.get("model_folder") or config.model.name)
+    adapter = read_adapter(folder) if folder and not merged and base_of(folder) else None
+    if adapter:  # on any other model than its very base, it would load and be wrong
+        own = adapter["base_model_name_or_path"]
+        hub_id = own if _HUB_ID.fullmatch(own) else None
+        front |= {"library_name": "peft", "tags": [*front["tags"], "lora"]}
+    if hub_id:
+        front |= {"base_model": hub_id, "base_model_relation": "adapter" if adapter else "finetune"}
+    form = ["They are a LoRA adapter, merged into its base. The scores below are from before that."] * merged
     parts = [
         # JSON values are YAML too, and need no thought about quoting.
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# {_literal(name or ', '.join(config.task_labels))}, step {step}",
         f"The weights after {step:,} of {config.steps:,} steps of GRPO with Rollscope, from {base}. "
         "The terms of that model and of the data apply.",
+        *([_as_adapter(adapter)] if adapter else form),
         "## Evaluation",
         *_evaluations(run, [event for event in events if event.kind in ("eval", "set")], step),
         "## How to prompt it",
-        *_prompting(run, ready, [event for event in events if event.kind == "step"]),
+        *_prompting(run, ready, [event for event in events if event.kind == "step"], bool(adapter)),
         "## Data",
         "\n".join(_data(config, ready)),
         "## Config",
@@ -68,17 +86,29 @@ def model_card(run: RunDir, step: int, name: str = "") -> str:
 
 def _base(name: str) -> tuple[str, str | None]:
     """The starting model in words, and the hub id that it goes back to through any forks."""
-    words, folder = "", Path(name)
-    for _ in range(100):  # configs could name each other
-        above = (each for each in folder.parents[:3] if folder.is_absolute() and (each / MANIFEST).exists())
-        try:
-            name = RunDir(next(above)).config.model.name
-        except (StopIteration, UserError):
-            break
-        words, folder = words or f"an earlier run's {_literal(folder.name)}, which goes back to ", Path(name)
+    words = ""
+    if makers := list(makers_of(name)):
+        words = f"an earlier run's {_literal(Path(name).name)}, which goes back to "
+        name = makers[-1].config.model.name
+    if base := base_of(name):
+        words, name = f"{words}the local adapter {_literal(Path(name).name)} of ", base
     if _HUB_ID.fullmatch(name):
         return words + _literal(name), name
-    return f"{words}the local model {_literal(folder.name)}", None
+    return f"{words}the local model {_literal(Path(name).name)}", None
+
+
+def _as_adapter(settings: dict[str, Any]) -> str:
+    base = settings["base_model_name_or_path"]
+    words = (
+        f"This is a LoRA adapter of rank {settings.get('r')} and alpha {settings.get('lora_alpha')}. "
+        f"It needs peft, and its base model, {_literal(_short(base))}."
+    )
+    if _HUB_ID.fullmatch(base):
+        return words
+    return (
+        f"{words} That is a folder where it was trained: elsewhere, copy it too, and correct "
+        f"`base_model_name_or_path` in `{ADAPTER_CONFIG}`."
+    )
 
 
 def _evaluations(run: RunDir, events: list[Event], step: int) -> Iterator[str]:
@@ -132,7 +162,7 @@ def _sentence(verdict: dict[str, Any]) -> str:
     return f"{figures} {verdict['summary'] or ''}".strip()
 
 
-def _prompting(run: RunDir, ready: dict[str, Any], steps: list[Event]) -> Iterator[str]:
+def _prompting(run: RunDir, ready: dict[str, Any], steps: list[Event], is_adapter: bool) -> Iterator[str]:
     config, rows = run.config, dict[str, dict[str, Any]]()
     for event in islice(steps, _STEPS_SEARCHED):
         if len(rows) < len(config.tasks):
@@ -144,6 +174,7 @@ def _prompting(run: RunDir, ready: dict[str, Any], steps: list[Event]) -> Iterat
             is_chat = ready.get("chat_template", True) and not (template and template.reminder)
             before, question, after = row["prompt"].rpartition(row["question"])
             code = _CODE.format(
+                loading=_LOAD_ADAPTER if is_adapter else _LOAD_WHOLE,
                 before=before,
                 after=after,
                 question=question,

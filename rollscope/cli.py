@@ -44,6 +44,11 @@ class Export(StrEnum):
     verdict = "verdict"
 
 
+class Dtype(StrEnum):
+    float32 = "float32"
+    bfloat16 = "bfloat16"
+
+
 class Format(StrEnum):
     jsonl = "jsonl"
     csv = "csv"
@@ -133,6 +138,44 @@ def evaluate(
 
     choices = {"model": model, "source": source, "samples": samples, "temperature": temperature}
     run_eval(config, out, step, choices, overrides or [], force, as_json)
+
+
+@app.command()
+def merge(
+    source: Annotated[
+        str,
+        typer.Argument(metavar="RUN_DIR_OR_ADAPTER", help="A LoRA run, or an adapter's folder or hub id."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="FOLDER", help="A new folder for the merged model.")],
+    step: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="The run's step: by default its latest.")
+    ] = None,
+    dtype: Annotated[
+        Dtype, typer.Option(help="bfloat16 is half the size, but can round a small update away.")
+    ] = Dtype.float32,
+) -> None:
+    """Merge a LoRA adapter into its base, to make a whole model."""
+    from rollscope.merging import run_merge
+
+    run_merge(source, out, step, dtype.value)
+
+
+@app.command("import")
+def import_(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Wait for the run, and keep up with it until it finishes.")
+    ] = False,
+    name: Annotated[
+        str | None, typer.Option(metavar="N", help="For the list of runs; by default the folder's.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The dashboard's address, for the printed link.")] = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Show a run that is trained elsewhere in the dashboard. Its directory stays where it is."""
+    from rollscope.importing import run_import
+
+    run_import(directory, follow, name, host, port)
 
 
 @app.command()

@@ -1,5 +1,6 @@
 """`rollscope eval`."""
 
+import os
 import secrets
 import sys
 from contextlib import redirect_stdout
@@ -8,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from rlcore import RunConfig, RunDir, UserError
-from rlcore.config import RECIPES, to_data, validate
+from rlcore.config import RECIPES, validate
 from rlcore.config.evaluation import evaluation_of
-from rlcore.config.files import read_config
+from rlcore.config.files import for_evaluating, read_config
 from rlcore.events import Event, json_line
 from rlcore.rundir import evaluations_at, find_snapshot, pin_snapshot, read_rows
 from rlcore.verdict import compare
@@ -33,7 +34,7 @@ def run_eval(
         raise UserError("--step picks one of a run's own models. Give a run directory, and no --model.")
     if not given and None in (choices["model"], choices["source"]) and not overrides:
         raise UserError("Give a recipe, a TOML file or a run directory; or both --model and --source.")
-    data = to_data(origin.config) if origin else read_config(given) if given else {}
+    data = for_evaluating(origin.config) if origin else read_config(given) if given else {}
     if origin and not is_named:
         step, model = _model_of(origin, step)
         choices = choices | {"model": model}
@@ -61,8 +62,9 @@ def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:
             f"{run.path} has saved no weights yet. Wait for its next evaluation or checkpoint, "
             "or evaluate its starting model with --step 0."
         )
-    # A finished run removes nothing, and its directory may be read-only.
-    return step, str((find_snapshot if run.finished else pin_snapshot)(run, step).resolve())
+    # A finished run removes nothing, and a directory may be read-only.
+    can_pin = not run.finished and os.access(run.path, os.W_OK)
+    return step, str((pin_snapshot if can_pin else find_snapshot)(run, step).resolve())
 
 
 def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:

@@ -18,6 +18,7 @@ _KINDS = {
     "sample": "rlcore.preflight.sample:run_sample",
     "grade": "rlcore.verifiers.standalone:run_trial",
     "ask": "rlcore.models.asking:run_ask",
+    "merge": "rlcore.models.merging:run_merge",
 }
 _PROGRESS_SECONDS = 0.1
 

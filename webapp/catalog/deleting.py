@@ -1,6 +1,7 @@
 """Deletes runs: their rows and their directories."""
 
 import shutil
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -12,17 +13,20 @@ from django.db.models.functions import Cast
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
+from rlcore.ancestry import base_of
 from rlcore.config import to_data
 from rlcore.config.fields import flatten
+from webapp.catalog.lineage import snapshots
 from webapp.catalog.purging import discard
 from webapp.catalog.selection import fetch, named
+from webapp.results.merging import remove_merges
 from webapp.runs.models import Run
 
 
 def delete_runs(request: HttpRequest) -> HttpResponse:
     """Asks first. Of several runs, those that cannot go stay, with the reason."""
     runs = fetch(named(request.POST if request.method == "POST" else request.GET))
-    kept = {run: reason for run in runs if (reason := refusal(run))}
+    kept = refusals(runs)
     going = [run for run in runs if run not in kept]
     if request.method == "POST":
         for run in going:
@@ -35,39 +39,60 @@ def delete_runs(request: HttpRequest) -> HttpResponse:
         going = []
     losses = [_loss(run, going) for run in going]
     context = {"losses": losses, "kept": kept, "bytes": sum(loss["bytes"] for loss in losses)}
+    context["any_own"] = any(not run.external_path for run in going)
     return render(request, "catalog/delete.html", context)
 
 
-def refusal(run: Run) -> str:
-    if run.active:
-        return f"It is {run.status}. Stop it first."
-    folder = run.path.resolve()
-    for other in Run.objects.filter(status__in=[Run.Status.QUEUED, Run.Status.RUNNING]).defer("log_tail"):
-        paths = [
-            v for v in flatten(to_data(other.config)).values() if isinstance(v, str) and v.startswith("/")
-        ]
-        if any(Path(path).is_relative_to(own) for path in paths for own in (folder, run.path)):
-            return (
-                f"{other.name} (#{other.pk}) is {other.status} and needs its weights. "
-                "Wait for that run to end, or stop it."
-            )
-    return ""
+def refusals(runs: list[Run]) -> dict[Run, str]:
+    """Why each run that must stay does. One that stays may in turn need another."""
+    needs = [(other, *need) for other in Run.existing().defer("log_tail") for need in _needs(other)]
+    own = [run for run in runs if not run.external_path]  # an imported run's folder stays in any case
+    kept = {run: f"It is {run.status}. Stop it first." for run in own if run.active}
+    for _ in own:
+        reasons = {
+            run: reason
+            for run in own
+            if run not in kept
+            for other, path, reason in needs
+            if (other in kept or other not in runs) and _holds(run, path)
+        }
+        if not reasons:
+            break
+        kept |= reasons
+    return kept
 
 
 def delete(run: Run) -> None:
     """The directory goes first: if that fails, the run is still listed and can be deleted again."""
-    if run.path.is_symlink():
+    if not run.external_path and run.path.is_symlink():
         run.path.unlink()
-    elif run.path.exists():
+    elif not run.external_path and run.path.exists():
         shutil.rmtree(run.path)
+    remove_merges(run)
     discard(run)
+
+
+def _needs(run: Run) -> Iterator[tuple[str, str]]:
+    """The paths that it cannot do without, each with the reason to give."""
+    name, config = f"{run.name} (#{run.pk})", run.config
+    if config.lora.rank and config.trains:
+        reason = f"{name} is a LoRA adapter of its weights, and useless without them. Delete that run too."
+        yield from ((base, reason) for folder in snapshots(run).values() if (base := base_of(folder)))
+    if run.active and not (run.external_path and run.silent):
+        reason = f"{name} is {run.status} and needs its weights. Wait for that run to end, or stop it."
+        values = [*flatten(to_data(config)).values(), base_of(config.model.name)]
+        yield from ((value, reason) for value in values if isinstance(value, str) and value.startswith("/"))
+
+
+def _holds(run: Run, path: str) -> bool:
+    return any(Path(path).is_relative_to(own) for own in (run.path, run.path.resolve()))
 
 
 def _loss(run: Run, going: list[Run]) -> dict[str, Any]:
     rollouts = Sum(Cast(KT("data__rollouts"), IntegerField()))  # far fewer rows than the rollouts' own
     return {
         "run": run,
-        "bytes": _size(run.path),
+        "bytes": 0 if run.external_path else _size(run.path),
         "rollouts": run.events.filter(kind="step").aggregate(n=rollouts)["n"] or 0,
         "answers": run.answers.count(),
         "children": [child for child in run.children.only("name", "parent") if child not in going],

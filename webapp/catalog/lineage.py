@@ -1,16 +1,18 @@
 """Which run's weights another starts from, and how their settings differ."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
+from django.db.models import Q
 
 from rlcore.config import to_data
 from rlcore.config.fields import flatten
 from rlcore.errors import UserError
-from rlcore.rundir import RunDir
+from rlcore.rundir import RunDir, find_snapshot, pin_snapshot
 from webapp.catalog.selection import with_parents
 from webapp.launch.fieldsets import as_text
 from webapp.runs.models import Run
@@ -28,8 +30,19 @@ class Origin:
 def snapshots(run: Run) -> dict[int, Path]:
     try:
         return RunDir(run.path).snapshots()
-    except UserError:  # it has not started, or its directory is gone
+    except (UserError, OSError):  # it has not started, or its directory is gone
         return {}
+
+
+def keep(run: Run, step: int) -> None:
+    """Stop the run from removing that snapshot. An imported directory is written to only if it must be."""
+    directory = RunDir(run.path)
+    find_snapshot(directory, step)
+    if not run.external_path:
+        pin_snapshot(directory, step)
+    elif run.status != Run.Status.FINISHED:
+        with suppress(OSError):  # it is read-only
+            pin_snapshot(directory, step)
 
 
 def owner_of(path: str) -> Run | None:
@@ -39,7 +52,7 @@ def owner_of(path: str) -> Run | None:
     parents, runs = Path(os.path.realpath(path)).parents, settings.HOME / "runs"
     # A run's directory may be a link to another disk.
     folders = [folder.name for folder in runs.glob("*") if folder.resolve() in parents]
-    return Run.existing().filter(folder__in=folders).first()
+    return Run.existing().filter(Q(folder__in=folders) | Q(external_path__in=[*map(str, parents)])).first()
 
 
 def origin_of(model: str) -> Origin | None:

@@ -13,6 +13,7 @@ from django.shortcuts import render
 from rlcore.diagnostics.alert import RANKS
 from webapp.catalog import purging
 from webapp.catalog.selection import MOST_COMPARED, fetch
+from webapp.results import merging
 from webapp.runs.models import Event, Run, Worker
 
 _RUNS_PER_PAGE = 50
@@ -30,6 +31,7 @@ def index(request: HttpRequest) -> HttpResponse:
     if "X-Fragment" in request.headers:
         return render(request, "catalog/_list.html", context)
     purging.resume()
+    merging.tidy()
     tags = {*tags_in_use(), request.GET.get("tag", "")} - {""}
     context |= {"tags": sorted(tags, key=str.casefold), "statuses": Run.Status.choices, "most": MOST_COMPARED}
     return render(request, "catalog/index.html", context)

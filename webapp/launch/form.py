@@ -18,7 +18,14 @@ from webapp.launch.fieldsets import Field, Fieldset
 from webapp.launch.menus import Menu, source_menu, verifier_menu
 
 FILE = "file"  # the source menu's choice that asks for a path or a hub id
-_TRAINING_ONLY = ("groups", "algorithm", "optimizer", "checkpoint", "alerts")
+_TRAINING_ONLY = ("groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts")
+_SCALE = ("lora", "hardware", "engine")  # shown together, as what a larger model needs
+_WHEN_EMPTY = {
+    "lora.alpha": "32",
+    "lora.targets": "Every linear layer",
+    "hardware.gpus": "One, if there is any",
+    "engine.memory_fraction": "From the free memory",
+}
 _NO_CODE = (
     "The dashboard runs Python only from its plugins folder or an installed package. "
     "Put the file in the plugins folder of ROLLSCOPE_HOME, and choose the function here."
@@ -108,6 +115,15 @@ class RunForm:
         return [model, replace(run, fields=[f for f in run.fields if f.setting.key not in unseen]), *others]
 
     @property
+    def scale(self) -> Fieldset:
+        tables = {fieldset.key: fieldset for fieldset in self.tables}
+        return Fieldset("Scale", [field for key in _SCALE if key in tables for field in tables[key].fields])
+
+    @property
+    def more(self) -> list[Fieldset]:
+        return [fieldset for fieldset in self.tables if fieldset.key not in _SCALE]
+
+    @property
     def fieldsets(self) -> list[Fieldset]:
         def with_verifiers(sources: list[Fieldset]) -> list[Fieldset]:
             return [each for source in sources for each in (source, *source.verifiers)]
@@ -153,7 +169,8 @@ class RunForm:
             menu = self._sources_menu if key.endswith(".source") else None
             menu = self._verifier_menu if _names_verifier(key) else menu
             value = values.get(key, setting.default)
-            return Field(setting, value, errors.get(key), "From the preset" if from_preset else "", menu)
+            hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
+            return Field(setting, value, errors.get(key), hint, menu)
 
         return Fieldset(title, list(map(field, settings_of(section, prefix))), prefix.removesuffix("."))
 

@@ -19,7 +19,7 @@ from webapp.catalog.selection import MOST_COMPARED
 from webapp.launch.form import RunForm
 
 MOST_AXES = 3
-_VAGUE = ("name", "kind", "every")
+_VAGUE = ("name", "kind", "mode", "every")
 _VALUE = re.compile(r'\s*(\[[^\]]*\]|"[^"]*"|[^,]+)')  # a comma in brackets or quotes parts nothing
 
 

@@ -10,8 +10,7 @@ from django.db import transaction
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
 from rlcore.preflight.findings import Finding
-from rlcore.rundir import pin_snapshot
-from webapp.catalog.lineage import origin_of
+from webapp.catalog.lineage import keep, origin_of
 from webapp.launch.grid import Variant
 from webapp.launch.preflight import preflight
 from webapp.runs.models import Run
@@ -78,5 +77,5 @@ def _name(name: str, variant: Variant) -> str:
 def _pin_parent(config: RunConfig) -> dict[str, Any]:
     if not (origin := origin_of(config.model.name)):
         return {}
-    pin_snapshot(origin.run.path, origin.step)
+    keep(origin.run, origin.step)
     return {"parent": origin.run, "parent_step": origin.step}

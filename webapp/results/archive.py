@@ -3,10 +3,12 @@
 import asyncio
 import io
 import os
+import shutil
 import tarfile
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +21,7 @@ from rlcore.card import CARD, model_card
 from rlcore.errors import UserError
 from rlcore.models.hub import model_files
 from rlcore.rundir import RunDir, find_snapshot
+from webapp.results.merging import merge_of
 from webapp.results.weights import starting_folder
 from webapp.runs.models import Run
 
@@ -29,7 +32,10 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 class Archive:
     """It opens every file at once, so that a run which removes the snapshot cannot cut it short."""
 
-    def __init__(self, name: str, folder: Path, card: str) -> None:
+    def __init__(
+        self, name: str, folder: Path, card: str, when_sent: Callable[[], None] = lambda: None
+    ) -> None:
+        self._when_sent = when_sent
         with ExitStack() as opened:
             files: dict[str, BinaryIO] = {CARD: io.BytesIO(card.encode())}
             for path in model_files(folder):
@@ -58,11 +64,12 @@ class Archive:
                 yield chunk
             yield padding
         yield _END
+        self._when_sent()
 
 
 def download(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
     run = get_object_or_404(Run.existing(), pk=pk)
-    name = f"{slugify(run.name)[:60] or 'run'}-step-{step}"
+    name = _name(run, step)
     if not (run.config.trains and run.seq):
         return _missing("This run has no model of its own to download.")
     try:
@@ -75,6 +82,33 @@ def download(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
         return _missing(str(error))
     except FileNotFoundError:
         return _missing(f"The weights of step {step} have just been removed. Choose a later step.")
+    except OSError as error:
+        return _missing(f"The weights cannot be read ({error}). Check who may read the run's directory.")
+    return _response(name, archive)
+
+
+def download_merged(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    job, name = merge_of(run), f"{_name(run, step)}-merged"
+    gone = f"There is no merged copy of step {step} now. Make one on the run's Model tab."
+    if not job or not job.result or job.request["step"] != step:
+        return _missing(gone)
+    folder = Path(job.request["out"])
+    try:
+        card = model_card(RunDir(run.path), step, run.name, merged=True)
+        archive = Archive(name, folder, card, partial(shutil.rmtree, folder.parent, ignore_errors=True))
+    except UserError as error:
+        return _missing(str(error))
+    except FileNotFoundError:
+        return _missing(gone)
+    return _response(name, archive)
+
+
+def _name(run: Run, step: int) -> str:
+    return f"{slugify(run.name)[:60] or 'run'}-step-{step}"
+
+
+def _response(name: str, archive: Archive) -> StreamingHttpResponse:
     headers = {
         "Content-Disposition": content_disposition_header(True, f"{name}.tar"),
         "Content-Length": archive.size,

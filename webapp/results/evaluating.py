@@ -9,11 +9,11 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
-from rlcore.config import RunConfig, load_config, to_data
+from rlcore.config import RunConfig, load_config
 from rlcore.config.evaluation import evaluation_of
+from rlcore.config.files import for_evaluating
 from rlcore.errors import ConfigError, UserError
-from rlcore.rundir import pin_snapshot
-from webapp.catalog.lineage import origin_of, snapshots
+from webapp.catalog.lineage import keep, origin_of, snapshots
 from webapp.launch.form import FILE, RunForm
 from webapp.launch.menus import source_menu
 from webapp.launch.preflight import preflight
@@ -49,6 +49,9 @@ class EvaluationForm(forms.Form):
     problems = forms.IntegerField(
         required=False, min_value=1, help_text="A seeded subset of this size, the same for every model."
     )
+    gpus = forms.IntegerField(
+        label="GPUs", required=False, help_text="Several answer sooner. Each holds the whole model."
+    )
     name = forms.CharField(required=False, max_length=_LONGEST_NAME, help_text="For the list of runs.")
 
     def __init__(self, run: Run | None, data: Any, initial: dict[str, Any]) -> None:
@@ -72,6 +75,7 @@ class EvaluationForm(forms.Form):
                 "model"
             ].help_text = "A hub id or a folder. For a trained model, see its run's Model tab."
             sources.required, sources.help_text = True, "The prompt and the verifier suit the data."
+        hints["gpus"] = "One, if there is any"
         sources.choices = menu | {FILE: "A file or a hub dataset…"}
         for name, hint in hints.items():
             self.fields[name].widget.attrs["placeholder"] = hint
@@ -81,7 +85,9 @@ class EvaluationForm(forms.Form):
         if not self.is_valid():
             return None
         given = self.cleaned_data
-        data = to_data(self.run.config) if self.run else {"sampling": {"max_tokens": 1024}}
+        data = for_evaluating(self.run.config) if self.run else {"sampling": {"max_tokens": 1024}}
+        if given["gpus"] is not None:
+            data["hardware"] = {"gpus": given["gpus"]}
         source = given["path"] if given["source"] == FILE else given["source"] or None
         try:
             form = RunForm(
@@ -97,7 +103,7 @@ class EvaluationForm(forms.Form):
     def refuse(self, errors: list[UserError]) -> None:
         """Each beside the field that can put it right, if there is one."""
         given = self.cleaned_data.copy()
-        fields = {f".{name}": name for name in _NUMBERS}
+        fields = {f".{name}": name for name in (*_NUMBERS, "gpus")}
         fields["model.name"] = "model" if given.get("step", _OTHER) == _OTHER else "step"
         if given["source"]:
             fields["eval.sets.0.source"] = "path" if given["source"] == FILE else "source"
@@ -152,7 +158,7 @@ def new_evaluation(request: HttpRequest) -> HttpResponse:
 def _queue(form: EvaluationForm, config: RunConfig, owner: User) -> Run:
     parent, step = form.origin(config)
     if parent and step:
-        pin_snapshot(parent.path, step)
+        keep(parent, step)
     model = f"{parent.name[:60]}, step {step}" if parent else Path(config.model.name).name
     problems = ", ".join([*(["held-out problems"] if config.eval.problems else []), *config.set_labels])
     name = " ".join(form.cleaned_data["name"].split()) or f"{model} on {problems}"[:_LONGEST_NAME]

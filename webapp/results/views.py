@@ -1,5 +1,6 @@
 """The Model tab: a run's weights, and questions put to them. A worker answers, as only it loads models."""
 
+import os
 import secrets
 from pathlib import Path
 from typing import Any, cast
@@ -14,6 +15,7 @@ from rlcore.config import to_data
 from webapp.catalog.lineage import model_label, snapshots
 from webapp.jobs.models import Job
 from webapp.jobs.queue import submit
+from webapp.results import merging
 from webapp.results.weights import models_of, step_label
 from webapp.runs.models import Run
 from webapp.runs.summaries import header
@@ -58,7 +60,14 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         return render(request, "results/evaluated.html", context)
     questions, kept = Job.objects.filter(kind="ask", request__run=run.pk), snapshots(run)
     asked = None if job is None else get_object_or_404(questions, pk=job)
-    form = QuestionForm(run, kept, request.POST or None, asked.request if asked else {})
+    is_merging = "merge" in request.POST and bool(run.config.lora.rank)
+    merge_form = merging.MergeForm(run, request.POST if is_merging else None)
+    if merge_form.is_valid():
+        merge_form.start(cast(User, request.user))
+        return redirect("run-model", run.pk)
+    form = QuestionForm(
+        run, kept, None if is_merging else request.POST or None, asked.request if asked else {}
+    )
     if form.is_valid():
         chosen = form.cleaned_data | {
             "question": form.cleaned_data["question"].replace("\r\n", "\n"),
@@ -71,4 +80,8 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
     recent = questions.defer("result").order_by("-pk")[:_RECENT]
     context |= {"models": models_of(run), "form": form, "job": asked, "recent": recent}
+    context["is_missing"] = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
+    if run.config.lora.rank:
+        context |= {"merge_form": merge_form, "merge": merging.merge_of(run)}
+    merging.tidy()
     return render(request, "results/model.html", context)

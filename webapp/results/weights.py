@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rlcore.ancestry import base_of
 from rlcore.models.hub import model_files
 from rlcore.scores import best_step
 from webapp.catalog.lineage import snapshots
@@ -14,7 +15,7 @@ def starting_folder(run: Run) -> Path | None:
     """Where the worker found it, if this machine has that folder too."""
     ready = run.events.filter(kind="ready").order_by("seq").last()
     folder = Path(ready.data["model_folder"]) if ready and "model_folder" in ready.data else None
-    return folder if folder and model_files(folder) else None
+    return folder if folder and _size(folder) else None
 
 
 def step_label(run: Run, step: int) -> str:
@@ -36,6 +37,7 @@ def models_of(run: Run) -> list[dict[str, Any]]:
             "step": step,
             "label": step_label(run, step),
             "bytes": folder and _size(folder),
+            "base": folder and base_of(folder),
             "evaluation": held_out.get(step),
             "sets": [event.data for event in events if event.kind == "set" and event.step == step],
             "is_best": step == best and len(scores) > 1,
@@ -46,6 +48,6 @@ def models_of(run: Run) -> list[dict[str, Any]]:
 
 
 def _size(folder: Path) -> int:
-    with suppress(FileNotFoundError):  # the run has just replaced it with a later one
+    with suppress(OSError):  # the run has just replaced it with a later one, or it is someone else's
         return sum(path.stat().st_size for path in model_files(folder))
     return 0

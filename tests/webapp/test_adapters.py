@@ -1,0 +1,148 @@
+"""A LoRA run's weights: downloaded, merged, evaluated, forked and kept from losing their base."""
+
+import io
+import json
+import shutil
+import tarfile
+from datetime import timedelta
+
+import pytest
+import torch
+from django.conf import settings
+from django.utils.timezone import now
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from rlcore import UserError, check, train
+from rlcore.config import to_data, validate
+from rlcore.config.files import for_evaluating
+from rlcore.models.merging import run_merge as merge_job
+from rollscope.merging import run_merge
+from tests.rlcore.test_card import block, parse
+from tests.webapp.test_results import chunks
+from webapp.jobs.models import Job
+from webapp.runs.models import Run
+from webapp.runs.queue import enqueue
+from workers.importing import adopt, catch_up
+
+PROMPT = torch.arange(3, 20)[None]
+
+
+@pytest.fixture(scope="module")
+def adapted(vary, tmp_path_factory):
+    changes = {
+        "lora": {"rank": 4},
+        "optimizer": {"learning_rate": 3e-3},
+        "eval": {"problems": 20, "every": 2},
+    }
+    return train(vary(steps=3, **changes), tmp_path_factory.mktemp("adapted"))
+
+
+@pytest.fixture
+def run(db, adapted, tmp_path):
+    catch_up(run := adopt(shutil.copytree(adapted.path, tmp_path / "adapted"), ""), following=False)
+    return run
+
+
+def logits(folder, adapter=None):
+    model = AutoModelForCausalLM.from_pretrained(folder)
+    return (PeftModel.from_pretrained(model, adapter) if adapter else model)(PROMPT).logits
+
+
+def unpack(response, folder):
+    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks(response.streaming_content)))) as archive:
+        archive.extractall(folder, filter="data")
+        return folder / archive.getnames()[0].partition("/")[0]
+
+
+def test_merge_gives_the_model_that_peft_computes_and_overwrites_nothing(adapted, lucky, tmp_path):
+    out, base = tmp_path / "new/merged", lucky.model.name
+    run_merge(str(adapted.path), out, 2, "float32")
+    assert torch.allclose(logits(out), logits(base, adapted.snapshots()[2]), atol=1e-4)
+    assert not torch.allclose(logits(out), logits(base), atol=1e-2)
+    assert parse((out / "README.md").read_text())[0]["library_name"] == "transformers"
+    with pytest.raises(UserError, match="nothing is overwritten"):
+        run_merge(str(adapted.path), out, None, "float32")
+    run_merge(str(adapted.model_path), tmp_path / "half", None, "bfloat16")
+    assert AutoModelForCausalLM.from_pretrained(tmp_path / "half").dtype == torch.bfloat16
+
+
+def test_a_merge_that_fails_leaves_nothing(adapted, trained, tmp_path):
+    broken = shutil.copytree(adapted.model_path, tmp_path / "broken")
+    (broken / "adapter_model.safetensors").write_bytes(b"cut short")
+    for given, step, message in [
+        (broken, None, "does not fit its base"),
+        (trained.path, None, "trained no adapter"),
+        (trained.model_path, None, "is a whole model"),
+        (adapted.path, 1, "are not kept"),
+        (adapted.model_path, 2, "--step picks"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            run_merge(str(given), tmp_path / "out", step, "float32")
+    assert list(tmp_path.iterdir()) == [broken]
+
+
+def test_the_adapter_downloads_with_a_card_whose_example_runs(owner, run, tmp_path, monkeypatch):
+    assert "Download adapter" in owner.get(f"/runs/{run.pk}/model/").text
+    assert "in a LoRA adapter" in owner.get(f"/runs/{run.pk}/settings/").text
+    folder = unpack(owner.get(f"/runs/{run.pk}/model/3.tar"), tmp_path)
+    front, tokens = parse((folder / "README.md").read_text())
+    assert (front["library_name"], "lora" in front["tags"], "base_model" in front) == ("peft", True, False)
+    monkeypatch.chdir(folder)
+    exec(block(tokens, "python"), names := {})
+    assert isinstance(names["model"], PeftModel)
+
+
+def test_a_merged_copy_stays_until_it_is_downloaded_or_old(owner, run, lucky, tmp_path):
+    tab, copies = f"/runs/{run.pk}/model/", settings.HOME / "merged"
+
+    def merge():
+        for _ in range(2):  # a double click
+            owner.post(tab, {"merge": 1, "merge-step": 3, "merge-dtype": "float32"})
+        assert owner.get(f"{tab}3-merged.tar").status_code == 404
+        result = merge_job(Job.objects.get().request, lambda *_: None)
+        Job.objects.update(status="finished", result=result, heartbeat_at=now())
+        assert "Download step 3, merged" in owner.get(tab).text
+
+    assert "no longer kept" in owner.post(tab, {"merge": 1, "merge-step": 1, "merge-dtype": "float32"}).text
+    merge()
+    chunks(owner.get(f"{tab}3-merged.tar").streaming_content, most=1)  # broken off
+    folder = unpack(owner.get(f"{tab}3-merged.tar"), tmp_path)
+    assert torch.allclose(logits(folder), logits(lucky.model.name, run.path / "model"), atol=1e-4)
+    assert not any(copies.iterdir())
+    merge()
+    Job.objects.update(heartbeat_at=now() - timedelta(days=2))
+    owner.get("/runs/")
+    assert not any(copies.iterdir())
+
+
+def test_a_run_stays_while_anothers_adapter_needs_it(owner, indexed, run):
+    file = run.path / "model/adapter_config.json"
+    base = {"base_model_name_or_path": str(indexed.path / "model")}
+    file.write_text(json.dumps(json.loads(file.read_text()) | base))
+    assert "is a LoRA adapter of its weights" in owner.post("/runs/delete/", {"runs": indexed.pk}).text
+    assert indexed.path.exists()
+    owner.post("/runs/delete/", {"runs": [indexed.pk, run.pk]})
+    assert not Run.objects.exists()
+
+
+def test_a_fork_continues_the_adapter_and_preflight_holds_it_to_that(owner, run):
+    page = owner.get(f"/runs/new/?fork={run.pk}&step=2")
+    data = page.context["form"].data
+    assert (page.context["fork"]["run"], data["lora"]["rank"]) == (run, 4)
+
+    def found(**changes):
+        return {(each.code, each.key) for each in check(validate(data | changes)) if each.severity != "info"}
+
+    assert found() == set()
+    assert found(lora={"rank": 8}) == {("adapter_differs", "lora.rank")}
+    assert found(eval={"problems": 20, "seed": 5}) == {("maybe_trained_on", "eval.problems")}
+
+
+def test_an_evaluation_does_not_take_its_runs_hardware(owner, vary):
+    config = vary(model={"device": "auto"}, hardware={"gpus": 8}, engine={"mode": "server"}, lora={"rank": 8})
+    slim = validate(for_evaluating(config))
+    assert to_data(slim) == to_data(vary(model={"device": "auto"}))
+    url = f"/evaluations/new/?run={enqueue('big', config, None).pk}"
+    form = owner.post(url, {"step": 0, "gpus": 0}).context["form"]
+    assert list(form.errors) == ["gpus"]

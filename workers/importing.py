@@ -1,0 +1,139 @@
+"""Indexes a run directory that something else writes, in place. It is only ever read."""
+
+import os
+import secrets
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.utils import timezone
+from filelock import FileLock
+
+from rlcore.config import to_toml
+from rlcore.errors import UserError
+from rlcore.rundir import EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
+from webapp.runs.doorbell import ring
+from webapp.runs.models import Run
+from workers.ingest import ingest
+
+_QUIET_SECONDS = 30 * 60  # a live run reports its progress far more often, even around a large checkpoint
+_QUIET = (
+    "Nothing has been written for half an hour: its job was probably killed. It shows again if it resumes."
+)
+_BEAT = timedelta(seconds=2)
+
+
+def own_run(path: Path) -> Run | None:
+    """The run that the dashboard itself trains there, if any."""
+    # A run's directory may be a link to another disk.
+    folders = [folder.name for folder in (settings.HOME / "runs").glob("*") if folder.resolve() == path]
+    return Run.existing().filter(folder__in=folders, external_path="").first()
+
+
+def adopt(path: Path, name: str) -> Run:
+    """The row of the run that is in the directory now. The time of its first event tells one from another."""
+    config, began = to_toml(RunDir(path).config), _began(path)
+    with FileLock(settings.HOME / ".import.lock"), transaction.atomic():  # two imports make one row
+        run = Run.existing().filter(external_path=str(path)).first()
+        if run and not _holds(path, run, began):
+            run = _let_go(run)
+        run = run or _moved(path, began)
+        if not run:
+            run = Run.objects.create(
+                name=name or path.name[:120],
+                folder=f"imported-{secrets.token_hex(6)}",  # only a key: there is no such folder
+                external_path=str(path),
+                config_toml=config,
+                status=Run.Status.RUNNING,
+            )
+        # Until it has results, a run may start again with a corrected config.
+        _update(run, name=name or run.name, external_path=str(path), config_toml=config, started_at=began)
+    return Run.objects.get(pk=run.pk)
+
+
+def is_current(run: Run) -> bool:
+    """Whether `adopt` would change nothing."""
+    began = _began(run.path)
+    if began != run.started_at or not _holds(run.path, run, began):
+        return False
+    return _has_results(run) or to_toml(RunDir(run.path).config) == run.config_toml
+
+
+def catch_up(run: Run, following: bool) -> None:
+    known = run.seq
+    try:
+        if (
+            run.started_at
+        ):  # or else the first event may have come since, and would not be known as this run's
+            ingest(run)
+    except (AttributeError, IntegrityError, KeyError, TypeError, ValueError) as error:
+        raise UserError(
+            f"{run.path} has a record that cannot be read ({error!r}). Copy the run directory again."
+        ) from None
+    last, file = run.events.order_by("seq").last(), attempt_path(run.path, run.attempt) / EVENTS
+    if last and last.kind == "end":
+        _end(run, last.data["status"], last.data["reason"] or "", run.seq > known)
+    elif run.started_at and time.time() - file.stat().st_mtime > _QUIET_SECONDS:
+        _end(run, Run.Status.STOPPED, _QUIET, run.seq > known)
+    else:  # without a heartbeat, its pages say that nobody is following it
+        _update(run, status=Run.Status.RUNNING, reason="", ended_at=None)
+        if following and (not run.heartbeat_at or timezone.now() - run.heartbeat_at > _BEAT):
+            _update(run, heartbeat_at=timezone.now())
+
+
+def leave(run: Run) -> None:
+    """Nothing follows it any more, so it must not seem live."""
+    _update(run, heartbeat_at=None)
+
+
+def _holds(path: Path, run: Run, began: datetime | None) -> bool:
+    """Whether the directory has all that was indexed of the run."""
+    if not run.offset:
+        return True
+    file = attempt_path(path, run.attempt) / EVENTS
+    return began == run.started_at and file.exists() and file.stat().st_size >= run.offset
+
+
+def _let_go(run: Run) -> Run | None:
+    """A false start gives its row to the next run. Results stay, and never lead to another run's files."""
+    if not _has_results(run):
+        run.events.all().delete()
+        _update(run, attempt=1, offset=0, progress=None, ended_at=None)
+        return run
+    status = Run.Status.STOPPED if run.active else run.status
+    reason = f"Its folder, {run.path}, now holds another run. This is what had been indexed before that."
+    _update(run, external_path=f"{run.path} (replaced)", status=status, reason=reason, progress=None)
+    return None
+
+
+def _moved(path: Path, began: datetime | None) -> Run | None:
+    same = Run.existing().exclude(external_path="").filter(started_at=began) if began else []
+    lost = (run for run in same if not os.path.exists(run.path / MANIFEST))  # noqa: PTH110 - never raises
+    return next((run for run in lost if _holds(path, run, began)), None)
+
+
+def _has_results(run: Run) -> bool:
+    return run.events.filter(kind__in=("step", "eval", "set")).exists()
+
+
+def _end(run: Run, status: str, reason: str, has_news: bool) -> None:
+    ended_at = run.ended_at
+    if has_news or not ended_at or (run.status, run.reason) != (status, reason):
+        events = read_events(run.path, Cursor(run.attempt))
+        ended_at = datetime.fromtimestamp(events[-1][0].time, UTC) if events else None
+    _update(run, status=status, reason=reason, ended_at=ended_at, progress=None)
+
+
+def _update(run: Run, **fields: Any) -> None:
+    if changed := {name: value for name, value in fields.items() if getattr(run, name) != value}:
+        Run.existing().filter(pk=run.pk).update(**changed)
+        vars(run).update(changed)
+        ring(run.pk)
+
+
+def _began(path: Path) -> datetime | None:
+    first = read_events(path, Cursor(), 1)
+    return datetime.fromtimestamp(first[0][0].time, UTC) if first else None
