@@ -6,10 +6,13 @@ from contextlib import closing
 from hashlib import blake2b
 from itertools import chain, dropwhile, islice
 
-from rlcore.datasets.canonical import read_example
+from rlcore.datasets.canonical import Example, read_example
 from rlcore.datasets.cells import cell_text, to_line, whole
 from rlcore.datasets.formats.json_text import LINES
-from rlcore.datasets.layouts import Layout, detect
+from rlcore.datasets.layouts import Layout
+from rlcore.datasets.pairs.finding import detect
+from rlcore.datasets.pairs.reading import read_pair
+from rlcore.datasets.pairs.tally import PairTally
 from rlcore.datasets.source import (
     LONG_ROW,
     MAX_ROW_BYTES,
@@ -23,12 +26,21 @@ from rlcore.datasets.source import (
 )
 from rlcore.datasets.store import OFFSETS, Files
 from rlcore.datasets.summary import Summary, describe_reasons
-from rlcore.datasets.tally import CONFLICT, REPEAT, Tally
+from rlcore.datasets.tally import CONFLICT, REPEAT, REPEATED_PAIR, Tally
 from rlcore.errors import UserError
 from rlcore.types import Problem
 
 _SAMPLED_ROWS = 200
-_EXAMPLE_ROW = '{"question": "What is 2 + 3?", "answer": "5"}'
+_PROBLEM = (
+    "problems",
+    '{"question": "What is 2 + 3?", "answer": "5"}',
+    "problem, with a question and an answer",
+)
+_PAIR = (
+    "pairs",
+    '{"prompt": "Say hello.", "chosen": "Hello!", "rejected": "No."}',
+    "pair, with a prompt, a chosen and a rejected reply",
+)
 
 
 def build(
@@ -43,27 +55,30 @@ def build(
         items = _counted(rows, source, progress)
         head = list(islice(dropwhile(writer.skips, items), _SAMPLED_ROWS))
         if not (sample := [row for _, row in head if isinstance(row, dict)]):
-            empty, fix = "it is empty", f"Each line should look like {_EXAMPLE_ROW}"
+            wanted, example, each = _PAIR if source.holds == "pairs" else _PROBLEM
+            empty, fix = "it is empty", f"Each line should look like {example}"
             if rows.format != LINES:
-                empty, fix = "it has no rows", "Give it a row for each problem, with a question and an answer"
+                empty, fix = "it has no rows", f"Give it a row for each {each}"
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
-            raise UserError(f"{source.name} holds no problems: {cause}. {fix}.")
-        layout = detect(sample, source)
+            raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
+        found = detect(sample, source)
+        reader = found if isinstance(found, Layout) else PairTally(found)
         for line, row in chain(head, items):
             if isinstance(row, str):
                 writer.skip(line, row)
             else:
-                writer.add(line, row, layout)
+                writer.add(line, row, reader)
     if not writer.tally.rows:
         cause = describe_reasons(writer.tally.reasons(), rows.unit)
+        wanted = f"problems in the {reader.name} layout" if isinstance(reader, Layout) else "usable pairs"
         raise NeedsMapping(
-            f"{source.name} holds no problems in the {layout.name} layout: {cause}. "
-            "Correct them, or name other columns.",
-            sample,
+            f"{source.name} holds no {wanted}: {cause}. Correct them, or name other columns.", sample
         )
     for file in files:
         file.flush()
-    return writer.tally.summary(rows, layout, file_sha256)
+    if isinstance(reader, Layout):
+        return writer.tally.summary(rows, reader.name, file_sha256)
+    return reader.added_to(writer.tally.summary(rows, "", file_sha256))
 
 
 def _counted(rows: Rows, source: Source, progress: Progress | None) -> Iterator[tuple[int, Row | str]]:
@@ -82,9 +97,8 @@ class _Writer:
     def __init__(self, files: Files) -> None:
         self.tally, self._files = Tally(), files
         self._ends = (0, 0)
-        self._seen: dict[
-            bytes, int
-        ] = {}  # by a hash of what a row asks: its line and its reference's checksum
+        # By a hash of what a row asks: its line and its reference's checksum.
+        self._seen: dict[bytes, int] = {}
         files.offsets.write(OFFSETS.pack(*self._ends))
 
     def skip(self, line: int, reason: str, excerpt: str = "", repeats: int | None = None) -> None:
@@ -98,30 +112,62 @@ class _Writer:
             self.skip(line, row)
         return isinstance(row, str)
 
-    def add(self, line: int, row: Row, layout: Layout) -> None:
+    def add(self, line: int, row: Row, reader: Layout | PairTally) -> None:
         try:
-            example = read_example(row, layout)
-            original, canonical = to_line([line, example.checks, row]), to_line(example.canonical())
-            if len(original) > MAX_ROW_BYTES and len(to_line(row)) > MAX_ROW_BYTES:
-                raise ValueError(LONG_ROW)
+            if isinstance(reader, Layout):
+                self._add_problem(line, row, reader)
+            else:
+                self._add_pair(line, row, reader)
         except RecursionError:
-            return self.skip(line, "nested too deeply")
+            self.skip(line, "nested too deeply")
         except ValueError as reason:
             texts = (cell[:200] for cell in row.values() if isinstance(cell, str) and cell)
-            return self.skip(line, str(reason), " | ".join(texts))
+            self.skip(line, str(reason), " | ".join(texts))
+
+    def _add_problem(self, line: int, row: Row, layout: Layout) -> None:
+        example = read_example(row, layout)
+        original, canonical = _original(line, example.checks, row), to_line(example.canonical())
         *history, (_, question) = example.turns
         reference = cell_text(example.reference)
-        asks = Problem(question, reference, history=tuple(history)).asks if history else question
-        key = blake2b(asks.encode(), digest_size=15).digest()
+        key = _key(Problem(question, reference, history=tuple(history)).asks if history else question)
         checksum = zlib.crc32(reference.encode(errors="replace"))
         if (first := self._seen.get(key)) is not None:
             return self.skip(
                 line, REPEAT if first & 0xFFFFFFFF == checksum else CONFLICT, question, first >> 32
             )
         self._seen[key] = line << 32 | checksum
+        self._write(canonical, original)
+        return self.tally.keep(row, example, reference)
+
+    def _add_pair(self, line: int, row: Row, pairs: PairTally) -> None:
+        pair = read_pair(row, pairs.columns)
+        key = _key(repr((pair.turns, pair.chosen, pair.rejected)))
+        if (first := self._seen.get(key)) is not None:
+            return self.skip(line, REPEATED_PAIR, pair.turns[-1][1], first >> 32)
+        # Labellers disagree. Keeping only the first would teach a preference that the data does not have.
+        if _key(repr((pair.turns, pair.rejected, pair.chosen))) in self._seen:
+            pair.notes.append("contradicts an earlier pair")
+        self._write(
+            to_line(pair.canonical()), _original(line, {"margin": pair.margin, "notes": pair.notes}, row)
+        )
+        self._seen[key] = line << 32
+        pairs.keep(line, pair)
+        return self.tally.keep(row, Example(pair.turns, None, {}, (), None, (pair.prompt_column, None)), "")
+
+    def _write(self, canonical: bytes, original: bytes) -> None:
         self._ends = (self._ends[0] + len(canonical), self._ends[1] + len(original))
         self._files.rows.write(canonical)
         self._files.originals.write(original)
         self._files.offsets.write(OFFSETS.pack(*self._ends))
         self.tally.digest.update(canonical)
-        return self.tally.keep(row, example, reference)
+
+
+def _original(line: int, facts: object, row: Row) -> bytes:
+    original = to_line([line, facts, row])
+    if len(original) > MAX_ROW_BYTES and len(to_line(row)) > MAX_ROW_BYTES:
+        raise ValueError(LONG_ROW)
+    return original
+
+
+def _key(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=15).digest()

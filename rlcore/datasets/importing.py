@@ -16,7 +16,8 @@ from rlcore.datasets.origin import Origin
 from rlcore.datasets.source import NeedsMapping, Source
 from rlcore.errors import UserError
 
-CHOICES = ("subset", "split", "prompt_column", "reference_column")
+COLUMNS = ("prompt_column", "reference_column", "chosen_column", "rejected_column")
+CHOICES = ("subset", "split", *COLUMNS)
 KEPT_DAYS = 7
 
 
@@ -27,7 +28,7 @@ def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[s
     a `problem` and the `columns` to choose from.
     """
     choices: dict[str, Any] = {key: request.get(key) or None for key in CHOICES}
-    source = Source(request["source"], **choices)
+    source = Source(request["source"], holds="any", **choices)
     origin = _origin(source, request.get("upload"), progress)
     progress("Opening the file")
     try:
@@ -49,8 +50,8 @@ def _origin(source: Source, upload: str | None, progress: Callable[..., None]) -
     progress("Finding the files")
     origin = library.origin_of(source, lambda done, total: progress("Downloading", done, total, "bytes"))
     # A column left unnamed is detected afresh, whatever an earlier version was told.
-    columns = {"prompt_column": source.prompt_column, "reference_column": source.reference_column}
-    return replace(origin, source=replace(origin.source, **columns))  # type: ignore[arg-type]
+    columns = {key: getattr(source, key) for key in COLUMNS}
+    return replace(origin, source=replace(origin.source, **columns))
 
 
 def new_upload(file_name: str) -> tuple[str, Path]:

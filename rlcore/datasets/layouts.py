@@ -10,6 +10,10 @@ from rlcore.errors import suggest
 
 QUESTIONS = ("question", "problem", "prompt")
 ANSWERS = ("answer", "ground_truth", "solution")
+STEPWISE = "stepwise supervision (completions with a label for each step)"
+UNPAIRED = "unpaired preference data (completions labelled good or bad)"
+PLAIN_TEXT = "plain text for language modelling"
+PAIRS = "preference pairs"
 _NEEDS = (
     "A task needs a prompt and, unless a judge or a reward function grades it, a reference to check the "
     "answer against. To use it anyway, name the prompt column and the reference column (or none)."
@@ -63,13 +67,18 @@ def _detect(sample: Sequence[Row], source: Source) -> Layout:
     found = _recognise(rows)
     if source.prompt_column or source.reference_column:
         return _mapped(found, rows, sample, source)
-    if not found and (kind := _other_kind(rows)):
-        raise NotTaskData(f"{source.name} holds {kind}, not problems to solve. {_NEEDS}")
+    if not found and (kind := other_kind(rows)):
+        raise not_problems(source.name, kind)
     if not found and source.reference_optional and any(name in rows[0] for name in ("question", "problem")):
         return replace(QUESTION_ANSWER, references=())
     if layout := found or _most_rows(rows, (COMPLETION, PROMPT_ONLY, _CONVERSATION)):
         return layout
     raise _unrecognised(source, sample)
+
+
+def not_problems(name: str, kind: str) -> NotTaskData:
+    use = ' Pairs train a reward model (kind = "reward_model").' if kind.startswith(PAIRS) else ""
+    return NotTaskData(f"{name} holds {kind}, not problems to solve.{use} {_NEEDS}")
 
 
 def _recognise(rows: list[Row]) -> Layout | None:
@@ -95,19 +104,19 @@ def _is_plain(row: Row) -> bool:
     return all(is_scalar(cell) and not is_blank(cell) for cell in cells)
 
 
-def _other_kind(rows: list[Row]) -> str | None:
+def other_kind(rows: list[Row]) -> str | None:
     row = next((row for row in rows if row), {})
     if row.keys() >= {"chosen", "rejected"}:
         if "\n\nAssistant:" in str(row["chosen"]):
-            return "preference pairs (chosen and rejected transcripts)"
+            return f"{PAIRS} (chosen and rejected transcripts)"
         where = "beside a prompt" if row.keys() & {*QUESTIONS, "messages"} else "each a whole conversation"
-        return f"preference pairs (chosen and rejected, {where})"
+        return f"{PAIRS} (chosen and rejected, {where})"
     if row.keys() >= {"completions", "labels"}:
-        return "stepwise supervision (completions with a label for each step)"
+        return STEPWISE
     if row.keys() >= {"completion", "label"}:
-        return "unpaired preference data (completions labelled good or bad)"
+        return UNPAIRED
     if row.keys() == {"text"} or ("text" in row and row.keys() <= {"text", "id", "url", "meta", "title"}):
-        return "plain text for language modelling"
+        return PLAIN_TEXT
     return None
 
 
@@ -117,10 +126,10 @@ def _mapped(found: Layout | None, rows: list[Row], sample: Sequence[Row], source
     prompts = found.prompts if found else (*QUESTIONS, "messages")
     references = found.references if found else (*ANSWERS, "reference")
     if source.prompt_column:
-        prompts = (_existing(source.prompt_column, rows, sample, source),)
+        prompts = (existing(source.prompt_column, rows, sample, source),)
     if source.reference_column:
         none = source.reference_column.lower() == NO_REFERENCE
-        references = () if none else (_existing(source.reference_column, rows, sample, source),)
+        references = () if none else (existing(source.reference_column, rows, sample, source),)
     if found and references and references[0] in found.references:
         layout = replace(found, prompts=prompts, references=references)
     else:
@@ -141,7 +150,7 @@ def with_nested(row: Row, layout: Layout) -> Row:
     return row
 
 
-def _existing(column: str, rows: list[Row], sample: Sequence[Row], source: Source) -> str:
+def existing(column: str, rows: list[Row], sample: Sequence[Row], source: Source) -> str:
     name = column_name(column)
     if not any(name in with_nested(row, Layout("", (name,), ())) for row in rows):
         fix = suggest(name, list({key: None for row in rows for key in row})[:50])
@@ -149,11 +158,17 @@ def _existing(column: str, rows: list[Row], sample: Sequence[Row], source: Sourc
     return name
 
 
-def _unrecognised(source: Source, sample: Sequence[Row]) -> NeedsMapping:
+def listed_columns(sample: Sequence[Row]) -> str:
     columns = list({name: None for row in sample for name in row})
     shown = ", ".join(name[:40] for name in columns[:20]) + (" and more" if len(columns) > 20 else "")
+    return shown or "none"
+
+
+def _unrecognised(source: Source, sample: Sequence[Row]) -> NeedsMapping:
+    pairs = " For preference pairs, name the chosen and the rejected column." if source.holds == "any" else ""
     return NeedsMapping(
-        f"{source.name} is in no known layout. Its columns are: {shown or 'none'}. Name the prompt "
-        'column and the reference column (or none), or call them "question" and "answer" in a header.',
+        f"{source.name} is in no known layout. Its columns are: {listed_columns(sample)}. Name the prompt "
+        'column and the reference column (or none), or call them "question" and "answer" in a header.'
+        + pairs,
         sample,
     )

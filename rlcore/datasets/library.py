@@ -120,7 +120,7 @@ def save(name: str, origin: Origin, progress: Progress | None = None) -> tuple[V
             (draft := Path(scratch, "version")).mkdir()
             summary = _write(draft, origin, progress)
             with FileLock(root() / ".lock"):
-                if same := [each for each in versions(name) if each.summary.sha256 == summary.sha256]:
+                if same := [each for each in versions(name) if each.summary.content == summary.content]:
                     return same[0], False
                 number = 1 + max((int(folder.name) for folder in _folders(name)), default=0)
                 (root() / name).mkdir(exist_ok=True)

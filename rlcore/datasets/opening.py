@@ -1,11 +1,14 @@
 """Opens any source, once for as long as it stays the same."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from rlcore.datasets import library
+from rlcore.datasets.layouts import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
-from rlcore.datasets.source import Progress, Source
+from rlcore.datasets.pairs.finding import PROBLEMS, not_pairs
+from rlcore.datasets.source import NeedsMapping, Progress, Source
 from rlcore.datasets.store import Dataset, Files
 from rlcore.plugins import is_python
 
@@ -24,13 +27,8 @@ def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
     key = (source, path, _stamp(path))
     with _lock:
         dataset = _opened.get(key)
-    # Rows that were skipped for lack of a reference are only in the original.
-    as_stored = Source(source.name, reference_optional=source.reference_optional)
-    rereads = version and source.reference_optional and version.summary.skipped > version.summary.duplicates
-    if dataset is None and version and source == as_stored and not rereads:
-        dataset = version.open()
-    elif dataset is None:
-        dataset = _read(version.origin(source) if version else locate(source), progress)
+    if dataset is None:
+        dataset = _from_library(version, source, progress) if version else _read(locate(source), progress)
     with _lock:
         # What was read from an earlier state of the source only takes up disk.
         for stale in [other for other in _opened if other[0] == source]:
@@ -39,6 +37,25 @@ def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
         if len(_opened) > _KEPT:
             del _opened[next(iter(_opened))]
     return dataset
+
+
+def _from_library(version: library.Version, source: Source, progress: Progress | None) -> Dataset:
+    summary = version.summary
+    as_stored = source == Source(
+        source.name, reference_optional=source.reference_optional, holds=source.holds
+    )
+    if source.holds in ("any", summary.holds):
+        # Rows that were skipped for lack of a reference are only in the original.
+        rereads = source.reference_optional and not summary.pairs and summary.skipped > summary.duplicates
+        return version.open() if as_stored and not rereads else _read(version.origin(source), progress)
+    # Its original may hold both kinds.
+    origin = version.origin(source)
+    try:
+        return _read(replace(origin, source=replace(origin.source, name=version.source)), progress)
+    except NeedsMapping:
+        if not as_stored:
+            raise
+    raise not_problems(version.source, PAIRS) if summary.pairs else not_pairs(version.source, PROBLEMS)
 
 
 def _read(origin: Origin, progress: Progress | None) -> Dataset:

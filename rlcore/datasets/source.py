@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from rlcore.datasets.cells import cell_text, whole
 from rlcore.errors import UserError
@@ -29,6 +29,9 @@ class Source:
     reference_column: str | None = None  # "none" when the rows have no reference
     reference_optional: bool = False  # keep the rows that have none, for verifiers that can do without
     plain_only: bool = False  # only plain questions and answers, which is what the oldest runs began on
+    holds: Literal["problems", "pairs", "any"] = "problems"  # what the caller wants
+    chosen_column: str | None = None
+    rejected_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Rows:
 
 
 class NotTaskData(UserError):
-    """The rows are of a known kind, but not problems to solve."""
+    """The rows are of a known kind, but not the kind that was asked for."""
 
 
 class NeedsMapping(UserError):

@@ -10,18 +10,20 @@ from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from random import Random
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from rlcore.datasets.cells import DECODER, cell_text, plain
 from rlcore.datasets.summary import Summary
-from rlcore.types import Problem
+from rlcore.types import Preference, Problem
 
 OFFSETS = struct.Struct("<QQ")
 
 
 class Files(NamedTuple):
     rows: IO[bytes]  # canonical JSON Lines
-    originals: IO[bytes]  # for each of them: [line, checks, the row as the source has it]
+    originals: IO[
+        bytes
+    ]  # for each of them: [line, checks or a pair's margin and notes, the row as the source has it]
     offsets: IO[bytes]  # where each row starts in those two, and where the last one ends
     skipped: IO[bytes]  # [line, reason, the start of its text, the line that it repeats]
 
@@ -65,14 +67,13 @@ class Dataset:
 
     def numbered(self, index: int) -> tuple[int, Problem]:
         """The problem, after its line in the source."""
-        place = os.pread(
-            self._files.offsets.fileno(), 2 * OFFSETS.size, range(self.size)[index] * OFFSETS.size
-        )
-        row, (line, checks, original) = (
-            DECODER.decode(os.pread(file.fileno(), end - start, start).decode())
-            for file, start, end in zip(self._files[:2], *OFFSETS.iter_unpack(place), strict=True)
-        )
+        row, (line, checks, original) = self._stored(index)
         *history, (_, question) = ((turn["role"], turn["content"]) for turn in row["messages"])
+        if self.summary.holds == "pairs":
+            preference = Preference(row["chosen"], row["rejected"], plain(checks["margin"]))
+            return line, Problem(
+                question, "", history=tuple(history), columns=plain(original), preference=preference
+            )
         extra = row.get("extra", {})
         return line, Problem(
             question,
@@ -83,6 +84,19 @@ class Dataset:
             columns=plain(extra | original if self.summary.layout == "canonical" else original),
             checks=tuple(map(tuple, checks)),
         )
+
+    def notes(self, index: int) -> list[str]:
+        """What is odd about a pair that was kept."""
+        return self._stored(index)[1][1]["notes"] if self.summary.holds == "pairs" else []
+
+    def _stored(self, index: int) -> list[Any]:
+        place = os.pread(
+            self._files.offsets.fileno(), 2 * OFFSETS.size, range(self.size)[index] * OFFSETS.size
+        )
+        return [
+            DECODER.decode(os.pread(file.fileno(), end - start, start).decode())
+            for file, start, end in zip(self._files[:2], *OFFSETS.iter_unpack(place), strict=True)
+        ]
 
     def canonical(self) -> Iterator[bytes]:
         """The bytes whose hash is `summary.sha256`, in whole lines."""

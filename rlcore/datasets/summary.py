@@ -1,7 +1,7 @@
 """What an import found. The library stores it, so a new field needs a default."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, Literal
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,27 @@ class Reason:
 
 
 @dataclass(frozen=True)
+class Pairs:
+    """What only preference data has."""
+
+    chosen_column: str
+    rejected_column: str
+    chosen_lengths: Lengths
+    rejected_lengths: Lengths
+    chosen_longer: int  # pairs whose chosen reply has more characters than the rejected one
+    chosen_shorter: int
+    margins: int  # pairs that have one
+    margins_sha256: str | None  # canonical rows leave margins out, and so does their hash
+    notes: tuple[Reason, ...]  # on rows that were kept
+
+
+@dataclass(frozen=True)
 class Summary:
     format: str
     unit: str  # "line" or "row": what a skipped row's number counts
     layout: str
     columns: tuple[str, ...]  # as the source names them
-    prompt_column: str
+    prompt_column: str  # empty for pairs whose prompt is implicit
     reference_column: str | None
     rows: int
     sha256: str  # of the canonical rows
@@ -48,11 +63,18 @@ class Summary:
     conflicts: int  # the duplicates whose reference differs from the first one's
     reasons: tuple[Reason, ...]
     worked: int  # rows that can serve as worked examples
-    longest: tuple[int, ...]  # the indices of the longest prompts, longest first
+    longest: tuple[int, ...]  # the indices of the longest prompts, or pairs, longest first
     prompt_lengths: Lengths
     reference_lengths: Lengths
     suits: str  # the default verifier, or "per_row"
     verifiers: tuple[str, ...]  # those that rows name
+    holds: Literal["problems", "pairs"] = "problems"
+    pairs: Pairs | None = None
+
+    @property
+    def content(self) -> tuple[str, str | None]:
+        """Equal for two datasets that train alike."""
+        return self.sha256, self.pairs.margins_sha256 if self.pairs else None
 
     def describe_skipped(self) -> str:
         return describe_reasons(self.reasons, self.unit)
@@ -64,6 +86,10 @@ class Summary:
     def from_data(cls, data: dict[str, Any]) -> "Summary":
         """The inverse of `dataclasses.asdict`, after a trip through JSON."""
         nested = {name: _build(Lengths, data[name]) for name in ("prompt_lengths", "reference_lengths")}
+        if pairs := data.get("pairs"):
+            inner = {name: _build(Lengths, pairs[name]) for name in ("chosen_lengths", "rejected_lengths")}
+            inner["notes"] = [_build(Reason, each) for each in pairs["notes"]]
+            nested["pairs"] = _build(Pairs, pairs | inner)
         return _build(cls, data | nested | {"reasons": [_build(Reason, each) for each in data["reasons"]]})
 
 

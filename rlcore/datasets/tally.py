@@ -14,6 +14,8 @@ from rlcore.datasets.summary import Lengths, Reason, Summary
 
 REPEAT = "repeats an earlier question"
 CONFLICT = "repeats an earlier question with a different reference"
+REPEATED_PAIR = "repeats an earlier pair"
+_DUPLICATES = (REPEAT, CONFLICT, REPEATED_PAIR)
 _MAX_REASONS, _MAX_COLUMNS, _BINS = 20, 200, 30
 _SAMPLED_REFERENCES = 2000
 _FREE_TEXT = 80  # characters, past which a model will not match prose word for word
@@ -36,11 +38,7 @@ class Tally:
         return len(self._prompts)
 
     def skip(self, line: int, reason: str) -> None:
-        if (
-            reason not in self._lines
-            and len(self._lines) >= _MAX_REASONS
-            and reason not in (REPEAT, CONFLICT)
-        ):
+        if reason not in self._lines and len(self._lines) >= _MAX_REASONS and reason not in _DUPLICATES:
             reason = "other reasons"
         self._counts[reason] += 1
         if self._counts[reason] <= 5:
@@ -60,14 +58,14 @@ class Tally:
     def reasons(self) -> tuple[Reason, ...]:
         return tuple(Reason(text, count, tuple(self._lines[text])) for text, count in self._counts.items())
 
-    def summary(self, rows: Rows, layout: layouts.Layout, file_sha256: str | None) -> Summary:
+    def summary(self, rows: Rows, layout: str, file_sha256: str | None) -> Summary:
         columns = tuple(map(whole, self._columns))[:_MAX_COLUMNS]
         spelling = {column_name(name): name for name in columns}
         prompt, reference = self._used.most_common(1)[0][0]
         return Summary(
             format=rows.format,
             unit=rows.unit,
-            layout=layout.name,
+            layout=layout,
             columns=columns,
             prompt_column=spelling.get(prompt, prompt),
             reference_column=spelling.get(reference, reference) if reference else None,
@@ -75,24 +73,24 @@ class Tally:
             sha256=self.digest.hexdigest(),
             file_sha256=file_sha256,
             skipped=self._counts.total(),
-            duplicates=self._counts[REPEAT] + self._counts[CONFLICT],
+            duplicates=sum(self._counts[reason] for reason in _DUPLICATES),
             conflicts=self._counts[CONFLICT],
             reasons=self.reasons(),
             worked=self._worked,
             longest=tuple(heapq.nlargest(20, range(self.rows), key=self._prompts.__getitem__)),
-            prompt_lengths=_lengths(self._prompts),
-            reference_lengths=_lengths(self._references),
+            prompt_lengths=lengths(self._prompts),
+            reference_lengths=lengths(self._references),
             suits=self._suits(layout),
             verifiers=tuple(sorted({name for names in self._named for name in names})),
         )
 
-    def _suits(self, layout: layouts.Layout) -> str:
+    def _suits(self, layout: str) -> str:
         if any(self._named):
             names = next(iter(self._named))
             return names[0] if len(self._named) == 1 and len(names) == 1 else "per_row"
         kinds = self._kinds.copy()
         # Long prose under "answer" is still meant to be matched; as a completion it is one reply of many.
-        free = layout.name in (layouts.COMPLETION.name, layouts.CANONICAL.name)
+        free = layout in (layouts.COMPLETION.name, layouts.CANONICAL.name)
         kinds["judge" if free else "exact"] += kinds.pop("free text", 0)
         return max(("math", "exact", "code", "instructions", "judge"), key=kinds.__getitem__)
 
@@ -107,7 +105,7 @@ def _kind(reference: str) -> str:
     return "free text" if len(reference) > _FREE_TEXT and not reference.startswith("[") else "exact"
 
 
-def _lengths(values: Sequence[int]) -> Lengths:
+def lengths(values: Sequence[int]) -> Lengths:
     ordered = sorted(values)
     count, step = len(ordered), ordered[-1] // _BINS + 1
     bins = Counter(value // step for value in ordered)

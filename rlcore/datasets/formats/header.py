@@ -24,7 +24,8 @@ def width(cells: Cells) -> int:
 
 
 def known_names(cells: Cells, source: Source) -> int:
-    named = {column_name(name) for name in (source.prompt_column, source.reference_column) if name}
+    given = (source.prompt_column, source.reference_column, source.chosen_column, source.rejected_column)
+    named = {column_name(name) for name in given if name}
     return len({column_name(cell) for cell in cells if isinstance(cell, str)} & (KNOWN_COLUMNS | named))
 
 

@@ -1,0 +1,92 @@
+"""Tells from its first rows whether a dataset holds problems or pairs, and in which columns."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from rlcore.datasets import layouts
+from rlcore.datasets.layouts import Layout
+from rlcore.datasets.pairs.reading import Columns
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
+
+PROBLEMS = "problems to solve"
+_PROMPTS = ("prompt", "question", "instruction", "problem", "query", "input", "messages", "conversations")
+_REPLIES = (
+    ("chosen", "rejected"),
+    ("chosen_response", "rejected_response"),
+    ("response_chosen", "response_rejected"),
+    ("text_chosen", "text_rejected"),
+    ("response_j", "response_k"),
+)
+_USES = {
+    PROBLEMS: 'It can be a task for GRPO (kind = "grpo"), and that run\'s best and worst rollouts can be '
+    "exported as pairs.",
+    layouts.STEPWISE: "That trains a process reward model, which Rollscope does not; its prompts can be a "
+    "task for GRPO.",
+    layouts.UNPAIRED: "That suits KTO, which Rollscope does not train; its prompts can be a task for GRPO, "
+    "and a good and a bad completion of one prompt make a pair.",
+    layouts.PLAIN_TEXT: "That suits pretraining or supervised fine-tuning, which Rollscope does not do.",
+}
+
+
+def reply_columns(names: Collection[str]) -> tuple[str, str] | None:
+    return next((both for both in _REPLIES if all(name in names for name in both)), None)
+
+
+def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
+    """What reads as a task is one, unless pairs are asked for or their columns are named."""
+    named = source.chosen_column or source.rejected_column
+    if source.holds == "pairs" or (source.holds == "any" and named):
+        return _columns(sample, source)
+    try:
+        return layouts.detect(sample, source)
+    except (NotTaskData, NeedsMapping):
+        paired = any(reply_columns(layouts.normalised(row)) for row in sample)
+        if source.holds == "problems" or source.reference_column or not paired:
+            raise
+    return _columns(sample, source)
+
+
+def not_pairs(name: str, kind: str) -> NotTaskData:
+    return NotTaskData(
+        f"{name} holds {kind}, not preference pairs. {_USES[kind]} A reward model needs a prompt with a "
+        'better and a worse reply in each row, such as {"prompt": "Say hello.", "chosen": "Hello!", '
+        '"rejected": "No."}. If it has those under other names, name the chosen and the rejected column.'
+    )
+
+
+def _columns(sample: Sequence[Row], source: Source) -> Columns:
+    rows = [layouts.normalised(row) for row in sample]
+    names = {name for row in rows for name in row}
+    usual = reply_columns(names)
+    if not usual and not (source.chosen_column or source.rejected_column):
+        raise _without_pairs(rows, sample, source)
+    chosen, rejected = (
+        layouts.existing(given or default, rows, sample, source)
+        for given, default in zip(
+            (source.chosen_column, source.rejected_column), usual or _REPLIES[0], strict=True
+        )
+    )
+    if chosen == rejected:
+        raise NeedsMapping(
+            f'"{chosen}" is named as both the chosen and the rejected column of {source.name}. Name two.',
+            sample,
+        )
+    if not source.prompt_column:
+        return Columns(tuple(name for name in _PROMPTS if name not in (chosen, rejected)), chosen, rejected)
+    if source.prompt_column.lower() == NO_REFERENCE:
+        return Columns((), chosen, rejected)
+    return Columns((layouts.existing(source.prompt_column, rows, sample, source),), chosen, rejected)
+
+
+def _without_pairs(rows: list[Row], sample: Sequence[Row], source: Source) -> NotTaskData | NeedsMapping:
+    if (kind := layouts.other_kind(rows)) in _USES:
+        return not_pairs(source.name, kind)
+    try:
+        layouts.detect(sample, replace(source, prompt_column=None, reference_column=None))
+    except NeedsMapping:
+        return NeedsMapping(
+            f'{source.name} has no "chosen" and "rejected" columns. Its columns are: '
+            f"{layouts.listed_columns(sample)}. Name the chosen column and the rejected column.",
+            sample,
+        )
+    return not_pairs(source.name, PROBLEMS)
