@@ -40,7 +40,8 @@ class Prompter:
     def prompt(self, template: Template, problem: Problem, examples: Sequence[Problem], task: int) -> Prompt:
         messages = template.messages(problem, examples)
         is_chat = self.is_chat and not template.reminder
-        text = self._chat(messages) if is_chat else _plain(messages, template)
+        options = {"add_generation_prompt": True, "enable_thinking": self._thinking}
+        text = chat_text(self.tokenizer, messages, **options) if is_chat else _plain(messages, template)
         thinks = is_chat and self._sees_thinking and text.rstrip().endswith(THINK)
         return Prompt(
             problem,
@@ -55,27 +56,22 @@ class Prompter:
             text[text.rindex(THINK) :] if thinks else "",
         )
 
-    def _chat(self, messages: Messages) -> str:
-        if messages[0]["role"] == "system":
-            system, first, *rest = messages
-            with suppress(TemplateError):
-                if system["content"].strip() in (text := self._apply(messages)):
-                    return text
-            # The template refuses a system turn, as Gemma 2's does, or drops it.
-            messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
-        try:
-            return self._apply(messages)
-        except TemplateError as error:
-            raise RefusedPrompt(str(error)) from None
 
-    def _apply(self, messages: Messages) -> str:
-        return self.tokenizer.apply_chat_template(
-            messages,
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=self._thinking,
-            date_string=_DATE,
-        )
+def chat_text(tokenizer: Any, messages: Messages, **options: Any) -> str:
+    def apply(turns: Messages) -> str:
+        return tokenizer.apply_chat_template(turns, tokenize=False, date_string=_DATE, **options)
+
+    if messages[0]["role"] == "system":
+        system, first, *rest = messages
+        with suppress(TemplateError):
+            if system["content"].strip() in (text := apply(messages)):
+                return text
+        # The template refuses a system turn, as Gemma 2's does, or drops it.
+        messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    try:
+        return apply(messages)
+    except TemplateError as error:
+        raise RefusedPrompt(str(error)) from None
 
 
 class RefusedPrompt(Exception):

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
 from rlcore.distributed.job import follows
 from rlcore.lifeline import follow_parent
+from rlcore.reward.baselines import describe_baselines
 from rlcore.rundir import evaluations_at, has_results
 from rlcore.verdict import describe
 
@@ -30,7 +31,7 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
 def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir:
     """`resume` is what to say after an interruption."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    display = _Display(config.steps)
+    display = _Display(config)
     try:
         if not force and not has_results(out):  # a run that has begun is past its preflight
             _preflight(config)
@@ -66,7 +67,8 @@ def _preflight(config: RunConfig) -> None:
 
 
 class _Display:
-    def __init__(self, steps: int) -> None:
+    def __init__(self, config: RunConfig) -> None:
+        steps, self._pairs = config.steps, config.ranks_pairs
         self._steps, self._activity, self.attempt = steps, "", 0
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bar = Progress(
@@ -107,14 +109,14 @@ class _Display:
                 self.bar.update(self._task, completed=event.step)
                 say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")
             case "eval":
-                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data)}")
+                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data, self._pairs)}")
                 for task, own in data["tasks"].items() if len(data["tasks"]) > 1 else ():
-                    say(f"  {task}: {_evaluation(own)}")
+                    say(f"  {task}: {_evaluation(own, self._pairs)}")
             case "alert":
                 subject = f" ({data['subject']})" if data["subject"] else ""
                 say(f"Alert, {data['severity']}: {data['title']}{subject}. {data['seen']} {data['fix']}")
             case "set":
-                say(f"{data['set']}{when}  {_evaluation(data)}")
+                say(f"{data['set']}{when}  {_evaluation(data, self._pairs)}")
 
     def _progress(self, data: dict[str, Any]) -> None:
         activity, amount = data["activity"], ""
@@ -135,6 +137,12 @@ def _hardware(ready: dict[str, Any]) -> str:
 
 
 def _step(data: dict[str, Any]) -> str:
+    if "pairs" in data:
+        return (
+            f"loss {data['loss']:.4f}  margin {data['margin']:+.3f}  correct "
+            f"{data['correct']}/{data['pairs']}  "
+            f"{data['seconds']:.1f}s"
+        )
     loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
     line = (
         f"loss {loss}  reward {reward}  correct {data['correct']}/{data['rollouts']}  {data['seconds']:.1f}s"
@@ -144,11 +152,14 @@ def _step(data: dict[str, Any]) -> str:
     return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
 
 
-def _evaluation(data: dict[str, Any]) -> str:
+def _evaluation(data: dict[str, Any], pairs: bool) -> str:
     def rate(value: float | None, interval: list[float]) -> str:
         return "unscored" if value is None else f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
 
     accuracy = rate(data["accuracy"], data["accuracy_interval"])
+    if pairs:
+        length = f"\n  {describe_baselines(data['length'])}" if "length" in data else ""
+        return f"accuracy {accuracy}  on {data['n']} pairs{length}"
     formatted = rate(data["format_rate"], data["format_interval"])
     if (k := data.get("samples", 1)) > 1:
         passed = data["pass_at"][str(k)]

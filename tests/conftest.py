@@ -65,6 +65,29 @@ def rival(vary, lucky, tmp_path_factory):
     return train(vary(seed=1, steps=6, eval={"every": 2, "sets": sets}), folder / "run")
 
 
+@pytest.fixture(scope="session")
+def ranking(tmp_path_factory):
+    """A reward model's config: 7 is a better answer than 3 or 5."""
+    folder = tmp_path_factory.mktemp("ranking")
+    source = tiny.write_lucky_pairs(folder / "pairs.jsonl")
+    return tiny.config(
+        kind="reward_model",
+        steps=12,
+        model={"name": str(tiny.save(folder / "model", tiny.model(initializer_range=0.02))), "device": "cpu"},
+        tasks=[{"source": source}],
+        reward_model={"pairs_per_step": 8},
+        optimizer={"learning_rate": 5e-3},
+        eval={"problems": 40, "every": 6},
+        checkpoint={"every": 6},
+    )
+
+
+@pytest.fixture(scope="session")
+def ranker(ranking, tmp_path_factory):
+    """The finished run of `ranking`."""
+    return train(ranking, tmp_path_factory.mktemp("ranker"))
+
+
 @pytest.fixture
 def indexed(db, lucky, trained):
     """The `trained` run, in the database."""

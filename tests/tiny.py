@@ -151,6 +151,24 @@ def write_lucky_numbers(path):
     return path
 
 
+def write_lucky_pairs(path):
+    draw = random.Random(0)
+
+    def reply(number):
+        return f"{'<i>Well</i>, ' * draw.randrange(3)}Answer: {number}"
+
+    rows = [
+        {
+            "prompt": f"Name lucky number <b>{i}</b>.",
+            "chosen": reply(7),
+            "rejected": reply(draw.choice("35")),
+            "margin": i % 3,
+        }
+        for i in range(200)
+    ]
+    return write_rows(path, rows)
+
+
 def guesser():
     """A Llama taught to reply "Answer: 3", less often 7, and sometimes 5."""
     words, llama, draw = tokenizer(), model(initializer_range=0.02), random.Random(0)

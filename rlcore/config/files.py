@@ -49,6 +49,11 @@ RECIPES = {
             "A base model on math, code, instructions and judged prompts at once.",
         ),
         Recipe(
+            "reward-model",
+            "Reward model",
+            "A 135M model learns to rank preference pairs. A few minutes on a laptop.",
+        ),
+        Recipe(
             "gsm8k-lora",
             "GSM8K with LoRA",
             "Qwen2.5-1.5B-Instruct on openai/gsm8k. Estimated needs: 1 GPU with 9 GB free, and 5 GB of disk.",

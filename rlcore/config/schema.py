@@ -8,6 +8,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 
 from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
+from rlcore.config.reward_model import RewardModelConfig
 from rlcore.config.scale import EngineConfig, HardwareConfig, LoraConfig
 from rlcore.config.sources import Source, absolute
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
@@ -211,8 +212,11 @@ class AlertsConfig(Section):
 
 
 class RunConfig(Section):
-    kind: Literal["grpo", "eval"] = setting(
-        "grpo", "Kind", "Train with GRPO, or only evaluate the model. An evaluation has no steps."
+    kind: Literal["grpo", "eval", "reward_model"] = setting(
+        "grpo",
+        "Kind",
+        "Train with GRPO, only evaluate the model (with no steps), or train a reward model on "
+        "preference pairs.",
     )
     seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
     steps: int = setting(
@@ -223,6 +227,7 @@ class RunConfig(Section):
     sampling: SamplingConfig = Field(default_factory=SamplingConfig, title="Sampling")
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
+    reward_model: RewardModelConfig = Field(default_factory=RewardModelConfig, title="Reward model")
     optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
     lora: LoraConfig = Field(default_factory=LoraConfig, title="LoRA")
     engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
@@ -275,6 +280,8 @@ class RunConfig(Section):
                     "eval.problems",
                 )
             return self
+        if self.ranks_pairs:
+            return self
         limit = self.sampling.max_tokens
         for key, value, most, what in [
             ("groups.min_tokens", self.groups.min_tokens, limit, "token limit"),
@@ -304,6 +311,11 @@ class RunConfig(Section):
     @property
     def trains(self) -> bool:
         return self.kind != "eval"
+
+    @property
+    def ranks_pairs(self) -> bool:
+        """Whether it trains a reward model. Its tasks and sets are then pairs, and it samples nothing."""
+        return self.kind == "reward_model"
 
     @property
     def device(self) -> str:

@@ -167,6 +167,11 @@ class DatasetSource(Source):
         None, "Reference column", "Detected when empty; none if there are no references."
     )
 
+    chosen_column: str | None = setting(None, "Chosen column", "For preference pairs. Detected when empty.")
+    rejected_column: str | None = setting(
+        None, "Rejected column", "For preference pairs. Detected when empty."
+    )
+
     @field_validator("source")
     @classmethod
     def _in_full(cls, source: str) -> str:
@@ -208,10 +213,15 @@ class OpenQuestions(Source):
     verifier: VerifierName = verifier_setting("judge")
 
 
+class HelpfulReplies(Source):
+    """Preference pairs."""
+
+
 BUILT_IN: dict[str, type[Source]] = {
     "arithmetic_chain": ArithmeticChain,
     "sum_digits": SumDigits,
     "python_functions": PythonFunctions,
     "constrained_writing": ConstrainedWriting,
     "open_questions": OpenQuestions,
+    "helpful_replies": HelpfulReplies,
 }

@@ -13,7 +13,7 @@ from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_f
 from rlcore.distributed.job import place_on_machine
 from rlcore.distributed.team import Team
 from rlcore.models.layers import layers_of
-from rlcore.models.policy import Policy
+from rlcore.models.network import N
 
 T = TypeVar("T")
 _LOADING_FACTOR = (
@@ -21,20 +21,20 @@ _LOADING_FACTOR = (
 )
 
 
-def shard_policy(policy: Policy, device: torch.device) -> Policy:
+def shard_network(network: N, device: torch.device) -> N:
     """From the CPU, a layer at a time, so that no device ever holds the whole model."""
-    model = policy.model
+    model = network.model
     options: dict[str, Any] = {
         "mesh": DeviceMesh.from_group(torch.distributed.group.WORLD, device.type),  # type: ignore[arg-type]
         "reshard_after_forward": True,
         # Weights travel in the compute dtype, and gradients are summed in float32.
-        "mp_policy": MixedPrecisionPolicy(policy.compute_dtype, torch.float32, cast_forward_inputs=False),
+        "mp_policy": MixedPrecisionPolicy(network.compute_dtype, torch.float32, cast_forward_inputs=False),
     }
     for module in (*layers_of(model), model):
         fully_shard(module, **options)
     model.run_gathered = lambda function: function()
     register_fsdp_forward_method(model, "run_gathered")
-    return replace(policy, inside=model.run_gathered)
+    return replace(network, inside=model.run_gathered)
 
 
 def take_turns(team: Team, base: Path, load: Callable[[], T]) -> T:

@@ -12,6 +12,7 @@ from rlcore.distributed.job import under_torchrun
 from rlcore.errors import UserError
 from rlcore.models.hub import find_base
 from rlcore.models.metadata import unloadable
+from rlcore.models.network import N
 from rlcore.models.policy import Policy
 from rlcore.models.probe import fit_policy
 from rlcore.models.weights import Weights
@@ -92,13 +93,13 @@ def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tup
     return policy, Weights(model, base, adapter)
 
 
-def place(policy: Policy, device: torch.device) -> Policy:
+def place(network: N, device: torch.device) -> N:
     """Move it to the device, where weights that are never trained need no more than the compute dtype."""
-    for parameter in policy.model.parameters():  # not the buffers: rotary frequencies need their precision
+    for parameter in network.model.parameters():  # not the buffers: rotary frequencies need their precision
         if not parameter.requires_grad:
-            parameter.data = parameter.data.to(policy.compute_dtype)
-    policy.model.to(device)
-    return policy
+            parameter.data = parameter.data.to(network.compute_dtype)
+    network.model.to(device)
+    return network
 
 
 def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:

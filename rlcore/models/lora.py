@@ -18,14 +18,14 @@ _ALPHA = 32  # not a multiple of the rank, so that a learning rate carries over 
 _FACTOR = re.compile(r".*\.lora_[AB]\.default\.weight")
 
 
-def add_adapter(model: Any, config: RunConfig) -> peft.LoraConfig:
+def add_adapter(model: Any, config: RunConfig, task: str | None = "CAUSAL_LM") -> peft.LoraConfig:
     """A new one, which changes nothing until it is trained."""
     lora, names = config.lora, [name for name, _ in model.named_modules()]
     # peft complains only when none of them matches.
     if unknown := [t for t in lora.targets if not any(f".{name}".endswith(f".{t}") for name in names)]:
         raise _wrong_targets(model, f"The model has no layer named {unknown[0]}.")
     settings = peft.LoraConfig(
-        task_type="CAUSAL_LM",
+        task_type=task,
         r=lora.rank,
         lora_alpha=lora.alpha or _ALPHA,  # type: ignore[arg-type]
         target_modules=list(lora.targets) or "all-linear",

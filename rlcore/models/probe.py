@@ -1,5 +1,6 @@
 """Decides at start-up which of our shortcuts give the same numbers as the model's own forward pass."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch
 
 from rlcore.errors import UserError
 from rlcore.models.attention import IMPLEMENTATION
+from rlcore.models.network import N
 from rlcore.models.policy import Pair, Policy
 
 _TOLERANCE = 2e-3  # in log-prob, in float32
@@ -21,15 +23,24 @@ def fit_policy(model: Any, compute_dtype: torch.dtype, longest: int) -> Policy:
     expected = torch.cat([own.logprobs([pair], 1.0)[0] for pair in _PAIRS])
     _require_causal(own, expected)
     policy = replace(own, separate_head=True)
-    if _mismatch(policy, expected):
-        return replace(own, compute_dtype=compute_dtype)
+
+    def agrees(tried: Policy) -> bool:
+        return bool((tried.logprobs(_PAIRS, 1.0)[0] - expected).abs().max() <= _TOLERANCE)
+
+    fitted = own if _mismatch(policy, agrees) else try_tree(policy, longest, agrees)
+    return replace(fitted, compute_dtype=compute_dtype)
+
+
+def try_tree(network: N, longest: int, agrees: Callable[[N], bool]) -> N:
+    """On the prefix tree if it then `agrees` with the model's own forward pass; otherwise saying why not."""
+    model = network.model
     reason = _misfit(model, longest)
     if reason is None:
         original = model.config._attn_implementation
         model.set_attn_implementation(IMPLEMENTATION)
-        if reason := _mismatch(replace(policy, unshared_because=None), expected):
+        if reason := _mismatch(replace(network, unshared_because=None), agrees):
             model.set_attn_implementation(original)
-    return replace(policy, compute_dtype=compute_dtype, unshared_because=reason)
+    return replace(network, unshared_because=reason)
 
 
 def _require_causal(policy: Policy, expected: torch.Tensor) -> None:
@@ -55,19 +66,16 @@ def _misfit(model: Any, longest: int) -> str | None:
     if layer_types - {"full_attention", "sliding_attention"}:
         return "it has layers other than full attention"
     if window and window < longest and layer_types != {"full_attention"}:
-        return (
-            f"its sliding window of {window:,} tokens is shorter than the prompt limit plus the token limit"
-        )
+        return f"its sliding window of {window:,} tokens is shorter than the longest text allowed"
     if not model.is_backend_compatible():
         return "its attention cannot be replaced"
     return None
 
 
-def _mismatch(policy: Policy, expected: torch.Tensor) -> str | None:
+def _mismatch(network: N, agrees: Callable[[N], bool]) -> str | None:
     try:
-        logprobs, _ = policy.logprobs(_PAIRS, 1.0)
+        return None if agrees(network) else "it gives other numbers on a tree"
     except NotImplementedError as error:
         return str(error)
     except (AttributeError, IndexError, RuntimeError, TypeError, ValueError) as error:
         return f"it does not run on a tree ({type(error).__name__}: {error})"
-    return None if (logprobs - expected).abs().max() <= _TOLERANCE else "it gives other log-probs on a tree"

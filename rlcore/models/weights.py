@@ -46,8 +46,27 @@ class Weights:
             # Gathered one by one, tied weights have become copies, which transformers would save twice.
             first: dict[int, str] = {}
             for name, value in self.model.named_parameters(remove_duplicate=False):
-                state[name] = state[first.setdefault(id(value), name)]
+                if name in state:
+                    state[name] = state[first.setdefault(id(value), name)]
             self.model.save_pretrained(folder, state_dict=state)
+
+
+class MergedWeights(Weights):
+    """Of a model that trains an adapter, and is saved whole. The sum is made in a copy, in float32."""
+
+    def tensors(self) -> Iterator[tuple[str, Tensor]]:
+        for name, value in self.model.state_dict().items():
+            if ".lora_" in name:
+                continue
+            value = whole(value).float() if value.is_floating_point() else value
+            if name.endswith(".base_layer.weight"):
+                layer = self.model.get_submodule(name.removesuffix(".base_layer.weight"))
+                first, second = (
+                    whole(factor["default"].weight.detach()) for factor in (layer.lora_A, layer.lora_B)
+                )
+                change = layer.scaling["default"] * second @ first
+                value = value + (change.T if layer.fan_in_fan_out else change)
+            yield name.replace(".base_layer.", "."), value
 
 
 def whole(tensor: Tensor) -> Tensor:

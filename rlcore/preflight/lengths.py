@@ -8,7 +8,7 @@ from rlcore.datasets import Dataset
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.references import severity_of, share_of
 from rlcore.prompts import Prompter, RefusedPrompt
-from rlcore.tasks.split import Feeder
+from rlcore.tasks.feeder import Feeder
 from rlcore.types import Problem, Prompt
 
 _THINKING_TOKENS = 1024

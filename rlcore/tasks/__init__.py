@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from rlcore import datasets
 from rlcore.config import sources
 from rlcore.plugins import is_python
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
+from rlcore.tasks.replies import helpful_reply
 from rlcore.tasks.writing import constrained_writing, open_question
 from rlcore.types import Task
 
@@ -16,6 +18,19 @@ _WITHOUT_SETTINGS = {
     "constrained_writing": constrained_writing,
     "open_questions": open_question,
 }
+
+
+def open_pairs(config: sources.Source, progress: Callable[[int, int | None], None] | None = None) -> Task:
+    if isinstance(config, sources.HelpfulReplies):
+        return Generated(helpful_reply)
+    if not isinstance(config, sources.DatasetSource):
+        raise datasets.NotTaskData(
+            f"{config.source} makes problems to solve, and a reward model learns from preference pairs. "
+            "Name a dataset with chosen and rejected replies, or helpful_replies."
+        )
+    columns: dict[str, Any] = config.model_dump(include={"prompt_column", "chosen_column", "rejected_column"})
+    source = datasets.Source(config.source, config.subset, config.split, holds="pairs", **columns)
+    return datasets.open_dataset(source, progress)
 
 
 def open_task(
@@ -28,6 +43,11 @@ def open_task(
         optional = all(each.name == "judge" or is_python(each.name) for each in config.all_verifiers)
         source = datasets.Source(config.source, config.subset, config.split, *columns, optional, plain_only)
         return datasets.open_dataset(source, progress)
+    if isinstance(config, sources.HelpfulReplies):
+        raise datasets.NotTaskData(
+            'helpful_replies makes preference pairs, for a run with kind = "reward_model". '
+            "Its questions alone are the task open_questions."
+        )
     if isinstance(config, sources.SumDigits):
         return Generated(partial(sum_digits, config))
     if isinstance(config, sources.ArithmeticChain):

@@ -10,7 +10,7 @@ from rlcore.config.sources import Source, VerifierConfig
 from rlcore.datasets import Dataset, Summary
 from rlcore.errors import UserError
 from rlcore.plugins import is_python, source_hash
-from rlcore.tasks import open_task
+from rlcore.tasks import open_pairs, open_task
 from rlcore.templates import TEMPLATES, Template, default_template
 from rlcore.types import Problem, Task
 from rlcore.verifiers.grader import Grader
@@ -106,15 +106,17 @@ def open_assignment(
     key = f"eval.sets.{index - len(config.tasks)}" if is_set else f"tasks.{index}"
     source: Source = [*config.tasks, *config.eval.sets][index]
     try:
-        task = open_task(source, progress, plain_only)
+        task = open_pairs(source, progress) if config.ranks_pairs else open_task(source, progress, plain_only)
     except UserError as error:
         raise UserError(error.message, f"{key}.source") from error
+    label = [*config.task_labels, *config.set_labels][index]
+    if config.ranks_pairs:
+        return Assignment(index, key, label, source, task, (), "plain")
     suited = suited_verifier(source, task)
     verifiers = tuple(
         each.model_copy(update={"name": suited}) if each.name == "auto" else each
         for each in source.all_verifiers
     )
-    label = [*config.task_labels, *config.set_labels][index]
     opened = Assignment(index, key, label, source, task, verifiers, source.template)
     for other in (task for task in earlier if is_set and task.index < len(config.tasks)):
         if other.verifiers[0].name == verifiers[0].name and source.template in ("auto", other.template_name):

@@ -4,18 +4,22 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from random import Random
+from typing import Generic, TypeVar
 
 from rlcore.config import RunConfig
 from rlcore.config.tasks import SetConfig
 from rlcore.errors import UserError
 from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.split import Feeder, Notify, Split
+from rlcore.tasks.feeder import BaseFeeder, Feeder, Notify
+from rlcore.tasks.split import Split
 from rlcore.types import Problem, Prompt
 from rlcore.verifiers.registry import Verifiers
 
 MOST_SET_PROBLEMS = 100_000
 _GENERATED_SET_PROBLEMS = 200
+
+F = TypeVar("F", bound=BaseFeeder)
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,10 @@ def set_problems(config: RunConfig, assignment: Assignment) -> list[Problem]:
     return list(islice(problems, wanted or size or _GENERATED_SET_PROBLEMS))
 
 
-class Mix:
+class Mix(Generic[F]):
     """The order of training prompts is a function of the seed, so `drawn` alone restores it."""
 
-    def __init__(self, config: RunConfig, feeders: dict[int, Feeder]) -> None:
+    def __init__(self, config: RunConfig, feeders: dict[int, F]) -> None:
         self.feeders = feeders
         tasks = [feeder for index, feeder in feeders.items() if index < len(config.tasks)]
         sets = {i: set_problems(config, f.assignment) for i, f in feeders.items() if i >= len(config.tasks)}
@@ -113,7 +117,7 @@ class Mix:
     def left_out(self) -> int:
         return sum(len(feeder.left_out) for feeder in self.feeders.values())
 
-    def _set(self, config: RunConfig, feeder: Feeder, problems: list[Problem]) -> EvalSet:
+    def _set(self, config: RunConfig, feeder: F, problems: list[Problem]) -> EvalSet:
         assignment, own = feeder.assignment, _set_config(config, feeder.assignment)
         if assignment.like:
             feeder.examples = self.feeders[assignment.like.index].examples

@@ -1,76 +1,21 @@
 """One task's problems as prompts: worked examples, held-out problems and an endless training stream."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count, islice
 from random import Random
 
 from rlcore.config import RunConfig
-from rlcore.errors import UserError
-from rlcore.prompts import Prompter, RefusedPrompt
 from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.feeder import BaseFeeder, Notify
 from rlcore.types import Problem, Prompt
-from rlcore.verifiers.grader import Grader
 
 GENERATOR_WEIGHT = 10_000
-_GIVE_UP_AFTER = 2000  # unusable problems in a row; a generator would otherwise never end
 _EAGER_SUBSET = 20_000  # a larger subset is checked as it is drawn, not before the first step
-
-Notify = Callable[[str], None]
-
-
-class Feeder:
-    """Makes a source's prompts, and leaves out the problems that cannot be asked or graded."""
-
-    def __init__(
-        self, assignment: Assignment, grader: Grader, prompter: Prompter, longest: int, notify: Notify
-    ) -> None:
-        self.assignment, self.grader, self.longest, self._prompter = assignment, grader, longest, prompter
-        self.notify = lambda message: notify(f"{assignment.label}: {message}")
-        self.examples: Sequence[Problem] = ()
-        self.left_out: dict[str, str] = {}  # reason by problem id
-        if (summary := assignment.summary) and (skipped := summary.describe_skipped()):
-            self.notify(f"some of its rows were skipped: {skipped}.")
-
-    def prompt(self, problem: Problem) -> Prompt:
-        template = self.assignment.template(problem)
-        examples = [example for example in self.examples if self.assignment.template(example) == template]
-        return self._prompter.prompt(template, problem, examples, self.assignment.index)
-
-    def usable(self, problems: Iterable[Problem]) -> Iterator[Prompt]:
-        misses = 0
-        for problem in problems:
-            try:
-                prompt = self.prompt(problem)
-                reason = self._too_long() if len(prompt.token_ids) > self.longest else None
-            except RefusedPrompt as error:
-                reason = f"the model's chat template refuses them: {error} (try no worked examples)"
-            if not (reason := reason or self.grader.objection(problem)):
-                misses = 0
-                yield prompt
-                continue
-            if reason not in self.left_out.values() and len(self.left_out) < 20:
-                self.notify(f"problems are left out when {reason}. The first: {problem.question[:80]!r}.")
-            self.left_out[problem.id] = reason
-            misses += 1
-            if self.assignment.task.size is None and misses > _GIVE_UP_AFTER:
-                return
-
-    def nothing_left(self, purpose: str, otherwise: str) -> UserError:
-        cause = Counter(self.left_out.values()).most_common(1)[0][0] if self.left_out else otherwise
-        message = f"No problem of {self.assignment.label} is left to {purpose}: {cause}."
-        return UserError(message, f"{self.assignment.key}.source")
-
-    def _too_long(self) -> str:
-        return (
-            f"the prompt is over {self.longest:,} tokens (raise sampling.max_prompt_tokens as far as the "
-            "model's context allows, or show fewer worked examples)"
-        )
 
 
 class Split:
     def __init__(
-        self, config: RunConfig, feeder: Feeder, held_out: int, taken: Callable[[Problem], bool]
+        self, config: RunConfig, feeder: BaseFeeder, held_out: int, taken: Callable[[Problem], bool]
     ) -> None:
         """`taken` says which problems belong to an evaluation set."""
         self.feeder, self._task, self._index = feeder, feeder.assignment.task, feeder.assignment.index

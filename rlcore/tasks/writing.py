@@ -49,6 +49,7 @@ _PAIRS = _listed("""
     a comet and a meteor; a fact and an opinion; a bee and a wasp; heat and temperature;
     a lake and a reservoir; income and wealth
 """)
+TOPICS = {"thing": _THINGS, "aim": _AIMS, "pair": _PAIRS}
 _EXPLAIN = _listed("""
     How does {} work?; Can you explain how {} works?; What is the idea behind {}?;
     What do people often get wrong about {}?
@@ -78,11 +79,15 @@ def constrained_writing(random: Random) -> Problem:
 
 
 def open_question(random: Random) -> Problem:
-    [(frames, topics)] = random.choices(
-        [(_EXPLAIN, _THINGS), (_ADVISE, _AIMS), (_COMPARE, _PAIRS)], [4, 4, 1]
-    )
-    question = random.choice(frames).format(random.choice(topics))
-    return Problem(" ".join(filter(None, [question, random.choice(_READERS), random.choice(_MANNERS)])), "")
+    return Problem(draw_question(random)[0], "")
+
+
+def draw_question(random: Random) -> tuple[str, str, str]:
+    """With its kind, a key of `TOPICS`, and its topic."""
+    [(kind, frames)] = random.choices([("thing", _EXPLAIN), ("aim", _ADVISE), ("pair", _COMPARE)], [4, 4, 1])
+    frame, topic = random.choice(frames), random.choice(TOPICS[kind])
+    parts = [frame.format(topic), random.choice(_READERS), random.choice(_MANNERS)]
+    return " ".join(filter(None, parts)), kind, topic
 
 
 def _length(random: Random) -> list[Rule]:

@@ -9,7 +9,7 @@ from rlcore.events import Event
 from rlcore.recorder import Recorder
 from rlcore.rundir import current_events
 
-_WATCHED = ("step", "eval", "set")
+_EVALUATIONS = ("eval", "set")
 
 
 class StoppedByAlert(UserError):
@@ -20,13 +20,16 @@ class Alarm:
     def __init__(self, config: RunConfig, recorder: Recorder) -> None:
         self._recorder, self._stops = recorder, config.alerts.stop_on_severe
         self._watch = Watch(recorder.run, len(config.tasks))
+        self._kinds = (
+            _EVALUATIONS if config.ranks_pairs else ("step", *_EVALUATIONS)
+        )  # the rules are of rollouts
         self.stop: StoppedByAlert | None = None
-        for event in current_events(recorder.run, *_WATCHED):  # an earlier attempt has raised their alerts
+        for event in current_events(recorder.run, *self._kinds):  # an earlier attempt has raised their alerts
             self._watch.see(event)
         recorder.listeners.append(self._hear)
 
     def _hear(self, event: Event) -> None:
-        for alert in self._watch.see(event) if event.kind in _WATCHED else ():
+        for alert in self._watch.see(event) if event.kind in self._kinds else ():
             self._recorder.record("alert", asdict(alert), event.step)
             if self._stops and alert.severity == "severe" and not self.stop:
                 self.stop = StoppedByAlert(

@@ -7,21 +7,23 @@ from rlcore.config import RunConfig
 from rlcore.distributed.team import Team
 from rlcore.engines.probe import probe_engine
 from rlcore.machine import this_machine
+from rlcore.models.loading import choose_device
 from rlcore.recorder import Recorder
+from rlcore.reward.run import train_reward_model
 from rlcore.rundir import RunDir, has_results
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.evaluate import Evaluator
+from rlcore.training.evaluate import PolicyEvaluator
 from rlcore.training.grpo import Grpo
 from rlcore.training.inputs import began_plain, describe_inputs, require_same_inputs
+from rlcore.training.loop import Loop
 from rlcore.training.outputs import how_it_runs, save_final_model, save_tokenizer
 from rlcore.training.parts import Parts, engine_for, open_parts
-from rlcore.training.snapshots import Snapshots
 from rlcore.verifiers.registry import Verifiers
 
 
 def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> None:
     # Whatever can be refused is refused before the download, which may be long.
-    engine_for(config)
+    (choose_device if config.ranks_pairs else engine_for)(config)
     recorder.progress("Reading the tasks")
     assignments = open_assignments(
         config, this_machine().lacks, recorder.notice, recorder.progress, began_plain(run)
@@ -29,6 +31,9 @@ def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> N
     inputs = describe_inputs(config, assignments)
     if has_results(run.path):
         require_same_inputs(run, inputs)
+    if config.ranks_pairs:
+        train_reward_model(config, assignments, inputs, run, recorder, team)
+        return
 
     with (
         Verifiers(config.steps) as verifiers,
@@ -42,22 +47,22 @@ def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> N
             # Resuming "after step 0" keeps the sets that an earlier attempt has finished.
             facts = _prove_engine(config, parts, recorder, 0) | inputs
             recorder.record("ready", facts, step=0 if has_results(run.path) else None)
-            Evaluator(config, parts.mix, parts.collector, recorder).catch_up(0)
+            PolicyEvaluator(config, parts.mix, recorder, parts.collector).catch_up(0)
 
 
 def _train(
     config: RunConfig, parts: Parts, verifiers: Verifiers, recorder: Recorder, inputs: dict[str, Any]
 ) -> None:
     trainer = parts.trainer
-    checkpoint = trainer.resume(recorder)
-    steps_done = (checkpoint.step or 0) if checkpoint else 0
-    if checkpoint:
-        parts.mix.skip_to(checkpoint.data["drawn"])
+    loop = Loop(
+        config, parts.mix, trainer, PolicyEvaluator(config, parts.mix, recorder, parts.collector), recorder
+    )
+    resumed = loop.resume()
+    verifiers.step = steps_done = resumed or 0
     facts = _prove_engine(config, parts, recorder, steps_done) | inputs
     learning = {"corrected": bool(trainer.importance_cap), "loss": asdict(config.algorithm.loss)}
-    recorder.record("ready", facts | learning, step=checkpoint.step if checkpoint else None)
-    snapshots = Snapshots(config, trainer, recorder)
-    Grpo(config, parts.mix, parts.collector, trainer, verifiers, recorder, snapshots).run(steps_done)
+    recorder.record("ready", facts | learning, resumed)
+    loop.run(steps_done, Grpo(config, parts.mix, parts.collector, trainer, verifiers, recorder).step)
 
 
 def _prove_engine(config: RunConfig, parts: Parts, recorder: Recorder, step: int) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def write_checkpoint(stem: Path, descent: Descent, team: Team, *, with_optimizer: bool) -> Path:
-    trained = {name: p.detach() for name, p in descent.policy.model.named_parameters() if p.requires_grad}
+    trained = {name: p.detach() for name, p in descent.network.model.named_parameters() if p.requires_grad}
     state = {"model": trained, "optimizer": descent.optimizer.state_dict() if with_optimizer else None}
     if team.size > 1:
         from torch.distributed import checkpoint
@@ -75,7 +75,7 @@ def _flat(state: dict[str, Any]) -> dict[str, Tensor]:
 def _places(descent: Descent, stored: Container[str]) -> dict[str, Tensor]:
     """The tensors to read into. A weight that has had no update yet has no optimizer state."""
     places = {}
-    for index, (name, weight) in enumerate(descent.policy.model.named_parameters()):
+    for index, (name, weight) in enumerate(descent.network.model.named_parameters()):
         if weight.requires_grad:
             places[f"model.{name}"] = weight.detach()
         if f"optimizer.{index}.step" in stored:

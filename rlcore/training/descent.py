@@ -4,7 +4,7 @@ import gc
 import math
 from collections.abc import Callable, Sequence
 from itertools import accumulate
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch import Tensor
 from rlcore.config import RunConfig
 from rlcore.distributed.team import Team
 from rlcore.models.layers import checkpoint_layers
-from rlcore.models.policy import Policy
+from rlcore.models.network import N
 from rlcore.models.tree import pack
 from rlcore.models.weights import shard, whole
 from rlcore.training.ending import MicroBatchTooLarge, out_of_memory
@@ -25,18 +25,18 @@ T = TypeVar("T")
 Work = Callable[[list[int]], tuple[Tensor | None, T]]  # a micro-batch's indices to its loss and its findings
 
 
-class Descent:
-    def __init__(self, config: RunConfig, policy: Policy, team: Team) -> None:
-        self._settings, self.policy, self._team = config.optimizer, policy, team
+class Descent(Generic[N]):
+    def __init__(self, config: RunConfig, network: N, team: Team) -> None:
+        self._settings, self.network, self._team = config.optimizer, network, team
         wanted = self._settings.gradient_checkpointing
         self.checkpoints_layers = (
-            wanted == "on" or (wanted == "auto" and policy.device.type == "cuda")
-        ) and checkpoint_layers(policy.model)
+            wanted == "on" or (wanted == "auto" and network.device.type == "cuda")
+        ) and checkpoint_layers(network.model)
         self.micro_batch_tokens = self._settings.micro_batch_tokens or min(
             team.gather(self._tokens_that_fit())
         )
         self.optimizer = torch.optim.AdamW(
-            policy.model.parameters(),
+            network.model.parameters(),
             lr=self._settings.learning_rate,
             betas=(self._settings.beta1, self._settings.beta2),
             weight_decay=self._settings.weight_decay,
@@ -63,7 +63,7 @@ class Descent:
 
     def step(self, learning_rate: float) -> float:
         """Returns the gradient's norm before clipping."""
-        gradients = [p.grad for p in self.policy.model.parameters() if p.grad is not None]
+        gradients = [p.grad for p in self.network.model.parameters() if p.grad is not None]
         norm, most = whole(torch.nn.utils.get_total_norm(gradients)), self._settings.max_grad_norm
         if math.isfinite(norm):  # one such gradient would ruin the weights for good
             if 0 < most < norm:
@@ -100,7 +100,7 @@ class Descent:
 
     def _pack(self, sequences: Sequence[Tokens], indices: list[int]) -> list[list[int]]:
         batches = pack(
-            [sequences[i] for i in indices], self.micro_batch_tokens, shared=self.policy.shares_prefixes
+            [sequences[i] for i in indices], self.micro_batch_tokens, shared=self.network.shares_prefixes
         )
         return [[indices[i] for i in batch] for batch in batches]
 
@@ -114,7 +114,7 @@ class Descent:
         return False
 
     def _tokens_that_fit(self) -> int:
-        config, device = self.policy.model.config.get_text_config(), self.policy.device
+        config, device = self.network.model.config.get_text_config(), self.network.device
         layers = config.num_hidden_layers
         # With checkpointing, each layer keeps its input, and the one being done again its values and
         # their gradients.
@@ -125,6 +125,6 @@ class Descent:
         if device.type == "cuda":
             torch.cuda.empty_cache()
             # Gradients, two optimizer moments and a bfloat16 copy are still to come.
-            to_come = 14 * sum(shard(p).numel() for p in self.policy.model.parameters() if p.requires_grad)
+            to_come = 14 * sum(shard(p).numel() for p in self.network.model.parameters() if p.requires_grad)
             budget = max(budget, (torch.cuda.mem_get_info(device)[0] - to_come) // 2)
         return max(256, min(16_384, budget // per_token))

@@ -67,7 +67,7 @@ def lack_of_room(error: BaseException) -> str | None:
     if out_of_memory(error):
         return f"The run ran out of memory. {OUT_OF_MEMORY_FIX}"
     if os.strerror(errno.ENOSPC).lower() in _text(error):
-        return "The disk is full. Free some space and start the run again."
+        return "The disk is full. Free some space and resume the run."
     return None
 
 

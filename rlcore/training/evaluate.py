@@ -1,6 +1,7 @@
-"""Evaluates the policy: on the held-out problems, and on each evaluation set in its own way."""
+"""Evaluates a run's model: on the held-out problems, and on each evaluation set in its own way."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
@@ -17,10 +18,9 @@ from rlcore.verdict import compare
 
 
 @dataclass(frozen=True)
-class Evaluator:
+class Evaluator(ABC):
     config: RunConfig
     mix: Mix
-    collector: Collector
     recorder: Recorder
 
     def catch_up(self, step: int) -> None:
@@ -42,11 +42,11 @@ class Evaluator:
     def _evaluate(self, step: int, chosen: EvalSet) -> None:
         started = time.perf_counter()
         rows = self._answer(step, chosen)
+        samples = len(rows) // len(chosen.prompts)
         summary = {
-            **({"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, chosen.samples)}),
-            **summarize_samples(rows, chosen.samples),
-            "temperature": chosen.temperature,
-            "max_tokens": chosen.max_tokens,
+            **({"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, samples)}),
+            **summarize_samples(rows, samples),
+            **self._particulars(chosen, rows),
             "verdict": self._verdict(chosen, rows) if step else None,
         }
         kind: Kind = "set" if chosen.label else "eval"
@@ -57,12 +57,29 @@ class Evaluator:
         first = evaluations_at(self.recorder.run, 0).get(chosen.label)
         return compare(read_rows(self.recorder.run, first), rows) if first else None
 
-    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
+    def _activity(self, doing: str, step: int, chosen: EvalSet) -> str:
         when = f"after step {step}" if step else "before training" * self.config.trains
+        return " ".join(filter(None, [doing, chosen.label, when]))
 
+    @abstractmethod
+    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        """What its kind of evaluation adds to the summary."""
+
+
+@dataclass(frozen=True)
+class PolicyEvaluator(Evaluator):
+    collector: Collector
+
+    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        return {"temperature": chosen.temperature, "max_tokens": chosen.max_tokens}
+
+    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
         def progress(phase: str, done: int) -> None:
-            words = ["Evaluating" if phase == "sampling" else "Grading", chosen.label, when]
-            self.recorder.progress(" ".join(filter(None, words)), done, len(chosen.prompts), "problems")
+            activity = self._activity("Evaluating" if phase == "sampling" else "Grading", step, chosen)
+            self.recorder.progress(activity, done, len(chosen.prompts), "problems")
 
         # The same random numbers at every step, so that less of a difference between two is chance.
         seed = f"{self.config.eval.seed} {chosen.label}"

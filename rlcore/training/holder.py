@@ -1,12 +1,17 @@
 """What every kind of trainer does with the model that it holds: checkpoint it, restore it and save it."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
+
+import torch
 
 from rlcore.distributed.team import Team, together
 from rlcore.errors import UserError
 from rlcore.events import Event
+from rlcore.models.loading import place
+from rlcore.models.network import N
 from rlcore.models.weights import Weights
 from rlcore.recorder import Recorder
 from rlcore.rundir import Cursor, checkpoint_path, latest_checkpoint, read_events, remove_checkpoints
@@ -14,6 +19,8 @@ from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
 from rlcore.training.descent import Descent
 
 _GENERATION_CONFIG = "generation_config.json"
+
+T = TypeVar("T")
 
 
 class Holder:
@@ -50,7 +57,9 @@ class Holder:
         if not self.team.leads:
             return
         self.tokenizer.save_pretrained(draft)
-        if (original := self.weights.base / _GENERATION_CONFIG).exists():
+        if (
+            original := self.weights.base / _GENERATION_CONFIG
+        ).exists() and self.weights.model.can_generate():
             shutil.copyfile(original, draft / _GENERATION_CONFIG)
         shutil.rmtree(destination, ignore_errors=True)
         draft.rename(destination)
@@ -71,3 +80,18 @@ class Holder:
     @together
     def _checkpoint(self, stem: Path, with_optimizer: bool) -> Path:
         return write_checkpoint(stem, self.descent, self.team, with_optimizer=with_optimizer)
+
+    def _in_turn(self, base: Path, load: Callable[[], T]) -> T:
+        if self.team.size == 1:
+            return load()
+        from rlcore.distributed.sharding import take_turns
+
+        return take_turns(self.team, base, load)
+
+    def _settle(self, network: N, device: torch.device) -> N:
+        """The network on the device, or this rank's shard of it."""
+        if self.team.size == 1:
+            return place(network, device)
+        from rlcore.distributed.sharding import shard_network
+
+        return shard_network(network, device)

@@ -8,7 +8,7 @@ from torch import Tensor
 from rlcore.algo.loss import importance_weights, policy_loss, token_weights
 from rlcore.algo.schedule import learning_rate
 from rlcore.config import RunConfig
-from rlcore.models.policy import Pair, inputs
+from rlcore.models.policy import Pair, Policy, inputs
 from rlcore.training.descent import Descent
 from rlcore.training.reference import Reference
 from rlcore.training.scoring import Pass, logprobs_of, score
@@ -45,7 +45,11 @@ class _Sample:
 
 class Learner:
     def __init__(
-        self, config: RunConfig, descent: Descent, reference: Reference | None, importance_cap: float = 0.0
+        self,
+        config: RunConfig,
+        descent: Descent[Policy],
+        reference: Reference | None,
+        importance_cap: float = 0.0,
     ) -> None:
         self._config, self._settings = config, config.algorithm.loss
         self._descent, self._reference, self._cap = descent, reference, importance_cap
@@ -104,7 +108,7 @@ class Learner:
 
     def _measure(self, samples: list[_Sample], update: Update) -> None:
         pairs, temperature = [sample.pair for sample in samples], self._config.sampling.temperature
-        _note(samples, score(self._descent, self._descent.policy, pairs, temperature), update)
+        _note(samples, score(self._descent, self._descent.network, pairs, temperature), update)
 
     def _descend(self, samples: list[_Sample], update: Update) -> None:
         passes = self._descent.over(
@@ -121,7 +125,7 @@ class Learner:
     def _loss(self, samples: list[_Sample], indices: list[int], update: Update) -> tuple[Tensor, Pass]:
         micro = [samples[index] for index in indices]
         pairs = [sample.pair for sample in micro]
-        logprobs, entropy = self._descent.policy.logprobs(
+        logprobs, entropy = self._descent.network.logprobs(
             pairs, self._config.sampling.temperature, entropy_grad=self._settings.entropy_bonus > 0
         )
         found = Pass.of(indices, pairs, logprobs, entropy)

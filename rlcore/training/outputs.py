@@ -17,17 +17,17 @@ _LIBRARIES = ("rollscope", "torch", "transformers", "tokenizers", "math-verify")
 
 
 def how_it_runs(config: RunConfig, holder: Holder, vllm: bool = False) -> dict[str, Any]:
-    descent, policy = holder.descent, holder.descent.policy
-    libraries = [*_LIBRARIES, *["peft"] * bool(holder.weights.adapter)]
+    descent, network = holder.descent, holder.descent.network
+    libraries = [*_LIBRARIES, *["peft"] * bool(config.trains and config.lora.rank)]
     libraries += packages_distributions().get("vllm", []) if vllm else []
     facts = {
-        "device": policy.device.type,
-        "gpu": torch.cuda.get_device_name(policy.device) if policy.device.type == "cuda" else None,
+        "device": network.device.type,
+        "gpu": torch.cuda.get_device_name(network.device) if network.device.type == "cuda" else None,
         "ranks": holder.team.size,
-        "dtype": str(policy.compute_dtype).removeprefix("torch."),
+        "dtype": str(network.compute_dtype).removeprefix("torch."),
         "threads": torch.get_num_threads(),
-        "prefix_tree": policy.shares_prefixes,
-        "parameters": policy.model.num_parameters(),
+        "prefix_tree": network.shares_prefixes,
+        "parameters": network.model.num_parameters(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in libraries}},
         "chat_template": bool(holder.tokenizer.chat_template),
         "model_folder": str(holder.folder.resolve()),

@@ -14,8 +14,8 @@ from rlcore.models.loading import choose_device
 from rlcore.models.metadata import load_metadata
 from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.feeder import Notify
 from rlcore.tasks.mix import Mix, make_feeders
-from rlcore.tasks.split import Notify
 from rlcore.training.rollouts import Collector
 from rlcore.training.trainer import Trainer
 from rlcore.verifiers.registry import Verifiers

@@ -27,7 +27,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.perturbing import Perturbation
 from rlcore.models.policy import Pair, Policy
 from rlcore.models.weights import Weights, shard, whole
-from rlcore.tasks.split import Notify
+from rlcore.tasks.feeder import Notify
 from rlcore.training.descent import Descent
 from rlcore.training.holder import Holder
 from rlcore.training.learner import Learner, Update
@@ -50,12 +50,7 @@ class Trainer(Holder):
         self._copy: Policy | None = (
             None  # a sharded policy cannot sample: its ranks would finish at different times
         )
-        if team.size > 1:
-            from rlcore.distributed.sharding import take_turns
-
-            self._reference = take_turns(team, find_base(self.folder), self._load)
-        else:
-            self._reference = self._load()
+        self._reference = self._in_turn(find_base(self.folder), self._load)
         self._perturbation = Perturbation(self.weights)
         # In float32 the native engine is the trainer itself, and there is no gap to correct.
         self.exact = dtype == torch.float32
@@ -148,17 +143,10 @@ class Trainer(Holder):
             self._copy = place(
                 replace(policy, model=deepcopy(policy.model).requires_grad_(False)), self._device
             )
-        self.policy = self._settle(policy)
+        self.policy = self._settle(policy, self._device)
         if not config.algorithm.kl_weight:
             return None
         if self.weights.adapter:
             return starting_adapter(self.policy, self.weights)
-        second = self._settle(load_policy(self.folder, config, first))
+        second = self._settle(load_policy(self.folder, config, first), self._device)
         return lambda: nullcontext(second)
-
-    def _settle(self, policy: Policy) -> Policy:
-        if self.team.size == 1:
-            return place(policy, self._device)
-        from rlcore.distributed.sharding import shard_policy
-
-        return shard_policy(policy, self._device)

@@ -1,0 +1,1 @@
+"""Reward models: how one reads a conversation, scores it, and learns from preference pairs."""
