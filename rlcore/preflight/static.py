@@ -16,8 +16,11 @@ from pathlib import Path
 from statistics import median_low
 from typing import Any
 
+from huggingface_hub.utils import httpx
+
 from rlcore.config import RunConfig, validate
 from rlcore.datasets import NotTaskData
+from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
 from rlcore.machine import Machine, this_machine
 from rlcore.models.hub import HubUnavailable, find_base, find_model
@@ -74,7 +77,7 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
                 at_verifier = UserError(error.message, f"{assignment.key}.verifier")
                 report.findings.append(from_error(at_verifier, "verifier_unavailable"))
         prompter, folder, base, about_model = model.result()
-        report.findings += [*about_model, *check_lora(config, prompter and folder)]
+        report.findings += [*about_model, *check_lora(config, folder if prompter else None)]
         report.findings += check_memory(config, base, machine)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])
@@ -89,10 +92,14 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
 
 def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) -> Iterator[Assignment]:
     opened: list[Assignment] = []
-    for index in range(len(config.tasks) + len(config.eval.sets)):
+    is_hub_silent = False  # then each further dataset would only add its own wait to a fatal finding
+    for index, source in enumerate([*config.tasks, *config.eval.sets]):
+        if is_hub_silent and HUB_ID.fullmatch(source.source):
+            continue
         try:
             assignment = open_assignment(config, index, opened)
         except UserError as error:
+            is_hub_silent |= isinstance((error.__cause__ or error).__context__, httpx.TimeoutException)
             is_other_data = isinstance(error.__cause__, NotTaskData)
             findings.append(from_error(error, "not_task_data" if is_other_data else "unreadable_source"))
             continue

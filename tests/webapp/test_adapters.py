@@ -13,10 +13,11 @@ from django.utils.timezone import now
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from rlcore import UserError, check, train
+from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
 from rlcore.config.files import for_evaluating
 from rlcore.models.merging import run_merge as merge_job
+from rollscope.evaluating import run_eval
 from rollscope.merging import run_merge
 from tests.rlcore.test_card import block, parse
 from tests.webapp.test_results import chunks
@@ -137,6 +138,16 @@ def test_a_fork_continues_the_adapter_and_preflight_holds_it_to_that(owner, run)
     assert found() == set()
     assert found(lora={"rank": 8}) == {("adapter_differs", "lora.rank")}
     assert found(eval={"problems": 20, "seed": 5}) == {("maybe_trained_on", "eval.problems")}
+
+
+def test_an_evaluation_of_an_adapter_repeats_the_runs_own_and_names_its_step(owner, run, adapted, tmp_path):
+    choices = dict.fromkeys(("model", "source", "samples", "temperature"))
+    run_eval(str(adapted.path), tmp_path / "job", 2, choices, [], force=False, as_json=False)
+    texts = [row["text"] for row in RunDir(tmp_path / "job").evals()]
+    assert texts == [row["text"] for row in adapted.evals() if row["step"] == 2]
+    catch_up(job := adopt(tmp_path / "job", ""), following=False)
+    Run.objects.filter(pk=job.pk).update(parent=run, parent_step=2)
+    assert ">Step 2 of its parent</h3>" in owner.get(f"/runs/{job.pk}/evaluation/").text
 
 
 def test_an_evaluation_does_not_take_its_runs_hardware(owner, vary):

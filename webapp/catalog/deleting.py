@@ -75,6 +75,8 @@ def delete(run: Run) -> None:
 def _needs(run: Run) -> Iterator[tuple[str, str]]:
     """The paths that it cannot do without, each with the reason to give."""
     name, config = f"{run.name} (#{run.pk})", run.config
+    if run.external_path:
+        yield run.external_path, f"Its directory holds that of {name}, which was imported. Move that one out."
     if config.lora.rank and config.trains:
         reason = f"{name} is a LoRA adapter of its weights, and useless without them. Delete that run too."
         yield from ((base, reason) for folder in snapshots(run).values() if (base := base_of(folder)))
