@@ -1,6 +1,5 @@
 """The one definition of a run. The form, TOML files, `--set` and the reference come from it."""
 
-import os
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
@@ -10,7 +9,7 @@ from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
 from rlcore.config.reward_model import RewardModelConfig
 from rlcore.config.scale import EngineConfig, HardwareConfig, LoraConfig
-from rlcore.config.sources import Source, absolute
+from rlcore.config.sources import Source, full_model_name
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
 from rlcore.errors import UserError
 
@@ -42,11 +41,9 @@ class ModelConfig(Section):
     @field_validator("name")
     @classmethod
     def _trimmed(cls, name: str) -> str:
-        name = name.strip()
-        if not name:
+        if not name.strip():
             raise ValueError("Name a model, such as HuggingFaceTB/SmolLM2-135M-Instruct.")
-        is_folder = name.startswith((".", "~", "/")) or os.path.isdir(name)  # noqa: PTH112 - never raises
-        return absolute(name) if is_folder else name
+        return full_model_name(name)
 
 
 class SamplingConfig(Section):

@@ -13,7 +13,8 @@ from rlcore.plugins import is_python
 TemplateName = Literal[
     "auto", "answer_tag", "boxed", "answer_line", "code", "plain", "rlzero_math", "rlzero_code"
 ]
-VERIFIERS = ("math", "exact", "code", "instructions", "judge")
+REWARD_MODEL = "reward_model"
+VERIFIERS = ("math", "exact", "code", "instructions", "judge", REWARD_MODEL)
 _DATA_SUFFIXES = (".jsonl", ".json", ".ndjson", ".gz", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
 
 
@@ -52,6 +53,13 @@ def full_source_name(source: str) -> str:
     return source if is_hub_id else absolute(source)
 
 
+def full_model_name(name: str) -> str:
+    """A folder's path is made absolute, and a hub id stays as it is."""
+    name = name.strip()
+    is_folder = name.startswith((".", "~", "/")) or os.path.isdir(name)  # noqa: PTH112 - never raises
+    return absolute(name) if is_folder else name
+
+
 def short_name(name: str) -> str:
     """A source or verifier as tables and charts call it."""
     if is_python(name):
@@ -81,16 +89,38 @@ def verifier_setting(default: str) -> Any:
     return setting(
         default,
         "Verifier",
-        "What grades an answer: math, exact, code, instructions, judge, or your own function. "
-        "Auto suits the data.",
+        "What grades an answer: math, exact, code, instructions, judge, reward_model, or your own "
+        "function. Auto suits the data.",
         basic=True,
     )
 
 
 def _threshold() -> Any:
     return setting(
-        None, "Threshold", "The lowest score that counts as correct. When empty, 1; for the judge, 0.7."
+        None,
+        "Threshold",
+        "The lowest score that counts as correct. When empty, 1; for the judge, 0.7; for a reward model, 0.",
     )
+
+
+def _reward_model() -> Any:
+    return setting(
+        None,
+        "Reward model",
+        "For the verifier reward_model: a finished reward-model run's directory, or any sequence "
+        "classifier's hub id or folder.",
+        validate_default=True,
+    )
+
+
+def _model_for(verifier: str | None, name: str | None) -> str | None:
+    name = full_model_name(name or "")
+    if verifier == REWARD_MODEL and not name:
+        raise ValueError(
+            "The verifier reward_model needs a model. Give a reward-model run's directory, or a sequence "
+            "classifier's hub id or folder."
+        )
+    return name or None
 
 
 class VerifierConfig(Section):
@@ -107,6 +137,34 @@ class VerifierConfig(Section):
         le=3600,
     )
     rubric: str | None = setting(None, "Rubric", "For the judge: what makes a reply good.", long=True)
+    model: str | None = _reward_model()
+    label: str | None = setting(
+        None,
+        "Label",
+        "For a reward model with several labels: the one whose log-odds are the score. "
+        "When empty, the last of two.",
+    )
+    reads: Literal["conversation", "reply"] | None = setting(
+        None,
+        "Reads",
+        "What a reward model is given. When empty, the conversation with the reply; but the reply alone for "
+        "a classifier with several labels and no chat template, such as one of sentiment.",
+    )
+
+    @field_validator("model")
+    @classmethod
+    def _named(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return _model_for(info.data.get("name"), name)
+
+    @property
+    def is_reward(self) -> bool:
+        """Whether its score is the reward itself, on a scale of its own, and not a share of right."""
+        return self.name == REWARD_MODEL or is_python(self.name)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it takes a reply in any format, and needs no reference."""
+        return self.is_reward or self.name == "judge"
 
 
 class Source(Section):
@@ -120,6 +178,7 @@ class Source(Section):
     verifier: VerifierName = verifier_setting("auto")
     threshold: float | None = _threshold()
     verifiers: tuple[VerifierConfig, ...] = Field((), title="Verifier", max_length=16)
+    reward_model: str | None = _reward_model()
     name: str | None = setting(
         None, "Name", "What charts and verdicts call it; the source's name when empty.", max_length=80
     )
@@ -141,13 +200,18 @@ class Source(Section):
             raise ValueError("The list takes the place of verifier. Move that one into the list.")
         return several
 
+    @field_validator("reward_model")
+    @classmethod
+    def _named(cls, name: str | None, info: ValidationInfo) -> str | None:
+        return _model_for(info.data.get("verifier") if info.data.get("verifiers") == () else None, name)
+
     @property
     def label(self) -> str:
         return self.name or short_name(self.source)
 
     @property
     def all_verifiers(self) -> tuple[VerifierConfig, ...]:
-        first, *others = self.verifiers or [VerifierConfig(name=self.verifier)]
+        first, *others = self.verifiers or [VerifierConfig(name=self.verifier, model=self.reward_model)]
         if first.threshold is None:
             first = first.model_copy(update={"threshold": self.threshold})
         return first, *others
