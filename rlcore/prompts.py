@@ -54,6 +54,7 @@ class Prompter:
             self._sampling.stop + (() if is_chat else template.stop),
             template.last_line,
             text[text.rindex(THINK) :] if thinks else "",
+            tuple((turn["role"], turn["content"]) for turn in template.messages(problem)),
         )
 
 

@@ -56,6 +56,7 @@ class Prompt:
     stop: tuple[str, ...] = ()
     last_line: str | None = None
     prefill: str = ""  # the start of the reply, when the chat template has written it
+    messages: tuple[tuple[str, str], ...] = ()  # each turn's role and content, without worked examples
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ class Export(StrEnum):
     sets = "sets"
     alerts = "alerts"
     verdict = "verdict"
+    preferences = "preferences"
 
 
 class Dtype(StrEnum):
@@ -223,6 +224,8 @@ def convert(
     reference_column: Annotated[
         str | None, typer.Option(help="The column with the references, or none.")
     ] = None,
+    chosen_column: Annotated[str | None, typer.Option(help="The column with the better replies.")] = None,
+    rejected_column: Annotated[str | None, typer.Option(help="The column with the worse replies.")] = None,
     save: Annotated[
         str | None, typer.Option(metavar="NAME", help="Also keep it in the library, as library:NAME.")
     ] = None,
@@ -230,7 +233,7 @@ def convert(
     """Print a dataset as canonical JSON Lines, and on stderr what was detected and skipped."""
     from rollscope.converting import run_convert
 
-    run_convert(source, subset, split, prompt_column, reference_column, save)
+    run_convert(source, subset, split, prompt_column, reference_column, save, chosen_column, rejected_column)
 
 
 @app.command(hidden=True)
@@ -247,7 +250,7 @@ def export(
     what: Export,
     form: Annotated[Format, typer.Option("--format", help="JSON Lines, or CSV.")] = Format.jsonl,
 ) -> None:
-    """Print a run's metrics, rollouts, evaluations, sets' scores, alerts or verdict."""
+    """Print a run's metrics, rollouts, evaluations, sets' scores, alerts, verdict or preference pairs."""
     from rollscope.exporting import run_export
 
     run_export(directory, what.value, form.value)

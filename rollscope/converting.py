@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from rlcore.datasets import Dataset, NeedsMapping, Source, library, open_dataset
+from rlcore.datasets import Dataset, NeedsMapping, Source, Summary, library, open_dataset
+from rlcore.datasets.summary import Pairs
 from rlcore.errors import UserError
 from rlcore.plugins import is_python
 
@@ -19,8 +20,24 @@ def run_convert(
     prompt_column: str | None = None,
     reference_column: str | None = None,
     save_as: str | None = None,
+    chosen_column: str | None = None,
+    rejected_column: str | None = None,
 ) -> None:
-    wanted = Source(_resolved(source), subset, split, prompt_column, reference_column)
+    if reference_column and (chosen_column or rejected_column):
+        raise UserError(
+            "Pairs have no reference. Give --reference-column for a task, or --chosen-column and "
+            "--rejected-column for pairs."
+        )
+    wanted = Source(
+        _resolved(source),
+        subset,
+        split,
+        prompt_column,
+        reference_column,
+        holds="any",
+        chosen_column=chosen_column,
+        rejected_column=rejected_column,
+    )
     saved = []
     try:
         if save_as is None:
@@ -33,7 +50,10 @@ def run_convert(
             dataset = version.open()
             saved = [f"{'Saved' if new else 'Already in the library'} as {version.source}"]
     except NeedsMapping as error:
-        raise UserError(f"{error} The options are --prompt-column and --reference-column.") from None
+        raise UserError(
+            f"{error} The options are --prompt-column and --reference-column, or --chosen-column and "
+            "--rejected-column."
+        ) from None
     sys.stderr.writelines(f"{_printable(line)}\n" for line in _report(dataset))
     sys.stderr.writelines(f"{line}\n" for line in saved)
     sys.stdout.buffer.writelines(dataset.canonical())
@@ -54,6 +74,31 @@ def _report(dataset: Dataset) -> Iterator[str]:
     yield f"Format: {summary.format}"
     yield f"Layout: {summary.layout}"
     yield f"Columns: {', '.join(summary.columns)}"
+    yield from _of_pairs(summary, summary.pairs) if summary.pairs else _of_problems(summary)
+    yield f"SHA-256: {summary.sha256}"
+    for row in dataset.skipped():
+        first = f" (first at {summary.unit} {row.repeats})" if row.repeats else ""
+        yield f"Skipped {summary.unit} {row.line}: {row.reason}{first}"
+    for _, line, notes in dataset.notes():
+        yield f"Kept {summary.unit} {line}: {'; '.join(notes)}"
+
+
+def _of_pairs(summary: Summary, pairs: Pairs) -> Iterator[str]:
+    yield f"Prompt column: {summary.prompt_column or 'none, the prompt is what the two have in common'}"
+    yield f"Chosen column: {pairs.chosen_column}"
+    yield f"Rejected column: {pairs.rejected_column}"
+    yield f"Rows: {summary.rows:,} kept, {summary.skipped:,} skipped"
+    yield f"Duplicates: {summary.duplicates:,}"
+    yield f"Prompt characters: {summary.prompt_lengths.describe()}"
+    yield f"Chosen characters: {pairs.chosen_lengths.describe()}"
+    yield f"Rejected characters: {pairs.rejected_lengths.describe()}"
+    longer, shorter = (count / summary.rows for count in (pairs.chosen_longer, pairs.chosen_shorter))
+    yield f"The chosen reply is the longer in {longer:.0%} of pairs, and the shorter in {shorter:.0%}"
+    if pairs.margins:
+        yield f"Margins: {pairs.margins:,}. Canonical rows leave them out; the library keeps them"
+
+
+def _of_problems(summary: Summary) -> Iterator[str]:
     yield f"Prompt column: {summary.prompt_column}"
     yield f"Reference column: {summary.reference_column or 'none'}"
     yield f"Verifier: {summary.describe_verifier()}"
@@ -62,10 +107,6 @@ def _report(dataset: Dataset) -> Iterator[str]:
     yield f"Prompt characters: {summary.prompt_lengths.describe()}"
     if summary.reference_column:
         yield f"Reference characters: {summary.reference_lengths.describe()}"
-    yield f"SHA-256: {summary.sha256}"
-    for row in dataset.skipped():
-        first = f" (first at {summary.unit} {row.repeats})" if row.repeats else ""
-        yield f"Skipped {summary.unit} {row.line}: {row.reason}{first}"
 
 
 def _printable(line: str) -> str:

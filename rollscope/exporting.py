@@ -13,8 +13,21 @@ from rlcore.tables import table_lines
 def run_export(directory: Path, what: str, format: str = "jsonl") -> None:  # noqa: A002
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
     run = RunDir(directory)
+    if what == "preferences":
+        return _preferences(run, format)
     read = [_verdict(run)].copy if what == "verdict" else getattr(run, what)
-    sys.stdout.buffer.writelines(table_lines(read, what, format))
+    return sys.stdout.buffer.writelines(table_lines(read, what, format))
+
+
+def _preferences(run: RunDir, form: str) -> None:
+    from rlcore.datasets.pairs.rollouts import RunPairs
+
+    if form != "jsonl":  # a CSV export guards cells against spreadsheets, which would change the replies
+        raise UserError("Preferences are exported as JSON Lines only. Leave out --format.")
+    pairs = RunPairs(run)
+    sys.stdout.buffer.writelines(pairs)
+    sys.stdout.buffer.flush()
+    print(*pairs.account(), sep="\n", file=sys.stderr)
 
 
 def _verdict(run: RunDir) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from rlcore.datasets.cells import cell_text, column_name, plain
 from rlcore.datasets.formats import read_rows
 from rlcore.datasets.library import pinned
 from rlcore.datasets.opening import open_dataset
+from rlcore.datasets.pairs.finding import offers_pairs
 from rlcore.datasets.source import NeedsMapping, NotTaskData, Source
 from rlcore.datasets.store import Dataset
 from rlcore.datasets.summary import Summary
@@ -18,6 +19,7 @@ __all__ = [
     "cell_text",
     "column_name",
     "library",
+    "offers_pairs",
     "open_dataset",
     "pinned",
     "plain",

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from hashlib import blake2b
 from itertools import chain, dropwhile, islice
 
@@ -62,7 +63,11 @@ def build(
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
             raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
         found = detect(sample, source)
-        reader = found if isinstance(found, Layout) else PairTally(found)
+        reader = (
+            found
+            if isinstance(found, Layout)
+            else PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
+        )
         for line, row in chain(head, items):
             if isinstance(row, str):
                 writer.skip(line, row)

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -13,8 +13,10 @@ from typing import Any
 
 from rlcore.datasets import library
 from rlcore.datasets.origin import Origin
+from rlcore.datasets.pairs.rollouts import RunPairs
 from rlcore.datasets.source import NeedsMapping, Source
 from rlcore.errors import UserError
+from rlcore.rundir import RunDir
 
 COLUMNS = ("prompt_column", "reference_column", "chosen_column", "rejected_column")
 CHOICES = ("subset", "split", *COLUMNS)
@@ -24,9 +26,11 @@ KEPT_DAYS = 7
 def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
     """The request has the `name` to save as, a `source`, and any of CHOICES.
 
-    With an `upload`, the source is only what messages call the file. The result names the version, or has
-    a `problem` and the `columns` to choose from.
+    With an `upload`, or the directory of a `run` to make pairs from, the source is only what messages call
+    it. The result names the version, or has a `problem` and the `columns` to choose from.
     """
+    if "run" in request:
+        return _save_pairs(request, progress)
     choices: dict[str, Any] = {key: request.get(key) or None for key in CHOICES}
     source = Source(request["source"], holds="any", **choices)
     origin = _origin(source, request.get("upload"), progress)
@@ -39,6 +43,26 @@ def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[s
         return {"problem": str(error), "columns": list(islice(error.columns.items(), 200))}
     if upload := request.get("upload"):
         discard(upload)
+    return {"name": version.name, "version": version.version, "new": new}
+
+
+def _save_pairs(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
+    pairs = RunPairs(RunDir(request["run"]))
+    try:
+        upload, path = new_upload("pairs.jsonl")
+        with ExitStack() as stack:
+            stack.callback(discard, upload)
+            with path.open("wb") as file:
+                for line in pairs:
+                    file.write(line)
+                    progress("Pairing rollouts", pairs.groups, None, "groups")
+            if not pairs.pairs:
+                raise pairs.none_found()
+            progress("Saving")
+            source = Source(f"{request['source']}: {pairs.account()[0]}", holds="pairs")
+            version, new = library.save(request["name"], Origin("file", source, (path,)))
+    except OSError as error:
+        raise library.unwritable(error) from None
     return {"name": version.name, "version": version.version, "new": new}
 
 

@@ -12,6 +12,7 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -50,7 +51,11 @@ class Version:
 
     def origin(self, changes: Source) -> Origin:
         """Its original, to be read with the columns, sheet or list that `changes` names."""
-        given = {key: value for key, value in asdict(changes).items() if value and key != "name"}
+        given: dict[str, Any] = {
+            key: value for key, value in asdict(changes).items() if value and key != "name"
+        }
+        if changes.reference_column:  # which asks for problems, whatever this version was read as
+            given = {"chosen_column": None, "rejected_column": None} | given
         source = replace(self.read_as, **given)
         if self.kind != "file" and (source.subset, source.split) != (self.read_as.subset, self.read_as.split):
             raise UserError(f"{self.source} holds one subset and split. Leave them out, or import the other.")
@@ -126,9 +131,13 @@ def save(name: str, origin: Origin, progress: Progress | None = None) -> tuple[V
                 (root() / name).mkdir(exist_ok=True)
                 return _load(draft.rename(root() / name / str(number))), True
     except OSError as error:
-        raise UserError(
-            f"Cannot write to the library in {root()}: {error.strerror}. Check its space and permissions."
-        ) from None
+        raise unwritable(error) from None
+
+
+def unwritable(error: OSError) -> UserError:
+    return UserError(
+        f"Cannot write to the library in {root()}: {error.strerror}. Check its space and permissions."
+    )
 
 
 def _write(folder: Path, origin: Origin, progress: Progress | None) -> Summary:

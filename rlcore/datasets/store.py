@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import tempfile
 import weakref
@@ -17,6 +18,7 @@ from rlcore.datasets.summary import Summary
 from rlcore.types import Preference, Problem
 
 OFFSETS = struct.Struct("<QQ")
+_UNNOTED = re.compile(rb'\[\d+, \{"margin": [^,]*, "notes": \[\]')
 
 
 class Files(NamedTuple):
@@ -85,9 +87,18 @@ class Dataset:
             checks=tuple(map(tuple, checks)),
         )
 
-    def notes(self, index: int) -> list[str]:
-        """What is odd about a pair that was kept."""
-        return self._stored(index)[1][1]["notes"] if self.summary.holds == "pairs" else []
+    def notes(self) -> Iterator[tuple[int, int, list[str]]]:
+        """The pairs that were kept although something is odd about them: each one's index, line and notes."""
+        if not (self.summary.pairs and self.summary.pairs.notes):
+            return
+        lines = (line for block in _lines(self._files.originals) for line in block.splitlines())
+        for index, stored in enumerate(lines):
+            if not _UNNOTED.match(stored):  # decoding every row would take minutes in a large set
+                line, facts, _ = DECODER.decode(stored.decode())
+                yield index, line, facts["notes"]
+
+    def notes_on(self, index: int) -> list[str]:
+        return self._stored(index)[1][1]["notes"]
 
     def _stored(self, index: int) -> list[Any]:
         place = os.pread(

@@ -50,6 +50,7 @@ def rollout_rows(
     step: int, tasks: list[str], groups: Sequence[Group], update: Update
 ) -> Iterator[dict[str, Any]]:
     for g, group in enumerate(groups):
+        messages = [{"role": role, "content": content} for role, content in group.prompt.messages]
         for index, rollout in enumerate(group.rollouts):
             yield {
                 **answer_row(step, tasks[group.prompt.task], group.prompt, rollout),
@@ -61,6 +62,7 @@ def rollout_rows(
                 "left_out": rollout.left_out,
                 "repetitive": is_repetitive(rollout.completion.token_ids),
                 "prompt": group.prompt.text,
+                "messages": None if index else messages,
                 "prompt_ids": group.prompt.token_ids,
                 "token_ids": rollout.completion.token_ids,
                 "segments": [

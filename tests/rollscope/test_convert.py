@@ -3,6 +3,7 @@ import json
 import subprocess
 import sys
 
+from rollscope.converting import run_convert
 from tests.system import rollscope
 
 TABLE = "Sums\nQuestion;Answer;Level\nCafé?;007;1\nCafé?;8;2\nWhy?;;3\n"
@@ -42,3 +43,20 @@ def test_json_lines_need_no_heavy_library(tmp_path):
     )
     assert "rlcore.datasets" in loaded.stdout.split()
     assert not {"torch", "datasets", "pyarrow", "openpyxl", "huggingface_hub"} & set(loaded.stdout.split())
+
+
+def test_pairs_under_other_names_are_converted_and_accounted_for(tmp_path, capfd):
+    (tmp_path / "a.csv").write_text("Votes\nask,good,bad\nHi?,,Go away\nHi?,No,No\n")
+    run_convert(str(tmp_path / "a.csv"), prompt_column="ask", chosen_column="good", rejected_column="bad")
+    out, err = capfd.readouterr()
+    assert json.loads(out) == {
+        "messages": [{"role": "user", "content": "Hi?"}],
+        "chosen": "",
+        "rejected": "Go away",
+    }
+    assert set(err.splitlines()) >= {
+        "Layout: explicit prompt, text",
+        "The chosen reply is the longer in 0% of pairs, and the shorter in 100%",
+        "Kept line 3: the chosen reply is empty",
+        "Skipped line 4: the two replies are the same",
+    }

@@ -8,6 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils.html import escape
 
 from rlcore.datasets import Source, library
+from tests.webapp.test_exports import downloaded
 from webapp.asgi import application
 from webapp.jobs.models import Job
 from workers.jobs import run_queued_jobs
@@ -64,11 +65,35 @@ def test_an_unknown_layout_asks_for_the_columns_without_a_second_upload(owner):
 
 
 def test_a_failed_import_says_why_and_can_be_discarded(owner):
-    started = upload(owner, "pairs.jsonl", '{"chosen": "a", "rejected": "b"}')
-    assert "pairs.jsonl holds preference pairs" in finish(owner, started).text
+    started = upload(owner, "kto.jsonl", '{"prompt": "a", "completion": "b", "label": true}')
+    assert "kto.jsonl holds unpaired preference data" in finish(owner, started).text
     owner.post(f"{started.url}discard/")
     assert "no longer waiting" in owner.get(started.url).text
     assert not list(library.root().iterdir())
+
+
+def test_pairs_are_shown_side_by_side_with_their_notes(owner):
+    text = f"ask,good,bad\n{MARKUP},{MARKUP},no\nTwo?,,{MARKUP}\nThree?,yes,no\nThree?,no,no\n"
+    named = {"prompt_column": "ask", "chosen_column": "good", "rejected_column": "bad"}
+    page = finish(owner, upload(owner, "votes.csv", text, **named))
+    assert "/runs/new/?recipe=reward-model&amp;source=library:votes@1" in page.text
+    assert "explicit prompt, text" in page.text
+    assert "longer in <b>67%</b>" in page.text
+    assert (MARKUP in page.text, page.text.count(escape(MARKUP))) == (False, 3)
+    for order, lines in (("noted", [3]), ("longest", [2, 3, 4]), ("x", [2, 3, 4])):
+        rows = owner.get(f"/datasets/votes@1/?order={order}").context["rows"]
+        assert [row["line"] for row in rows] == lines
+    assert rows[1]["notes"] == ["the chosen reply is empty"]
+    assert "the two replies are the same" in owner.get("/datasets/votes@1/skipped/").text
+
+
+def test_a_run_is_saved_as_the_pairs_that_it_downloads(indexed, owner):
+    assert f"/datasets/runs/{indexed.pk}/" in owner.get(f"/runs/{indexed.pk}/").text
+    version = finish(owner, owner.post(f"/datasets/runs/{indexed.pk}/")).context["version"]
+    assert (version.name, version.summary.holds) == (f"lucky-i-run-i-{indexed.pk}-pairs", "pairs")
+    download = downloaded(owner.get(f"/runs/{indexed.pk}/export/preferences.jsonl"))
+    assert b"".join(version.open().canonical()).decode() == download
+    assert not list(library.root().glob(".*/"))
 
 
 def test_a_bad_form_starts_nothing(owner):

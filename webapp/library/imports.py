@@ -16,6 +16,7 @@ from webapp.jobs.models import Job
 from webapp.jobs.queue import submit
 from webapp.library.limits import TOO_LARGE
 from webapp.library.views import find_version, index
+from webapp.runs.models import Run
 
 
 @require_POST
@@ -57,6 +58,13 @@ def from_hub(request: HttpRequest) -> HttpResponse:
 
 
 @require_POST
+def from_run(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    name = _derived(f"{_derived(run.name)[:40].rstrip('-')}-{run.pk}-pairs")
+    return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", "run": str(run.path)})
+
+
+@require_POST
 def remap(request: HttpRequest, name: str, number: int) -> HttpResponse:
     version, _ = find_version(name, number)
     return _start(request, {"name": version.name, "source": version.source})
@@ -91,8 +99,11 @@ def follow(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def _name(request: HttpRequest, otherwise: str) -> str:
-    derived = re.sub(r"[^a-z0-9._]+", "-", otherwise.lower())[:64].strip("-._") or "dataset"
-    return library.check_name(request.POST.get("name", "").strip() or derived)
+    return library.check_name(request.POST.get("name", "").strip() or _derived(otherwise))
+
+
+def _derived(text: str) -> str:
+    return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:64].strip("-._") or "dataset"
 
 
 def _start(request: HttpRequest, what: dict[str, Any]) -> HttpResponse:

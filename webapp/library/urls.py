@@ -6,6 +6,7 @@ urlpatterns = [
     path("", views.index, name="datasets"),
     path("upload/", imports.upload, name="dataset-upload"),
     path("hub/", imports.from_hub, name="dataset-hub"),
+    path("runs/<int:pk>/", imports.from_run, name="dataset-from-run"),
     path("imports/<int:pk>/", imports.follow, name="dataset-import"),
     path("imports/<int:pk>/retry/", imports.retry, name="dataset-retry"),
     path("imports/<int:pk>/discard/", imports.discard, name="dataset-discard"),

@@ -1,6 +1,6 @@
 """The list of datasets, and the pages of one version."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -9,7 +9,7 @@ from django.core.paginator import Paginator
 from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
-from rlcore.datasets import Dataset, importing, library
+from rlcore.datasets import Dataset, importing, library, offers_pairs
 from rlcore.datasets.cells import unpacked, whole
 from rlcore.datasets.source import MAX_FILE_BYTES, MAX_ROWS
 from rlcore.datasets.summary import Lengths
@@ -35,6 +35,8 @@ def index(request: HttpRequest, errors: dict[str, str] | None = None) -> HttpRes
 
 def rows(request: HttpRequest, name: str, number: int) -> HttpResponse:
     version, dataset = find_version(name, number)
+    if version.summary.pairs:
+        return render(request, "library/pairs.html", _frame(version) | _pairs(request, dataset))
     chosen = request.GET.get("template", "")
     if chosen not in TEMPLATES:
         chosen = default_template(version.summary.suits)
@@ -60,6 +62,26 @@ def rows(request: HttpRequest, name: str, number: int) -> HttpResponse:
         "longest": longest,
     }
     return render(request, "library/rows.html", _frame(version) | context)
+
+
+def _pairs(request: HttpRequest, dataset: Dataset) -> dict[str, Any]:
+    order = request.GET.get("order")
+    indices: Sequence[int] = range(dataset.size)
+    if order == "noted":
+        indices = [index for index, _, _ in dataset.notes()]
+    elif order == "longest":
+        indices = dataset.summary.longest
+    else:
+        order = None
+    page = Paginator(indices, _ROWS_A_PAGE).get_page(request.GET.get("page"))
+    shown = []
+    for index in page:
+        line, problem = dataset.numbered(index)
+        turns = [*problem.history, ("user", problem.question)]
+        shown.append(
+            {"line": line, "turns": turns, "pair": problem.preference, "notes": dataset.notes_on(index)}
+        )
+    return {"page": page, "rows": shown, "order": order}
 
 
 def skipped(request: HttpRequest, name: str, number: int) -> HttpResponse:
@@ -101,6 +123,7 @@ def _frame(version: library.Version) -> dict[str, Any]:
     return {
         "version": version,
         "summary": version.summary,
+        "offers_pairs": offers_pairs(version.summary),
         "siblings": library.versions(version.name),
         "bars": _bars(version.summary.prompt_lengths),
     }

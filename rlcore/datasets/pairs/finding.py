@@ -4,9 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from rlcore.datasets import layouts
+from rlcore.datasets.cells import column_name
 from rlcore.datasets.layouts import Layout
 from rlcore.datasets.pairs.reading import Columns
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
+from rlcore.datasets.summary import Summary
 
 PROBLEMS = "problems to solve"
 _PROMPTS = ("prompt", "question", "instruction", "problem", "query", "input", "messages", "conversations")
@@ -16,6 +18,11 @@ _REPLIES = (
     ("response_chosen", "response_rejected"),
     ("text_chosen", "text_rejected"),
     ("response_j", "response_k"),
+)
+_NEEDS = (
+    'A reward model needs a prompt with a better and a worse reply in each row, such as {"prompt": "Say '
+    'hello.", "chosen": "Hello!", "rejected": "No."}. If it has those under other names, name the chosen and '
+    "the rejected column."
 )
 _USES = {
     PROBLEMS: 'It can be a task for GRPO (kind = "grpo"), and that run\'s best and worst rollouts can be '
@@ -32,6 +39,11 @@ def reply_columns(names: Collection[str]) -> tuple[str, str] | None:
     return next((both for both in _REPLIES if all(name in names for name in both)), None)
 
 
+def offers_pairs(summary: Summary) -> bool:
+    """Whether it holds pairs, or problems whose rows have a chosen and a rejected reply as well."""
+    return summary.holds == "pairs" or bool(reply_columns({*map(column_name, summary.columns)}))
+
+
 def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
     """What reads as a task is one, unless pairs are asked for or their columns are named."""
     named = source.chosen_column or source.rejected_column
@@ -39,19 +51,17 @@ def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
         return _columns(sample, source)
     try:
         return layouts.detect(sample, source)
-    except (NotTaskData, NeedsMapping):
+    except (NotTaskData, NeedsMapping) as error:
         paired = any(reply_columns(layouts.normalised(row)) for row in sample)
+        if source.holds == "any" and isinstance(error, NotTaskData) and not paired:
+            raise NotTaskData(f"{error} {_NEEDS}") from None
         if source.holds == "problems" or source.reference_column or not paired:
             raise
     return _columns(sample, source)
 
 
 def not_pairs(name: str, kind: str) -> NotTaskData:
-    return NotTaskData(
-        f"{name} holds {kind}, not preference pairs. {_USES[kind]} A reward model needs a prompt with a "
-        'better and a worse reply in each row, such as {"prompt": "Say hello.", "chosen": "Hello!", '
-        '"rejected": "No."}. If it has those under other names, name the chosen and the rejected column.'
-    )
+    return NotTaskData(f"{name} holds {kind}, not preference pairs. {_USES[kind]} {_NEEDS}")
 
 
 def _columns(sample: Sequence[Row], source: Source) -> Columns:

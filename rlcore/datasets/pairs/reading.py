@@ -15,6 +15,7 @@ from rlcore.datasets.source import Row
 IDENTICAL = "the two replies are the same"
 NO_QUESTION = "the prompt does not end with a turn from the user"
 _SPELLED = re.compile(r"""\s*\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
+_MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
 _WINDOWS_BREAK = re.compile(r"(?<!\r)\r+\n")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
 Cell = str | list[Turn]
@@ -25,6 +26,7 @@ class Columns:
     prompts: tuple[str, ...]  # the first of these that a row fills is its prompt
     chosen: str
     rejected: str
+    null_is_empty: bool = False  # a workbook has no other way to hold an empty reply
 
 
 @dataclass(slots=True)
@@ -42,12 +44,10 @@ class Pair:
         return {"messages": messages, "chosen": self.chosen, "rejected": self.rejected}
 
 
-def cells_of(original: Row, columns: Columns) -> Row:
-    return with_nested(normalised(original), Layout("", columns.prompts, (columns.chosen, columns.rejected)))
-
-
 def read_pair(original: Row, columns: Columns) -> Pair:
-    row = cells_of(original, columns)
+    row = with_nested(normalised(original), Layout("", columns.prompts, (columns.chosen, columns.rejected)))
+    if columns.null_is_empty:
+        row = {name: "" if cell is None else cell for name, cell in row.items()}
     column = next((name for name in columns.prompts if not is_blank(row.get(name))), "")
     prompt = _prompt(row, column)
     # Beside real message lists a string is a reply, even one that spells messages.
@@ -86,14 +86,22 @@ def _cell(cell: Any, column: str, literal: bool = False) -> Cell:
     if cell is None or cell == []:
         raise ValueError(f'no "{column}"')
     if isinstance(cell, str) and not literal and _SPELLED.match(cell):
-        # NumPy, and so `Dataset.to_csv`, writes a line break where a list has a comma.
-        cell = unpacked(_unix(cell).replace("}\n {", "}, {"))
-        if isinstance(cell, str):
-            raise ValueError(f'the "{column}" starts as a list of messages, but is not valid JSON')
+        cell = _spelled(cell, column)
     if not isinstance(cell, list | dict):
         return _text(cell, column)
     turns = read_turns([cell] if isinstance(cell, dict) else cell, column)
     return [(role, _unix(content)) for role, content in turns]
+
+
+def _spelled(text: str, column: str) -> Any:
+    """The messages that the text spells. Other JSON is a reply like any other."""
+    # NumPy, and so `Dataset.to_csv`, writes a line break where a list has a comma.
+    found = unpacked(_unix(text).replace("}\n {", "}, {"))
+    if isinstance(found, str) and text.lstrip().startswith("["):
+        raise ValueError(f'the "{column}" starts as a list of messages, but is not valid JSON')
+    first = found[0] if isinstance(found, list) else found
+    is_message = isinstance(first, dict) and any(first.keys() >= keys for keys in _MESSAGE_KEYS)
+    return found if is_message else text
 
 
 def _prompt(row: Row, column: str) -> Cell | None:

@@ -1,6 +1,7 @@
 """A run's exports, and the whole text of one completion."""
 
 from collections.abc import AsyncIterator, Iterator
+from itertools import chain
 
 from asgiref.sync import sync_to_async
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
@@ -8,6 +9,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
+from rlcore.datasets.pairs.rollouts import RunPairs
 from rlcore.errors import UserError
 from rlcore.rundir import RunDir
 from rlcore.tables import table_lines
@@ -21,11 +23,16 @@ _CHUNK_BYTES = 256_000
 
 def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResponseBase:
     run = get_object_or_404(Run.existing(), pk=pk)
-    if what not in _EXPORTS or extension not in _TYPES:
-        message = "There is no such export. Ask for metrics, rollouts or evals, as .csv or .jsonl."
+    paired = (what, extension) == ("preferences", "jsonl")
+    if not paired and (what not in _EXPORTS or extension not in _TYPES):
+        message = (
+            "There is no such export. Ask for metrics, rollouts or evals, as .csv or .jsonl, "
+            "or for preferences.jsonl."
+        )
         return HttpResponse(message, _PLAIN, status=404)
     try:
-        lines = table_lines(getattr(RunDir(run.path), what), what, extension)
+        directory = RunDir(run.path)
+        lines = _pairs(directory) if paired else table_lines(getattr(directory, what), what, extension)
     except UserError as error:
         message = str(error) if run.seq else "This run has recorded nothing yet. Export it once it has."
         return HttpResponse(message, _PLAIN, status=404)
@@ -39,6 +46,14 @@ def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answe
     if found is None:
         raise Http404
     return HttpResponse(found, _PLAIN)
+
+
+def _pairs(run: RunDir) -> Iterator[bytes]:
+    pairs = RunPairs(run)
+    lines = iter(pairs)
+    if not (first := next(lines, None)):  # an empty file would not say why
+        raise pairs.none_found()
+    return chain([first], lines)
 
 
 async def _chunks(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
