@@ -86,7 +86,7 @@ def _wording(config: RunConfig, index: int | None) -> tuple[Template, list[Probl
 
 def _answer(folder: Path, config: RunConfig, tokenizer: Any, asked: Request) -> Completion:
     try:
-        policy = load_frozen(folder, config)
+        policy, _ = load_frozen(folder, config)
         [(_, [completion])] = NativeEngine(policy, tokenizer, eos_ids(policy.model, tokenizer)).generate(
             [asked]
         )

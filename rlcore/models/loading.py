@@ -72,11 +72,19 @@ def load_policy(folder: Path, config: RunConfig, device: torch.device | None = N
     return fit_policy(load_whole(folder).to(device or chosen), compute_dtype, longest_sequence(config))
 
 
-def load_frozen(folder: Path, config: RunConfig) -> Policy:
-    """Only to sample from."""
+def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
+    """Only to sample from. A plain adapter stays apart in bfloat16, which would round its sum away."""
+    (device, dtype), base = choose_device(config), find_base(folder)
+    if base != folder and dtype != torch.float32:
+        from rlcore.models.lora import attach_plain
+
+        policy = load_policy(base, config, torch.device("cpu"))
+        if adapter := attach_plain(policy.model, folder):
+            return place(policy, device), Weights(policy.model, base, adapter)
+        del policy
     policy = load_policy(folder, config, torch.device("cpu"))
     policy.model.requires_grad_(False)
-    return place(policy, choose_device(config)[0])
+    return place(policy, device), Weights(policy.model, base)
 
 
 def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tuple[Policy, Weights]:

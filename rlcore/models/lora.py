@@ -38,21 +38,23 @@ def add_adapter(model: Any, config: RunConfig, task: str | None = "CAUSAL_LM") -
         raise _wrong_targets(
             model, f"peft cannot adapt these layers: {str(error)[:200].rstrip('.')}."
         ) from None
-    if not _is_plain(model) or hasattr(model.get_output_embeddings(), "lora_A"):
+    if not _is_plain(model):
         raise _wrong_targets(model, "Embeddings and the output layer cannot be adapted.")
     settings.base_model_name_or_path = config.model.name
     return settings
 
 
+def attach_plain(model: Any, folder: Path) -> peft.LoraConfig | None:
+    """The one in `folder`. None when it is more than two factors a layer; the model is then spoilt."""
+    settings = _read(model, folder).peft_config["default"]
+    keeps_base = settings.init_lora_weights in (True, False, "gaussian")
+    return settings if keeps_base and _is_plain(model) else None
+
+
 def continue_adapter(model: Any, folder: Path, config: RunConfig) -> peft.LoraConfig:
     """The one in `folder`, to be trained further."""
-    settings = _read(model, folder).peft_config["default"]
     merge_first = "`rollscope merge` it and start from the result"
-    if (
-        not _is_plain(model)
-        or hasattr(model.get_output_embeddings(), "lora_A")
-        or settings.init_lora_weights not in (True, False, "gaussian")  # the others change the base
-    ):
+    if not (settings := attach_plain(model, folder)):
         raise UserError(f"This adapter is more than plain LoRA. To train on, {merge_first}.", "model.name")
     for key, given, own in (
         ("rank", config.lora.rank, settings.r),
@@ -81,7 +83,7 @@ def merge_adapter(model: Any, folder: Path) -> Any:
 
 def _read(model: Any, folder: Path) -> Any:
     try:
-        settings = peft.LoraConfig.from_pretrained(str(folder))
+        settings: Any = peft.LoraConfig.from_pretrained(str(folder))
         base, stored = settings.base_model_name_or_path, load_file(folder / ADAPTER_WEIGHTS)
         wrapped = _wrap(model, settings)
         report = peft.set_peft_model_state_dict(wrapped, stored)
@@ -103,7 +105,8 @@ def _wrap(model: Any, settings: peft.LoraConfig) -> Any:
 
 
 def _is_plain(model: Any) -> bool:
-    return all(_FACTOR.fullmatch(name) for name, value in model.named_parameters() if value.requires_grad)
+    trained = [name for name, value in model.named_parameters() if value.requires_grad]
+    return all(map(_FACTOR.fullmatch, trained)) and not hasattr(model.get_output_embeddings(), "lora_A")
 
 
 def _wrong_targets(model: Any, cause: str) -> UserError:

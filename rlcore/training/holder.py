@@ -40,7 +40,9 @@ class Holder:
             for event, _ in read_events(recorder.run, Cursor(recorder.attempt - 1))
             if event.kind == "end"
         ]
-        self._resume(recorder.path, checkpoint and checkpoint_path(recorder.run, checkpoint), *limits[-1:])
+        self._resume(
+            recorder.path, checkpoint_path(recorder.run, checkpoint) if checkpoint else None, *limits[-1:]
+        )
         return checkpoint
 
     def checkpoint(self, step: int, drawn: int, recorder: Recorder, *, with_optimizer: bool) -> None:

@@ -26,7 +26,7 @@ from rlcore.models.loading import (
 from rlcore.models.metadata import load_metadata
 from rlcore.models.perturbing import Perturbation
 from rlcore.models.policy import Pair, Policy
-from rlcore.models.weights import Weights, shard, whole
+from rlcore.models.weights import shard, whole
 from rlcore.tasks.feeder import Notify
 from rlcore.training.descent import Descent
 from rlcore.training.holder import Holder
@@ -123,6 +123,7 @@ class Trainer(Holder):
             self.policy.compute_dtype,
             self.longest,
             reserved=8
+            * self._config.trains
             * sum(shard(value).numel() for value in self.weights.trained.values()),  # AdamW's moments
             rank=self.team.rank,
             ranks=self.team.size,
@@ -133,8 +134,7 @@ class Trainer(Holder):
     def _load(self) -> Reference | None:
         config, sharded = self._config, self.team.size > 1
         if not config.trains:
-            self.policy = load_frozen(self.folder, config)
-            self.weights = Weights(self.policy.model, find_base(self.folder))
+            self.policy, self.weights = load_frozen(self.folder, config)
             return None
         # What will take less room on the device than it does in float32 is prepared on the CPU.
         first = _CPU if sharded or config.lora.rank else self._device

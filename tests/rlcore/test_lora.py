@@ -99,6 +99,12 @@ def test_in_bfloat16_the_base_never_changes_and_the_adapter_is_float32(vary, tmp
     assert all(torch.equal(trainer.policy.model.get_parameter(name), value) for name, value in base.items())
 
 
+def test_an_evaluation_in_bfloat16_keeps_the_adapter_apart_as_training_does(adapted, vary):
+    model = {"name": str(adapted.model_path), "dtype": "bfloat16"}
+    trained, evaluated = trainer_of(vary(**LORA, model=model)), trainer_of(vary(kind="eval", model=model))
+    assert evaluated.logprobs([PAIR], 1.0) == trained.logprobs([PAIR], 1.0)
+
+
 @pytest.mark.parametrize("architecture", ["gpt2", "mistral", "qwen3"])
 def test_other_architectures_take_an_adapter(architecture, vary, tmp_path):
     config = vary(**LORA, model={"name": str(tiny.save(tmp_path / "base", tiny.model(architecture)))})

@@ -67,7 +67,7 @@ def test_it_learns_and_is_compared_with_length(ranker):
     assert last["length"]["versus"]["conclusion"] == "better"
     first, *_, final = ranker.metrics()
     assert first["loss"] == pytest.approx(math.log(2), abs=0.01)
-    assert final["loss"] < 0.5 < final["pair_accuracy"]
+    assert final["loss"] < 0.65 < final["pair_accuracy"]
     assert final["margin"] == pytest.approx(final["chosen_score"] - final["rejected_score"])
 
 
