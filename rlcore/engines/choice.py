@@ -12,6 +12,8 @@ from rlcore.types import Engine
 if TYPE_CHECKING:
     from rlcore.engines.setup import Setup
 
+_HOTTEST = 2
+
 
 @dataclass(frozen=True)
 class Choice:
@@ -21,6 +23,17 @@ class Choice:
 
 def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Choice:
     """`on_gpu`: whether the run is on an NVIDIA GPU. `bfloat16`: whether it computes in that there."""
+    temperatures = [
+        config.sampling.temperature,
+        *map(config.temperature_of, (config.eval, *config.eval.sets)),
+    ]
+    too_hot = max(temperatures) > _HOTTEST
+    if too_hot and (config.engine.kind == "vllm" or config.engine.mode == "server"):
+        raise UserError(
+            f"vLLM takes no temperature above {_HOTTEST}. Lower it from {max(temperatures):g}, or use "
+            "the native engine.",
+            "engine.kind",
+        )
     if config.engine.mode == "server":
         read_settings()
         return Choice("vllm-server", "The run asks for a vLLM server.")
@@ -41,6 +54,8 @@ def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Cho
         return Choice("native", "vLLM is not installed.")
     if not bfloat16 or config.model.dtype == "float32":
         return Choice("native", "The run computes in float32, which vLLM's fast kernels do not take.")
+    if too_hot:
+        return Choice("native", f"vLLM takes no temperature above {_HOTTEST}.")
     return Choice("vllm", "vLLM is installed and the run has a GPU.")
 
 

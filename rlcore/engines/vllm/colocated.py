@@ -27,6 +27,7 @@ class ColocatedEngine:
         self._asleep = False
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+        from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
         groups = [rows_of(request) for request in requests]
@@ -36,7 +37,7 @@ class ColocatedEngine:
                 settings = sampling_settings(row, self._sampler)
                 self._vllm.add_request(
                     name,
-                    {"prompt_token_ids": list(row.request.prompt_ids)},
+                    tokens_input(list(row.request.prompt_ids)),
                     SamplingParams(**settings, detokenize=False, output_kind=RequestOutputKind.DELTA),
                     lora_request=self._adapter,
                 )

@@ -82,6 +82,11 @@ def describe(client: Client) -> Server:
                 f"{client.name} takes no weights. Start it with VLLM_SERVER_DEV_MODE=1 in its environment."
             ) from None
         config, models = info["vllm_config"], [card for card in cards if not card.get("parent")]
+        if config["parallel_config"].get("_api_process_count", 1) > 1:
+            raise UserError(
+                f"{client.name} answers from several processes, which share neither adapters nor an "
+                "identity. Start it with --api-server-count 1."
+            )
         lora = info["vllm_env"].get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") and config["lora_config"]
         return Server(
             instance=str(config["instance_id"]),

@@ -21,7 +21,7 @@ def start_vllm(setup: Setup) -> Any:
     """Its `LLMEngine`."""
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that tensors reach it without being copied out
-    os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # it warns of harmless things at every push
     os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
     with _globals_kept(setup.device):
         try:

@@ -1,0 +1,86 @@
+"""The probe names each fault of an engine, and finds none where there is none."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import pytest
+import torch
+
+from rlcore.engines.native import NativeEngine
+from rlcore.engines.probe import probe_engine
+from rlcore.errors import UserError
+from rlcore.models.probe import fit_policy
+from rlcore.models.weights import Weights
+from tests import tiny
+from tests.engines.rigs import PROMPTS, Trainer
+
+
+class Copying(NativeEngine):
+    """Samples from weights of its own, as vLLM does, and can be given a fault."""
+
+    def __init__(self, trainer, tokenizer, takes=lambda name: True, temperature=lambda t: t):
+        self.own = replace(trainer.policy, model=deepcopy(trainer.policy.model))
+        super().__init__(self.own, tokenizer, frozenset({tiny.EOS}))
+        self._trainer, self._takes, self._temperature = trainer, takes, temperature
+
+    def weights_updated(self, version):
+        taken = {name: value for name, value in self._trainer.weights.tensors() if self._takes(name)}
+        self.own.model.load_state_dict(taken, strict=False)
+
+    def generate(self, requests):
+        return super().generate([replace(r, temperature=self._temperature(r.temperature)) for r in requests])
+
+
+def trainer_of(model, dtype=torch.float32):
+    return Trainer(fit_policy(model, dtype, 200), Weights(model, None))
+
+
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize(
+    ("fault", "named"),
+    [
+        ({"temperature": lambda t: 1.0}, "reports raw log-probs"),
+        ({"temperature": lambda t: t * t}, "double scaling"),
+        ({"takes": lambda name: False}, "samples from stale weights"),
+        ({"takes": lambda name: "layers" not in name}, "partly stale weights"),
+        ({"temperature": lambda t: 0.4}, "disagree"),
+    ],
+)
+def test_each_fault_is_named_and_the_weights_come_back(fault, named, exact, tokenizer):
+    trainer = trainer_of(tiny.model(initializer_range=0.4))
+    before = deepcopy(trainer.weights.model.state_dict())
+    with pytest.raises(UserError, match=named):
+        probe_engine(Copying(trainer, tokenizer, **fault), trainer, PROMPTS, exact, trains=True)
+    assert all(torch.equal(value, before[name]) for name, value in trainer.weights.tensors())
+
+
+def test_an_engine_that_missed_the_first_push_too_is_stale(tokenizer):
+    engine = NativeEngine(tiny.policy(seed=1), tokenizer, frozenset())
+    with pytest.raises(UserError, match="samples from stale weights"):
+        probe_engine(engine, trainer_of(tiny.model()), PROMPTS, exact=True, trains=True)
+
+
+def test_the_weights_come_back_when_the_engine_fails(tokenizer):
+    def dies(name):
+        raise UserError("gone")
+
+    trainer = trainer_of(tiny.model())
+    with pytest.raises(UserError, match="gone"):
+        probe_engine(Copying(trainer, tokenizer, dies), trainer, PROMPTS, exact=True, trains=True)
+    assert torch.equal(trainer.weights.model.lm_head.weight, tiny.model().lm_head.weight)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("logits", [{tiny.EOS: 0.0}, {5: 0.0, 6: 0.0}, {5: 0.3, 6: 1.7}, None], ids=str)
+def test_a_sound_engine_passes_on_flat_and_constant_distributions(logits, dtype, tokenizer):
+    trainer = trainer_of(tiny.with_logits(logits) if logits else tiny.model(initializer_range=0.002), dtype)
+    engine = Copying(trainer, tokenizer)
+    assert probe_engine(engine, trainer, PROMPTS[2:], dtype == torch.float32, True, longest=12)["gap"] < 0.01
+
+
+def test_it_stays_within_a_tiny_context_and_leaves_a_frozen_model_alone(tokenizer):
+    trainer = trainer_of(tiny.model("gpt2", n_positions=8))
+    trainer.perturb = None
+    measured = probe_engine(Copying(trainer, tokenizer), trainer, [(3,) * 7], exact=True, trains=False)
+    assert measured["gap"] < 1e-4
+    assert "moved" not in measured
