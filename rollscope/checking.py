@@ -46,9 +46,11 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
         for finding in findings:
             place = f" at {finding.key}" if finding.key else ""
             print(f"{finding.severity} [{finding.code}]{place}\n  {finding.message}\n  Fix: {finding.fix}")
-        hint = "" if with_sample else " Add --sample to see whether the model can learn from these tasks."
         if not errors_found:
-            print(f"No errors.{hint}")
+            use = (
+                "time an update" if config.ranks_pairs else "see whether the model can learn from these tasks"
+            )
+            print("No errors." if with_sample else f"No errors. Add --sample to {use}.")
     if errors_found:
         sys.exit(f"Preflight found {errors_found} error{'s' * (errors_found > 1)}.")
 

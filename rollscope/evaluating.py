@@ -35,7 +35,7 @@ def run_eval(
     if not given and None in (choices["model"], choices["source"]) and not overrides:
         raise UserError("Give a recipe, a TOML file or a run directory; or both --model and --source.")
     data = for_evaluating(origin.config) if origin else read_config(given) if given else {}
-    if origin and not is_named:
+    if origin and not is_named and not origin.config.ranks_pairs:  # which `evaluation_of` refuses
         step, model = _model_of(origin, step)
         choices = choices | {"model": model}
     config = validate(evaluation_of(data, overrides, **choices))

@@ -8,6 +8,7 @@ from rlcore.config.files import to_data
 from rlcore.config.overrides import apply_overrides, locate
 from rlcore.config.sources import full_source_name
 from rlcore.config.validate import validate
+from rlcore.errors import UserError
 
 
 def evaluation_of(
@@ -22,6 +23,12 @@ def evaluation_of(
     problems: int | None = None,
 ) -> dict[str, Any]:
     """Config data that evaluates what `data` does, or else `source`. What is None stays as it is."""
+    if data.get("kind") == "reward_model":
+        raise UserError(
+            "A reward model writes no answers, so it cannot be evaluated this way. To measure it on other "
+            "pairs, add them to a reward-model run as an evaluation set ([[eval.sets]]). To score replies "
+            "with it, use `rollscope grade FILE --verifier reward_model --model DIR`."
+        )
     data = deepcopy(data) | {"kind": "eval"}
     if model is not None:
         table, name = locate(data, "model.name")

@@ -44,6 +44,15 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
         less = f"Set {key} to {present}" if present else f"{_FOR_THE_CPU[key]} to use the CPU"
         message = f"The run asks for {wanted} NVIDIA GPU{'s' * (wanted > 1)}, and {has}."
         yield Finding("error", "too_few_gpus", message, f"{less}, or {way}.", key)
+    if config.ranks_pairs:
+        ranks, pairs = placement_of(config, machine).ranks, config.reward_model.pairs_per_step
+        if ranks > pairs:
+            message = (
+                f"The run has {ranks} ranks and only {pairs} pair{'s' * (pairs > 1)} a step, so some wait."
+            )
+            fix = f"Take at least {ranks} pairs per step, or fewer ranks."
+            yield Finding("warning", "idle_ranks", message, fix, "reward_model.pairs_per_step")
+        return
     where = "on the worker that would take the run" if is_worker else "here"
     if config.engine.mode == "server" and not machine.vllm_servers:
         yield Finding(

@@ -8,13 +8,13 @@ from rlcore.datasets import Dataset
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.references import severity_of, share_of
 from rlcore.prompts import Prompter, RefusedPrompt
-from rlcore.tasks.feeder import Feeder
+from rlcore.tasks.feeder import BaseFeeder, Feeder
 from rlcore.types import Problem, Prompt
 
 _THINKING_TOKENS = 1024
 
 
-def prompts_of(feeder: Feeder, problems: Sequence[Problem]) -> list[Prompt]:
+def prompts_of(feeder: BaseFeeder, problems: Sequence[Problem]) -> list[Prompt]:
     prompts = []
     for problem in problems:
         with suppress(RefusedPrompt):

@@ -75,6 +75,7 @@ def check_overlap(
     config: RunConfig, tasks: Sequence[Assignment], sets: Sequence[Assignment]
 ) -> Iterator[Finding]:
     problems = {each.index: set_problems(config, each) for each in sets}
+    things = "prompts" if config.ranks_pairs else "problems"
     copies = {index: Copies(own) for index, own in problems.items()}
     for task in tasks if sets else ():
         if task.task.size is None:  # a generator has other problems to make
@@ -91,7 +92,7 @@ def check_overlap(
                 yield Finding(
                     "error" if config.trains and 2 * len(ids) > task.task.size else "warning",
                     "eval_overlap",
-                    f"{len(set(ids)):,} of the {len(problems[each.index]):,} problems of the evaluation set "
+                    f"{len(set(ids)):,} of the {len(problems[each.index]):,} {things} of the evaluation set "
                     f"{each.label} are also in the training task {task.label}. {effect}.",
                     "Evaluate on a split that is apart from the training data. Reworded copies are not "
                     "found.",
@@ -123,27 +124,40 @@ def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
 
 
 def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
-    count = len(mix.held_out)
+    count, pairs = len(mix.held_out), config.ranks_pairs
+    things = "pairs" if pairs else "problems"
     if not count and not mix.sets:
         message = "The run evaluates nothing, so it will have no verdict."
-        yield Finding("warning", "no_evaluation", message, "Hold out 200 problems or more.", "eval.problems")
+        fix = (
+            f"Add {things}: there are too few to hold any out."
+            if config.eval.problems
+            else f"Hold out 200 {things} or more."
+        )
+        yield Finding("warning", "no_evaluation", message, fix, "eval.problems")
     elif 0 < count < max(_FEW_HELD_OUT, config.eval.problems * 0.9):
         cause = ", which is half of each source" if count < config.eval.problems else ""
         yield Finding(
-            "info",
+            "warning" if pairs and cause and count < _FEW_HELD_OUT else "info",
             "few_held_out",
-            f"Only {count:,} problems are held out{cause}. An accuracy on them has a standard error of up to "
+            f"Only {count:,} {things} are held out{cause}. An accuracy on them has a standard error of up to "
             f"{50 / count**0.5:.0f} points.",
-            "Hold out more, if a small change matters.",
+            f"{f'Add {things}' if cause else 'Hold out more'}, if a small change matters.",
             "eval.problems",
         )
-    needed, one_pass = config.steps * config.sampling.prompts_per_step, sum(s.quota for s in mix.splits)
+    each_step = config.reward_model.pairs_per_step if pairs else config.sampling.prompts_per_step
+    needed, one_pass = config.steps * each_step, sum(split.quota for split in mix.splits)
     if needed > 2 * one_pass and all(split.feeder.assignment.summary for split in mix.splits):
+        fix = "Trust the held-out accuracy over the reward, or add problems."
+        if pairs:
+            fix = (
+                "A reward model soon learns its pairs by heart. Add pairs, or lower steps to "
+                f"{max(1, one_pass // each_step):,}, which is one pass."
+            )
         yield Finding(
-            "info",
+            "warning" if pairs else "info",
             "many_epochs",
-            f"The run goes through its {one_pass:,} training problems about {needed / one_pass:,.0f} times.",
-            "Trust the held-out accuracy over the reward, or add problems.",
+            f"The run goes through its {one_pass:,} training {things} about {needed / one_pass:,.0f} times.",
+            fix,
             "steps",
         )
 

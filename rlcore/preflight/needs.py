@@ -34,6 +34,8 @@ class Placement:
         """What the run would choose on such a machine. A GPU is taken to support bfloat16."""
         on_gpu = config.device == "cuda" or (config.device == "auto" and has_gpu)
         placement, kind = cls(on_gpu, config.hardware.ranks), config.engine.kind
+        if config.ranks_pairs:
+            return replace(placement, engine="none")
         if config.engine.mode == "server":
             return replace(placement, engine="vllm-server")
         is_suited = on_gpu and has_vllm and config.model.dtype != "float32"
@@ -80,7 +82,7 @@ def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float
     if config.lora.rank:  # the frozen base is also the reference
         held, cast = size * (half if ranks == 1 else 4) + trained * _STATE_BYTES, 0
     else:
-        held = trained * (_STATE_BYTES + 4 * (config.algorithm.kl_weight > 0))
+        held = trained * (_STATE_BYTES + 4 * (config.algorithm.kl_weight > 0 and not config.ranks_pairs))
         cast = 2 * size if half == 2 and ranks == 1 else 0  # for computing; shards are cast a layer at a time
     if placement.engine == "vllm" and placement.on_gpu:  # it sleeps while there are gradients
         return max(held / ranks + cast, (held - 4 * trained) / ranks + half * size)
@@ -92,12 +94,16 @@ def memory_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float
     """With room to work in, and to sample one group at the token limit."""
     sampling = config.sampling
     tokens = sampling.max_prompt_tokens + sampling.group_size * sampling.max_tokens
-    cache = 0 if placement.engine == "vllm-server" else tokens * shape.cached * (2 if placement.on_gpu else 4)
+    samples_here = placement.engine in ("native", "vllm")
+    cache = samples_here * tokens * shape.cached * (2 if placement.on_gpu else 4)
     return weight_bytes(config, shape, placement) + WORKING_BYTES + cache
 
 
-def saved_bytes(config: RunConfig, trained: int) -> int:
-    """The most disk that checkpoints, snapshots and the final model take at once."""
+def saved_bytes(config: RunConfig, trained: int, whole: int = 0) -> int:
+    """The most disk that checkpoints, snapshots and the final model take at once.
+
+    `whole` is the model's size where an adapter is merged into all that is saved, as a reward model's is.
+    """
     steps, checkpoint = config.steps, config.checkpoint
     # A checkpoint is 12 bytes a trained parameter, and the old one goes only once the new one is whole.
     checkpoints = min(2, (steps - 1) // checkpoint.every) if checkpoint.every else 0
@@ -105,7 +111,7 @@ def saved_bytes(config: RunConfig, trained: int) -> int:
     most = checkpoint.snapshots + 2 if checkpoint.snapshots else 0
     periods = {checkpoint.every, config.eval.every, *(each.every or 0 for each in config.eval.sets)} - {0}
     snapshots = min(most, len({step for every in periods for step in range(every, steps, every)[:most]}))
-    return trained * (max(8, 12 * checkpoints + 4) + 4 * snapshots)
+    return trained * max(4, 12 * checkpoints) + 4 * (whole or trained) * (1 + snapshots)
 
 
 def disk_bytes(config: RunConfig, shape: Shape) -> int:

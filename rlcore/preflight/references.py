@@ -20,9 +20,9 @@ def severity_of(bad: int, checked: int) -> Severity:
     return "error" if 2 * bad >= checked else "warning"
 
 
-def share_of(bad: int, checked: int, assignment: Assignment) -> str:
+def share_of(bad: int, checked: int, assignment: Assignment, things: str = "problems") -> str:
     sampled = "" if checked == assignment.task.size else "sampled "
-    return f"{bad:,} of {'the ' * (not sampled)}{checked:,} {sampled}problems of {assignment.label}"
+    return f"{bad:,} of {'the ' * (not sampled)}{checked:,} {sampled}{things} of {assignment.label}"
 
 
 def check_references(

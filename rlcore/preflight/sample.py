@@ -1,26 +1,22 @@
 """The checks that need the model: one step's worth of real groups, and what the whole run would cost."""
 
-import os
-import resource
-import shutil
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
-
-import torch
 
 from rlcore.algo.rewards import weigh
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.team import Team
 from rlcore.errors import UserError
 from rlcore.events import json_line
-from rlcore.home import home
 from rlcore.machine import this_machine
 from rlcore.models.loading import for_short_job
-from rlcore.preflight.findings import Finding, worst_first
+from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
+from rlcore.preflight.findings import worst_first
+from rlcore.preflight.needs import saved_bytes
+from rlcore.preflight.pair_sample import sample_pairs
 from rlcore.preflight.rates import check_signal
 from rlcore.tasks.assignment import open_assignments
 from rlcore.training.ending import lack_of_room
@@ -54,7 +50,7 @@ def run_sample(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
 def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """The findings, each task's rates, the groups and the estimate, ready to be written as JSON."""
     try:
-        return _sample(for_short_job(config), progress)
+        return (sample_pairs if config.ranks_pairs else _sample)(for_short_job(config), progress)
     except UserError:
         raise
     except Exception as error:
@@ -108,7 +104,7 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
         metrics["signal_rate"] = 1 - metrics["tied_groups"] / metrics["groups"]
     row_bytes = sum(len(json_line(row)) for row in rows) / len(rows)
     estimate = _estimate(config, parts, groups, sampling_seconds, updating_seconds, row_bytes)
-    findings = [*check_signal(config, tasks, rows), *_check_disk(estimate["disk_bytes"])]
+    findings = [*check_signal(config, tasks, rows), *check_disk(estimate["disk_bytes"])]
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
         "tasks": tasks,
@@ -138,7 +134,12 @@ def _sample_evaluation(parts: Parts, progress: Progress) -> dict[str, Any]:
             groups.append(
                 _shown([row | {"prompt": group.prompt.text, "reward": row["score"]} for row in rows])
             )
-    estimate = {"step_seconds": 0, "run_seconds": seconds, **_memory(parts), "disk_bytes": round(size)}
+    estimate = {
+        "step_seconds": 0,
+        "run_seconds": seconds,
+        **peak_memory(parts.trainer.policy.device),
+        "disk_bytes": round(size),
+    }
     return {"findings": [], "tasks": {}, "estimate": estimate, "groups": groups}
 
 
@@ -175,52 +176,18 @@ def _estimate(
     step = config.sampling.prompts_per_step * (
         sampling * refills + updating * min(1, max(0.5, teaching) * refills)
     )
-
-    def times(every: int) -> int:
-        return 2 + ((config.steps - 1) // every if every else 0)
-
-    answers = sum(len(each.prompts) * each.samples * times(each.every) for each in mix.evaluations)
+    answers = sum(
+        len(each.prompts) * each.samples * times_evaluated(config, each) for each in mix.evaluations
+    )
     rollouts = config.steps * config.sampling.prompts_per_step * size * refills
     parameters = sum(value.numel() for value in parts.trainer.weights.trained.values())
-    # A checkpoint is 12 bytes a parameter, and the old one goes only once the new one is whole.
-    checkpoints = min(2, (config.steps - 1) // config.checkpoint.every) if config.checkpoint.every else 0
-    # A snapshot is 4. Beside those that are kept there are the best one and the one being written.
-    periods = {config.checkpoint.every, *(each.every for each in mix.evaluations)} - {0}
-    moments = len(
-        {s for every in periods for s in range(every, config.steps, every)[: config.checkpoint.snapshots + 2]}
-    )
-    snapshots = min(moments, config.checkpoint.snapshots + 2) if config.checkpoint.snapshots else 0
     return {
         "step_seconds": step,
         "run_seconds": config.steps * step + answers * sampling / size,
-        **_memory(parts),
+        **peak_memory(parts.trainer.policy.device),
         # A trained rollout's row also has the trainer's log-probs and entropies, which these lack.
-        "disk_bytes": round(
-            parameters * (max(8, 12 * checkpoints + 4) + 4 * snapshots)
-            + (rollouts + answers) * row_bytes * 1.5
-        ),
+        "disk_bytes": round(saved_bytes(config, parameters) + (rollouts + answers) * row_bytes * 1.5),
     }
-
-
-def _memory(parts: Parts) -> dict[str, Any]:
-    device = parts.trainer.policy.device.type
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {
-        "memory_bytes": torch.cuda.max_memory_allocated() if device == "cuda" else resident,
-        "device": device,
-    }
-
-
-def _check_disk(needed: int) -> Iterator[Finding]:
-    folder = home() if home().is_dir() else os.curdir
-    if needed > (free := shutil.disk_usage(folder).free):
-        yield Finding(
-            "warning",
-            "disk_too_small",
-            f"The run needs about {needed / 1e9:,.1f} GB of disk, and {folder} has {free / 1e9:,.1f} GB "
-            "free.",
-            "Free some space, lower checkpoint.snapshots, or set checkpoint.every to 0.",
-        )
 
 
 def _unheard(notice: str) -> None:

@@ -14,7 +14,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
 from statistics import median_low
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from huggingface_hub.utils import httpx
 
@@ -24,9 +24,10 @@ from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
 from rlcore.machine import Machine, this_machine
 from rlcore.models.hub import HubUnavailable, find_base, find_model
-from rlcore.preflight import lengths, mixing, wording
+from rlcore.preflight import lengths, mixing, pairs, wording
 from rlcore.preflight.findings import Finding, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware
+from rlcore.preflight.idle import check_idle
 from rlcore.preflight.lora import check_lora
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.references import check_references
@@ -35,6 +36,9 @@ from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers, unavailable
 
+if TYPE_CHECKING:
+    from rlcore.reward.encoding import Encoder
+
 SAMPLE = 300  # problems of each dataset
 _GENERATED_SAMPLE = 20  # a generator's problems are all alike
 
@@ -42,7 +46,8 @@ _GENERATED_SAMPLE = 20  # a generator's problems are all alike
 @dataclass
 class Report:
     findings: list[Finding] = field(default_factory=list)
-    prompts: list[dict[str, Any]] = field(default_factory=list)  # each task's first, as the model will see it
+    # Each task's first, as the model will see it. `pairs.preview` has the shape of a preference pair's.
+    prompts: list[dict[str, Any]] = field(default_factory=list)
 
 
 def check(config: RunConfig) -> list[Finding]:
@@ -51,7 +56,7 @@ def check(config: RunConfig) -> list[Finding]:
 
 
 def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
-    report = Report()
+    report = Report(list(check_idle(config)))
     with Verifiers(config.steps) as verifiers, ThreadPoolExecutor(1) as background:
         model = background.submit(_open_model, config)  # while the grading processes work
         is_worker, machine = machine is not None, machine or this_machine()
@@ -63,31 +68,42 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
             for each in assignments
         ]
         report.findings += mixing.check_sources(tasks) if config.trains else []
-        report.findings += wording.check_stops(config, sampled) if sampled else []
-        for assignment, problems in sampled:
-            if not _is_asked(config, assignment.index):
-                continue
-            report.findings += mixing.check_skipped(assignment)
-            report.findings += mixing.check_rewards(assignment, config.trains)
-            report.findings += wording.check_template(assignment, problems)
-            try:
-                if _can_grade_here(assignment):
-                    report.findings += check_references(assignment, problems, assignment.grader(verifiers))
-            except UserError as error:
-                at_verifier = UserError(error.message, f"{assignment.key}.verifier")
-                report.findings.append(from_error(at_verifier, "verifier_unavailable"))
-        prompter, folder, base, about_model = model.result()
-        report.findings += [*about_model, *check_lora(config, folder if prompter else None)]
+        if config.ranks_pairs:
+            report.findings += pairs.check_margins(config, tasks)
+            for each in assignments:
+                report.findings += [*mixing.check_skipped(each), *pairs.check_length_bias(each)]
+        else:
+            report.findings += _check_grading(config, sampled, verifiers)
+        reader, folder, base, about_model = model.result()
+        report.findings += [*about_model, *check_lora(config, folder if reader else None)]
         report.findings += check_memory(config, base, machine)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])
-            if prompter and not any(finding.fatal for finding in report.findings):
-                _check_prompts(config, sampled, prompter, verifiers, report)
+            if reader and not any(finding.fatal for finding in report.findings):
+                if isinstance(reader, Prompter):
+                    _check_prompts(config, sampled, reader, verifiers, report)
+                else:
+                    _check_pairs(config, sampled, reader, report)
         except UserError as error:
             if not any(finding.severity == "error" for finding in report.findings):  # or this is its result
                 report.findings.append(from_error(error, "nothing_to_run"))
     report.findings = worst_first(report.findings)
     return report
+
+
+def _check_grading(config: RunConfig, sampled: wording.Sampled, verifiers: Verifiers) -> Iterator[Finding]:
+    yield from wording.check_stops(config, sampled) if sampled else ()
+    for assignment, problems in sampled:
+        if not _is_asked(config, assignment.index):
+            continue
+        yield from mixing.check_skipped(assignment)
+        yield from mixing.check_rewards(assignment, config.trains)
+        yield from wording.check_template(assignment, problems)
+        try:
+            if _can_grade_here(assignment):
+                yield from check_references(assignment, problems, assignment.grader(verifiers))
+        except UserError as error:
+            yield from_error(UserError(error.message, f"{assignment.key}.verifier"), "verifier_unavailable")
 
 
 def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) -> Iterator[Assignment]:
@@ -124,15 +140,18 @@ def _can_grade_here(assignment: Assignment) -> bool:
     return not any(map(unavailable, assignment.verifier_names))
 
 
-def _open_model(config: RunConfig) -> tuple[Prompter | None, Path, Path, list[Finding]]:
+def _open_model(config: RunConfig) -> tuple["Prompter | Encoder | None", Path, Path, list[Finding]]:
     """With the model's folder and, which differs for an adapter, that of the whole model."""
     folder = base = Path(config.model.name)
     with ThreadPoolExecutor(1) as network:
         found = network.submit(find_model, config.model.name, weights=False)
         from rlcore.models.metadata import load_metadata
+        from rlcore.reward.encoding import Encoder
 
     try:
         folder = base = found.result()
+        if config.ranks_pairs:
+            return Encoder(folder), folder, base, []
         base = find_base(folder, weights=False)
         return Prompter(config, *load_metadata(folder)), folder, base, []
     except HubUnavailable as error:
@@ -171,6 +190,21 @@ def _check_prompts(
                 "chat": prompter.is_chat and not assignment.template(prompt.problem).reminder,
             }
         )
+
+
+def _check_pairs(config: RunConfig, sampled: wording.Sampled, encoder: "Encoder", report: Report) -> None:
+    from rlcore.reward.feeder import PairFeeder
+
+    feeders = {each.index: PairFeeder(config, each, encoder, lambda notice: None) for each, _ in sampled}
+    encoded = {each.index: lengths.prompts_of(feeders[each.index], problems) for each, problems in sampled}
+    for index, feeder in feeders.items():
+        report.findings += pairs.check_pair_lengths(feeder, encoded[index], encoder.context)
+    mix = Mix(config, feeders)
+    report.findings += [*mixing.check_held_out(config, mix), *mixing.check_already_trained(config, mix)]
+    report.prompts += [
+        pairs.preview(feeders[first.task].assignment.label, first, encoded[first.task], encoder)
+        for first in mix.first_prompts
+    ]
 
 
 def hurry() -> None:

@@ -1,0 +1,39 @@
+"""What the estimates of both kinds of sample have in common."""
+
+import os
+import resource
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from rlcore.config import RunConfig
+from rlcore.home import home
+from rlcore.preflight.findings import Finding
+from rlcore.tasks.mix import EvalSet
+
+
+def times_evaluated(config: RunConfig, chosen: EvalSet) -> int:
+    return 2 + ((config.steps - 1) // chosen.every if chosen.every else 0)
+
+
+def peak_memory(device: torch.device) -> dict[str, Any]:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "memory_bytes": torch.cuda.max_memory_allocated() if device.type == "cuda" else resident,
+        "device": device.type,
+    }
+
+
+def check_disk(needed: int) -> Iterator[Finding]:
+    folder = home() if home().is_dir() else os.curdir
+    if needed > (free := shutil.disk_usage(folder).free):
+        yield Finding(
+            "warning",
+            "disk_too_small",
+            f"The run needs about {needed / 1e9:,.1f} GB of disk, and {folder} has {free / 1e9:,.1f} GB "
+            "free.",
+            "Free some space, lower checkpoint.snapshots, or set checkpoint.every to 0.",
+        )

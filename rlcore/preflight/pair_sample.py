@@ -1,0 +1,69 @@
+"""The sample of a reward-model run: one real update, timed, and what the whole run would cost."""
+
+import math
+import time
+from dataclasses import asdict
+from typing import Any, cast
+
+from rlcore.config import RunConfig
+from rlcore.distributed.team import Team
+from rlcore.errors import UserError
+from rlcore.events import json_line
+from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
+from rlcore.preflight.findings import Finding, worst_first
+from rlcore.preflight.needs import saved_bytes
+from rlcore.reward.encoding import Encoder
+from rlcore.reward.feeder import PairPrompt, mix_pairs
+from rlcore.reward.records import pair_row
+from rlcore.reward.trainer import RewardTrainer
+from rlcore.tasks.assignment import open_assignments
+from rlcore.training.parts import Progress, download
+
+_MOST_PAIRS = 32
+
+
+def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    """With no `tasks` and no `groups`, since nothing is sampled."""
+    assignments = open_assignments(config, {}, lambda notice: None, progress)
+    encoder = Encoder(download(config.model.name, progress))
+    progress("Choosing the pairs")
+    mix, wanted = (
+        mix_pairs(config, assignments, encoder, lambda notice: None),
+        config.reward_model.pairs_per_step,
+    )
+    pairs = cast(list[PairPrompt], mix.draw(min(wanted, _MOST_PAIRS)))
+    progress("Loading the model")
+    trainer = RewardTrainer(Team(), config)
+
+    progress("Timing an update")
+    trainer.rank(pairs[:1])  # the first pass on a device is slow
+    started = time.perf_counter()
+    trainer.rank(pairs)
+    scored = time.perf_counter()
+    ranked, norm = trainer.update(pairs, config.optimizer.learning_rate)
+    step = (time.perf_counter() - scored) * wanted / len(pairs)
+    if not math.isfinite(norm):
+        raise UserError("The first gradient is not finite. Use float32, or another model.", "model.dtype")
+
+    evaluated = sum(len(each.prompts) * times_evaluated(config, each) for each in mix.evaluations)
+    rows = sum(len(json_line(pair_row(0, "", None, *each))) for each in zip(pairs, ranked, strict=True))
+    trained = sum(value.numel() for value in trainer.weights.trained.values())
+    saved = saved_bytes(config, trained, trainer.scorer.model.num_parameters())
+    estimate = {
+        "step_seconds": step,
+        "run_seconds": config.steps * step + evaluated * (scored - started) / len(pairs),
+        **peak_memory(trainer.scorer.device),
+        "disk_bytes": saved + evaluated * rows // len(pairs),
+    }
+    message = (
+        f"An update on {len(pairs)} pairs went through, with a loss of "
+        f"{sum(each.loss for each in ranked) / len(pairs):.2f}. Before it, the model ranked "
+        f"{sum(each.correct for each in ranked)} of them right."
+    )
+    findings = [Finding("info", "can_learn", message, "Nothing to fix."), *check_disk(estimate["disk_bytes"])]
+    return {
+        "findings": list(map(asdict, worst_first(findings))),
+        "tasks": {},
+        "estimate": estimate,
+        "groups": [],
+    }
