@@ -23,11 +23,6 @@ def run_convert(
     chosen_column: str | None = None,
     rejected_column: str | None = None,
 ) -> None:
-    if reference_column and (chosen_column or rejected_column):
-        raise UserError(
-            "Pairs have no reference. Give --reference-column for a task, or --chosen-column and "
-            "--rejected-column for pairs."
-        )
     wanted = Source(
         _resolved(source),
         subset,

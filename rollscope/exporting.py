@@ -14,9 +14,10 @@ def run_export(directory: Path, what: str, format: str = "jsonl") -> None:  # no
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`
     run = RunDir(directory)
     if what == "preferences":
-        return _preferences(run, format)
+        _preferences(run, format)
+        return
     read = [_verdict(run)].copy if what == "verdict" else getattr(run, what)
-    return sys.stdout.buffer.writelines(table_lines(read, what, format))
+    sys.stdout.buffer.writelines(table_lines(read, what, format))
 
 
 def _preferences(run: RunDir, form: str) -> None:

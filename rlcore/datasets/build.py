@@ -60,6 +60,8 @@ def build(
             empty, fix = "it is empty", f"Each line should look like {example}"
             if rows.format != LINES:
                 empty, fix = "it has no rows", f"Give it a row for each {each}"
+            if source.holds == "any":
+                fix += ". Preference pairs have a prompt, a chosen and a rejected reply instead"
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
             raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
         found = detect(sample, source)

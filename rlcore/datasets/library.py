@@ -56,6 +56,8 @@ class Version:
         }
         if changes.reference_column:  # which asks for problems, whatever this version was read as
             given = {"chosen_column": None, "rejected_column": None} | given
+        elif changes.chosen_column or changes.rejected_column:
+            given["reference_column"] = None
         source = replace(self.read_as, **given)
         if self.kind != "file" and (source.subset, source.split) != (self.read_as.subset, self.read_as.split):
             raise UserError(f"{self.source} holds one subset and split. Leave them out, or import the other.")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from rlcore.datasets import layouts
 from rlcore.datasets.cells import column_name
 from rlcore.datasets.layouts import Layout
-from rlcore.datasets.pairs.reading import Columns
+from rlcore.datasets.pairs.reading import NO_PROMPT, Columns, read_pair
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
 from rlcore.datasets.summary import Summary
 
@@ -47,6 +47,12 @@ def offers_pairs(summary: Summary) -> bool:
 def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
     """What reads as a task is one, unless pairs are asked for or their columns are named."""
     named = source.chosen_column or source.rejected_column
+    if source.holds == "any" and named and (source.reference_column or NO_REFERENCE) != NO_REFERENCE:
+        raise NeedsMapping(
+            "Pairs have no reference. Name either the reference column, for a task, or the chosen and "
+            "the rejected column.",
+            sample,
+        )
     if source.holds == "pairs" or (source.holds == "any" and named):
         return _columns(sample, source)
     try:
@@ -82,10 +88,28 @@ def _columns(sample: Sequence[Row], source: Source) -> Columns:
             sample,
         )
     if not source.prompt_column:
-        return Columns(tuple(name for name in _PROMPTS if name not in (chosen, rejected)), chosen, rejected)
+        columns = Columns(
+            tuple(name for name in _PROMPTS if name not in (chosen, rejected)), chosen, rejected
+        )
+        # The rest would pass for implicit pairs whose prompt is "I" or "The".
+        if 2 * sum(_lacks_prompt(row, columns) for row in sample) > len(sample):
+            raise NeedsMapping(
+                f"{source.name} has chosen and rejected replies, but no prompt for them. Its columns are: "
+                f"{layouts.listed_columns(sample)}. Name the prompt column, or add one.",
+                sample,
+            )
+        return columns
     if source.prompt_column.lower() == NO_REFERENCE:
         return Columns((), chosen, rejected)
     return Columns((layouts.existing(source.prompt_column, rows, sample, source),), chosen, rejected)
+
+
+def _lacks_prompt(row: Row, columns: Columns) -> bool:
+    try:
+        read_pair(row, columns)
+    except (ValueError, RecursionError) as reason:
+        return str(reason) == NO_PROMPT
+    return False
 
 
 def _without_pairs(rows: list[Row], sample: Sequence[Row], source: Source) -> NotTaskData | NeedsMapping:

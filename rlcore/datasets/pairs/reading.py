@@ -13,6 +13,7 @@ from rlcore.datasets.pairs.text import is_transcript, opens_transcript, shared_s
 from rlcore.datasets.source import Row
 
 IDENTICAL = "the two replies are the same"
+NO_PROMPT = "no prompt, and the two texts do not start with the same words"
 NO_QUESTION = "the prompt does not end with a turn from the user"
 _SPELLED = re.compile(r"""\s*\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
@@ -160,11 +161,13 @@ def _implicit(chosen: Cell, rejected: Cell) -> tuple[str, list[list[Turn]]]:
     if isinstance(chosen, list) or isinstance(rejected, list):
         raise ValueError("one conversation is text and the other a list of messages")
     if any(is_transcript(text) or text.startswith("Human:") for text in (chosen, rejected)):
+        if not all("Human:" in text for text in (chosen, rejected)):
+            raise ValueError("one text is a transcript and the other is not")
         return "hh-rlhf transcripts", [transcript_turns(chosen), transcript_turns(rejected)]
     if chosen == rejected:
         raise ValueError(IDENTICAL)
     if not (end := shared_start(chosen, rejected)):
-        raise ValueError("no prompt, and the two texts do not start with the same words")
+        raise ValueError(NO_PROMPT)
     return "implicit prompt, text", [
         [("user", text[:end].strip()), ("assistant", text[end:].strip())] for text in (chosen, rejected)
     ]

@@ -245,6 +245,10 @@ def test_columns_can_be_named(read, pairs):
         pairs(rows)
     named = {"prompt_column": "ask", "chosen_column": "good", "rejected_column": "info.bad"}
     assert lines(read(rows, holds="any", **named)) == lines(pairs([pair("Q")], "b.jsonl"))
+    with pytest.raises(NeedsMapping, match="no prompt for them"):
+        pairs([{"ask": "Q", **implicit(reply, "I cannot")} for reply in ("I can", "Yes", "Sure")])
+    with pytest.raises(NeedsMapping, match="Pairs have no reference"):
+        read(rows, holds="any", reference_column="good", **named)
     with pytest.raises(NeedsMapping, match="both the chosen and the rejected"):
         pairs(rows, **named | {"rejected_column": "Good"})
 
