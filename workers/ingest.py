@@ -54,13 +54,16 @@ def _apply(run: models.Run, event: Event) -> None:
         _store(models.Rollout, run, rows)
         run.step = event.step or 0
     elif event.kind in ("eval", "set"):
-        _store(
-            models.Answer, run, [{**row, "set": row.get("set") or ""} for row in read_rows(run.path, event)]
-        )
+        _store(models.Answer, run, list(map(_answer, read_rows(run.path, event))))
         if event.kind == "eval":
             run.evaluation = {"step": event.step, **event.data}
     run.seq += 1
     run.events.create(seq=run.seq, kind=event.kind, step=event.step, data=event.data)
+
+
+def _answer(row: dict[str, Any]) -> dict[str, Any]:
+    lengths = {f"{reply}_length": len(row[reply]) for reply in ("chosen", "rejected") if reply in row}
+    return {**row, **lengths, "set": row.get("set") or ""}
 
 
 def _supersede(run: models.Run, ready: Event) -> None:

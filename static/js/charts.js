@@ -7,12 +7,22 @@ const LAYER_COLORS = {
   sampling: "series-0", grading: "series-1", updating: "series-2", evaluating: "series-3",
   taught: "series-2", tied: "control-line", truncated: "series-1", unscored: "series-6",
 };
-const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
+export const CONFIG = { displayModeBar: false, responsive: true, doubleClick: false, showTips: false };
 
-const token = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+export const token = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const axes = (points) => ({ x: points.map(([step]) => step), y: points.map(([, value]) => value) });
 // Plotly reads tags and %{fields} in a label, and a name is the user's text.
 const hoverName = (name) => (name ? name.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`) : "Step %{x}");
+
+export const plainLayout = () => ({
+  uirevision: "constant",
+  margin: { l: 40, r: 6, t: 8, b: 22 },
+  paper_bgcolor: "transparent",
+  plot_bgcolor: "transparent",
+  font: { family: token("sans"), size: 11, color: token("muted") },
+  showlegend: false,
+  hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
+});
 
 function legendEntry(name, color, value) {
   const entry = document.createElement("span");
@@ -80,7 +90,7 @@ export class Chart {
   #withIntervals({ name, x, y, intervals }, color) {
     const few = x.length <= FEW_POINTS;
     const trace = { x, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: few ? 6 : 2 } };
-    if (!intervals) return [{ ...trace, hovertemplate: `${hoverName(name)}: %{y:.1%}<extra></extra>` }];
+    if (!intervals) return [{ ...trace, hovertemplate: `${hoverName(name)}: %{y:${this.spec.format.replace(".0%", ".1%")}}<extra></extra>` }];
     const distance = (end) => intervals.map((interval, i) => Math.abs(interval[end] - y[i]));
     return [
       {
@@ -97,15 +107,9 @@ export class Chart {
     // A share that never moves would otherwise get an axis from -100% to 200%.
     const bounds = this.spec.format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
     return {
-      uirevision: "constant",
-      margin: { l: 40, r: 6, t: 8, b: 22 },
-      paper_bgcolor: "transparent",
-      plot_bgcolor: "transparent",
-      font: { family: token("sans"), size: 11, color: token("muted") },
-      showlegend: false,
+      ...plainLayout(),
       barmode: "stack",
       hovermode: "x",
-      hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
       xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
       yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
     };

@@ -47,7 +47,7 @@ const notedOnPage = () =>
 /** The form that has the focus, or else that of the selected problem's later answer. */
 function current() {
   const focused = document.activeElement;
-  return focused.closest(".note") ?? focused.closest("[data-sample]")?.querySelector(".sides > :last-child .note");
+  return focused.closest(".note") ?? focused.closest("[data-sample]")?.querySelector(".sides > :last-child .note, :scope > .note");
 }
 
 const count = document.getElementById("noted");

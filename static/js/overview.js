@@ -43,7 +43,7 @@ function redraw() {
     const last = Math.max(data.step, Math.min(Number(page.steps), 20));
     const view = { range: zoom ?? [-0.04 * last, 1.04 * last], smoothing: Number(byId("smoothing").value) };
     byId("reset-zoom").hidden = !zoom;
-    byId("compute-totals").textContent = data.totals;
+    byId("compute-totals")?.replaceChildren(data.totals);
     for (const chart of charts) {
       const { kind, extra, empty } = chart.spec;
       chart.card.hidden = extra && !byId("all-charts").checked;

@@ -1,5 +1,6 @@
 """Evaluations and their verdicts, from the database. A set named "" is the held-out problems."""
 
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ class Listed(NamedTuple):
 
 
 Evaluations = dict[str, dict[int, Listed]]  # by set and step
+# A run, step and set; then the run's folder and the event's number, which no other evaluation has.
+Place = tuple[Run, int, str, str, int]
 
 
 def evaluations_of(run: Run) -> Evaluations:
@@ -51,3 +54,8 @@ def compare_evaluations(
 ) -> dict[str, Any] | None:
     """None when the two share no scored problem, as when one of them does not exist."""
     return compare(rows_of(before_run, before_step, set), rows_of(after_run, after_step, set))
+
+
+@lru_cache(maxsize=256)
+def remembered_verdict(before: Place, after: Place) -> dict[str, Any] | None:
+    return compare(rows_of(*before[:3]), rows_of(*after[:3]))

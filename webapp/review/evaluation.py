@@ -13,6 +13,7 @@ from rlcore.gain import CAUSES
 from rlcore.verdict import compare
 from webapp.review import pairs
 from webapp.review.comparing import evaluations_of
+from webapp.review.preferences import review_pairs
 from webapp.review.sides import Side, before_side, cautions, rivals_of
 from webapp.runs.models import Run
 from webapp.runs.summaries import header
@@ -37,16 +38,21 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
     rival = next((each for each in rivals if str(each.run.pk) == against), None)
     before = before_side(request, after, rival)
     sides = [before, after] if rival or before.step != after.step else [after]
-    verdict = compare(before.rows, after.rows) if len(sides) == 2 else None
-    context = {
+    context: dict[str, Any] = {
         "sets": list(evaluations),
         "name": name,
         "rivals": rivals,
         "rival": rival,
         "no_rival": not rival and against not in ("", str(pk)),
-        "cautions": cautions(before, after) if rival else [],
         "pickers": [before, after] if rival or len(steps) > 1 else [after],
         "sides": sides,
+    }
+    if run.config.ranks_pairs:
+        return render(request, "review/preferences.html", header(run) | context | review_pairs(request, sides))
+
+    verdict = compare(before.rows, after.rows) if len(sides) == 2 else None
+    context |= {
+        "cautions": cautions(before, after) if rival else [],
         "comparison": verdict,
         "causes": verdict
         and [

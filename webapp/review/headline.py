@@ -1,9 +1,8 @@
 """The result that a run's header gives."""
 
-from functools import lru_cache
 from typing import Any
 
-from webapp.review.comparing import Listed, best_step, compare_evaluations, evaluations_of
+from webapp.review.comparing import Listed, best_step, evaluations_of, remembered_verdict
 from webapp.runs.models import Run
 
 
@@ -17,23 +16,28 @@ def headline(run: Run) -> dict[str, Any]:
         for (name, steps), seq in zip(evaluations.items(), last, strict=True)
         if seq in summaries  # a resumed run may have just dropped it
     ]
-    return {"lead": results[0], "others": results[1:]} if results else {}
+    if not results:
+        return {}
+    start = _start(run, evaluations[results[0]["set"]]) if run.config.ranks_pairs else {}
+    return {"lead": results[0], "others": results[1:], **start}
+
+
+def _start(run: Run, steps: dict[int, Listed]) -> dict[str, Any]:
+    """A reward model's first evaluation, and whether its head was still random then."""
+    first = run.events.filter(seq=steps[min(steps)].seq).values_list("data", flat=True).first()
+    ready = run.events.filter(kind="ready").values_list("data", flat=True).first() or {}
+    return {"start": first, "new_head": ready.get("new_head")}
 
 
 def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, Any]) -> dict[str, Any]:
     first, last, best = min(steps), max(steps), best_step(steps)
     verdict = summary.get("verdict")
     if first != last and "method" not in (verdict or {}):
-        verdict = _verdict_anew(run, name, first, last, (run.folder, steps[last].seq))
+        # An earlier release's event has no verdict, or only part of one.
+        verdict = remembered_verdict(*((run, s, name, run.folder, steps[s].seq) for s in (first, last)))
     return summary | {
         "set": name,
         "step": last,
         "verdict": verdict,
         "best": None if best is None else {"step": best, "accuracy": steps[best].accuracy},
     }
-
-
-@lru_cache(maxsize=256)
-def _verdict_anew(run: Run, name: str, first: int, last: int, _version: object) -> dict[str, Any] | None:
-    """For an event from an earlier release, which has no verdict or only part of one."""
-    return compare_evaluations(run, first, run, last, name)

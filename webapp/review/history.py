@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, render
+from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
@@ -28,6 +28,8 @@ _FILTERS = {name: name.replace("-", " ").capitalize() for name in FATES} | {
 
 def by_problem(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
+    if run.config.ranks_pairs:
+        return redirect("evaluation", pk)
     evaluations = evaluations_of(run)
     name = request.GET["set"] if request.GET.get("set") in evaluations else next(iter(evaluations), "")
     listed = evaluations.get(name, {})

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rlcore.config import RunConfig
+from webapp.runs.models import led_by_score
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,10 @@ class Chart:
     set: str = ""  # the evaluation set that it shows
     id: str = ""  # the key, unless given
     stacked: bool = False
+    curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
 
+
+Sections = list[tuple[str, list[Chart]]]
 
 _TOO_OLD = "This run was recorded before this was."
 _CHARTS = {
@@ -143,6 +147,57 @@ _CHARTS = {
         ),
     ],
 }
+_GRADIENT = next(chart for chart in _CHARTS["Stability and speed"] if chart.key == "grad_norm")
+_NO_PAIRS = "This run holds out no pairs."
+# Where a key means something else in GRPO, the id differs, so that a comparison keeps the two apart.
+_PAIR_CHARTS = {
+    "Learning": [
+        Chart("loss", "Loss", "Should fall. Guessing gives 0.69, and more with a margin.", id="pair-loss"),
+        Chart(
+            "pair_accuracy",
+            "Pair accuracy",
+            "Share of the step's pairs whose chosen reply scores higher. Should climb from 50%, noisily.",
+            format=".0%",
+        ),
+        Chart("margin", "Margin", "Chosen score minus rejected, on average. Should rise above 0."),
+        Chart(
+            "accuracy",
+            "Held-out accuracy",
+            "With 95% intervals. Trust this one: it should clear both ways of picking by length.",
+            kind="eval",
+            format=".0%",
+            empty=_NO_PAIRS,
+            id="held-out-pairs",
+        ),
+        Chart(
+            "loss",
+            "Held-out loss",
+            "Should fall too. If it rises while the training loss falls, the model is overfitting.",
+            kind="eval",
+            empty=_NO_PAIRS,
+            id="held-out-loss",
+        ),
+        Chart(
+            "",
+            "Scores",
+            "Should part. If both drift the same way, use centring.",
+            id="scores",
+            curves=(("chosen", "chosen_score"), ("rejected", "rejected_score")),
+        ),
+    ],
+    "Stability and speed": [
+        replace(_GRADIENT, extra=False, empty=""),
+        Chart("seconds", "Speed", "Seconds a step. Should be steady, but for the length of its pairs."),
+        Chart("learning_rate", "Learning rate", "Follows the warm-up and the decay.", format=".1e"),
+    ],
+}
+_MEAN_SCORE = Chart(
+    "score",
+    "Held-out score",
+    "The reward model's mean score. Should rise; read the answers too, as a policy can exploit its flaws.",
+    kind="eval",
+    empty="This run holds out no problems.",
+)
 _BY_TASK = (
     "Each task has a scale of its own: compare a curve with its past, not with the others.",
     "A task that stays at 0% or 100% teaches little.",
@@ -155,18 +210,38 @@ def charts_of(config: RunConfig, ready: dict[str, Any] | None = None) -> dict[st
 
     `ready` is the data of the run's latest such event, if it has one.
     """
+    sections = _of_a_reward_model(config) if config.ranks_pairs else _of_a_policy(config, ready)
+    return {title: [replace(c, id=c.id or c.key) for c in charts] for title, charts in sections if charts}
+
+
+def _of_a_reward_model(config: RunConfig) -> Sections:
+    learning, others = _PAIR_CHARTS.items()
+    held_out = next(chart for chart in learning[1] if chart.key == "accuracy")
+    by_task = [_by_task(config, held_out, _BY_TASK[-1])] if len(config.tasks) > 1 else []
+    sets = [
+        replace(held_out, title=label, kind="set", set=label, id=f"set-{index}", empty="")
+        for index, label in enumerate(config.set_labels)
+    ]
+    return [learning, ("Tasks", by_task), ("Evaluation sets", sets), others]
+
+
+def _by_task(config: RunConfig, chart: Chart, healthy: str) -> Chart:
+    return replace(
+        chart,
+        id=f"{chart.key}-by-task",
+        title=f"{chart.title} by task",
+        healthy=healthy,
+        within=("tasks",),
+        order=tuple(config.task_labels),
+    )
+
+
+def _of_a_policy(config: RunConfig, ready: dict[str, Any] | None) -> Sections:
     learning, (title, rest) = _CHARTS.items()
     swapped = ("logprob_gap", "length") if _may_have_a_gap(config, ready) else ()
     others = [(title, [replace(c, extra=not c.extra) if c.key in swapped else c for c in rest])]
     by_task = [
-        replace(
-            chart,
-            id=f"{chart.key}-by-task",
-            title=f"{chart.title} by task",
-            healthy=healthy,
-            within=("tasks",),
-            order=tuple(config.task_labels),
-        )
+        _by_task(config, chart, healthy)
         for chart, healthy in zip(learning[1], _BY_TASK, strict=True)
         if len(config.tasks) > 1
     ]
@@ -196,8 +271,10 @@ def charts_of(config: RunConfig, ready: dict[str, Any] | None = None) -> dict[st
         )
         for index, (label, each) in enumerate(zip(config.set_labels, config.eval.sets, strict=True))
     ]
-    sections = [learning, ("Tasks", by_task + parts), ("Evaluation sets", sets), *others]
-    return {title: [replace(c, id=c.id or c.key) for c in charts] for title, charts in sections if charts}
+    if led_by_score(config):
+        reward, *right_or_wrong = learning[1]
+        learning = learning[0], [reward, _MEAN_SCORE, *(replace(c, extra=True) for c in right_or_wrong)]
+    return [learning, ("Tasks", by_task + parts), ("Evaluation sets", sets), *others]
 
 
 def _may_have_a_gap(config: RunConfig, ready: dict[str, Any] | None) -> bool:

@@ -6,7 +6,7 @@ from django.template.loader import render_to_string
 
 from webapp.fleet.plan import turn_of
 from webapp.runs.models import Run
-from webapp.runs.summaries import header, latest_groups
+from webapp.runs.summaries import header, sidebar, sidebar_version
 
 _EVENTS_PER_MESSAGE = 500
 _CHARTED = ("ready", "step", "eval", "set")
@@ -45,8 +45,8 @@ class Feed:
         )
         if self._changed("header", state):
             html["run-header"] = render_to_string("runs/_header.html", header(run))
-        if self._overview and self._changed("latest", (run.step, run.active)):
-            html["latest"] = render_to_string("runs/_latest.html", {"run": run, "groups": latest_groups(run)})
+        if self._overview and self._changed("latest", sidebar_version(run)):
+            html["latest"] = render_to_string(*sidebar(run))
         if html:
             message["html"] = html
         if self._overview and self._changed("log", run.log_tail):

@@ -4,6 +4,7 @@ import tomllib
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from django.conf import settings
 from django.db import models
@@ -15,6 +16,12 @@ from rlcore.config import RunConfig, validate
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
 BEST_FIRST = models.F("advantage").desc(nulls_last=True)  # the databases differ in where null goes
 SILENCE = timedelta(seconds=30)  # after which a worker no longer counts as alive
+
+
+def led_by_score(config: RunConfig) -> bool:
+    """Whether a reward model decides every task, so that no answer is simply right or wrong."""
+    sources = () if config.ranks_pairs else config.tasks or config.eval.sets
+    return {each.all_verifiers[0].name for each in sources} == {"reward_model"}
 
 
 class Worker(models.Model):
@@ -96,6 +103,15 @@ class Run(models.Model):
     @cached_property
     def config(self) -> RunConfig:
         return validate(tomllib.loads(self.config_toml))
+
+    @property
+    def unit(self) -> str:
+        """What it is evaluated on."""
+        return "pair" if self.config.ranks_pairs else "problem"
+
+    @cached_property
+    def led_by_score(self) -> bool:
+        return led_by_score(self.config)
 
     @property
     def path(self) -> Path:
@@ -220,11 +236,19 @@ class Rollout(Sample):
 
 
 class Answer(Sample):
-    """An answer to a held-out problem, or to one of an evaluation set."""
+    """An answer to a held-out problem, or to one of an evaluation set; or a reward model's ranking of a pair."""
 
     set = models.TextField(blank=True, default="")  # empty for the held-out problems
     sample = models.PositiveIntegerField(default=0)
     lenient_correct = models.BooleanField()
+
+    # Only a pair has these. Its `text` is the chosen reply.
+    chosen_score = models.FloatField(null=True)
+    rejected_score = models.FloatField(null=True)
+    chosen_length = models.PositiveIntegerField(null=True)  # in characters
+    rejected_length = models.PositiveIntegerField(null=True)
+    rejected = models.TextField(null=True)  # noqa: DJ001 - a reply may be empty
+    history = models.JSONField(null=True)  # the turns before the question
 
     class Meta:
         constraints = [
@@ -235,3 +259,14 @@ class Answer(Sample):
 
     def __str__(self) -> str:
         return f"step {self.step}, problem {self.problem_id}"
+
+    @property
+    def margin(self) -> float:
+        return (self.chosen_score or 0) - (self.rejected_score or 0)
+
+    @property
+    def replies(self) -> list[dict[str, Any]]:
+        chosen = {"role": "chosen", "text": self.text, "score": self.chosen_score, "text_url": self.text_url}
+        rejected = {"role": "rejected", "text": self.rejected, "score": self.rejected_score}
+        rejected["text_url"] = f"{self.text_url}?reply=rejected"
+        return [chosen | {"is_higher": self.margin > 0}, rejected | {"is_higher": self.margin < 0}]

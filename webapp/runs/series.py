@@ -70,7 +70,7 @@ def _of_steps(chart: Chart, columns: dict[Metric, Column]) -> list[_Curve]:
         return _Curve(name, np.arange(1, len(values)), values[1:])
 
     if not chart.within:
-        return [read("", ())]
+        return [read(name, (key,)) for name, key in chart.curves] or [read("", ())]
     depth = len(chart.within)
     names = dict.fromkeys(path[depth] for path in columns if path[:depth] == chart.within)
     return [
@@ -98,6 +98,9 @@ def _scores(chart: Chart, data: dict[str, Any]) -> Iterator[tuple[str, float | N
         yield name, part.get(chart.key), part.get(f"{chart.key}_interval")
     if samples > 1 and not chart.within:
         yield f"pass@{samples}", data.get("pass_at", {}).get(str(samples)), None
+    if chart.key == "accuracy" and "length" in data and not chart.within:
+        for rule in ("longer", "shorter"):
+            yield f"{rule} reply", data["length"][rule]["accuracy"], None
 
 
 def _thinned(whole: _Curve, window: Window) -> dict[str, Any]:

@@ -5,13 +5,20 @@ from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
+from django.db.models import F
+
 from webapp.fleet.plan import turn_of
 from webapp.fleet.resuming import on_resuming
+from webapp.review.comparing import evaluations_of
 from webapp.runs.alerts import alerts_of
 from webapp.runs.models import BEST_FIRST, Run
 
 _LATEST_GROUPS = 8
-_EXPORTS = [("metrics", "Metrics"), ("rollouts", "Rollouts"), ("evals", "Evaluation answers")]
+_EXPORTS = {
+    "grpo": [("metrics", "Metrics"), ("rollouts", "Rollouts"), ("evals", "Evaluation answers")],
+    "eval": [("evals", "Evaluation answers")],
+    "reward_model": [("metrics", "Metrics"), ("evals", "Evaluated pairs")],
+}
 
 
 def header(run: Run) -> dict[str, Any]:
@@ -19,13 +26,34 @@ def header(run: Run) -> dict[str, Any]:
     return {
         "run": run,
         "verdict": run.evaluation and run.evaluation["verdict"],
-        "exports": _EXPORTS[-1:] if run.config.kind == "eval" else _EXPORTS,
+        "exports": _EXPORTS[run.config.kind],
         "alerts": alerts_of(run),
         "seconds_left": _seconds_left(run),
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
         "turn": turn_of(run),
         "on_resuming": on_resuming(run) if run.resumable else "",
     }
+
+
+def sidebar(run: Run) -> tuple[str, dict[str, Any]]:
+    """The template and context of what the overview shows beside its charts."""
+    if run.config.ranks_pairs:
+        return "runs/_mistakes.html", {"run": run, **_worst_mistakes(run)}
+    return "runs/_latest.html", {"run": run, "groups": latest_groups(run)}
+
+
+def sidebar_version(run: Run) -> tuple[int, bool]:
+    evaluations = run.events.filter(kind__in=("eval", "set"))
+    return evaluations.count() if run.config.ranks_pairs else run.step, run.active
+
+
+def _worst_mistakes(run: Run) -> dict[str, Any]:
+    """Of the evaluation that the header leads with."""
+    for name, steps in evaluations_of(run).items():
+        wrong = run.answers.filter(set=name, step=max(steps), correct=False)
+        worst = wrong.order_by(F("chosen_score") - F("rejected_score"), "problem_id")[:_LATEST_GROUPS]
+        return {"ranked": {"step": max(steps)}, "mistakes": worst}
+    return {}
 
 
 def latest_groups(run: Run) -> list[dict[str, Any]]:

@@ -7,11 +7,14 @@ from django.template import Library
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
+from rlcore.reward.baselines import describe_baselines, describe_standing
 from rlcore.units import duration
 from rlcore.verdict import describe
 
 register = Library()
 register.filter(duration)
+register.filter("baselines", describe_baselines)
+register.filter("standing", describe_standing)
 
 
 @register.filter
@@ -24,6 +27,14 @@ def signed(value: float | None) -> str:
     if value is None:
         return "n/a"
     return f"{value:+.2f}".replace("-", "\u2212") if value else "0"
+
+
+@register.filter
+def score(value: float | None) -> str:
+    """On a reward model's scale, which may be of any size."""
+    if value is None:
+        return "n/a"
+    return f"{value:{'z.2f' if abs(value) >= 0.1 else 'z.2g'}}".replace("-", "\u2212")
 
 
 @register.filter

@@ -13,16 +13,19 @@ from webapp.runs import compute
 from webapp.runs.charts import charts_of
 from webapp.runs.models import Run
 from webapp.runs.queue import request_stop
-from webapp.runs.summaries import header, latest_groups
+from webapp.runs.summaries import header, sidebar
 
 
 def overview(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     if run.config.kind == "eval":
         return redirect("evaluation", pk)
-    sections = charts_of(run.config) | {"Where the compute went": compute.CHARTS}
+    sections = charts_of(run.config)
+    if not run.config.ranks_pairs:
+        sections["Where the compute went"] = compute.CHARTS
     specs = [asdict(chart) for charts in sections.values() for chart in charts]
-    context = {"groups": latest_groups(run), "sections": sections, "chart_specs": specs}
+    template, context = sidebar(run)
+    context |= {"sidebar": template, "sections": sections, "chart_specs": specs}
     return render(request, "runs/overview.html", header(run) | context)
 
 
