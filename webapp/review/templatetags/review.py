@@ -1,5 +1,7 @@
 """Tags and filters of the review pages and of a run's header."""
 
+from typing import Any
+
 from django.template import Context, Library
 from django.utils.html import format_html_join
 from django.utils.safestring import SafeString
@@ -21,3 +23,9 @@ def carry(context: Context, *names: str) -> SafeString:
 @register.filter
 def points(change: float) -> str:
     return f"{100 * change:+.1f}".replace("-", "\u2212") if round(change, 3) else "0"
+
+
+@register.filter
+def lead(change: dict[str, Any]) -> str:
+    low, high = map(points, change["interval"])
+    return f"{points(change['after'] - change['before'])} points (95% interval {low} to {high})"

@@ -7,14 +7,13 @@ from django.template import Library
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
-from rlcore.reward.baselines import describe_baselines, describe_standing
+from rlcore.reward.baselines import describe_baselines
 from rlcore.units import duration
 from rlcore.verdict import describe
 
 register = Library()
 register.filter(duration)
 register.filter("baselines", describe_baselines)
-register.filter("standing", describe_standing)
 
 
 @register.filter
