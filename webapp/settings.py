@@ -10,6 +10,7 @@ import dj_database_url
 
 from rlcore.errors import UserError
 from webapp.home import open_home
+from webapp.public import public_address
 
 _HERE = Path(__file__).parent
 HOME, SECRET_KEY = open_home()
@@ -21,12 +22,27 @@ DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
+PUBLIC_URL, _PUBLIC_HOST = public_address()
+if PUBLIC_URL:
+    ALLOWED_HOSTS.append(_PUBLIC_HOST)
+    CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+if PUBLIC_URL.startswith("https://"):
+    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = PUBLIC_URL.removeprefix("https://")
+    SECURE_REDIRECT_EXEMPT = [r"^health/"]  # a container's health check does not go through the proxy
+    SECURE_HSTS_SECONDS = 30 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "ninja",
+    "webapp.accounts",
+    "webapp.api",
     "webapp.jobs",
     "webapp.review",
     "webapp.runs",
@@ -49,10 +65,12 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
+                "webapp.accounts.context.may",
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
+                "webapp.accounts.context",
                 "webapp.fleet.filters",
                 "webapp.runs.templatetags.figures",
             ],

@@ -11,6 +11,7 @@ urlpatterns = [
     path("jobs/<int:pk>/progress/", jobs.progress, name="job-progress"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("datasets/", include("webapp.library.urls")),
+    path("", include("webapp.api.urls")),
     path("", include("webapp.fleet.urls")),
     *(path("", include(f"webapp.{app}.urls")) for app in ("catalog", "launch", "results", "review", "runs")),
 ]

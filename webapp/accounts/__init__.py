@@ -1,1 +1,1 @@
-"""Signing in."""
+"""Accounts, and what each may do."""

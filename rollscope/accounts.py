@@ -1,0 +1,5 @@
+"""The commands that manage accounts."""
+
+import typer
+
+app = typer.Typer()

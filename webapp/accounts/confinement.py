@@ -1,0 +1,137 @@
+"""Keeps the paths in a config from a form or the API inside the folders that its sender may read."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from huggingface_hub import constants as hub
+
+from rlcore import folders
+from rlcore.ancestry import base_of
+from rlcore.config import RunConfig, to_data
+from rlcore.config.fields import flatten
+from rlcore.config.sources import BUILT_IN
+from rlcore.errors import ConfigError, UserError
+from rlcore.folders import is_inside, real
+from rlcore.plugins import is_python
+from webapp.accounts.access import allows
+from webapp.runs.models import Run
+
+_MODEL = re.compile(r"model\.name|.+\.reward_model|.+\.verifiers\.\d+\.model")
+_SOURCE = re.compile(r".+\.source")
+_VERIFIER = re.compile(r".+\.verifier|.+\.verifiers\.\d+\.name")
+_NO_CODE = (
+    "The dashboard runs Python only from its plugins folder or an installed package. "
+    "Put the file in the plugins folder of ROLLSCOPE_HOME, and choose the function here."
+)
+
+
+def confine(config: RunConfig, user: Any) -> None:
+    """Raises a ConfigError, with an error for each key at fault. Call it before anything opens the paths."""
+    _check(flatten(to_data(config)), user)
+
+
+def confine_hub_ids(data: dict[str, Any], user: Any) -> None:
+    """For a worker: what was a hub id to the dashboard may be a relative path where the worker started."""
+    values = flatten(data).items()
+    _check({k: v for k, v in values if isinstance(v, str) and v[:1] != "/" and not is_python(v)}, user)
+
+
+def _check(values: dict[str, Any], user: Any) -> None:
+    reach = _Reach(user)
+    errors = [UserError(why, key) for key, value in values.items() if (why := _refusal(key, value, reach))]
+    if errors:
+        raise ConfigError(errors)
+
+
+def _refusal(key: str, value: Any, reach: "_Reach") -> str | None:
+    if not isinstance(value, str):
+        return None
+    if is_python(value) and (_SOURCE.fullmatch(key) or _VERIFIER.fullmatch(key)):
+        return None if value.startswith("plugin:") else _NO_CODE
+    if _MODEL.fullmatch(key):
+        return reach.refuse_model(value) if _is_local(value) else None
+    if _SOURCE.fullmatch(key) and value not in BUILT_IN and _is_local(value):
+        return reach.refuse(real(value), is_folder=False)
+    return None
+
+
+def _is_local(name: str) -> bool:
+    return "\0" not in name and (name.startswith(("/", ".")) or os.path.lexists(name))
+
+
+class _Reach:
+    """A refusal is the same whether or not the path exists."""
+
+    def __init__(self, user: Any) -> None:
+        self._is_administrator = allows(user, "administer")
+
+    def refuse(self, path: Path, *, is_folder: bool) -> str | None:
+        if _is_secret(path):
+            return f"{path} holds the server's keys or state, and is never read. Name another path."
+        if is_inside(path, self._folders) or is_inside(path, self._runs):
+            return None
+        how = folders.how_to_add(path if is_folder or path.name.startswith(".") else path.parent)
+        return (
+            f"{path} is outside the folders that the dashboard may read. "
+            f"{'Put it in' if is_folder else 'Upload it under Datasets, or put it in'} "
+            f"{settings.HOME / ('models' if is_folder else 'data')}, or "
+            f"{'' if self._is_administrator else 'ask an administrator to '}{how}."
+        )
+
+    def refuse_model(self, name: str) -> str | None:
+        folder = real(name)
+        if why := self.refuse(folder, is_folder=True):
+            return why
+        for link in _links(folder):
+            # A folder of links into the hub's cache is how the hub's own tools lay a model out.
+            in_cache = is_inside(real(link), [real(hub.HF_HUB_CACHE)])
+            if not in_cache and (why := self.refuse(real(link), is_folder=link.is_dir())):
+                return f"{link} is a link. {why}"
+        if is_inside(folder, self._runs):  # its base was allowed when the run was started or imported
+            return None
+        for base in filter(None, map(base_of, (folder, folder / "model"))):
+            if _is_local(base) and (why := self.refuse(real(base), is_folder=True)):
+                return f"The adapter needs its base model. {why}"
+        return None
+
+    @cached_property
+    def _folders(self) -> list[Path]:
+        if not self._is_administrator or folders.configured() or settings.PUBLIC_URL:
+            return folders.shared()
+        # A dashboard that nobody has set up for a team is one person's, who keeps files in the usual places.
+        own = [os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", hub.HF_HUB_CACHE, settings.HOME]  # noqa: PTH111
+        with suppress(OSError):  # the folder that it started in has been deleted
+            own.append(Path.cwd())
+        return [*folders.shared(), *(folder for folder in map(real, own) if folder != folder.parent)]
+
+    @cached_property
+    def _runs(self) -> list[Path]:
+        """A run's directory may be a link to another disk, or imported from anywhere."""
+        imported = Run.existing().exclude(external_path="").values_list("external_path", flat=True)
+        return [real(path) for path in (*(settings.HOME / "runs").glob("*"), *imported)]
+
+
+def _links(folder: Path) -> Iterator[Path]:
+    """Among what a model is loaded from. A reward model may be named by its run's directory."""
+    for pattern in ("*", "model/*", "additional_chat_templates/*"):
+        with suppress(OSError):
+            yield from (path for path in folder.glob(pattern) if path.is_symlink() and path.name[0] != ".")
+
+
+def _is_secret(path: Path) -> bool:
+    home = settings.HOME
+    files = [home / "secret-key", *home.glob("*.sqlite3*"), hub.HF_TOKEN_PATH, hub.HF_STORED_TOKENS_PATH]
+    if (database := settings.DATABASES["default"])["ENGINE"].endswith("sqlite3"):
+        files += [f"{database['NAME']}{ending}" for ending in ("", "-wal", "-shm", "-journal")]
+    for file in files:
+        with suppress(OSError):
+            if path == real(file) or path.samefile(file):  # also a hard link, or the name in other case
+                return True
+    return path.is_relative_to("/proc") or path.is_relative_to(real(home / "plugins"))
