@@ -1,4 +1,4 @@
-"""Queues a stopped or failed run again, perhaps for other hardware."""
+"""Queues a paused, stopped or failed run again, perhaps for other hardware."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from django.db import transaction
 
 from rlcore.config import RunConfig, to_data, to_toml, validate
 from rlcore.config.fields import Setting, settings_of, tables
-from rlcore.errors import UserError
+from rlcore.errors import UserError, suggest
 from rlcore.rundir import MANIFEST
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
@@ -55,12 +55,23 @@ def obstacle(run: Run) -> str:
     if run.external_path:
         return "It is trained outside the dashboard. To resume it, repeat the command that started it."
     if run.status == Run.Status.RUNNING:
-        return "It is running. To move it to other hardware, stop it first."
+        return "It is running. To move it to other hardware, pause it first."
     if run.status == Run.Status.FINISHED:
         return "It has finished. Fork it to train on from its weights."
     if run.step and not (run.path / MANIFEST).exists():
         return f"Its directory, {run.path}, is gone. Restore that, or clone the run to start anew."
     return ""
+
+
+def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
+    """Queue it again, with `changes` by dotted key. Raises `UserError` with the reason if it cannot be."""
+    if reason := obstacle(run):
+        raise UserError(reason)
+    allowed = [setting.key for setting in changeable(run)]
+    for key in changes or {}:
+        if key not in allowed:
+            raise UserError(f"This cannot change on resuming. {suggest(key, allowed)}", key)
+    requeue(run, changed(run, changes or {}))
 
 
 def requeue(run: Run, config: RunConfig) -> None:
@@ -70,7 +81,7 @@ def requeue(run: Run, config: RunConfig) -> None:
         fields["config_toml"] = to_toml(config)
     if run.resumable:
         fields |= {"reason": "", "stop_requested": False, "started_at": None, "ended_at": None}
-        fields |= {"earlier_seconds": run.seconds}
+        fields |= {"earlier_seconds": run.seconds, "pause_requested": False, "interruptions": []}
     if not Run.managed(run.status).filter(pk=run.pk).update(status=Run.Status.QUEUED, **fields):
         raise UserError("It has just started or been resumed, so nothing was changed. Look at it first.")
     ring(run.pk)

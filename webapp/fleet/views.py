@@ -1,9 +1,10 @@
-"""The Workers page, and resuming a run."""
+"""The Workers page, and pausing and resuming a run."""
 
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
 
 from rlcore.config import to_data
 from rlcore.config.fields import flatten
@@ -13,11 +14,22 @@ from webapp.fleet.plan import turn_of
 from webapp.fleet.roster import roster
 from webapp.launch.fieldsets import Field
 from webapp.runs.models import Run
+from webapp.runs.queue import request_pause
 
 
 def workers(request: HttpRequest) -> HttpResponse:
     template = "fleet/_roster.html" if "X-Fragment" in request.headers else "fleet/workers.html"
     return render(request, template, roster())
+
+
+@require_POST
+def pause(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    try:
+        request_pause(run)
+    except UserError as error:
+        return refuse(request, run, str(error))
+    return redirect(run)
 
 
 def resume(request: HttpRequest, pk: int) -> HttpResponse:

@@ -46,6 +46,7 @@ class Run(models.Model):
     class Status(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
+        PAUSED = "paused"
         FINISHED = "finished"
         STOPPED = "stopped"
         FAILED = "failed"
@@ -69,7 +70,11 @@ class Run(models.Model):
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED, db_index=True)
     reason = models.TextField(blank=True)  # why it failed
     stop_requested = models.BooleanField(default=False)
+    pause_requested = models.BooleanField(default=False)
     worker = models.CharField(max_length=300, blank=True)
+    claim = models.PositiveIntegerField(default=0)  # rises whenever a worker takes it; only the latest counts
+    # The `cause` of each automatic resume since the last one by hand, and the `step` of its checkpoint.
+    interruptions = models.JSONField(default=list)
     gpus = models.JSONField(default=list)  # the UUIDs of those that it was last given
     heartbeat_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
@@ -127,7 +132,12 @@ class Run(models.Model):
 
     @property
     def resumable(self) -> bool:
-        return self.status in (self.Status.STOPPED, self.Status.FAILED) and not self.external_path
+        at_rest = (self.Status.PAUSED, self.Status.STOPPED, self.Status.FAILED)
+        return self.status in at_rest and not self.external_path
+
+    @property
+    def pausable(self) -> bool:
+        return self.active and self.config.trains and not self.external_path
 
     @property
     def silent(self) -> bool:
@@ -138,7 +148,7 @@ class Run(models.Model):
 
     @property
     def seconds(self) -> float | None:
-        """From its first start to its end, less the time that it lay stopped or failed."""
+        """From its first start to its end, less the time that it lay paused, stopped or failed."""
         if not (self.started_at and self.ended_at):
             return self.earlier_seconds if self.ended_at else None
         return (self.earlier_seconds or 0) + (self.ended_at - self.started_at).total_seconds()

@@ -2,20 +2,25 @@
 
 import logging
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from celery import Celery
 from django.conf import settings
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.text import slugify
 
 from rlcore.config import RunConfig, to_toml
+from rlcore.errors import UserError
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 
 WAKE_TASK = "rollscope.run_queued"
+_REDIS_LIMITS = {"socket_timeout": 2, "socket_connect_timeout": 2}  # it would wait for ever
 logger = logging.getLogger(__name__)
 
 
@@ -27,10 +32,33 @@ def enqueue(name: str, config: RunConfig, owner: User | None, **fields: Any) -> 
 
 
 def request_stop(run: Run) -> None:
-    """A queued run ends at once. A running one ends when its worker sees the flag."""
-    this = Run.objects.filter(pk=run.pk, external_path="")
-    if not this.filter(status=Run.Status.QUEUED).update(status=Run.Status.STOPPED, ended_at=timezone.now()):
+    """A queued or paused run ends at once. A running one ends when its worker sees the flag."""
+    with _locked(run) as this:
+        this.filter(status=Run.Status.QUEUED).update(status=Run.Status.STOPPED, ended_at=timezone.now())
+        this.filter(status=Run.Status.PAUSED).update(status=Run.Status.STOPPED)
         this.filter(status=Run.Status.RUNNING).update(stop_requested=True)
+
+
+def request_pause(run: Run) -> None:
+    """A queued run leaves the queue at once. A running one first ends its step and saves a checkpoint."""
+    if run.external_path:
+        raise UserError("It is trained outside the dashboard. Stop it where it runs, and resume it there.")
+    if not run.config.trains:
+        raise UserError("An evaluation has no steps to pause between. Stop it: its finished sets are kept.")
+    if not run.active and run.status != Run.Status.PAUSED:
+        raise UserError(f"It has {run.status}, so there is nothing to pause.")
+    with _locked(run) as this:
+        this.filter(status=Run.Status.QUEUED).update(status=Run.Status.PAUSED, ended_at=timezone.now())
+        this.filter(status=Run.Status.RUNNING).update(pause_requested=True)
+
+
+@contextmanager
+def _locked(run: Run) -> Iterator[QuerySet[Run]]:
+    """Its row, which no worker claims or gives back meanwhile."""
+    this = Run.objects.filter(pk=run.pk, external_path="")
+    with transaction.atomic():
+        list(this.select_for_update().values_list("pk"))
+        yield this
     ring(run.pk)
 
 
@@ -39,9 +67,13 @@ def wake_a_worker() -> None:
 
 
 def wake(task: str, queue: str) -> None:
+    limits = _REDIS_LIMITS if settings.REDIS_URL else {}
     try:
-        with Celery(set_as_current=False) as app, app.connection_for_write(settings.BROKER_URL) as connection:
+        with (
+            Celery(set_as_current=False) as app,
+            app.connection_for_write(settings.BROKER_URL, transport_options=limits) as connection,
+        ):
             connection.ensure_connection(max_retries=0)
             app.send_task(task, queue=queue, connection=connection, retry=False)
-    except Exception as error:  # each transport has its own; the run is safe, and workers look on a timer
-        logger.warning("Could not reach the broker (%s). Short jobs start once it is back.", error)
+    except Exception as error:  # each transport has its own; nothing is lost
+        logger.warning("Could not reach the broker (%s). Workers find new work on their timer.", error)
