@@ -4,18 +4,19 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
+from rlcore.disk import lack_of_disk, publish, sync
 from rlcore.errors import UserError
 from rlcore.events import Event, Kind, json_line, storable
+from rlcore.fencing import Superseded, locked, own_claim, seal
 from rlcore.rundir import (
     CONFIG,
+    DRAFTS,
     EVENTS,
     FORMAT_VERSION,
     MANIFEST,
@@ -26,48 +27,45 @@ from rlcore.rundir import (
     has_results,
 )
 
-_LOCK = ".lock"
 _PROGRESS_SECONDS = 0.5
 # They change how a run is computed, not what, so they may differ on resuming: on other hardware, say.
 _MAY_CHANGE = (
     "optimizer.micro_batch_tokens",
     "optimizer.gradient_checkpointing",
     "alerts.stop_on_severe",
+    "checkpoint.keep",
+    "checkpoint.keep_best",
     "checkpoint.snapshots",
+    "sampling.token_detail",
     "engine.",
     "hardware.",
+    "tracking.",
 )
 
 
 @contextmanager
-def claim_directory(path: Path, config: RunConfig) -> Iterator[RunDir]:
-    """Hold the directory for this config alone, creating it if need be."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        if not (path / MANIFEST).exists() and any(not file.name.startswith(".") for file in path.iterdir()):
-            raise UserError(
-                f"{path} holds other files and is not a run directory. Choose a new or empty folder."
-            )
-        lock = FileLock(path / _LOCK, blocking=False)
-        lock.acquire()
-    except Timeout:
-        raise UserError(
-            f"Another process is training in {path}. Wait for it, or choose another folder."
-        ) from None
-    except OSError as error:
-        raise UserError(f"Cannot write a run to {path}: {error.strerror}. Choose another folder.") from None
-    try:
-        if not (path / MANIFEST).exists():
-            _write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
-        run = RunDir(path)
-        # Until something is recorded, a corrected config may take the place of a mistaken one.
-        if has_results(path):
-            _require_same(run, config)
-        else:
-            _write_whole(path / CONFIG, to_toml(config))
+def claim_directory(path: Path, config: RunConfig, claim: int | None = None) -> Iterator[RunDir]:
+    """Hold the directory for this config alone, creating it if need be. A worker gives its `claim`."""
+    with ExitStack() as holding:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / MANIFEST).exists() and any(path.glob("[!.]*")):
+                raise UserError(
+                    f"{path} holds other files and is not a run directory. Choose a new or empty folder."
+                )
+            holding.enter_context(locked(path, claim or own_claim()))
+            if not (path / MANIFEST).exists():
+                _write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
+            run = RunDir(path)
+            # Until something is recorded, a corrected config may take the place of a mistaken one.
+            if has_results(path):
+                _require_same(run, config)
+            else:
+                _write_whole(path / CONFIG, to_toml(config))
+        except OSError as error:
+            advice = lack_of_disk(error) or f"{error.strerror}. Choose another folder."
+            raise UserError(f"Cannot write a run to {path}: {advice}") from None
         yield run
-    finally:
-        lock.release()
 
 
 class Recorder:
@@ -78,9 +76,9 @@ class Recorder:
     ) -> None:
         """It begins a new attempt, unless it is given one to carry on."""
         self.run = run
-        self.attempt = attempt or max(attempts(run), default=0) + 1
+        self.attempt = attempt or _begin(run)
         self.path = attempt_path(run, self.attempt)
-        self.path.mkdir(parents=True, exist_ok=bool(attempt))
+        self.drafts = self.path / DRAFTS  # whatever it publishes or removes passes through here
         self.listeners = [listener] if listener else []
         self._last_progress = ("", 0.0, 0.0)
 
@@ -91,6 +89,8 @@ class Recorder:
         step: int | None = None,
         rows: Iterable[dict[str, Any]] | None = None,
     ) -> None:
+        if self.drafts.is_file():
+            raise Superseded(self.run)
         span = None if rows is None else self._append(ROWS, b"".join(map(json_line, rows)), durable=True)
         fields: dict[str, Any] = {"kind": kind, "time": time.time(), "step": step, "rows": span}
         self._append(EVENTS, json_line({**fields, "data": data}), durable=kind != "progress")
@@ -115,17 +115,42 @@ class Recorder:
         os.truncate(self.path / EVENTS, (self.path / EVENTS).read_bytes().rfind(b"\n") + 1)
 
     def _append(self, name: str, content: bytes, durable: bool) -> tuple[int, int]:
-        with (self.path / name).open("ab") as file:
-            start = file.tell()
+        # Unbuffered, or closing the file would write the rest of what has just been cut off.
+        with (self.path / name).open("ab", buffering=0) as file:
+            start, rest = file.tell(), memoryview(content)
             try:
-                file.write(content)
-                file.flush()
+                while rest:
+                    rest = rest[file.write(rest) :]
             except BaseException:
-                os.truncate(file.fileno(), start)  # half a line would spoil the next one
+                file.truncate(start)  # half a line would spoil the next one
                 raise
             if durable:
                 os.fsync(file.fileno())
+        if not start:
+            sync(self.path)
         return start, start + len(content)
+
+
+def _begin(run: Path) -> int:
+    """A new attempt's number."""
+    while True:
+        earlier = attempts(run)
+        attempt = max(earlier, default=0) + 1
+        path = attempt_path(run, attempt)
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            if not path.is_dir():
+                raise
+            continue  # a process of an older claim was quicker
+        seal(run, earlier, own_claim())
+        try:
+            (path / DRAFTS).mkdir()
+        except FileExistsError:
+            raise Superseded(run) from None
+        sync(path.parent)
+        sync(run)
+        return attempt
 
 
 def _require_same(run: RunDir, config: RunConfig) -> None:
@@ -145,6 +170,9 @@ def _require_same(run: RunDir, config: RunConfig) -> None:
 
 
 def _write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(path)
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

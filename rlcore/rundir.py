@@ -2,23 +2,21 @@
 
 import json
 import os
-import shutil
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from rlcore.config import RunConfig, load_config
+from rlcore.disk import remove
 from rlcore.errors import UserError
 from rlcore.events import Event
 from rlcore.verdict import compare
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
-_SNAPSHOT_LOCK = ".snapshots.lock"  # between pinning a snapshot and removing it
+DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
 
 
 @dataclass(frozen=True, order=True)
@@ -154,17 +152,6 @@ def checkpoint_path(run: Path, event: Event) -> Path:
     return attempt_path(run, event.attempt) / event.data["file"]
 
 
-def latest_checkpoint(run: Path) -> Event | None:
-    recorded = reversed(current_events(run, "checkpoint"))
-    return next((event for event in recorded if checkpoint_path(run, event).exists()), None)
-
-
-def remove_checkpoints(run: Path, keep: Path | None = None) -> None:
-    for path in run.glob("attempts/*/checkpoint-*"):
-        if path != keep:
-            (shutil.rmtree if path.is_dir() else os.unlink)(path)
-
-
 def snapshot_path(run: Path, attempt: int, step: int) -> Path:
     return attempt_path(run, attempt) / f"snapshot-{step}"
 
@@ -193,21 +180,36 @@ def find_snapshot(run: RunDir, step: int) -> Path:
 def pin_snapshot(run_dir: RunDir | str | os.PathLike[str], step: int) -> Path:
     """The folder with the step's weights, which the run will from now on never remove."""
     run = run_dir if isinstance(run_dir, RunDir) else RunDir(run_dir)
-    with FileLock(run.path / _SNAPSHOT_LOCK):
-        path = find_snapshot(run, step)
-        if path != run.model_path:
-            path.with_suffix(".pin").touch()
-    return path
+    path = find_snapshot(run, step)
+    if path != run.model_path:
+        path.with_suffix(".pin").touch()
+    return path if path.exists() else find_snapshot(run, step)  # it was being removed, as this then says
 
 
-def remove_snapshots(run: Path, keep: Container[Path]) -> None:
-    """All the others, superseded ones too, unless they are pinned."""
-    with FileLock(run / _SNAPSHOT_LOCK):
-        for path in list(run.glob("attempts/*/snapshot-*")):
-            if not (path.suffix or path in keep or path.with_suffix(".pin").exists()):
-                path.rename(path.with_suffix(".draft"))  # so that nobody sees half of it
-    for path in list(run.glob("attempts/*/snapshot-*.draft")):  # also what a crash left
-        shutil.rmtree(path, ignore_errors=True)
+def remove_snapshots(run: Path, keep: Container[Path], drafts: Path | None = None) -> None:
+    """All the others, superseded ones too, unless they are pinned. An attempt gives its `drafts`.
+
+    No lock stands between this and pinning, as a frozen process would hold it for ever. Instead each
+    side acts, and then looks whether the other has.
+    """
+    for path in list(run.glob("attempts/*/snapshot-*")):
+        if path.suffix == ".draft":  # what a crash of the first release left
+            remove(path)
+        elif not (path.suffix or path in keep or path.with_suffix(".pin").exists()):
+            going = path.rename((drafts or path.parent) / f"{path.name}.draft")
+            if path.with_suffix(".pin").exists():
+                going.rename(path)
+            else:
+                remove(going)
+
+
+def sealed_at(attempt: Path) -> int | None:
+    """How many bytes of the attempt's events count, once another has taken over."""
+    try:
+        size, ended, _ = (attempt / SEAL).read_text().partition("\n")
+    except FileNotFoundError:
+        return None
+    return int(size) if ended and size.isdecimal() else None
 
 
 def _events(run: Path, after: Cursor) -> Iterator[tuple[Event, Cursor]]:
@@ -215,10 +217,13 @@ def _events(run: Path, after: Cursor) -> Iterator[tuple[Event, Cursor]]:
         path = attempt_path(run, attempt) / EVENTS
         if attempt < after.attempt or not path.exists():
             continue
+        end = sealed_at(path.parent)
         with path.open("rb") as file:
             file.seek(after.offset if attempt == after.attempt else 0)
             for line in file:
                 if not line.endswith(b"\n"):  # still being written, or cut off by a crash
+                    break
+                if end is not None and file.tell() > end:  # by a process that came back too late
                     break
                 try:
                     event = Event(**json.loads(line), attempt=attempt)

@@ -11,6 +11,7 @@ from rlcore.config.reward_model import RewardModelConfig
 from rlcore.config.scale import EngineConfig, HardwareConfig, LoraConfig
 from rlcore.config.sources import Source, full_model_name
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
+from rlcore.config.tracking import TrackingConfig
 from rlcore.errors import UserError
 
 MAX_SEED = 2**32 - 1
@@ -71,6 +72,14 @@ class SamplingConfig(Section):
     )
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
         (), "Stop strings", 'A completion also ends at any of these, as in ["\\n\\n", "Question:"].'
+    )
+    token_detail: float = setting(
+        1.0,
+        "Token detail kept",
+        "The share of groups whose token ids, log-probs and entropies are recorded, which is most of a long "
+        "run's record. Every rollout's text, reward and advantage is always kept.",
+        ge=0,
+        le=1,
     )
 
     @field_validator("group_size")
@@ -193,6 +202,19 @@ class CheckpointConfig(Section):
         "Save what is needed to resume after every this many steps. 0 saves none.",
         ge=0,
     )
+    keep: int = setting(
+        2,
+        "Checkpoints kept",
+        "The latest this many stay until the run finishes, so that a damaged one is not the only one. "
+        "Each takes 12 bytes a trained parameter. When the disk runs short, the older ones go.",
+        ge=1,
+    )
+    keep_best: bool = setting(
+        False,
+        "Keep the best checkpoint",
+        "Also keep the one that evaluated best, optimizer and all, even once the run has finished. "
+        "Its weights are among the snapshots in any case.",
+    )
     snapshots: int = setting(
         3,
         "Snapshots kept",
@@ -232,6 +254,7 @@ class RunConfig(Section):
     eval: EvalConfig = Field(default_factory=EvalConfig, title="Evaluation")
     checkpoint: CheckpointConfig = Field(default_factory=CheckpointConfig, title="Checkpoints")
     alerts: AlertsConfig = Field(default_factory=AlertsConfig, title="Alerts")
+    tracking: TrackingConfig = Field(default_factory=TrackingConfig, title="Tracking")
 
     @model_validator(mode="before")
     @classmethod

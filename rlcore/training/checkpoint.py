@@ -4,7 +4,6 @@ Sampling and the learning rate are functions of the seed and the step, so they h
 One process writes a file, several write a folder of shards, and any number can read either.
 """
 
-import os
 import shutil
 import warnings
 from collections.abc import Container
@@ -36,8 +35,6 @@ def write_checkpoint(stem: Path, descent: Descent, team: Team, *, with_optimizer
     try:
         with path.open("wb") as file:
             torch.save(state, file)
-            file.flush()
-            os.fsync(file.fileno())
     except BaseException:
         path.unlink(missing_ok=True)
         raise

@@ -1,12 +1,11 @@
 """How an attempt ended, and what an error comes to."""
 
-import errno
-import os
 import traceback
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from rlcore.config import RunConfig
+from rlcore.disk import lack_of_disk
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
 from rlcore.training.alarm import StoppedByAlert
 
@@ -59,18 +58,11 @@ def ending_of(error: BaseException, config: RunConfig) -> Ending:
 
 
 def out_of_memory(error: BaseException) -> bool:
-    text = _text(error)
+    text = f"{error} {error.__context__}".lower()  # torch reports it as other kinds of error
     return isinstance(error, MemoryError) or "out of memory" in text or "allocate memory" in text
 
 
 def lack_of_room(error: BaseException) -> str | None:
     if out_of_memory(error):
         return f"The run ran out of memory. {OUT_OF_MEMORY_FIX}"
-    if os.strerror(errno.ENOSPC).lower() in _text(error):
-        return "The disk is full. Free some space and resume the run."
-    return None
-
-
-def _text(error: BaseException) -> str:
-    # torch and safetensors report both as other kinds of error, so the text is all there is.
-    return f"{error} {error.__context__}".lower()
+    return lack_of_disk(error)

@@ -8,7 +8,7 @@ from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.recorder import Recorder
 from rlcore.tasks.mix import Mix
-from rlcore.training.records import rollout_rows, step_metrics, task_metrics
+from rlcore.training.records import rollout_rows, step_metrics, task_metrics, thinned
 from rlcore.training.rollouts import Collector
 from rlcore.training.trainer import Trainer
 from rlcore.types import Group
@@ -46,9 +46,9 @@ class Grpo:
         metrics["micro_batch_tokens"] = self.trainer.descent.micro_batch_tokens
         metrics["problems_left_out"] = self.mix.left_out
         metrics["tasks"] = task_metrics(self.config.task_labels, groups)
-        self.recorder.record(
-            "step", metrics, step, rollout_rows(step, self.config.task_labels, groups, update)
-        )
+        rows = rollout_rows(step, self.config.task_labels, groups, update)
+        share, seed = self.config.sampling.token_detail, self.config.seed
+        self.recorder.record("step", metrics, step, (thinned(row, share, seed) for row in rows))
         self._watch_verifiers(step, groups)
 
     def _groups(self, step: int) -> list[Group]:

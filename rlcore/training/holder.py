@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from rlcore.checkpoints import latest_sound
+from rlcore.disk import publish, remove
 from rlcore.distributed.team import Team, together
 from rlcore.errors import UserError
 from rlcore.events import Event
@@ -14,7 +16,7 @@ from rlcore.models.loading import place
 from rlcore.models.network import N
 from rlcore.models.weights import Weights
 from rlcore.recorder import Recorder
-from rlcore.rundir import Cursor, checkpoint_path, latest_checkpoint, read_events, remove_checkpoints
+from rlcore.rundir import Cursor, checkpoint_path, read_events
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
 from rlcore.training.descent import Descent
 
@@ -24,7 +26,7 @@ T = TypeVar("T")
 
 
 class Holder:
-    """One on each rank. Methods that take a recorder are for rank 0 alone."""
+    """One on each rank. Rank 0 alone calls its methods."""
 
     team: Team
     folder: Path  # of the starting model
@@ -33,8 +35,8 @@ class Holder:
     descent: Descent
 
     def resume(self, recorder: Recorder) -> Event | None:
-        """From the latest checkpoint, if there is one. Returns its event."""
-        checkpoint = latest_checkpoint(recorder.run)
+        """From the latest sound checkpoint, if there is one. Returns its event."""
+        checkpoint = latest_sound(recorder.run, recorder.notice)
         limits = [
             event.data.get("micro_batch_tokens")
             for event, _ in read_events(recorder.run, Cursor(recorder.attempt - 1))
@@ -45,26 +47,25 @@ class Holder:
         )
         return checkpoint
 
-    def checkpoint(self, step: int, drawn: int, recorder: Recorder, *, with_optimizer: bool) -> None:
-        """A checkpoint counts once its event is recorded, and only then does the one before it go."""
-        recorder.progress(f"Saving a checkpoint of step {step}")
-        path = self._checkpoint(recorder.path / f"checkpoint-{step}", with_optimizer)
-        recorder.record("checkpoint", {"file": path.name, "drawn": drawn}, step)
-        remove_checkpoints(recorder.run, keep=path)
-
     @together
+    def checkpoint(self, stem: Path, *, with_optimizer: bool) -> Path:
+        return write_checkpoint(stem, self.descent, self.team, with_optimizer=with_optimizer)
+
     def save(self, destination: Path, draft: Path) -> None:
         """Write a folder that `from_pretrained` loads. It appears whole or not at all."""
-        self.weights.save(draft if self.team.leads else None)
-        if not self.team.leads:
-            return
-        self.tokenizer.save_pretrained(draft)
-        if (
-            original := self.weights.base / _GENERATION_CONFIG
-        ).exists() and self.weights.model.can_generate():
-            shutil.copyfile(original, draft / _GENERATION_CONFIG)
-        shutil.rmtree(destination, ignore_errors=True)
-        draft.rename(destination)
+        try:
+            self._save_weights(draft)
+            self.tokenizer.save_pretrained(draft)
+            original = self.weights.base / _GENERATION_CONFIG
+            if original.exists() and self.weights.model.can_generate():
+                shutil.copyfile(original, draft / _GENERATION_CONFIG)
+            publish(draft, destination)
+        finally:
+            remove(draft)
+
+    @together
+    def _save_weights(self, folder: Path) -> None:
+        self.weights.save(folder if self.team.leads else None)
 
     @together
     def _resume(self, attempt: Path, checkpoint: Path | None, micro_batch_tokens: int | None = None) -> None:
@@ -78,10 +79,6 @@ class Holder:
             self.descent.micro_batch_tokens = min(self.descent.micro_batch_tokens, micro_batch_tokens)
         if checkpoint:
             read_checkpoint(checkpoint, self.descent, self.team)
-
-    @together
-    def _checkpoint(self, stem: Path, with_optimizer: bool) -> Path:
-        return write_checkpoint(stem, self.descent, self.team, with_optimizer=with_optimizer)
 
     def _in_turn(self, base: Path, load: Callable[[], T]) -> T:
         if self.team.size == 1:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rlcore.config import RunConfig
+from rlcore.fencing import is_asked_to_pause
 from rlcore.recorder import Recorder
-from rlcore.rundir import latest_checkpoint
 from rlcore.tasks.mix import Mix
 from rlcore.training.alarm import Alarm
 from rlcore.training.evaluate import Evaluator
 from rlcore.training.holder import Holder
+from rlcore.training.keeping import Checkpoints
 from rlcore.training.snapshots import Snapshots
 
 
@@ -30,7 +31,10 @@ class Loop:
     def run(self, steps_done: int, take_step: Callable[[int], None]) -> None:
         """Once the attempt has recorded that it is ready."""
         snapshots, evaluator = Snapshots(self.config, self.holder, self.recorder), self.evaluator
+        checkpoints = Checkpoints(self.config, self.holder, self.recorder)
         alarm = Alarm(self.config, self.recorder)
+        if self._pauses(steps_done):
+            raise KeyboardInterrupt
         snapshots.save(steps_done)  # an earlier attempt may have ended right after its checkpoint
         evaluator.catch_up(steps_done)
         snapshots.prune()
@@ -38,15 +42,21 @@ class Loop:
             tokens = self.holder.descent.micro_batch_tokens
             take_step(step)
             self._mention_halving(step, tokens)
-            checkpointed = self._checkpoint_if_due(step)  # first: an interrupted evaluation costs no training
-            if checkpointed or evaluator.due(step):
+            if checkpoints.due(step):  # first: an interrupted evaluation then costs no training
+                checkpoints.save(step, self.mix.drawn)
+            if checkpoints.due(step) or evaluator.due(step):
                 snapshots.save(step)
                 evaluator.evaluate_if_due(step)
                 snapshots.prune()
-            if alarm.stop and step < self.config.steps:
-                self._checkpoint_before_stopping(step)
+                checkpoints.prune()
+            if (alarm.stop and step < self.config.steps) or self._pauses(step):
+                checkpoints.save(step, self.mix.drawn)
                 snapshots.save(step)
-                raise alarm.stop
+                raise alarm.stop or KeyboardInterrupt
+
+    def _pauses(self, step: int) -> bool:
+        """The attempt then ends as after Ctrl-C, but with nothing to do again."""
+        return step < self.config.steps and is_asked_to_pause(self.recorder.run)
 
     def _mention_halving(self, step: int, before: int) -> None:
         if (tokens := self.holder.descent.micro_batch_tokens) < before:
@@ -54,14 +64,3 @@ class Loop:
                 f"Memory ran out in step {step}, so its update was done again in micro-batches of "
                 f"{tokens:,} tokens. The result is the same."
             )
-
-    def _checkpoint_before_stopping(self, step: int) -> None:
-        latest = latest_checkpoint(self.recorder.run)
-        if not latest or latest.step != step:
-            self.holder.checkpoint(step, self.mix.drawn, self.recorder, with_optimizer=True)
-
-    def _checkpoint_if_due(self, step: int) -> bool:
-        every, last = self.config.checkpoint.every, step == self.config.steps
-        if due := bool(every) and (last or step % every == 0):
-            self.holder.checkpoint(step, self.mix.drawn, self.recorder, with_optimizer=not last)
-        return due

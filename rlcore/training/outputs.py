@@ -1,7 +1,6 @@
 """What every kind of run leaves beside its steps: how it ran, its tokenizer and its final model."""
 
 import platform
-import shutil
 from importlib.metadata import packages_distributions, version
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 
 from rlcore.card import CARD, model_card
 from rlcore.config import RunConfig
+from rlcore.disk import publish
 from rlcore.recorder import Recorder
 from rlcore.rundir import RunDir, has_results
 from rlcore.training.holder import Holder
@@ -43,13 +43,13 @@ def how_it_runs(config: RunConfig, holder: Holder, vllm: bool = False) -> dict[s
 def save_tokenizer(holder: Holder, run: RunDir, recorder: Recorder) -> None:
     """So that the run's token ids can be read wherever its directory is."""
     if not (run.tokenizer_path.exists() and has_results(run.path)):  # until then, the model may change
-        draft = recorder.path / "tokenizer"
+        draft = recorder.drafts / "tokenizer"
         holder.tokenizer.save_pretrained(draft)
-        shutil.rmtree(run.tokenizer_path, ignore_errors=True)
-        draft.rename(run.tokenizer_path)
+        publish(draft, run.tokenizer_path)
 
 
 def save_final_model(holder: Holder, run: RunDir, recorder: Recorder) -> None:
     recorder.progress("Saving the model")
-    holder.save(run.model_path, recorder.path / "model")
-    (run.model_path / CARD).write_text(model_card(run, run.config.steps), encoding="utf-8")
+    holder.save(run.model_path, recorder.drafts / "model")
+    (recorder.drafts / CARD).write_text(model_card(run, run.config.steps), encoding="utf-8")
+    publish(recorder.drafts / CARD, run.model_path / CARD)

@@ -1,6 +1,7 @@
 """The metrics and rows that a step leaves behind. docs/run-directory.md describes each field."""
 
 import math
+import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
@@ -11,6 +12,7 @@ from rlcore.training.learner import Update
 from rlcore.types import Group, Prompt, Rollout
 
 _USES = ("unscored", "truncated", "taught", "tied")
+_TOKEN_DETAIL = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")
 _FARTHEST = 20.0  # a gap beyond any real one, and far below where exp overflows
 
 
@@ -73,6 +75,13 @@ def rollout_rows(
                 "trainer_logprobs": _rounded(update.logprobs.get((g, index))),
                 "entropies": _rounded(update.entropies.get((g, index))),
             }
+
+
+def thinned(row: dict[str, Any], share: float, seed: int) -> dict[str, Any]:
+    """The rollout's row, without its tokens unless its group is in the sample. Groups are read together."""
+    if share == 1 or random.Random(f"detail {seed} {row['step']} {row['group']}").random() < share:
+        return row
+    return row | dict.fromkeys(_TOKEN_DETAIL)
 
 
 def task_metrics(tasks: list[str], groups: Sequence[Group]) -> dict[str, dict[str, Any]]:

@@ -1,17 +1,21 @@
 """One attempt at a run, from claiming its directory to recording how it ended."""
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rlcore.checkpoints import kept_when_finished, remove_checkpoints
 from rlcore.config import RunConfig
+from rlcore.disk import lack_of_disk
 from rlcore.distributed.job import follows, under_torchrun
 from rlcore.errors import UserError
 from rlcore.events import Event
 from rlcore.recorder import Recorder, claim_directory
-from rlcore.rundir import RunDir, remove_checkpoints
+from rlcore.rundir import RunDir
+from rlcore.tracking.listener import Trackers
 from rlcore.training.ending import FINISHED, Ending, ending_of, lack_of_room
 
 if TYPE_CHECKING:
@@ -31,7 +35,12 @@ def train(
         return RunDir(out)
     with claim_directory(Path(out), config) as run:
         if not run.finished:
-            _attempt(config, run, on_event)
+            try:
+                _attempt(config, run, on_event)
+            except OSError as error:  # there was no room even to record it
+                if known := lack_of_disk(error):
+                    raise UserError(known) from error
+                raise
         elif under_torchrun():
             take_part(config, run, None)  # the other ranks wait to hear it
         return run
@@ -50,7 +59,7 @@ def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None
         nonlocal ended
         if recorder and not ended:
             ended = True
-            _end(recorder, ending)
+            _end(config, recorder, ending)
 
     def last_words(ending: Ending) -> None:
         end(ending)
@@ -76,6 +85,7 @@ def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None
 
 def _attempt(config: RunConfig, run: RunDir, on_event: Callable[[Event], None] | None) -> None:
     recorder = Recorder(run.path, on_event)
+    recorder.listeners.append(Trackers(config, run.path))
     recorder.record("start", {})
     if under_torchrun():
         take_part(config, run, recorder)
@@ -97,11 +107,11 @@ def _alone(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
 
         _run_job(config, run, recorder, Team())
     except (Exception, KeyboardInterrupt) as error:
-        _end(recorder, ending_of(error, config))
+        _end(config, recorder, ending_of(error, config))
         if not isinstance(error, UserError) and (known := lack_of_room(error)):
             raise UserError(known) from error
         raise
-    _end(recorder, FINISHED)
+    _end(config, recorder, FINISHED)
 
 
 def _run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: "Team") -> None:
@@ -110,7 +120,8 @@ def _run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: "Team") -
     run_job(config, run, recorder, team)
 
 
-def _end(recorder: Recorder, ending: Ending) -> None:
+def _end(config: RunConfig, recorder: Recorder, ending: Ending) -> None:
     recorder.record("end", ending.data)
     if ending == FINISHED:
-        remove_checkpoints(recorder.run)
+        remove_checkpoints(recorder.run, kept_when_finished(recorder.run, config), recorder.drafts)
+    shutil.rmtree(recorder.drafts, ignore_errors=True)

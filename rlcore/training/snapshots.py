@@ -27,11 +27,10 @@ class Snapshots:
         recorder.progress(f"Saving a snapshot of step {step}")
         path = snapshot_path(recorder.run, recorder.attempt, step)
         try:
-            self._holder.save(path, path.with_suffix(".draft"))
+            self._holder.save(path, recorder.drafts / path.name)
         except Exception as error:
             if not lack_of_room(error):
                 raise
-            self.prune()  # the draft goes, and training can do without
             recorder.notice(
                 "A snapshot is left out for lack of room. Free some, or lower checkpoint.snapshots."
             )
@@ -42,7 +41,8 @@ class Snapshots:
         saved = current_snapshots(self._recorder.run)
         best = best_step({s: data for s, data in self._evaluations.items() if s in saved or s == self._last})
         steps = [*list(saved)[-self._count :], best] if self._count else []
-        remove_snapshots(self._recorder.run, keep=[path for step, path in saved.items() if step in steps])
+        keep = [path for step, path in saved.items() if step in steps]
+        remove_snapshots(self._recorder.run, keep, self._recorder.drafts)
 
     def _hear(self, event: Event) -> None:
         if event.kind == "eval":

@@ -82,7 +82,7 @@ def test_a_full_disk_costs_the_snapshot_and_not_the_run(vary, tmp_path):
     def fill_the_disk(event):
         events.append(event)
         if event.data.get("activity") == "Saving a snapshot of step 1":
-            (draft := tmp_path / "attempts/1/snapshot-1.draft").mkdir()
+            (draft := tmp_path / "attempts/1/drafts/snapshot-1").mkdir()
             (draft / "config.json").symlink_to("/dev/full")
 
     if not os.access("/dev/full", os.W_OK):
