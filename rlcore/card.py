@@ -12,14 +12,15 @@ import tomli_w
 from rlcore.ancestry import base_of, makers_of
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_FILE
+from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL
 from rlcore.config.overrides import locate
 from rlcore.events import Event
 from rlcore.models.adapters import ADAPTER_CONFIG, read_adapter
+from rlcore.reward.baselines import describe_baselines
 from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.scores import best_step
 from rlcore.templates import TEMPLATES
-from rlcore.verdict import compare, describe
+from rlcore.verdict import compare, describe, leading, scored_tasks
 
 CARD = "README.md"
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
@@ -42,6 +43,18 @@ question = {question!r}
 inputs = tokenizer(before + question + after, add_special_tokens={special}, return_tensors="pt")
 tokens = model.generate(**inputs, max_new_tokens={limit}, do_sample=False)[0, inputs.input_ids.shape[1] :]
 print(tokenizer.decode(tokens, skip_special_tokens=True))"""
+_SCORING = """from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+folder = "."  # where this file is
+model = AutoModelForSequenceClassification.from_pretrained(folder)
+tokenizer = AutoTokenizer.from_pretrained(folder)
+
+prompt, reply = "How do I boil an egg?", "Lower it into boiling water, and wait seven minutes."
+{encoding}
+print(model(**inputs).logits.item())"""
+_AS_CHAT = """turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": reply}]
+inputs = tokenizer.apply_chat_template(turns, return_dict=True, return_tensors="pt")"""
+_AS_TWO_TEXTS = 'inputs = tokenizer(prompt, reply, return_tensors="pt")'
 
 
 def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> str:
@@ -53,6 +66,8 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
     if hub_id == config.model.name and re.fullmatch("[0-9a-f]{40}", revision):
         base += f", revision `{revision}`"
     front = {"library_name": "transformers", "pipeline_tag": "text-generation", "tags": ["rollscope", "grpo"]}
+    if config.ranks_pairs:
+        front |= {"pipeline_tag": "text-classification", "tags": ["rollscope", "reward-model"]}
     folder = run.snapshots().get(step) if step else Path(ready.get("model_folder") or config.model.name)
     adapter = read_adapter(folder) if folder and not merged and base_of(folder) else None
     if adapter:  # on any other model than its very base, it would load and be wrong
@@ -62,17 +77,18 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
     if hub_id:
         front |= {"base_model": hub_id, "base_model_relation": "adapter" if adapter else "finetune"}
     form = ["They are a LoRA adapter, merged into its base. The scores below are from before that."] * merged
+    method = "Bradley-Terry training on preference pairs" if config.ranks_pairs else "GRPO"
+    steps = [event for event in events if event.kind == "step"]
     parts = [
         # JSON values are YAML too, and need no thought about quoting.
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
         f"# {_literal(name or ', '.join(config.task_labels))}, step {step}",
-        f"The weights after {step:,} of {config.steps:,} steps of GRPO with Rollscope, from {base}. "
+        f"The weights after {step:,} of {config.steps:,} steps of {method} with Rollscope, from {base}. "
         "The terms of that model and of the data apply.",
         *([_as_adapter(adapter)] if adapter else form),
         "## Evaluation",
         *_evaluations(run, [event for event in events if event.kind in ("eval", "set")], step),
-        "## How to prompt it",
-        *_prompting(run, ready, [event for event in events if event.kind == "step"], bool(adapter)),
+        *(_scoring(ready) if config.ranks_pairs else _prompting(run, ready, steps, bool(adapter))),
         "## Data",
         "\n".join(_data(config, ready)),
         "## Config",
@@ -113,13 +129,15 @@ def _as_adapter(settings: dict[str, Any]) -> str:
 
 def _evaluations(run: RunDir, events: list[Event], step: int) -> Iterator[str]:
     first = {event.data.get("set"): event for event in events if event.step == 0}
+    things = "pairs" if run.config.ranks_pairs else "problems"
     for event in (own := [event for event in events if event.step == step]):
         name, data = event.data.get("set"), event.data
-        yield f"### {_literal(name) if name else 'Held-out problems'}"
-        yield _scores(data)
+        yield f"### {_literal(name) if name else f'Held-out {things}'}"
+        yield _ranking(data) if run.config.ranks_pairs else _scores(data)
         # Compared anew, since an earlier release's verdict has no caveats.
         if step and name in first:
-            yield from _verdict(compare(read_rows(run.path, first[name]), read_rows(run.path, event)))
+            before, after = read_rows(run.path, first[name]), read_rows(run.path, event)
+            yield from _verdict(compare(before, after, scored_tasks(run.config, name or "")))
     if not own:
         yield "This step was not evaluated, so nothing is known about how good these weights are."
         return
@@ -127,15 +145,29 @@ def _evaluations(run: RunDir, events: list[Event], step: int) -> Iterator[str]:
     if step != run.config.steps and step in held_out:
         why = "As its best step," if step == best_step(held_out) else "If it was picked for its score,"
         yield (
-            f"This is not the run's final model. {why} it was chosen on these same problems, so the score "
-            "flatters it. Confirm it on other problems."
+            f"This is not the run's final model. {why} it was chosen on these same {things}, so the score "
+            f"flatters it. Confirm it on other {things}."
         )
-    yield "These figures speak of this one model, on problems like these. Another seed gives another model."
+    yield f"These figures speak of this one model, on {things} like these. Another seed gives another model."
+
+
+def _ranking(data: dict[str, Any]) -> str:
+    low, high = data["accuracy_interval"]
+    return (
+        f"It ranks {data['accuracy']:.1%} of {data['n']:,} pairs right (95% interval {low:.1%} to "
+        f"{high:.1%}). {describe_baselines(data['length'])}"
+    )
 
 
 def _scores(data: dict[str, Any]) -> str:
     if data["accuracy"] is None:
         return "No answer got a score."
+    if data.get("led_by") == "score":
+        low, high = data["score_interval"]
+        return (
+            f"Mean reward-model score {data['score']:.3g} (95% interval {low:.3g} to {high:.3g}) on "
+            f"{data['n']:,} problems. A policy can raise it by exploiting that model's flaws."
+        )
     (low, high), k, temperature = data["accuracy_interval"], data.get("samples", 1), data.get("temperature")
     passed = data["pass_at"][str(k)] if k > 1 else None
     return (
@@ -158,8 +190,15 @@ def _verdict(verdict: dict[str, Any] | None) -> Iterator[str]:
 
 
 def _sentence(verdict: dict[str, Any]) -> str:
-    figures = f"**{verdict['conclusion']}**. {describe(verdict)}; p = {verdict['p_value']:.2g}."
+    figures = f"**{verdict['conclusion']}**. {describe(verdict)}; p = {leading(verdict)['p_value']:.2g}."
     return f"{figures} {verdict['summary'] or ''}".strip()
+
+
+def _scoring(ready: dict[str, Any]) -> Iterator[str]:
+    yield "## How to score a reply"
+    yield "Higher is better. Only the difference between two replies to the same prompt was trained."
+    encoding = _AS_CHAT if ready.get("chat_template", True) else _AS_TWO_TEXTS
+    yield _block(_SCORING.format(encoding=encoding), "python")
 
 
 def _prompting(run: RunDir, ready: dict[str, Any], steps: list[Event], is_adapter: bool) -> Iterator[str]:
@@ -167,6 +206,7 @@ def _prompting(run: RunDir, ready: dict[str, Any], steps: list[Event], is_adapte
     for event in islice(steps, _STEPS_SEARCHED):
         if len(rows) < len(config.tasks):
             rows = {r["task"]: r for r in read_rows(run.path, event) if r["question"] in r["prompt"]} | rows
+    yield "## How to prompt it"
     yield "Training used the exact text below, worked examples included, and other prompts may fare worse."
     for label, task in zip(config.task_labels, config.tasks, strict=True):
         if row := rows.get(label):
@@ -202,12 +242,14 @@ def _data(config: RunConfig, ready: dict[str, Any]) -> Iterator[str]:
             fate = "left out" if kind in ready and not used else use
             yield f"- {_literal(label)}, {fate}: {_literal(_short(source.source))}{size}"
             yield from (f"  - SHA-256 of {what}: `{digest}`" for what, digest in hashes.items() if digest)
+    for name, identity in ready.get("reward_models", {}).items():
+        yield f"- Reward model {_literal(_short(name))}: {_literal(identity)}"
 
 
 def _without_folders(config: RunConfig) -> str:
     data = to_data(config)
     for key, value in flatten(data).items():
-        if key == "model.name" or NAMES_A_FILE.fullmatch(key):
+        if key == "model.name" or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
             table, name = locate(data, key)
             table[name] = _short(value)
     return tomli_w.dumps(data).strip()

@@ -89,15 +89,17 @@ export class Chart {
 
   #withIntervals({ name, x, y, intervals }, color) {
     const few = x.length <= FEW_POINTS;
+    const { format } = this.spec;
+    const finer = format.replace(".0%", ".1%");
     const trace = { x, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: few ? 6 : 2 } };
-    if (!intervals) return [{ ...trace, hovertemplate: `${hoverName(name)}: %{y:${this.spec.format.replace(".0%", ".1%")}}<extra></extra>` }];
+    if (!intervals) return [{ ...trace, hovertemplate: `${hoverName(name)}: %{y:${finer}}<extra></extra>` }];
     const distance = (end) => intervals.map((interval, i) => Math.abs(interval[end] - y[i]));
     return [
       {
         ...trace,
         error_y: { array: distance(1), arrayminus: distance(0), symmetric: false, color, thickness: few ? 1 : 0.3, width: few ? 3 : 0 },
         customdata: intervals,
-        hovertemplate: `${hoverName(name)}: %{y:.1%} (%{customdata[0]:.0%} to %{customdata[1]:.0%})<extra></extra>`,
+        hovertemplate: `${hoverName(name)}: %{y:${finer}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})<extra></extra>`,
       },
     ];
   }

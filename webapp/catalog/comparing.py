@@ -11,7 +11,7 @@ from django.template.loader import render_to_string
 
 from webapp.catalog.lineage import differences
 from webapp.catalog.lines import Line, lines_of, offsets_of
-from webapp.catalog.overlay import charts_for, common_sets, overlay
+from webapp.catalog.overlay import charts_for, common_sets, overlay, unit_of
 from webapp.catalog.selection import MOST_COMPARED, address, fetch, named
 from webapp.catalog.verdicts import verdict_table
 from webapp.runs.models import Run, Worker
@@ -40,7 +40,7 @@ def compare(request: HttpRequest) -> HttpResponse:
     if not runs:
         return JsonResponse({"gone": True}) if is_update else render(request, "catalog/compare.html", context)
 
-    context |= _choices(request.GET, runs)
+    context |= _choices(request.GET, runs) | {"unit": unit_of(runs)}
     lines, charts = lines_of(runs, context["join_seeds"]), charts_for(runs)
     context |= {"lines": lines, "settings": _settings(lines)} | verdict_table(
         lines, context["baseline"], context["set"]

@@ -80,10 +80,24 @@ def _needs(run: Run) -> Iterator[tuple[str, str]]:
     if config.lora.rank and config.trains:
         reason = f"{name} is a LoRA adapter of its weights, and useless without them. Delete that run too."
         yield from ((base, reason) for folder in snapshots(run).values() if (base := base_of(folder)))
-    if run.active and not (run.external_path and run.silent):
-        reason = f"{name} is {run.status} and needs its weights. Wait for that run to end, or stop it."
-        values = [*flatten(to_data(config)).values(), base_of(config.model.name)]
-        yield from ((value, reason) for value in values if isinstance(value, str) and value.startswith("/"))
+    if (run.active or run.status == Run.Status.PAUSED) and not (run.external_path and run.silent):
+        rewards = _reward_models(run)
+        for value in [*flatten(to_data(config)).values(), base_of(config.model.name)]:
+            if isinstance(value, str) and value.startswith("/"):
+                need = "takes its reward from it" if value in rewards else "needs its weights"
+                yield value, f"{name} is {run.status} and {need}. Wait for that run to end, or stop it."
+
+
+def _reward_models(run: Run) -> list[str]:
+    sources = (*run.config.tasks, *run.config.eval.sets)
+    return [each.model for source in sources for each in source.all_verifiers if each.model]
+
+
+def _graded_by(run: Run) -> list[Run]:
+    if run.external_path or not run.config.ranks_pairs:
+        return []
+    others = Run.existing().only("name", "config_toml").order_by("pk")
+    return [other for other in others if any(_holds(run, path) for path in _reward_models(other))]
 
 
 def _holds(run: Run, path: str) -> bool:
@@ -98,6 +112,7 @@ def _loss(run: Run, going: list[Run]) -> dict[str, Any]:
         "rollouts": run.events.filter(kind="step").aggregate(n=rollouts)["n"] or 0,
         "answers": run.answers.count(),
         "children": [child for child in run.children.only("name", "parent") if child not in going],
+        "graded": [other for other in _graded_by(run) if other not in going],
     }
 
 

@@ -20,7 +20,7 @@ _RUNS_PER_PAGE = 50
 
 
 def index(request: HttpRequest) -> HttpResponse:
-    page = Paginator(_matching(request.GET), _RUNS_PER_PAGE).get_page(request.GET.get("page"))
+    page = Paginator(matching(request.GET), _RUNS_PER_PAGE).get_page(request.GET.get("page"))
     context: dict[str, Any] = {
         "page": page,
         "rows": _rows(fetch(list(page))),
@@ -43,7 +43,7 @@ def tags_in_use() -> list[str]:
     return [tag for tag, _ in counts.most_common()]
 
 
-def _matching(query: QueryDict) -> list[int]:
+def matching(query: QueryDict) -> list[int]:
     runs = Run.existing().order_by("-pk")
     if query.get("archived") != "all":
         runs = runs.filter(archived=query.get("archived") == "only")
@@ -53,14 +53,14 @@ def _matching(query: QueryDict) -> list[int]:
     if not words and not tag:
         return list(runs.values_list("pk", flat=True))
     # Matched here, as SQLite neither looks inside a JSON list nor folds the case of more than ASCII.
-    matching = []
+    found = []
     for pk, tags, toml, *texts in runs.values_list(
-        "pk", "tags", "config_toml", "name", "notes", "parent__name"
+        "pk", "tags", "config_toml", "name", "notes", "parent__name", "owner__username"
     ):
         text = " ".join([f"#{pk}", *tags, _inputs(toml), *filter(None, texts)]).casefold()
         if all(word in text for word in words) and (not tag or tag in tags):
-            matching.append(pk)
-    return matching
+            found.append(pk)
+    return found
 
 
 @lru_cache(maxsize=4096)

@@ -9,6 +9,7 @@ import numpy as np
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from rlcore.verdict import scored_tasks
 from webapp.catalog.lines import Line
 from webapp.runs.charts import Chart, charts_of
 from webapp.runs.columns import read_columns
@@ -17,26 +18,45 @@ from webapp.runs.series import curve
 from webapp.runs.thinning import means
 
 _POINTS_ON_A_PAGE, _POINTS_IN_A_CURVE = 40_000, 500
-_SHOWN = ("reward", "correct", "accuracy", "entropy", "length", "formatted")
-_NOTES = {"eval": "On the held-out problems.", "set": "Share of samples that are right."}
+_SHOWN = {
+    "policy": ("reward", "correct", "accuracy", "entropy", "length", "formatted"),
+    "led by score": ("reward", "score", "length", "entropy"),
+    "reward model": ("pair-loss", "pair_accuracy", "held-out-pairs", "held-out-loss", "margin", "grad_norm"),
+}
 
 Curve = list[tuple[int, float]]
 
 
 def charts_for(runs: list[Run]) -> list[Chart]:
     """The charts with one curve for each run, and those of the sets that two of the runs share."""
-    every = [chart for run in runs for own in charts_of(run.config).values() for chart in own]
-    charts = {c.id: c for c in every if not (c.within or c.set or c.stacked)}
+    charts = {chart.id: chart for run in runs for chart in _own_charts(run)}
     if not any(run.config.trains for run in runs):
         charts = {name: chart for name, chart in charts.items() if chart.kind != "step"}
+    unit = unit_of(runs)
+    share = f"Share of {'pairs' if unit == 'pair' else 'samples'} that are right."
     sets = [
-        Chart("accuracy", name, "", kind="set", format=".0%", set=name, id=f"set-{index}")
+        Chart("score", name, "The reward model's mean score.", kind="set", set=name, id=f"set-{index}")
+        if all(name in scored_tasks(run.config, name) for run in runs if name in run.config.set_labels)
+        else Chart("accuracy", name, share, kind="set", format=".0%", set=name, id=f"set-{index}")
         for index, name in enumerate(common_sets(runs))
     ]
-    shown = _SHOWN[:-1] if sets else _SHOWN
+    shown = dict.fromkeys(name for run in runs for name in _SHOWN[_sort_of(run)][: 5 if sets else 6])
     first = [replace(charts.pop(name), extra=False) for name in shown if name in charts]
     ordered = [*first[:3], *sets, *first[3:], *(replace(chart, extra=True) for chart in charts.values())]
-    return [replace(chart, healthy=_NOTES.get(chart.kind, chart.healthy)) for chart in ordered]
+    return [replace(c, healthy=f"On the held-out {unit}s.") if c.kind == "eval" else c for c in ordered]
+
+
+def unit_of(runs: list[Run]) -> str:
+    return "pair" if all(run.config.ranks_pairs for run in runs) else "problem"
+
+
+def _own_charts(run: Run) -> list[Chart]:
+    every = (chart for own in charts_of(run.config).values() for chart in own)
+    return [chart for chart in every if not (chart.within or chart.set or chart.stacked or chart.curves)]
+
+
+def _sort_of(run: Run) -> str:
+    return "reward model" if run.config.ranks_pairs else "led by score" if run.led_by_score else "policy"
 
 
 def common_sets(runs: list[Run]) -> list[str]:
@@ -81,9 +101,11 @@ def _curves(
     columns = read_columns(run, [("rollouts",), *((chart.key,) for chart in charts if chart.kind == "step")])
     low, high = window
     steps = np.arange(1 + max(0, low // width - 1) * width, min(run.step, high + width) + 1)
-    curves = {}
+    curves, own = {}, {chart.id for chart in _own_charts(run)}
     for chart in charts:
-        if chart.kind == "step":
+        if not (chart.set or chart.id in own):  # a policy's loss and a reward model's only share a name
+            points = []
+        elif chart.kind == "step":
             values = columns[chart.key,] / (columns["rollouts",] if chart.per_rollout else 1)
             ends = np.minimum(steps[::width] + width - 1, run.step)
             points = list(zip(ends.tolist(), means(values[steps], width).tolist(), strict=True))
@@ -96,7 +118,8 @@ def _curves(
 
 def _link(run: Run, chart: Chart) -> str:
     """It lacks only the step."""
-    page, name = ("rollouts", "step") if chart.kind == "step" else ("evaluation", "after")
+    has_rollouts = chart.kind == "step" and not run.config.ranks_pairs
+    page, name = ("rollouts", "step") if has_rollouts else ("evaluation", "after")
     return (
         f"{reverse(page, args=[run.pk])}?{urlencode(({'set': chart.set} if chart.set else {}) | {name: ''})}"
     )

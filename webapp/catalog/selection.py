@@ -19,7 +19,7 @@ def named(query: QueryDict) -> list[int]:
 
 
 def with_parents() -> QuerySet[Run]:
-    return Run.existing().select_related("parent").defer("log_tail", "parent__log_tail")
+    return Run.existing().select_related("parent", "owner").defer("log_tail", "parent__log_tail")
 
 
 def fetch(pks: list[int]) -> list[Run]:

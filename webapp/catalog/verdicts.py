@@ -8,8 +8,10 @@ from typing import Any
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from rlcore.verdict import leading
 from webapp.catalog.lines import Line
 from webapp.review.comparing import compare_evaluations
+from webapp.review.sides import reward_models_of
 from webapp.runs.models import Run
 
 
@@ -21,8 +23,14 @@ class Evaluation:
     summary: dict[str, Any] = field(compare=False)
 
     @property
+    def by_score(self) -> bool:
+        return self.summary.get("led_by") == "score"
+
+    @property
     def asked(self) -> tuple[Any, ...]:
         """How the answers were sampled. Summaries stored by earlier releases were all of greedy ones."""
+        if self.run.config.ranks_pairs:
+            return ()
         limit = self.summary.get("max_tokens", self.run.config.sampling.max_tokens)
         return self.summary.get("samples", 1), self.summary.get("temperature", 0), limit
 
@@ -31,12 +39,24 @@ def verdict_table(lines: list[Line], baseline: Run, set_name: str) -> dict[str, 
     base = _evaluation(baseline, set_name, "-step")
     groups = [(line, [_row(run, base, set_name) for run in line.runs]) for line in lines]
     judged = [row for _, rows in groups for row in rows if row["latest"] and base and row["run"] != baseline]
+    by_score = {row["latest"].by_score for _, rows in groups for row in rows if row["latest"]}
+    scorers = reward_models_of(baseline)
     return {
+        "measure": "Accuracy or score"
+        if len(by_score) > 1
+        else "Mean score"
+        if any(by_score)
+        else "Accuracy",
+        "scored_otherwise": [
+            row["run"] for row in judged if row["against"] and reward_models_of(row["run"]) != scorers
+        ],
         "groups": [{"line": line, "rows": rows, "spread": _spread(rows)} for line, rows in groups],
         "base": base,
         "rivals": len(judged),
         "other_problems": [row["run"] for row in judged if not row["against"] or row["against"]["unmatched"]],
-        "asked_otherwise": [row["run"] for row in judged if base and row["latest"].asked != base.asked],
+        "asked_otherwise": [
+            row["run"] for row in judged if row["against"] and base and row["latest"].asked != base.asked
+        ],
     }
 
 
@@ -75,13 +95,15 @@ def _spread(rows: list[dict[str, Any]]) -> dict[str, Any] | None:
         return None
     step = max(row["latest"].step for row in scored)
     level = [row for row in scored if row["latest"].step == step]
-    accuracies = [row["latest"].summary["accuracy"] for row in level]
+    by_score = level[0]["latest"].by_score
+    figures = [row["latest"].summary["score" if by_score else "accuracy"] for row in level]
     return {
         "step": step,
         "seeds": len(level),
-        "mean": fmean(accuracies),
-        "range": (min(accuracies), max(accuracies)),
-        "deviation": 100 * stdev(accuracies) if len(level) > 1 else None,
+        "mean": fmean(figures),
+        "range": (min(figures), max(figures)),
+        "by_score": by_score,
+        "deviation": (1 if by_score else 100) * stdev(figures) if len(level) > 1 else None,
         **{side: _changes([row[side] for row in level if row[side]]) for side in ("own", "against")},
     }
 
@@ -89,11 +111,17 @@ def _spread(rows: list[dict[str, Any]]) -> dict[str, Any] | None:
 def _changes(verdicts: list[dict[str, Any]]) -> dict[str, Any] | None:
     if not verdicts:
         return None
-    points = [100 * (verdict["after"] - verdict["before"]) for verdict in verdicts]
+    by_score = all(verdict.get("led_by") == "score" for verdict in verdicts)
+    changes = [each["after"] - each["before"] for each in (map(leading, verdicts) if by_score else verdicts)]
+    if by_score:
+        mean, ends = f"{fmean(changes):+z.2f}", f"{min(changes):+z.2f} to {max(changes):+z.2f}"
+    else:
+        mean = f"{100 * fmean(changes):+z.1f} points"
+        ends = f"{100 * min(changes):+z.0f} to {100 * max(changes):+z.0f}"
     conclusions = [verdict["conclusion"] for verdict in verdicts]
     return {
-        "mean": f"{fmean(points):+z.1f}",
-        "range": f"{min(points):+z.0f} to {max(points):+z.0f}",
+        "mean": mean,
+        "range": ends,
         "n": len(verdicts),
         "better": conclusions.count("better"),
         "worse": conclusions.count("worse"),

@@ -1,6 +1,7 @@
 """The form's fields as its template shows them."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -41,6 +42,18 @@ class Field:
         return self.setting.key.endswith(".source")
 
     @property
+    def is_reward_model(self) -> bool:
+        return names_reward_model(self.setting.key)
+
+    @property
+    def is_of_reward_model(self) -> bool:
+        return is_of_reward_model(self.setting.key)
+
+    @property
+    def is_basic(self) -> bool:
+        return self.setting.basic or self.is_reward_model
+
+    @property
     def on_menu(self) -> bool:
         return any(self.text in options for options in (self.menu or {}).values())
 
@@ -54,11 +67,11 @@ class Fieldset:
 
     @property
     def basic(self) -> list[Field]:
-        return [field for field in self.fields if field.setting.basic]
+        return [field for field in self.fields if field.is_basic]
 
     @property
     def advanced(self) -> list[Field]:
-        return [field for field in self.fields if not field.setting.basic]
+        return [field for field in self.fields if not field.is_basic]
 
     @property
     def changed(self) -> int:
@@ -67,6 +80,19 @@ class Fieldset:
     @property
     def has_error(self) -> bool:
         return any(field.error for field in self.advanced)
+
+
+def names_verifier(key: str) -> bool:
+    return bool(re.search(r"\.(verifier|verifiers\.\d+\.name)$", key))
+
+
+def names_reward_model(key: str) -> bool:
+    return bool(re.search(r"\.(reward_model|verifiers\.\d+\.model)$", key))
+
+
+def is_of_reward_model(key: str) -> bool:
+    """Whether only the verifier reward_model takes it."""
+    return names_reward_model(key) or bool(re.search(r"\.verifiers\.\d+\.(label|reads)$", key))
 
 
 def as_text(value: Any) -> str:

@@ -10,15 +10,16 @@ from django.http import QueryDict
 
 from rlcore.config import RunConfig, to_data, validate
 from rlcore.config.base import Section
-from rlcore.config.fields import Setting, flatten, item_class, settings_of, tables
+from rlcore.config.fields import Setting, flatten, item_class
 from rlcore.config.overrides import expand_mix, locate, parse_value
+from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
 from rlcore.plugins import is_python
-from webapp.launch.fieldsets import Field, Fieldset
-from webapp.launch.menus import Menu, source_menu, verifier_menu
+from webapp.launch import kinds
+from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_reward_model, names_verifier
+from webapp.launch.menus import Menu, reward_model_menu, source_menu, verifier_menu
 
-FILE = "file"  # the source menu's choice that asks for a path or a hub id
-_TRAINING_ONLY = ("groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts")
+FILE = "file"  # a menu's choice that asks for a path or a hub id
 _SCALE = ("lora", "hardware", "engine")  # shown together, as what a larger model needs
 _WHEN_EMPTY = {
     "lora.alpha": "32",
@@ -44,17 +45,25 @@ class RunForm:
 
     @classmethod
     def of_post(cls, post: QueryDict) -> "RunForm":
-        data = _posted_table(post, RunConfig, "")
-        data["tasks"] = _posted_list(post, "tasks")
-        shown = _tables_for(data.get("kind") != "eval")
+        kind = kinds.known(post.get("kind"))
+        data = {"kind": kind, **_posted_table(post, RunConfig, ""), "tasks": _posted_list(post, "tasks")}
+        shown = kinds.tables_of(kind)
         data |= {name: _posted_table(post, section, f"{name}.") for name, section in shown.items()}
         data["eval"]["sets"] = _posted_list(post, "eval.sets")
         return cls(data)
 
     @property
+    def kind(self) -> str:
+        return kinds.known(self.data.get("kind"))
+
+    @property
+    def ranks_pairs(self) -> bool:
+        return self.kind == "reward_model"
+
+    @property
     def trains(self) -> bool:
         """Otherwise it only evaluates, as it does when such a config is cloned or imported."""
-        return self.data.get("kind") != "eval"
+        return self.kind != "eval"
 
     @property
     def model(self) -> str:
@@ -70,7 +79,7 @@ class RunForm:
         self.errors = [
             UserError(_NO_CODE, key)
             for key, value in flatten(to_data(config)).items()
-            if (key.endswith(".source") or _names_verifier(key)) and is_python(value)
+            if (key.endswith(".source") or names_verifier(key)) and is_python(value)
             if not value.startswith("plugin:")
         ]
         return None if self.errors else config
@@ -78,13 +87,13 @@ class RunForm:
     def add(self, key: str) -> None:
         """One more table in the list that `key` names."""
         if key == "tasks":
-            self.data["tasks"].append({"source": "sum_digits"})
+            self.data["tasks"].append({"source": "helpful_replies" if self.ranks_pairs else "sum_digits"})
         elif key == "eval.sets":
             self.data["eval"]["sets"].append({"source": ""})
         for place, table in self._sources():
             if key == f"{place}.verifiers":
-                first = table.get("verifiers") or [{"name": table.pop("verifier", "auto")}]
-                table["verifiers"] = [*first, {"name": "judge"}]
+                only = {"name": table.pop("verifier", "auto"), "model": table.pop("reward_model", None)}
+                table["verifiers"] = [*(table.get("verifiers") or [only]), {"name": "judge"}]
 
     def remove(self, key: str) -> None:
         if any(key == each.key for fieldset in self._listed for each in (fieldset, *fieldset.verifiers)):
@@ -108,11 +117,9 @@ class RunForm:
         """The model's, then the rest that are not lists."""
         model, *others = (
             self._fieldset(str(RunConfig.model_fields[name].title), section, f"{name}.")
-            for name, section in _tables_for(self.trains).items()
+            for name, section in kinds.tables_of(self.kind).items()
         )
-        run = self._fieldset("Run", RunConfig, "")
-        unseen = ("kind",) if self.trains else ("kind", "steps")
-        return [model, replace(run, fields=[f for f in run.fields if f.setting.key not in unseen]), *others]
+        return [model, self._fieldset("Run", RunConfig, ""), *others]
 
     @property
     def scale(self) -> Fieldset:
@@ -139,18 +146,19 @@ class RunForm:
 
     @property
     def _listed(self) -> list[Fieldset]:
-        listed, sources = [], list(self._sources())
-        for key, table in sources:
+        listed, task = [], "Dataset" if self.ranks_pairs else "Task"
+        for key, table in self._sources():
             *_, name, index = key.split(".")
-            title = f"{'Task' if name == 'tasks' else 'Evaluation set'} {int(index) + 1}"
+            title = f"{task if name == 'tasks' else 'Evaluation set'} {int(index) + 1}"
             verifiers = [
                 self._fieldset(
                     f"{title}, verifier {i + 1}", item_class("verifiers", {}), f"{key}.verifiers.{i}."
                 )
-                for i in range(len(_tables_in(table.get("verifiers"))))
+                for i in range(0 if self.ranks_pairs else len(_tables_in(table.get("verifiers"))))
             ]
             fieldset = self._fieldset(title, item_class(name, table), f"{key}.")
-            fields = [f for f in fieldset.fields if not (verifiers and f.setting.key == f"{key}.verifier")]
+            replaced = (f"{key}.verifier", f"{key}.reward_model") if verifiers else ()
+            fields = [field for field in fieldset.fields if field.setting.key not in replaced]
             listed.append(replace(fieldset, fields=fields, verifiers=verifiers))
         return listed
 
@@ -167,28 +175,26 @@ class RunForm:
         def field(setting: Setting) -> Field:
             key, from_preset = setting.key, prefix == "algorithm." and setting.default is None
             menu = self._sources_menu if key.endswith(".source") else None
-            menu = self._verifier_menu if _names_verifier(key) else menu
+            menu = self._verifier_menu if names_verifier(key) else menu
+            menu = self._reward_model_menu if names_reward_model(key) else menu
             value = values.get(key, setting.default)
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
             return Field(setting, value, errors.get(key), hint, menu)
 
-        return Fieldset(title, list(map(field, settings_of(section, prefix))), prefix.removesuffix("."))
+        settings = kinds.settings_for(self.kind, section, prefix)
+        return Fieldset(title, list(map(field, settings)), prefix.removesuffix("."))
 
     @cached_property
     def _sources_menu(self) -> Menu:
-        return source_menu()
+        return source_menu(self.ranks_pairs)
+
+    @cached_property
+    def _reward_model_menu(self) -> Menu:
+        return reward_model_menu()
 
     @cached_property
     def _verifier_menu(self) -> Menu:
         return {"Suited to the data": {"auto": "auto"}} | verifier_menu()
-
-
-def _tables_for(trains: bool) -> dict[str, type[Section]]:
-    return {name: section for name, section in tables().items() if trains or name not in _TRAINING_ONLY}
-
-
-def _names_verifier(key: str) -> bool:
-    return key.endswith(".verifier") or (".verifiers." in key and key.endswith(".name"))
 
 
 def _tables_in(value: Any) -> list[dict[str, Any]]:
@@ -212,7 +218,11 @@ def _posted_list(post: QueryDict, key: str) -> list[dict[str, Any]]:
 
 
 def _posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[str, Any]:
-    values = {s.key.removeprefix(prefix): _posted_value(post, s) for s in settings_of(section, prefix)}
+    settings = list(kinds.settings_for(kinds.known(post.get("kind")), section, prefix))
+    # The page hides a reward model's settings beside any other verifier, but still sends them.
+    if not any(names_verifier(each.key) and post.get(each.key) == REWARD_MODEL for each in settings):
+        settings = [each for each in settings if not is_of_reward_model(each.key)]
+    values = {each.key.removeprefix(prefix): _posted_value(post, each) for each in settings}
     return {name: value for name, value in values.items() if value is not None}
 
 
@@ -220,6 +230,8 @@ def _posted_value(post: QueryDict, setting: Setting) -> Any:
     """None leaves the setting at its default."""
     if setting.kind == "switch":
         return setting.key in post
+    if names_reward_model(setting.key) and (picked := post.get(f"{setting.key}.menu", FILE)) != FILE:
+        return picked or None
     texts = [text.replace("\r\n", "\n").strip() for text in post.getlist(setting.key)]
     if not any(texts):
         return None

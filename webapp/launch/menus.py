@@ -1,22 +1,42 @@
 """The sources and verifiers that a page may offer. Code comes only from what the administrator installed."""
 
 from rlcore import plugins
-from rlcore.config.sources import BUILT_IN, VERIFIERS
-from rlcore.datasets import library
+from rlcore.config.sources import BUILT_IN, VERIFIERS, HelpfulReplies
+from rlcore.datasets import library, offers_pairs
+from webapp.runs.models import Run
 
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
 
+_REWARD_MODELS_OFFERED = 200  # the newest
 
-def source_menu() -> Menu:
+
+def source_menu(pairs: bool = False) -> Menu:
+    """Of problems, or of preference pairs."""
     datasets = {
         each.source: f"{each.name}, version {each.version} ({each.summary.rows:,} rows)"
         for each in library.versions()
+        if (offers_pairs(each.summary) if pairs else each.summary.holds == "problems")
     }
-    return {"Built in": {name: name for name in BUILT_IN}, "Library": datasets, "Plugins": _plugins("task")}
+    built_in = {name: name for name, kind in BUILT_IN.items() if (kind is HelpfulReplies) == pairs}
+    return {"Built in": built_in, "Library": datasets, "Plugins": _plugins("task")}
 
 
 def verifier_menu() -> Menu:
     return {"Built in": {name: name for name in VERIFIERS}, "Plugins": _plugins("reward")}
+
+
+def reward_model_menu() -> Menu:
+    """The finished reward-model runs, by their directory as a config spells it."""
+    finished = Run.objects.filter(status=Run.Status.FINISHED, archived=False).defer("log_tail")
+    # The text only spares parsing every run's config.
+    likely = finished.filter(config_toml__contains='kind = "reward_model"').order_by("-pk")
+    runs = [run for run in likely[:_REWARD_MODELS_OFFERED] if run.config.ranks_pairs]
+    return {"Trained here": {str(run.path.resolve()): _label(run) for run in runs}}
+
+
+def _label(run: Run) -> str:
+    result = f" ({run.evaluation['accuracy']:.0%} of held-out pairs)" if run.evaluation else ""
+    return f"{run.name} #{run.pk}{result}"
 
 
 def _plugins(kind: str) -> dict[str, str]:

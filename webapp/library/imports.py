@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
+from django.core.exceptions import PermissionDenied
 from django.core.files.storage import FileSystemStorage
+from django.core.files.uploadedfile import UploadedFile
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -12,6 +14,7 @@ from django.views.decorators.http import require_POST
 from rlcore.datasets import importing, library
 from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES
 from rlcore.errors import UserError
+from webapp.accounts.access import require
 from webapp.jobs.models import Job
 from webapp.jobs.queue import submit
 from webapp.library.limits import TOO_LARGE
@@ -22,45 +25,53 @@ from webapp.runs.models import Run
 @require_POST
 def upload(request: HttpRequest) -> HttpResponse:
     try:
-        file = request.FILES.get("file")
-        if not file or not file.name:
-            raise UserError("Choose a file to upload.")
-        if (file.size or 0) > MAX_FILE_BYTES:
-            raise UserError(TOO_LARGE)
-        name = _name(request, re.sub(r"(\.[a-z]+)?(\.gz)?$", "", file.name.lower(), count=1))
-        try:
-            token, path = importing.new_upload(file.name)
-            FileSystemStorage(path.parent).save(path.name, file)
-        except OSError as error:
-            raise UserError(
-                f"Cannot keep the file: {error.strerror}. Check the server's free space."
-            ) from None
-    except UserError as error:
+        what = keep_upload(request.FILES.get("file"), request.POST.get("name", ""), request.user)
+    except (UserError, PermissionDenied) as error:
         if "X-Fragment" in request.headers:
             return HttpResponse(str(error), content_type="text/plain; charset=utf-8", status=400)
         return index(request, {"upload": str(error)})
-    return _start(request, {"name": name, "source": file.name, "upload": token})
+    return _start(request, what)
+
+
+def keep_upload(file: UploadedFile | None, name: str, user: Any = None) -> dict[str, Any]:
+    """The request of the job that imports it. With a `user`, a name that is another's keeps nothing."""
+    if not file or not file.name:
+        raise UserError("Choose a file to upload.")
+    if (file.size or 0) > MAX_FILE_BYTES:
+        raise UserError(TOO_LARGE)
+    name = _name(name, re.sub(r"(\.[a-z]+)?(\.gz)?$", "", file.name.lower(), count=1))
+    if user:
+        require(user, "change", name)
+    try:
+        token, path = importing.new_upload(file.name)
+        FileSystemStorage(path.parent).save(path.name, file)
+    except OSError as error:
+        raise UserError(f"Cannot keep the file: {error.strerror}. Check the server's free space.") from None
+    return {"name": name, "source": file.name, "upload": token}
 
 
 @require_POST
 def from_hub(request: HttpRequest) -> HttpResponse:
-    source = request.POST.get("source", "").strip()
     try:
-        if not HUB_ID.fullmatch(source):
-            raise UserError(
-                "Write the id as owner/name, as in openai/gsm8k. A path or a URL is not accepted."
-            )
-        split = request.POST.get("split", "").strip()
-        name = _name(request, source.partition("/")[2] + (f"-{split}" if split not in ("", "train") else ""))
-    except UserError as error:
+        what = hub_request(*(request.POST.get(key, "") for key in ("source", "split", "name")))
+        require(request.user, "change", what["name"])
+    except (UserError, PermissionDenied) as error:
         return index(request, {"hub": str(error)})
-    return _start(request, {"name": name, "source": source})
+    return _start(request, what)
+
+
+def hub_request(source: str, split: str, name: str) -> dict[str, Any]:
+    source, split = source.strip(), split.strip()
+    if not HUB_ID.fullmatch(source):
+        raise UserError("Write the id as owner/name, as in openai/gsm8k. A path or a URL is not accepted.")
+    otherwise = source.partition("/")[2] + (f"-{split}" if split not in ("", "train") else "")
+    return {"name": _name(name, otherwise), "source": source}
 
 
 @require_POST
 def from_run(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    name = _derived(f"{_derived(run.name)[:40].rstrip('-')}-{run.pk}-pairs")
+    name = derived_name(f"{derived_name(run.name)[:40].rstrip('-')}-{run.pk}-pairs")
     return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", "run": str(run.path)})
 
 
@@ -98,15 +109,16 @@ def follow(request: HttpRequest, pk: int) -> HttpResponse:
     return render(request, "library/import.html", context)
 
 
-def _name(request: HttpRequest, otherwise: str) -> str:
-    return library.check_name(request.POST.get("name", "").strip() or _derived(otherwise))
+def _name(typed: str, otherwise: str) -> str:
+    return library.check_name(typed.strip() or derived_name(otherwise))
 
 
-def _derived(text: str) -> str:
+def derived_name(text: str) -> str:
     return re.sub(r"[^a-z0-9._]+", "-", text.lower())[:64].strip("-._") or "dataset"
 
 
 def _start(request: HttpRequest, what: dict[str, Any]) -> HttpResponse:
+    require(request.user, "change", what["name"])
     choices = {key: request.POST[key].strip() for key in importing.CHOICES if key in request.POST}
     job = submit("import", what | choices, request.user if request.user.is_authenticated else None)
     return redirect("dataset-import", job.pk)

@@ -1,5 +1,6 @@
 """Refuses an oversize request before Django, which reads a whole body to disk before it looks at it."""
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -14,8 +15,8 @@ _FORM_BYTES = 16_000_000
 
 def limit_bodies(application: Application) -> Application:
     async def limited(scope: Any, receive: Any, send: Any) -> None:
-        limit, message = _FORM_BYTES, "The request is over the limit of 16 MB."
-        if scope["path"] == reverse("dataset-upload"):
+        limit, message = _FORM_BYTES, "The request is over the limit of 16 MB. Send less."
+        if scope["path"] in (reverse("dataset-upload"), "/api/datasets"):
             limit, message = MAX_FILE_BYTES + 100_000, TOO_LARGE  # with room for the form around the file
         stated = dict(scope["headers"]).get(b"content-length", b"")
         size = 0
@@ -31,8 +32,16 @@ def limit_bodies(application: Application) -> Application:
         else:
             await application(scope, counted, send)
         if size > limit:
-            headers = [(b"content-type", b"text/plain; charset=utf-8"), (b"connection", b"close")]
+            kind = b"text/plain; charset=utf-8"
+            if scope["path"].startswith("/api/"):
+                kind, message = b"application/json", _as_api_error(message)
+            headers = [(b"content-type", kind), (b"connection", b"close")]
             await send({"type": "http.response.start", "status": 413, "headers": headers})
             await send({"type": "http.response.body", "body": message.encode()})
 
     return limited
+
+
+def _as_api_error(message: str) -> str:
+    cause, _, fix = message.partition(". ")
+    return json.dumps({"error": {"code": "too_large", "message": f"{cause}.", "fix": fix, "findings": []}})

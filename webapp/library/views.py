@@ -15,6 +15,7 @@ from rlcore.datasets.source import MAX_FILE_BYTES, MAX_ROWS
 from rlcore.datasets.summary import Lengths
 from rlcore.errors import UserError
 from rlcore.templates import TEMPLATES, default_template
+from webapp.accounts.access import owner_of_dataset
 from webapp.jobs.models import Job
 from webapp.library.limits import TOO_LARGE
 
@@ -123,6 +124,7 @@ def _frame(version: library.Version) -> dict[str, Any]:
     return {
         "version": version,
         "summary": version.summary,
+        "owner": owner_of_dataset(version.name),
         "offers_pairs": offers_pairs(version.summary),
         "siblings": library.versions(version.name),
         "bars": _bars(version.summary.prompt_lengths),

@@ -72,6 +72,8 @@ def download(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
     name = _name(run, step)
     if not (run.config.trains and run.seq):
         return _missing("This run has no model of its own to download.")
+    if run.config.ranks_pairs and not step:
+        return _missing("A reward-model run keeps no weights from before training. Choose a later step.")
     try:
         directory = RunDir(run.path)
         folder = find_snapshot(directory, step) if step else starting_folder(run)

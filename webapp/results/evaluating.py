@@ -8,11 +8,13 @@ from django import forms
 from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
 
 from rlcore.config import RunConfig, load_config
 from rlcore.config.evaluation import evaluation_of
 from rlcore.config.files import for_evaluating
 from rlcore.errors import ConfigError, UserError
+from webapp.accounts.confinement import confine
 from webapp.catalog.lineage import keep, origin_of, snapshots
 from webapp.launch.form import FILE, RunForm
 from webapp.launch.menus import source_menu
@@ -80,7 +82,7 @@ class EvaluationForm(forms.Form):
         for name, hint in hints.items():
             self.fields[name].widget.attrs["placeholder"] = hint
 
-    def config(self) -> RunConfig | None:
+    def config(self, user: Any) -> RunConfig | None:
         """The config, or None with the form's errors set."""
         if not self.is_valid():
             return None
@@ -98,6 +100,12 @@ class EvaluationForm(forms.Form):
             return None
         config = form.config()  # which also refuses Python files
         self.refuse(form.errors)
+        if config:
+            try:
+                confine(config, user)
+            except ConfigError as outside:
+                self.refuse(outside.errors)
+                return None
         return config
 
     def refuse(self, errors: list[UserError]) -> None:
@@ -131,6 +139,8 @@ class EvaluationForm(forms.Form):
 def new_evaluation(request: HttpRequest) -> HttpResponse:
     pk, step = request.GET.get("run", ""), request.GET.get("step", "")
     run = get_object_or_404(Run.existing(), pk=pk) if pk.isdecimal() and len(pk) < 19 else None
+    if run and run.config.ranks_pairs:
+        return redirect(f"{reverse('run-model', args=[run.pk])}#other-pairs")
     initial = {"step": step, "source": request.GET.get("source", "")}
     initial["model"] = "" if run else load_config("quickstart").model.name
     form = EvaluationForm(run, request.POST or None, initial)
@@ -139,7 +149,7 @@ def new_evaluation(request: HttpRequest) -> HttpResponse:
         "run": run,
         "is_gone": run and step not in ("", "0", *map(str, form.kept)),
     }
-    if config := form.config():
+    if config := form.config(request.user):
         report = preflight(config)
         # As in the new-run form, a model that cannot be fetched stands in the way too.
         against = [f for f in report["findings"] if f.severity == "error" or f.code == "model_unchecked"]

@@ -58,6 +58,9 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
     context = header(run) | {"base": model_label(run)}
     if not run.config.trains:
         return render(request, "results/evaluated.html", context)
+    context["is_missing"] = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
+    if run.config.ranks_pairs:  # it writes no answers, and its adapters are merged already
+        return render(request, "results/reward_model.html", context | {"models": models_of(run)})
     questions, kept = Job.objects.filter(kind="ask", request__run=run.pk), snapshots(run)
     asked = None if job is None else get_object_or_404(questions, pk=job)
     is_merging = "merge" in request.POST and bool(run.config.lora.rank)
@@ -80,7 +83,6 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
     recent = questions.defer("result").order_by("-pk")[:_RECENT]
     context |= {"models": models_of(run), "form": form, "job": asked, "recent": recent}
-    context["is_missing"] = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
     if run.config.lora.rank:
         context |= {"merge_form": merge_form, "merge": merging.merge_of(run)}
     merging.tidy()

@@ -13,6 +13,8 @@ from webapp.runs.models import Run
 
 def starting_folder(run: Run) -> Path | None:
     """Where the worker found it, if this machine has that folder too."""
+    if run.config.ranks_pairs:  # what it started from may have no head, and so is no reward model
+        return None
     ready = run.events.filter(kind="ready").order_by("seq").last()
     folder = Path(ready.data["model_folder"]) if ready and "model_folder" in ready.data else None
     return folder if folder and _size(folder) else None
@@ -30,7 +32,8 @@ def models_of(run: Run) -> list[dict[str, Any]]:
     held_out = {event.step or 0: event.data for event in events if event.kind == "eval"}
     # Of all the run's evaluations: when the best step's weights are gone, no other takes its label.
     scores = run.events.filter(kind="eval").values_list("step", "data__accuracy", "data__score")
-    best = best_step({step or 0: {"accuracy": accuracy, "score": score} for step, accuracy, score in scores})
+    summaries = {step or 0: {"accuracy": accuracy, "score": score} for step, accuracy, score in scores}
+    best = best_step(summaries, run.led_by_score)
     children = list(run.children.defer("log_tail").order_by("pk"))
     return [
         {

@@ -10,7 +10,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from rlcore.gain import CAUSES
-from rlcore.verdict import compare
+from rlcore.verdict import compare, scored_tasks
+from webapp.accounts.access import allows
 from webapp.review import pairs
 from webapp.review.comparing import evaluations_of
 from webapp.review.preferences import review_pairs
@@ -46,11 +47,14 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
         "no_rival": not rival and against not in ("", str(pk)),
         "pickers": [before, after] if rival or len(steps) > 1 else [after],
         "sides": sides,
+        "may_note": [side.run for side in sides if allows(request.user, "change", side.run)],
     }
     if run.config.ranks_pairs:
-        return render(request, "review/preferences.html", header(run) | context | review_pairs(request, sides))
+        return render(
+            request, "review/preferences.html", header(run) | context | review_pairs(request, sides)
+        )
 
-    verdict = compare(before.rows, after.rows) if len(sides) == 2 else None
+    verdict = compare(before.rows, after.rows, scored_tasks(run.config, name)) if len(sides) == 2 else None
     context |= {
         "cautions": cautions(before, after) if rival else [],
         "comparison": verdict,
@@ -89,20 +93,21 @@ def _listing(request: HttpRequest, sides: list[Side], verdict: dict[str, Any] | 
             "problem_id", flat=True
         )
     }
+    by_score = sides[-1].summary.get("led_by") == "score"
     only_noted = request.GET.get("flagged") == "1"
     in_task = [problem for problem, own in shared.items() if task in (None, own)]
     classes = {
-        problem: pairs.classes([side.problems[problem] for side in sides])
+        problem: pairs.classes([side.problems[problem] for side in sides], by_score)
         for problem in in_task
         if problem in noted or not only_noted
     }
     counts = Counter(name for own in classes.values() for name in own)
 
     filters = pairs.labels(sides) | ({"unscored": "Unscored"} if counts["unscored"] else {})
-    if verdict and any(own["score"] for own in verdict["tasks"].values()):
+    if verdict and not by_score and any(own["score"] for own in verdict["tasks"].values()):
         filters |= {"score-up": "Score up", "score-down": "Score down"}
     show = request.GET.get("show", "")
-    if verdict and show in _CAUSES:
+    if verdict and not by_score and show in _CAUSES:
         filters[show] = f"Changed: {_CAUSES[show].lower()}"
     show = show if show in filters else ""
 

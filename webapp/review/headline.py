@@ -23,10 +23,9 @@ def headline(run: Run) -> dict[str, Any]:
 
 
 def _start(run: Run, steps: dict[int, Listed]) -> dict[str, Any]:
-    """A reward model's first evaluation, and whether its head was still random then."""
+    """A reward model's first evaluation."""
     first = run.events.filter(seq=steps[min(steps)].seq).values_list("data", flat=True).first()
-    ready = run.events.filter(kind="ready").values_list("data", flat=True).first() or {}
-    return {"start": first, "new_head": ready.get("new_head")}
+    return {"start": first}
 
 
 def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, Any]) -> dict[str, Any]:
@@ -39,5 +38,5 @@ def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, An
         "set": name,
         "step": last,
         "verdict": verdict,
-        "best": None if best is None else {"step": best, "accuracy": steps[best].accuracy},
+        "best": None if best is None else {"step": best, **steps[best]._asdict()},
     }

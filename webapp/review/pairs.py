@@ -17,10 +17,13 @@ _SAMPLED = {
     "both-right": "All right",
     "both-wrong": "All wrong",
 }
+_BY_SCORE = {"fixed": "Score up", "broken": "Score down", "same": "Same"}
 
 
 def labels(sides: Sequence[Side]) -> dict[str, str]:
     """The outcomes that the problems fall into, each in one."""
+    if sides[-1].summary.get("led_by") == "score":
+        return _BY_SCORE if len(sides) == 2 else {}
     sampled = any(side.summary["samples"] > 1 for side in sides)
     if len(sides) == 2:
         return _SAMPLED if sampled else _LABELS
@@ -29,11 +32,14 @@ def labels(sides: Sequence[Side]) -> dict[str, str]:
     return {"right": "Right", "wrong": "Wrong"}
 
 
-def classes(samples: Sequence[Sequence[Any]]) -> list[str]:
+def classes(samples: Sequence[Sequence[Any]], by_score: bool = False) -> list[str]:
     """The filters that a problem passes, given its rows on each side. The first is its outcome."""
     scored = [[row for row in rows if row["correct"] is not None] for rows in samples]
     if not all(scored):
         return ["unscored"]
+    if by_score:
+        old, new = (fmean(row["score"] for row in rows) for rows in (scored[0], scored[-1]))
+        return ["same" if old == new else "fixed" if new > old else "broken"]
     shares = [fmean(row["correct"] for row in rows) for rows in scored]
     if len(shares) == 1:
         return ["mixed" if 0 < shares[0] < 1 else "right" if shares[0] else "wrong"]

@@ -77,4 +77,6 @@ def _answers(side: Side, ids: list[str]) -> dict[str, Any]:
 def _verdict(before: Side, after: Side) -> dict[str, Any] | None:
     if (before.run, before.step) == (after.run, 0):
         return after.summary["verdict"]
-    return remembered_verdict(*((s.run, s.step, s.set, s.run.folder, s.steps[s.step].seq) for s in (before, after)))
+    return remembered_verdict(
+        *((s.run, s.step, s.set, s.run.folder, s.steps[s.step].seq) for s in (before, after))
+    )

@@ -110,4 +110,12 @@ def cautions(before: Side, after: Side) -> list[str]:
     for key in ("template", "verifiers"):
         if any(a in old and b in new and old[a][key] != new[b][key] for a, b in tasks):
             found.append(f"The runs did not use the same {key}, which can change a score by itself.")
+    if reward_models_of(before.run) != reward_models_of(after.run):
+        found.append("The runs did not use the same reward model, and each has a scale of its own.")
     return found
+
+
+def reward_models_of(run: Run) -> set[str]:
+    """By their content, since a folder may be copied or moved."""
+    ready = run.events.filter(kind="ready").order_by("seq").last()
+    return set(ready.data.get("reward_models", {}).values()) if ready else set()

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rlcore.config import RunConfig
+from rlcore.verdict import scored_tasks
 from webapp.runs.models import led_by_score
 
 
@@ -257,7 +258,9 @@ def _of_a_policy(config: RunConfig, ready: dict[str, Any] | None) -> Sections:
         if len(task.verifiers) > 1
     ]
     sets = [
-        Chart(
+        replace(_MEAN_SCORE, title=label, kind="set", set=label, id=f"set-{index}", empty="")
+        if label in scored_tasks(config, label)
+        else Chart(
             "accuracy",
             label,
             f"avg@{each.samples} is the share of samples that are right; pass@{each.samples}, of "
@@ -272,8 +275,8 @@ def _of_a_policy(config: RunConfig, ready: dict[str, Any] | None) -> Sections:
         for index, (label, each) in enumerate(zip(config.set_labels, config.eval.sets, strict=True))
     ]
     if led_by_score(config):
-        reward, *right_or_wrong = learning[1]
-        learning = learning[0], [reward, _MEAN_SCORE, *(replace(c, extra=True) for c in right_or_wrong)]
+        learning = learning[0], [learning[1][0], _MEAN_SCORE]
+        by_task = [by_task[0], _by_task(config, _MEAN_SCORE, _BY_TASK[-1])] if by_task else []
     return [learning, ("Tasks", by_task + parts), ("Evaluation sets", sets), *others]
 
 

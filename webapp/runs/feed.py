@@ -39,6 +39,7 @@ class Feed:
             run.status,
             run.progress,
             run.stop_requested,
+            run.pause_requested,
             run.silent,
             run.position,
             turn_of(run),

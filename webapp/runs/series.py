@@ -92,7 +92,7 @@ def _of_evaluations(chart: Chart, evaluations: Evaluations) -> list[_Curve]:
 
 
 def _scores(chart: Chart, data: dict[str, Any]) -> Iterator[tuple[str, float | None, Any]]:
-    samples = data.get("samples", 1)
+    samples = data.get("samples", 1) if chart.key == "accuracy" else 1
     parts = data.get("tasks", {}) if chart.within else {f"avg@{samples}" if samples > 1 else "": data}
     for name, part in parts.items():
         yield name, part.get(chart.key), part.get(f"{chart.key}_interval")

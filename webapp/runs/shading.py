@@ -112,6 +112,11 @@ def pieces(tokenizer: Tokenizer, ids: Sequence[int], first: int = 0) -> Iterator
 
 
 def _shaded(row: dict[str, Any], tokenizer: Tokenizer, name: str, first: int, room: int) -> Shaded:
+    if row["token_ids"] is None:
+        return Shaded(
+            note="This group's tokens were not kept: the run keeps them for a sample of its groups "
+            "(sampling.token_detail)."
+        )
     if name != "probability" and row.get("entropies" if name == "entropy" else "trainer_logprobs") is None:
         why = (
             f"is left out of the loss ({row['left_out'].replace('_', ' ')})"

@@ -9,7 +9,7 @@ from django.utils.safestring import SafeString, mark_safe
 
 from rlcore.reward.baselines import describe_baselines
 from rlcore.units import duration
-from rlcore.verdict import describe
+from rlcore.verdict import describe, leading
 
 register = Library()
 register.filter(duration)
@@ -39,6 +39,12 @@ def score(value: float | None) -> str:
 @register.filter
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
+@register.filter
+def leading_p(verdict: dict[str, Any]) -> str:
+    """Of the change that the verdict's conclusion is about."""
+    return p_value(leading(verdict)["p_value"])
 
 
 @register.filter

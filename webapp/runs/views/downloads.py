@@ -30,6 +30,10 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
             "or for preferences.jsonl."
         )
         return HttpResponse(message, _PLAIN, status=404)
+    if run.config.ranks_pairs and what not in ("metrics", "evals"):
+        return HttpResponse(
+            "A reward-model run samples nothing. Ask for metrics or evals.", _PLAIN, status=404
+        )
     try:
         directory = RunDir(run.path)
         lines = _pairs(directory) if paired else table_lines(getattr(directory, what), what, extension)
@@ -42,7 +46,8 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
 
 
 def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:
-    found = model.objects.filter(run_id=pk, pk=sample).values_list("text", flat=True).first()
+    field = "rejected" if model is Answer and request.GET.get("reply") == "rejected" else "text"
+    found = model.objects.filter(run_id=pk, pk=sample).values_list(field, flat=True).first()
     if found is None:
         raise Http404
     return HttpResponse(found, _PLAIN)
