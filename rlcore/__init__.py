@@ -7,6 +7,8 @@ one is internal and may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rlcore import telemetry as _telemetry
+
 if TYPE_CHECKING:
     from rlcore.config import RunConfig, load_config
     from rlcore.errors import UserError
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from rlcore.training.run import train
 
 __all__ = ["Event", "Finding", "RunConfig", "RunDir", "UserError", "check", "load_config", "train"]
+
+_telemetry.turn_off()  # here, since every way into Rollscope imports this package
 
 # Imported on first use, so that grading processes and the command line start quickly.
 _MODULES = {

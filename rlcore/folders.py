@@ -14,7 +14,7 @@ def configured() -> list[Path]:
     folders = [os.path.expanduser(entry) for entry in entries if entry]  # noqa: PTH111 - never raises
     if relative := [folder for folder in folders if not Path(folder).is_absolute()]:
         raise UserError(
-            f"{VARIABLE} holds {relative[0]}, which is not a full path. Write it as in /data{os.pathsep}/models."
+            f"{VARIABLE} holds {relative[0]}, which is not a full path. Write it as in /data:/models."
         )
     return list(map(real, folders))
 

@@ -1,4 +1,4 @@
-"""With no environment variables everything is embedded. docs/dashboard.md lists the variables."""
+"""With no environment variables everything is embedded. docs/dashboard.md and security.md list them."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from typing import Any
 
 import dj_database_url
 
+from rlcore import folders
 from rlcore.errors import UserError
 from webapp.home import open_home
 from webapp.public import public_address
@@ -21,6 +22,8 @@ ROOT_URLCONF = "webapp.urls"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 TIME_ZONE = "UTC"
 USE_I18N = False
+
+folders.configured()  # a mistake in it is reported at the start, and not at the first form
 
 PUBLIC_URL, _PUBLIC_HOST = public_address()
 if PUBLIC_URL:
@@ -49,12 +52,13 @@ INSTALLED_APPS = [
 ]
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
+    "webapp.accounts.middleware.ContentSecurityPolicy",
     "servestatic.middleware.ServeStaticMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
-    "django.contrib.auth.middleware.LoginRequiredMiddleware",
+    "webapp.accounts.middleware.Permissions",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
 ]
 TEMPLATES = [
@@ -79,6 +83,12 @@ TEMPLATES = [
 ]
 
 LOGIN_URL = "sign-in"
+_VALIDATORS = "django.contrib.auth.password_validation"
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": f"{_VALIDATORS}.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
+    {"NAME": f"{_VALIDATORS}.CommonPasswordValidator"},
+    {"NAME": f"{_VALIDATORS}.UserAttributeSimilarityValidator"},
+]
 # Cookies ignore ports, so two dashboards on one host would otherwise sign each other out.
 _INSTANCE = hashlib.sha256(str(HOME).encode()).hexdigest()[:8]
 SESSION_COOKIE_NAME = f"rollscope_session_{_INSTANCE}"
@@ -145,7 +155,13 @@ except ValueError:
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(message)s", "datefmt": "%H:%M:%S"}},
+    "formatters": {
+        "plain": {
+            "class": "webapp.logs.RedactingFormatter",
+            "format": "%(asctime)s %(message)s",
+            "datefmt": "%H:%M:%S",
+        }
+    },
     "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
     "loggers": {"django": {"level": "ERROR"}, "workers": {"level": "INFO"}},

@@ -1,13 +1,12 @@
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from webapp.accounts import views as accounts
 from webapp.jobs import views as jobs
 
+handler403 = "webapp.accounts.middleware.refused"
 urlpatterns = [
-    path("", RedirectView.as_view(pattern_name="runs")),
-    path("sign-in/", accounts.sign_in, name="sign-in"),
-    path("sign-out/", accounts.sign_out, name="sign-out"),
+    path("", RedirectView.as_view(pattern_name="runs"), name="home"),
+    path("", include("webapp.accounts.urls")),
     path("jobs/<int:pk>/progress/", jobs.progress, name="job-progress"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
     path("datasets/", include("webapp.library.urls")),

@@ -7,7 +7,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import HfApi, constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
@@ -18,15 +18,16 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import httpx, validate_repo_id
 from tqdm import tqdm
 
+from rlcore import folders
 from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_adapter
+from rlcore.models.trust import allows_remote_code, check_weights, refuse_pickles
 
 Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in all
 
 _KEY = "model.name"
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
 _SAFE_WEIGHTS, _PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
-_ALLOW_PICKLES = "ROLLSCOPE_ALLOW_PICKLED_WEIGHTS"
 _TIMEOUT_SECONDS = 15
 
 
@@ -36,6 +37,12 @@ class HubUnavailable(UserError):
 
 def find_model(name: str, *, weights: bool = True, progress: Progress | None = None) -> Path:
     """The model's or the adapter's folder. With `weights` off, only its small files are downloaded."""
+    folder = _find(name, weights, progress)
+    check_weights(name, folder)
+    return folder
+
+
+def _find(name: str, weights: bool, progress: Progress | None) -> Path:
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on an over-long name
         _weight_files(name, [file.name for file in Path(name).glob("*")])
         return Path(name)
@@ -58,6 +65,8 @@ def find_base(folder: Path, *, weights: bool = True, progress: Progress | None =
     if not is_adapter(folder):
         return folder
     name = read_adapter(folder)["base_model_name_or_path"]
+    if os.path.lexists(name) or name.startswith("/"):
+        _check_local_base(folder, folders.real(name))
     try:
         base = find_model(name, weights=weights, progress=progress)
     except UserError as error:
@@ -70,7 +79,7 @@ def find_base(folder: Path, *, weights: bool = True, progress: Progress | None =
 def model_files(folder: Path) -> list[Path]:
     """What `from_pretrained` reads of a folder, which may hold anything else too."""
     patterns = (
-        *_SMALL_FILES,
+        *_small_files(),
         _SAFE_WEIGHTS,
         _PICKLED_WEIGHTS,
         ADAPTER_WEIGHTS,
@@ -79,13 +88,30 @@ def model_files(folder: Path) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
 
 
+def _check_local_base(adapter: Path, base: Path) -> None:
+    """Anyone can put an adapter on the hub, and so have it name any folder of this machine."""
+    cache = folders.real(constants.HF_HUB_CACHE)
+    if folders.real(adapter).is_relative_to(cache) and not folders.is_inside(
+        base, [cache, *folders.shared()]
+    ):
+        raise UserError(
+            f"This adapter from the hub names a folder of this machine, {base}, as its base. "
+            f"If that is intended, {folders.how_to_add(base)}.",
+            _KEY,
+        )
+
+
+def _small_files() -> tuple[str, ...]:
+    return (*_SMALL_FILES, "*.py") if allows_remote_code() else _SMALL_FILES
+
+
 def _download(name: str, weights: bool, progress: Progress | None) -> Path:
     info = HfApi().model_info(name, timeout=_TIMEOUT_SECONDS)
     files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
     weight_files = _weight_files(name, files)
     # Fetching one file by branch checks access, and notes the commit for offline use.
     folder = Path(hf_hub_download(name, "config.json" if "config.json" in files else ADAPTER_CONFIG)).parent
-    small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _SMALL_FILES)]
+    small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _small_files())]
     for file in small_files + (weight_files if weights else []):
         hf_hub_download(name, file, revision=folder.name, tqdm_class=_reporting_bar(file, progress))
     return folder
@@ -117,12 +143,7 @@ def _weight_files(name: str, files: list[str]) -> list[str]:
     pickled = [file for file in files if fnmatch(file, _PICKLED_WEIGHTS)]
     if not pickled:
         raise UserError(f"{name} has no model.safetensors. Name a model with its full weights.", _KEY)
-    if os.environ.get(_ALLOW_PICKLES) != "1":
-        raise UserError(
-            f"{name} has only pickled weights, which are not safe to load from strangers. "
-            f"If you trust them, set {_ALLOW_PICKLES}=1 where Rollscope runs.",
-            _KEY,
-        )
+    refuse_pickles(name)
     return pickled
 
 

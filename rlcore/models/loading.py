@@ -15,6 +15,7 @@ from rlcore.models.metadata import unloadable
 from rlcore.models.network import N
 from rlcore.models.policy import Policy
 from rlcore.models.probe import fit_policy
+from rlcore.models.trust import pretrained
 from rlcore.models.weights import Weights
 
 
@@ -118,8 +119,8 @@ def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:
 
 def _read(folder: Path) -> Any:
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
-            folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        model, report = pretrained(
+            AutoModelForCausalLM.from_pretrained, folder, dtype=torch.float32, output_loading_info=True
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise unloadable(error) from None

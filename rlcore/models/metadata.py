@@ -8,6 +8,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from rlcore.errors import UserError
 from rlcore.models.hub import find_base
+from rlcore.models.trust import ALLOW_CODE, allows_remote_code, pretrained
 
 
 def load_metadata(folder: Path) -> tuple[Any, int | None]:
@@ -15,11 +16,15 @@ def load_metadata(folder: Path) -> tuple[Any, int | None]:
     base = find_base(folder, weights=False)
     own = folder if (folder / "tokenizer_config.json").exists() else base  # an adapter may bring its own
     try:
-        config = AutoConfig.from_pretrained(base, trust_remote_code=False)
-        tokenizer = AutoTokenizer.from_pretrained(own, config=config, trust_remote_code=False)
+        config = pretrained(AutoConfig.from_pretrained, base)
+        tokenizer = pretrained(AutoTokenizer.from_pretrained, own, config=config)
     except Exception as error:  # tokenizers raises bare exceptions
         raise unloadable(error) from None
-    if config.model_type not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or config.is_encoder_decoder:
+    brings_its_own = allows_remote_code() and "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    if (
+        not (config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or brings_its_own)
+        or config.is_encoder_decoder
+    ):
         raise UserError(
             f"This {config.model_type} model is not a causal language model. Name one that continues text.",
             "model.name",
@@ -32,7 +37,8 @@ def load_metadata(folder: Path) -> tuple[Any, int | None]:
 def unloadable(error: Exception) -> UserError:
     if "trust_remote_code" in str(error):
         message = (
-            "The model needs its own Python code, which is never run. Name one that transformers supports."
+            "The model needs its own Python code, which is not run. Name one that transformers supports, or "
+            f"if you trust it, set {ALLOW_CODE}=1 where Rollscope runs."
         )
     else:
         cause = str(error).strip().partition("\n")[0][:300].rstrip(".")

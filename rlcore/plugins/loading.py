@@ -13,11 +13,13 @@ from typing import Any
 
 from rlcore.errors import UserError, suggest
 from rlcore.plugins.names import Code
+from rlcore.secrets import redact, redact_output
 
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 
 
 def load(code: Code) -> Callable[..., Any]:
+    redact_output()  # what it prints goes to the run's log
     try:
         module = import_module(code.module) if code.module else _run(code)
     except FAILURES as error:
@@ -46,7 +48,7 @@ def describe(error: BaseException, code: Code) -> str:
     """The exception, and the innermost line of the user's own that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).parent == code.path.parent]
-    text = f"{type(error).__name__}: {error}".removesuffix(": ")[:300]
+    text = redact(f"{type(error).__name__}: {error}").removesuffix(": ")[:300]
     return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
 
 

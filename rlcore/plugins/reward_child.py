@@ -10,6 +10,7 @@ from typing import Any
 from rlcore.plugins.batch import Batch, Watched
 from rlcore.plugins.loading import FAILURES, describe, finished, load
 from rlcore.plugins.names import Code
+from rlcore.secrets import redact
 
 Graded = tuple[float | None, str, str]  # value, status, explanation
 _code: Code
@@ -39,7 +40,7 @@ def _scores(batch: Batch, messages: bool) -> list[Graded]:
 
     def log_extra(column: str, values: Iterable[Any]) -> None:
         for row, value in zip(notes, values, strict=False):
-            row.append(f" {column}: {value!s:.200}.")
+            row.append(f" {column}: {redact(str(value)):.200}.")
 
     keywords = batch.keywords(messages) | {"log_extra": log_extra, "log_metric": lambda name, value: None}
     parameters = inspect.signature(_function).parameters.values()

@@ -42,7 +42,7 @@ def _refusal(user: Any, action: Action, thing: Thing | None) -> str | None:
     if action not in ("create", "change"):
         return "Only an administrator can do this."
     if role == Role.VIEWER:
-        return "A viewer can look at everything, and start or change nothing. Ask an administrator to make you a member."
+        return "A viewer cannot start or change anything. Ask an administrator to make you a member."
     if action == "create":
         return None
     if isinstance(thing, Run | Job):

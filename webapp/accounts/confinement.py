@@ -16,7 +16,7 @@ from rlcore import folders
 from rlcore.ancestry import base_of
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
-from rlcore.config.sources import BUILT_IN
+from rlcore.config.sources import BUILT_IN, full_model_name
 from rlcore.errors import ConfigError, UserError
 from rlcore.folders import is_inside, real
 from rlcore.plugins import is_python
@@ -35,6 +35,16 @@ _NO_CODE = (
 def confine(config: RunConfig, user: Any) -> None:
     """Raises a ConfigError, with an error for each key at fault. Call it before anything opens the paths."""
     _check(flatten(to_data(config)), user)
+
+
+def confine_model(name: str, user: Any) -> None:
+    """For a model that is named outside a config."""
+    try:
+        name = full_model_name(name)
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    if why := _refusal("model.name", name, _Reach(user)):
+        raise UserError(why)
 
 
 def confine_hub_ids(data: dict[str, Any], user: Any) -> None:

@@ -12,9 +12,7 @@ register = template.Library()
 
 def may(request: HttpRequest) -> dict[str, Any]:
     user = getattr(request, "user", None)  # an error may come before anyone is known
-    return {
-        "may": {"create": lambda: allows(user, "create"), "administer": lambda: allows(user, "administer")}
-    }
+    return {"may": {"create": allows(user, "create"), "administer": allows(user, "administer")}}
 
 
 @register.filter

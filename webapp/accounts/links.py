@@ -2,9 +2,14 @@
 
 from datetime import timedelta
 
+from django.conf import settings
 from django.contrib.auth.models import User
+from django.contrib.auth.tokens import default_token_generator
 from django.core import signing
+from django.db.models import QuerySet
 from django.urls import reverse
+
+from webapp.accounts.roles import OWNER, Role, flags_of
 
 LINK_LIFETIME = timedelta(hours=12)
 _SALT = "rollscope.sign-in"
@@ -12,7 +17,8 @@ _SALT = "rollscope.sign-in"
 
 def owner_link() -> str:
     """The path and query that sign in the owner, whose account is made on first use."""
-    owner, _ = User.objects.get_or_create(username="owner", defaults={"is_superuser": True, "password": "!"})
+    defaults = {"password": "!", **flags_of(Role.ADMINISTRATOR)}
+    owner, _ = User.objects.get_or_create(username=OWNER, defaults=defaults)
     return f"{reverse('sign-in')}?token={signing.dumps(owner.pk, salt=_SALT)}"
 
 
@@ -22,3 +28,22 @@ def user_of(token: str) -> User | None:
     except signing.BadSignature:
         return None
     return User.objects.filter(pk=pk, is_active=True).first()
+
+
+def is_link_private() -> bool:
+    """Whether `serve` keeps the owner's link out of its log, since an administrator can do without it."""
+    return bool(settings.PUBLIC_URL) and with_password().filter(is_superuser=True).exists()
+
+
+def with_password() -> QuerySet[User]:
+    return User.objects.filter(is_active=True).exclude(password__startswith="!").exclude(password="")
+
+
+def password_link(user: User) -> str:
+    """The path at which they choose a password. It is signed with their present one, and so works once."""
+    return f"{reverse('set-password', args=[user.pk])}?token={default_token_generator.make_token(user)}"
+
+
+def invited(pk: int, token: str) -> User | None:
+    user = User.objects.filter(pk=pk, is_active=True).first()
+    return user if default_token_generator.check_token(user, token) else None

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import Any
 
 from django.http import QueryDict
 
 from rlcore.config import RunConfig
 from rlcore.config.fields import Setting
 from rlcore.config.overrides import apply_overrides
-from rlcore.errors import UserError
+from rlcore.errors import ConfigError, UserError
 from rlcore.events import storable
+from webapp.accounts.confinement import confine
 from webapp.catalog.lineage import origin_of
 from webapp.catalog.selection import MOST_COMPARED
 from webapp.launch.form import RunForm
@@ -59,11 +61,11 @@ class Grid:
                 -1
             ].error = f"That makes {self.size:,} runs. Use fewer values: the most is {self.limit}."
 
-    def variants(self) -> list[Variant]:
-        """Every combination; or none, with the form's errors set."""
+    def variants(self, user: Any) -> list[Variant]:
+        """Every combination; or none, with the form's errors set. They name only what `user` may read."""
         faults = dict.fromkeys(axis.error for axis in self.varied if axis.error)
         self._form.errors = [UserError(f"In the grid: {fault}") for fault in faults]
-        return [] if faults else self._combine()
+        return [] if faults else self._combine(user)
 
     def _read(self, axis: Axis) -> None:
         setting = next((s for settings in self.menu.values() for s in settings if s.key == axis.key), None)
@@ -77,7 +79,7 @@ class Grid:
         elif any(other.key == axis.key for other in self.varied if other is not axis):
             axis.error = f"{setting.title} is varied twice. Put all its values in one row."
 
-    def _combine(self) -> list[Variant]:
+    def _combine(self, user: Any) -> list[Variant]:
         variants: list[Variant] = []
         keys = [axis.key for axis in self.varied]
         for values in product(*(axis.values for axis in self.varied)):
@@ -92,6 +94,11 @@ class Grid:
                 return []
             if not (config := form.config()):
                 self.blame(form.errors, label)
+                return []
+            try:
+                confine(config, user)
+            except ConfigError as refused:
+                self.blame(refused.errors, label)
                 return []
             if twin := next((each for each in variants if each.config == config), None):
                 self._form.errors = [

@@ -10,6 +10,8 @@ from django.db import transaction
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
 from rlcore.preflight.findings import Finding
+from webapp.accounts.access import require
+from webapp.accounts.confinement import confine
 from webapp.catalog.lineage import keep, origin_of
 from webapp.launch.grid import Variant
 from webapp.launch.preflight import preflight
@@ -54,6 +56,9 @@ def objections(variants: list[Variant]) -> list[Objection]:
 @transaction.atomic
 def start(name: str, variants: list[Variant], owner: User) -> list[Run]:
     """All of them or, if a snapshot has gone meanwhile, none."""
+    require(owner, "create")
+    for each in variants:  # again, so that no caller can forget
+        confine(each.config, owner)
     grid = secrets.token_hex(8) if len(variants) > 1 else ""
     return [
         enqueue(_name(name, each), each.config, owner, grid=grid, **_pin_parent(each.config))

@@ -17,6 +17,7 @@ from webapp.jobs.queue import submit
 from webapp.launch.forking import fork_form, fork_of, move_to_step
 from webapp.launch.form import RunForm
 from webapp.launch.grid import Grid
+from webapp.launch.prefilling import prefilled
 from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, start
 from webapp.runs.models import Run
@@ -52,7 +53,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
 @require_POST
 def preview(request: HttpRequest) -> HttpResponse:
     form = RunForm.of_post(request.POST)
-    variants = Grid(form, request.POST).variants()
+    variants = Grid(form, request.POST).variants(request.user)
     context = {"form": form, "variants": variants, "preview": variants and preflight(variants[0].config)}
     return render(request, "launch/_preview.html", context)
 
@@ -68,7 +69,7 @@ def outline(request: HttpRequest) -> HttpResponse:
 @require_POST
 def start_sample(request: HttpRequest) -> HttpResponse:
     form = RunForm.of_post(request.POST)
-    variants = Grid(form, request.POST).variants()
+    variants = Grid(form, request.POST).variants(request.user)
     job = variants and submit("sample", {"config": to_data(variants[0].config)}, cast(User, request.user))
     return render(request, "launch/_sample.html", {"form": form, "job": job})
 
@@ -84,7 +85,7 @@ def toml_download(name: str, toml: str) -> HttpResponse:
 
 def _start(request: HttpRequest, form: RunForm, name: str, forced: bool) -> HttpResponse:
     grid = Grid(form, request.POST)
-    variants = grid.variants()
+    variants = grid.variants(request.user)
     against = objections(variants)
     may_force = bool(against) and not any(finding.fatal for each in against for finding in each.findings)
     if variants and (not against or (forced and may_force)):
@@ -111,9 +112,8 @@ def _blank(request: HttpRequest) -> HttpResponse:
     if clone := _number(request.GET.get("clone", "")):
         run = get_object_or_404(Run.existing(), pk=clone)
         return _page(request, RunForm.of_config(run.config), f"{run.name[: LONGEST_NAME - 7]} (copy)")
-    if source := request.GET.get("source"):
-        model = load_config("quickstart").model.name
-        return _page(request, RunForm({"model": {"name": model}, "tasks": [{"source": source}]}), "")
+    if linked := prefilled(request.GET):
+        return _page(request, linked[0], linked[1], notice=linked[2])
     recipe = RECIPES.get(request.GET.get("recipe", ""), RECIPES["quickstart"])
     return _page(request, RunForm.of_config(load_config(recipe.name)), recipe.title, recipe=recipe.name)
 
