@@ -12,7 +12,7 @@ from rlcore.config import RunConfig, load_config
 from rlcore.disk import remove
 from rlcore.errors import UserError
 from rlcore.events import Event
-from rlcore.verdict import compare
+from rlcore.verdict import compare, scored_tasks
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
@@ -87,7 +87,9 @@ class RunDir:
     def verdict(self) -> dict[str, Any] | None:
         """The latest evaluation against the one before training; None until there are both."""
         evals = self._current("eval")
-        if len(evals) < 2 or not (verdict := compare(self._rows(evals[0]), self._rows(evals[-1]))):
+        if len(evals) < 2:
+            return None
+        if not (verdict := compare(self._rows(evals[0]), self._rows(evals[-1]), scored_tasks(self.config))):
             return None
         return {**verdict, "step": evals[-1].step, "final": evals[-1].step == self.config.steps}
 
