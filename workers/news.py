@@ -6,11 +6,11 @@ They are read from the database, not passed on as they happen, so a worker that 
 import hashlib
 import html
 import json
-import os
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
@@ -56,8 +56,7 @@ def _key(run: Run, *parts: object) -> str:
 
 
 def _told(run: Run, alert: dict[str, Any] | None) -> dict[str, Any]:
-    address = os.environ.get("ROLLSCOPE_URL", "").rstrip("/")
-    url = address + run.get_absolute_url() if address else None
+    url = settings.PUBLIC_URL + run.get_absolute_url() if settings.PUBLIC_URL else None
     verdict = (run.evaluation or {}).get("verdict")
     if alert:
         subject = f" ({alert['subject']})" * bool(alert["subject"])

@@ -1,4 +1,4 @@
-"""Gives each tracker a process of its own, so that its crash, hang or patched streams never touch training."""
+"""Gives each tracker a process of its own, so that its crash or hang never touches training."""
 
 import logging
 import subprocess

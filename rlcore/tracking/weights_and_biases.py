@@ -9,10 +9,11 @@ from pathlib import Path
 
 from rlcore.config import to_data
 from rlcore.config.tracking import TrackingConfig
-from rlcore.rundir import RunDir
+from rlcore.rundir import RunDir, current_events
 from rlcore.tracking.needs import wandb_mode
 from rlcore.tracking.points import Point
 
+_EXIT_CODES = {"finished": 0, "stopped": 255}  # the latter is what wandb itself reports after Ctrl-C
 # W&B gets the config and the metrics, and nothing about the machine, its code or its terminal.
 _PRIVATE = {
     "console": "off",
@@ -54,7 +55,8 @@ def write(run: Path, folder: Path, tracking: TrackingConfig, points: Iterable[Po
     logged.define_metric("*", step_metric="step")
     for point in islice(points, logged.step, None):
         logged.log({"step": point.step, **point.scalars})
-    logged.finish(exit_code=0 if directory.finished else 1)
+    endings = current_events(run, "start", "end")
+    logged.finish(exit_code=_EXIT_CODES.get(endings[-1].data.get("status", ""), 1))
 
 
 def _identity(folder: Path) -> str:

@@ -35,7 +35,7 @@ def _broker_answers() -> bool:
             with redis.from_url(settings.REDIS_URL, **patience) as client:
                 return bool(client.ping())
         with Connection(settings.BROKER_URL) as connection:
-            connection.default_channel._size(settings.BROKER_QUEUE)  # connecting alone opens no file
+            connection.default_channel.queue_declare(settings.BROKER_QUEUE)  # connecting alone opens no file
             return True
     except Exception:  # each transport has its own
         return False

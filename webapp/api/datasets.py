@@ -1,0 +1,154 @@
+"""The library of datasets, and the imports that fill it."""
+
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from django.http import HttpRequest
+from ninja import File, Form, Query, Router, Status, UploadedFile
+from pydantic import BaseModel, ConfigDict, Field
+
+from rlcore.datasets import importing, library
+from rlcore.errors import UserError
+from rlcore.events import storable
+from webapp.accounts.access import require
+from webapp.api.errors import Refusal
+from webapp.api.guards import user_of
+from webapp.api.paging import Page, Paging, Text, cut, page
+from webapp.api.shapes import Progress
+from webapp.jobs.models import Job
+from webapp.jobs.queue import submit
+from webapp.library.imports import hub_request, keep_upload
+
+router = Router(tags=["Datasets"])
+
+
+class Skipped(BaseModel):
+    text: str = Field(description="Why.")
+    count: int
+    lines: list[int] = Field(description="The first few.")
+
+
+class Dataset(BaseModel):
+    name: str
+    version: int
+    source: str = Field(description="What a config calls this version.")
+    created_at: datetime
+    holds: str = Field(description="problems or pairs.")
+    rows: int
+    skipped: int
+    reasons: list[Skipped]
+    format: str
+    columns: list[str]
+    prompt_column: str
+    reference_column: str | None
+    verifier: str = Field(description="The one that suits it, or per_row.")
+    sha256: str = Field(description="Of the canonical rows.")
+    file_sha256: str | None = Field(description="Of the file that they were read from.")
+
+
+class Row(BaseModel):
+    """Canonical: a problem has a `reference` and perhaps `extra`; a pair has `chosen` and `rejected`."""
+
+    model_config = ConfigDict(extra="allow")
+    messages: list[dict[str, Any]]
+
+
+class Reading(BaseModel):
+    name: Text = Field("", description="In the library. By default, the file's or the hub's.")
+    hub_id: Text = Field("", description="owner/name, in place of a file.")
+    subset: Text = Field("", description="A hub dataset's config, or a workbook's sheet.")
+    split: Text = ""
+    prompt_column: Text = Field("", description="Each column is detected when left out.")
+    reference_column: Text = ""
+    chosen_column: Text = ""
+    rejected_column: Text = ""
+
+
+class Import(BaseModel):
+    id: int
+    name: str
+    status: str = Field(description="queued, running, finished or failed.")
+    unattended: bool = Field(description="Whether it waits because no worker is alive.")
+    progress: Progress | None
+    reason: str = Field(description="Why it failed.")
+    columns: list[str] = Field(description="Those to choose from, if it failed for lack of that choice.")
+    dataset: Dataset | None = Field(description="Once it has finished. The same rows make no new version.")
+
+
+class DatasetQuery(Paging):
+    name: Text = Field("", description="Only the versions of this one.")
+
+
+@router.get("/datasets", response=Page[Dataset])
+def list_datasets(request: HttpRequest, query: Query[DatasetQuery]) -> dict[str, Any]:
+    """Every version, newest first."""
+    versions = [each for each in library.versions() if query.name.lower() in ("", each.name)]
+    shown, cursor = cut(query, versions, len(versions))
+    return page(request, query, list(map(_described, shown)), len(versions), cursor)
+
+
+@router.post("/datasets", response={202: Import})
+def import_dataset(
+    request: HttpRequest, reading: Form[Reading], file: File[UploadedFile | None] = None
+) -> Status[dict[str, Any]]:
+    """A worker reads the file or the hub's dataset into the library. Follow that at /api/imports/{id}."""
+    user = user_of(request)
+    if bool(file) == bool(reading.hub_id):
+        raise UserError("It takes either a file or a hub_id. Send one of them, as multipart/form-data.")
+    if file:
+        what = keep_upload(file, reading.name, user)
+    else:
+        what = hub_request(reading.hub_id, reading.split, reading.name)
+        require(user, "change", what["name"])
+    job = submit("import", what | {key: getattr(reading, key).strip() for key in importing.CHOICES}, user)
+    return Status(202, get_import(request, job.pk))
+
+
+@router.get("/datasets/{str:name}", response=Dataset)
+def get_dataset(request: HttpRequest, name: str) -> dict[str, Any]:
+    """NAME is its latest version, and NAME@2 its second."""
+    return _described(_find(name))
+
+
+@router.get("/datasets/{str:name}/rows", response=Page[Row])
+def list_rows(request: HttpRequest, name: str, query: Query[Paging]) -> dict[str, Any]:
+    dataset = _find(name).open()
+    indices, cursor = cut(query, range(dataset.size), dataset.size)
+    return page(request, query, storable(list(map(dataset.row, indices))), dataset.size, cursor)
+
+
+@router.get("/imports/{int:import_id}", response=Import)
+def get_import(request: HttpRequest, import_id: int) -> dict[str, Any]:
+    if not (job := Job.objects.filter(pk=import_id, kind="import").first()):
+        raise Refusal(
+            "not_found", f"There is no import {import_id}.", "Use the id that the upload was given."
+        )
+    result = job.result or {}
+    saved = "version" in result
+    return {
+        "id": job.pk,
+        "name": job.request["name"],
+        "status": Job.Status.FAILED if "problem" in result else job.status,
+        "unattended": job.unattended,
+        "progress": job.progress if job.active else None,
+        "reason": result.get("problem", job.error),
+        "columns": [name for name, _ in result.get("columns", [])],
+        "dataset": _described(_find(f"{result['name']}@{result['version']}")) if saved else None,
+    }
+
+
+def _find(name: str) -> library.Version:
+    try:
+        return library.find(name)
+    except UserError as error:
+        raise Refusal.of("not_found", error) from None
+
+
+def _described(version: library.Version) -> dict[str, Any]:
+    own = {"name": version.name, "version": version.version, "source": version.source}
+    return (
+        storable(asdict(version.summary))
+        | own
+        | {"created_at": version.created, "verifier": version.summary.suits}
+    )

@@ -1,0 +1,102 @@
+"""What a run has recorded, under the names of `rollscope export`. docs/run-directory.md explains them."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class _Open(BaseModel):
+    """Every kind of run and every release has the named fields. The export's others come with them."""
+
+    model_config = ConfigDict(extra="allow")
+
+
+class Metrics(_Open):
+    step: int = Field(description="From 1.")
+    loss: float | None
+    reward: float | None
+    correct: int = Field(description="A count, of `rollouts`.")
+    rollouts: int
+    seconds: float = Field(description="The step's wall time.")
+    logprob_gap: float | None = Field(description="The mean absolute difference of sampler and trainer.")
+
+
+class Change(_Open):
+    conclusion: str = Field(description="better, worse, or no clear change.")
+    n: int = Field(description="Problems scored on both sides.")
+    before: float = Field(description="Accuracy, from 0 to 1.")
+    after: float
+    fixed: int
+    broken: int
+    p_value: float
+    interval: list[float] = Field(description="The 95% interval of after minus before: low and high.")
+    gain_by: dict[str, int] = Field(
+        description="truncation, format and other; they sum to fixed minus broken."
+    )
+
+
+class Verdict(Change):
+    tasks: dict[str, Change]
+    step: int = Field(description="The step of the later evaluation.")
+    final: bool = Field(description="Whether that is the run's last step.")
+
+
+class Evaluation(_Open):
+    step: int = Field(description="0 is before training.")
+    set: str | None = Field(description="Null for the held-out problems.")
+    n: int
+    accuracy: float | None
+    accuracy_interval: list[float] | None
+
+
+class Alert(_Open):
+    step: int
+    code: str
+    severity: str = Field(description="info, warning or severe.")
+    title: str
+    seen: str
+    fix: str
+    steps: list[int] = Field(description="The first and the last that show it.")
+    subject: str = Field(description="The task or evaluation set, when it is about one.")
+
+
+class _Graded(BaseModel):
+    step: int
+    task: str
+    problem_id: str
+    question: str
+    reference: str
+    text: str
+    length: int = Field(description="In tokens.")
+    finish_reason: str = Field(description="stop or length.")
+    extracted: str | None
+    correct: bool | None = Field(description="Null when unscored.")
+    formatted: bool
+    status: str
+    explanation: str
+    score: float | None
+    scores: list[dict[str, Any]] | None = Field(description="Each verifier's, when there are several.")
+    sample: int
+
+
+class Rollout(_Graded):
+    group: int
+    reward: float | None
+    reward_parts: dict[str, float | None]
+    advantage: float | None
+    left_out: str | None
+    repetitive: bool
+    prompt: str | None = Field(None, description="This and the fields below come only with `tokens=true`.")
+    prompt_ids: list[int] | None = None
+    token_ids: list[int] | None = None
+    logprobs: list[float | None] | None = Field(None, description="The sampler's, after temperature.")
+    trainer_logprobs: list[float | None] | None = None
+    entropies: list[float | None] | None = None
+
+
+class Answer(_Graded):
+    set: str | None = Field(description="Null for the held-out problems.")
+    lenient_correct: bool
+    rejected: str | None = Field(description="Only a reward model's pair has this. Its `text` is the chosen.")
+    chosen_score: float | None
+    rejected_score: float | None

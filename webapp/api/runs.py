@@ -1,0 +1,189 @@
+"""Listing runs, and changing one."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal
+
+from django.http import HttpRequest, QueryDict
+from ninja import Query, Router
+from pydantic import BaseModel, ConfigDict, Field
+
+from rlcore.config import to_data
+from rlcore.config.overrides import parse_value
+from rlcore.errors import ConfigError, UserError, suggest
+from rlcore.events import storable
+from webapp.api.errors import Refusal, invalid_config
+from webapp.api.guards import find_run
+from webapp.api.paging import Page, Paging, Text, page
+from webapp.api.records import Verdict
+from webapp.api.shapes import Progress
+from webapp.catalog.editing import AboutForm
+from webapp.catalog.listing import matching
+from webapp.fleet import resuming
+from webapp.runs import models
+from webapp.runs.queue import request_pause, request_stop
+from webapp.runs.summaries import header
+
+router = Router(tags=["Runs"])
+
+
+class Run(BaseModel):
+    id: int
+    name: str
+    url: str = Field(description="Its page.")
+    owner: str | None
+    kind: str = Field(description="grpo, eval or reward_model.")
+    model: str
+    status: str = Field(description="queued, running, paused, finished, stopped or failed.")
+    reason: str = Field(description="Why it failed or was stopped, if that is known.")
+    stop_requested: bool
+    pause_requested: bool
+    step: int = Field(description="The last one done.")
+    steps: int
+    verdict: Verdict | None = Field(description="On the held-out problems, at its latest evaluation.")
+    tags: list[str]
+    archived: bool
+    imported: bool = Field(description="Whether it is trained outside the dashboard.")
+    parent: int | None = Field(description="The run whose weights it starts from.")
+    parent_step: int | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+
+class RunDetail(Run):
+    notes: str
+    worker: str
+    silent: bool = Field(description="Whether it should be running, but has not been heard from.")
+    position: int | None = Field(description="Its place in the queue, from 1.")
+    waiting: str | None = Field(description="Why it has not started.")
+    progress: Progress | None
+    seconds: float | None = Field(description="How long it ran, once it has ended.")
+    seconds_left: float | None
+    notices: list[str]
+    log_tail: str = Field(description="The end of the training process's output.")
+    config: dict[str, Any] = Field(description="With its defaults written out. It can be launched as it is.")
+
+
+class RunQuery(Paging):
+    q: Text = Field("", description="Words in the name, tags, notes, model or sources.")
+    status: Text = ""
+    tag: Text = ""
+    owner: Text = Field("", description="A user name.")
+    archived: Literal["no", "only", "all"] = "no"
+
+
+class Edit(BaseModel):
+    """What is left out stays as it is."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"tags": ["baseline"]}]})
+    name: str | None = None
+    tags: list[str] | None = None
+    notes: str | None = None
+    archived: bool | None = None
+
+
+class Resumption(BaseModel):
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"overrides": []}]})
+    overrides: list[str] = Field([], description="As `--set` takes them, for what may change on resuming.")
+
+
+@router.get("/runs", response=Page[Run])
+def list_runs(request: HttpRequest, query: Query[RunQuery]) -> dict[str, Any]:
+    """Newest first."""
+    if query.status and query.status not in (known := models.Run.Status.values):
+        raise Refusal("invalid_request", f"There is no status {query.status}.", suggest(query.status, known))
+    filters = QueryDict(mutable=True)
+    filters.update(query.model_dump(include={"q", "status", "tag", "archived"}))
+    ids = matching(filters)
+    if query.owner:
+        own = set(models.Run.objects.filter(owner__username=query.owner).values_list("pk", flat=True))
+        ids = [pk for pk in ids if pk in own]
+    # By id and not by place, so that a run that is launched meanwhile repeats none.
+    rest = [pk for pk in ids if not query.cursor or pk < query.cursor]
+    shown = rest[: query.limit]
+    runs = models.Run.objects.filter(pk__in=shown).select_related("owner").defer("log_tail").order_by("-pk")
+    items = [_summary(request, run) for run in runs]
+    return page(request, query, items, len(ids), shown[-1] if len(rest) > len(shown) else None)
+
+
+@router.get("/runs/{int:run_id}", response=RunDetail)
+def get_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
+    run = find_run(run_id)
+    shown = header(run)
+    return _summary(request, run) | {
+        **{name: getattr(run, name) for name in ("notes", "worker", "silent", "position", "progress")},
+        "waiting": shown["turn"] and shown["turn"].reason,
+        "seconds": run.seconds,
+        "seconds_left": shown["seconds_left"],
+        "notices": shown["notices"],
+        "log_tail": run.log_tail,
+        "config": to_data(run.config),
+    }
+
+
+@router.patch("/runs/{int:run_id}", response=RunDetail)
+def edit_run(request: HttpRequest, run_id: int, edit: Edit) -> dict[str, Any]:
+    """Rename, tag, annotate or archive it."""
+    run, given = find_run(run_id), storable(edit.model_dump(exclude_none=True))
+    if any("," in tag for tag in given.get("tags", [])):
+        raise Refusal(
+            "invalid_request", "tags: A tag cannot hold a comma.", "Give each as an item of its own."
+        )
+    form = AboutForm({"name": run.name} | given | {"tags": ",".join(given.get("tags", []))})
+    if not form.is_valid():
+        name, messages = next(iter(form.errors.items()))
+        raise UserError(str(messages[0]), name)
+    changes = {name: form.cleaned_data.get(name, value) for name, value in given.items()}
+    models.Run.objects.filter(pk=run_id).update(**changes)
+    return get_run(request, run_id)
+
+
+@router.post("/runs/{int:run_id}/stop", response=RunDetail)
+def stop_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
+    """A running run has `stop_requested` until its process has ended. One that has ended stays as it is."""
+    if find_run(run_id).external_path:
+        raise Refusal("conflict", "It is trained outside the dashboard.", "Stop it where it runs.")
+    return _act(request, run_id, request_stop)
+
+
+@router.post("/runs/{int:run_id}/pause", response=RunDetail)
+def pause_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
+    """It finishes its step, saves a checkpoint and frees its devices."""
+    return _act(request, run_id, request_pause)
+
+
+@router.post("/runs/{int:run_id}/resume", response=RunDetail)
+def resume_run(request: HttpRequest, run_id: int, resumption: Resumption | None = None) -> dict[str, Any]:
+    """Queue a paused, stopped or failed run again."""
+    pairs = [override.partition("=") for override in (storable(resumption.overrides) if resumption else ())]
+    if not all(key.strip() and equals for key, equals, _ in pairs):
+        raise UserError("One of them is not a setting. Write key=value, as in hardware.gpus=2.", "overrides")
+    changes = {key.strip(): parse_value(value) for key, _, value in pairs}
+    return _act(request, run_id, lambda run: resuming.resume_run(run, changes))
+
+
+def _act(request: HttpRequest, run_id: int, action: Callable[[models.Run], object]) -> dict[str, Any]:
+    try:
+        action(find_run(run_id))
+    except UserError as error:
+        if error.key or isinstance(error, ConfigError):
+            raise invalid_config(error) from None
+        raise Refusal.of("conflict", error, "Look at its status first.") from None
+    return get_run(request, run_id)
+
+
+def _summary(request: HttpRequest, run: models.Run) -> dict[str, Any]:
+    config, evaluation = run.config, run.evaluation or {}
+    verdict = evaluation.get("verdict")
+    return vars(run) | {
+        "url": request.build_absolute_uri(run.get_absolute_url()),
+        "owner": run.owner and run.owner.get_username(),
+        "kind": config.kind,
+        "model": config.model.name,
+        "steps": config.steps,
+        "verdict": verdict
+        and verdict | {"step": evaluation["step"], "final": evaluation["step"] == config.steps},
+        "imported": bool(run.external_path),
+        "parent": run.parent_id,
+    }
