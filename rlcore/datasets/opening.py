@@ -1,15 +1,19 @@
 """Opens any source, once for as long as it stays the same."""
 
+import hashlib
 import threading
 from dataclasses import replace
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from rlcore.datasets import library
+from rlcore.datasets.cells import to_line
 from rlcore.datasets.layouts import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
 from rlcore.datasets.pairs.finding import PROBLEMS, not_pairs
-from rlcore.datasets.source import NeedsMapping, Progress, Source
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Progress, Source
 from rlcore.datasets.store import Dataset, Files
+from rlcore.errors import UserError
 from rlcore.plugins import is_python
 
 _KEPT = 32
@@ -28,7 +32,7 @@ def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
     with _lock:
         dataset = _opened.get(key)
     if dataset is None:
-        dataset = _from_library(version, source, progress) if version else _read(locate(source), progress)
+        dataset = _as_asked(version, source, progress)
     with _lock:
         # What was read from an earlier state of the source only takes up disk.
         for stale in [other for other in _opened if other[0] == source]:
@@ -37,6 +41,35 @@ def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
         if len(_opened) > _KEPT:
             del _opened[next(iter(_opened))]
     return dataset
+
+
+def _as_asked(version: library.Version | None, source: Source, progress: Progress | None) -> Dataset:
+    try:
+        return _from_library(version, source, progress) if version else _read(locate(source), progress)
+    except NotTaskData as refusal:
+        if source.holds != "problems" or not source.reference_optional or source.reference_column:
+            raise
+        try:
+            pairs = open_dataset(replace(source, holds="pairs", reference_optional=False), progress)
+        except UserError:
+            raise refusal from None
+    return _prompts_of(pairs, source.name)
+
+
+def _prompts_of(pairs: Dataset, name: str) -> Dataset:
+    """Each once, for verifiers that need no reference, such as the reward model that the pairs trained."""
+    seen = set()
+    with NamedTemporaryFile(suffix=".jsonl") as file:
+        for index in range(pairs.size):
+            line = to_line({"messages": pairs.row(index)["messages"]})
+            if (digest := hashlib.sha256(line).digest()) not in seen:
+                seen.add(digest)
+                file.write(line)
+        file.flush()
+        source = Source(name, prompt_column="messages", reference_column=NO_REFERENCE)
+        prompts = _read(Origin("file", source, (Path(file.name),)), None)
+    prompts.summary = replace(prompts.summary, file_sha256=pairs.summary.file_sha256)
+    return prompts
 
 
 def _from_library(version: library.Version, source: Source, progress: Progress | None) -> Dataset:

@@ -87,6 +87,10 @@ class Dataset:
             checks=tuple(map(tuple, checks)),
         )
 
+    def row(self, index: int) -> dict[str, Any]:
+        """In canonical form."""
+        return plain(self._stored(index)[0])
+
     def notes(self) -> Iterator[tuple[int, int, list[str]]]:
         """The pairs that were kept although something is odd about them: each one's index, line and notes."""
         if not (self.summary.pairs and self.summary.pairs.notes):

@@ -89,7 +89,7 @@ def test_another_source_brings_its_own_defaults_and_tasks_can_be_added_and_remov
         ("sampling.temperature", "0", "At temperature 0"),
         ("optimizer.beta1", "0,9", "Use a number"),
         ("model.name", "nobody/nothing", "not in the local cache"),
-        ("tasks.0.source", "/no/such.jsonl", "no file at"),
+        ("tasks.0.source", "~/no/such.jsonl", "no file at"),
         ("tasks.0.source", "", "Give the path"),
     ],
 )

@@ -122,7 +122,7 @@ def test_the_form_refuses_a_mistake_beside_its_field(typed, field, message, owne
 
 def test_preflight_stands_between_the_form_and_the_queue(owner):
     response = owner.post(
-        "/evaluations/new/", {"model": "/no/model", "source": "sum_digits", "action": "force"}
+        "/evaluations/new/", {"model": "~/no/model", "source": "sum_digits", "action": "force"}
     )
     assert "neither a folder nor a hub id" in response.text
     assert ("Evaluate anyway" in response.text, Run.objects.exists()) == (False, False)

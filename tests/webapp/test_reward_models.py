@@ -21,6 +21,7 @@ from webapp.runs.feed import Feed
 from webapp.runs.models import Run
 from webapp.runs.queue import enqueue
 from webapp.runs.series import chart_data
+from webapp.runs.templatetags.figures import score
 from webapp.runs.thinning import Window
 from workers.claims import claim_next
 from workers.supervisor import supervise
@@ -177,14 +178,11 @@ def test_the_form_has_only_what_applies_and_a_datasets_page_leads_to_it(
     page = owner.get(link.replace("&amp;", "&"))
     config = exported(owner, submit(owner, page, "add:tasks"))
     assert (config.kind, config.task_labels) == ("reward_model", ["votes", "helpful_replies"])
-    for shown, hidden in ((page, owner.get(URL)), (owner.get(URL), page)):
-        tables = [{name.partition(".")[0] for name in Controls(each).values} for each in (shown, hidden)]
-        own = {"reward_model"} if shown is page else {"sampling", "groups", "algorithm", "engine"}
-        assert tables[0] - tables[1] == own
-        assert ("library:votes@1" in shown.text, "sum_digits" in shown.text) == (
-            shown is page,
-            shown is not page,
-        )
+    own, policys = (
+        {name.partition(".")[0] for name in Controls(each).values} for each in (page, owner.get(URL))
+    )
+    assert (own - policys, policys - own) == ({"reward_model"}, {"sampling", "groups", "algorithm", "engine"})
+    assert ('value="library:votes@1" selected' in page.text, "sum_digits" in page.text) == (True, False)
     assert not {"tasks.0.verifier", "tasks.0.template", "eval.samples"} & set(Controls(page).values)
     assert exported(owner, imported(owner, to_toml(ranking))) == ranking
 
@@ -200,6 +198,7 @@ def test_a_reward_model_is_picked_or_typed_alone_or_weighted(run, ranking, owner
     link = re.search(r'id="use"[^>]* href="([^"]+)"', owner.get(run.get_absolute_url()).text)[1]
     page = owner.get(link)
     assert Controls(page).values["tasks.0.reward_model.menu"] == [folder]
+    assert exported(owner, page).tasks[0].source == ranking.tasks[0].source
     assert "Unfinished" not in page.text
     assert "not a finished reward-model run" in owner.get(f"{URL}?reward={waiting.pk}").text
 
@@ -222,6 +221,7 @@ def test_a_reward_model_is_picked_or_typed_alone_or_weighted(run, ranking, owner
 
 def test_a_reward_model_can_be_tried_on_a_pasted_reply(run, owner):
     values = Controls(owner.get(f"/verifiers/?reward={run.pk}")).values | {
+        "typed": "",
         "prompt": "Hi",
         "response": "Hello",
     }
@@ -267,7 +267,7 @@ def test_a_run_that_a_reward_model_judges_leads_with_its_score(rewarded, ranker,
         text = words(pages[url])
         assert sentence in text, url
         assert not re.findall(r"Held-out accuracy|Accuracy|\bRight\b|\bWrong\b|\d+ of \d+ right", text), url
-    after = f"{verdict['score']['after']:.2f}".replace("-", "\u2212")
+    after = score(verdict["score"]["after"])
     assert f"Held-out score {after} 95% interval" in words(pages[run.get_absolute_url()])
     assert f"\u2192 {after}" in words(pages["/runs/"])
     filters = {

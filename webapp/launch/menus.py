@@ -12,13 +12,15 @@ _REWARD_MODELS_OFFERED = 200  # the newest
 
 def source_menu(pairs: bool = False) -> Menu:
     """Of problems, or of preference pairs."""
-    datasets = {
-        each.source: f"{each.name}, version {each.version} ({each.summary.rows:,} rows)"
-        for each in library.versions()
-        if (offers_pairs(each.summary) if pairs else each.summary.holds == "problems")
+    versions = library.versions()
+    suited = [v for v in versions if (offers_pairs(v.summary) if pairs else v.summary.holds == "problems")]
+    prompts = [] if pairs else [each for each in versions if each.summary.holds == "pairs"]
+    return {
+        "Built in": {name: name for name, kind in BUILT_IN.items() if (kind is HelpfulReplies) == pairs},
+        "Library": _datasets(suited),
+        "Prompts of pairs, for a reward model or the judge": _datasets(prompts),
+        "Plugins": _plugins("task"),
     }
-    built_in = {name: name for name, kind in BUILT_IN.items() if (kind is HelpfulReplies) == pairs}
-    return {"Built in": built_in, "Library": datasets, "Plugins": _plugins("task")}
 
 
 def verifier_menu() -> Menu:
@@ -32,6 +34,12 @@ def reward_model_menu() -> Menu:
     likely = finished.filter(config_toml__contains='kind = "reward_model"').order_by("-pk")
     runs = [run for run in likely[:_REWARD_MODELS_OFFERED] if run.config.ranks_pairs]
     return {"Trained here": {str(run.path.resolve()): _label(run) for run in runs}}
+
+
+def _datasets(versions: list[library.Version]) -> dict[str, str]:
+    return {
+        each.source: f"{each.name}, version {each.version} ({each.summary.rows:,} rows)" for each in versions
+    }
 
 
 def _label(run: Run) -> str:

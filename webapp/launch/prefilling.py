@@ -1,10 +1,13 @@
 """The form that a link on another page asks for: train on this dataset, or with this reward model."""
 
+from typing import Any
+
 from django.http import QueryDict
 from django.shortcuts import get_object_or_404
 
 from rlcore.config import load_config, to_data
-from rlcore.config.sources import REWARD_MODEL
+from rlcore.config.sources import REWARD_MODEL, DatasetSource
+from rlcore.datasets.source import NO_REFERENCE
 from webapp.catalog.lineage import snapshots
 from webapp.launch.form import RunForm
 from webapp.runs.models import Run
@@ -30,17 +33,19 @@ def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
 
 
 def _rewarded_by(run: Run, step: str) -> tuple[RunForm, str, str]:
-    data = to_data(load_config("quickstart")) | {"tasks": [{"source": "open_questions"}]}
-    data["tasks"][0]["verifier"] = REWARD_MODEL
+    task: dict[str, Any] = {"source": "open_questions", "verifier": REWARD_MODEL}
+    data = to_data(load_config("quickstart")) | {"tasks": [task]}
     if not run.config.ranks_pairs or run.status != Run.Status.FINISHED:
-        return (
-            RunForm(data),
-            "",
-            f"{run.name} is not a finished reward-model run. Choose a reward model below.",
-        )
+        notice = f"{run.name} is not a finished reward-model run. Choose a reward model below."
+        return RunForm(data), "", notice
+    # A reward model is a guide only on prompts like those of its pairs.
+    pairs = run.config.tasks[0]
+    if isinstance(pairs, DatasetSource):
+        task |= pairs.model_dump(include={"source", "subset", "split"}, exclude_none=True)
+        if pairs.chosen_column or pairs.rejected_column:  # it is not known for pairs, but reads as prompts
+            task |= {"prompt_column": pairs.prompt_column, "reference_column": NO_REFERENCE}
     earlier = {str(each): folder for each, folder in snapshots(run).items() if each != run.config.steps}
-    data["tasks"][0]["reward_model"] = str(earlier.get(step, run.path).resolve())
-    notice = "A reward model is a guide only on prompts like those of its pairs. Give the task such a source."
-    if step not in ("", str(run.config.steps), *earlier):
-        notice = f"The weights of that step are not kept, so this takes the final model. {notice}"
+    task["reward_model"] = str(earlier.get(step, run.path).resolve())
+    is_gone = step not in ("", str(run.config.steps), *earlier)
+    notice = "The weights of that step are not kept, so this takes the final model." * is_gone
     return RunForm(data), f"Rewarded by {run.name}"[:120], notice

@@ -7,10 +7,14 @@ from django.contrib.auth.models import User
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 
+from rlcore.config.sources import REWARD_MODEL, full_model_name
+from rlcore.errors import UserError
 from rlcore.templates import TEMPLATES
+from webapp.accounts.confinement import confine_model
 from webapp.jobs.models import Job
 from webapp.jobs.queue import submit
-from webapp.launch.menus import verifier_menu
+from webapp.launch.menus import reward_model_menu, verifier_menu
+from webapp.runs.models import Run
 
 _LONGEST = 200_000
 
@@ -32,17 +36,51 @@ class TrialForm(forms.Form):
         required=False,
         help_text="A run accepts an answer only in its template's format.",
     )
+    trained = forms.ChoiceField(
+        label="Reward model",
+        choices=lambda: reward_model_menu()["Trained here"] | {"": "A hub id, or a folder on the server"},
+        required=False,
+        help_text="A finished reward-model run, or any sequence classifier.",
+    )
+    typed = forms.CharField(label="Hub id or folder", required=False, max_length=4000)
+    label = forms.CharField(
+        required=False, max_length=200, help_text="For a classifier with several labels: the one to reward."
+    )
     response = _text(9, "What the model wrote.")
     reference = _text(
-        4, "A number or LaTeX, accepted text, asserts, or IFEval constraints as JSON. The judge needs none."
+        4,
+        "A number or LaTeX, accepted text, asserts, or IFEval constraints as JSON. The judge and a reward "
+        "model need none.",
     )
-    prompt = _text(3, "The judge and your own functions read it.")
+    prompt = _text(3, "The judge, a reward model and your own functions read it.")
+
+    def job_request(self, user: Any) -> dict[str, Any] | None:
+        """None, with the form's errors set."""
+        if not self.is_valid():
+            return None
+        given = {name: text.replace("\r\n", "\n") for name, text in self.cleaned_data.items()}
+        if given["verifier"] != REWARD_MODEL:
+            return given
+        try:
+            if not (model := given["trained"] or full_model_name(given["typed"])):
+                raise UserError("Name the reward model, or choose one that was trained here.")
+            confine_model(model, user)
+        except (UserError, ValueError) as error:
+            self.add_error("trained" if given["trained"] else "typed", getattr(error, "message", str(error)))
+            return None
+        return given | {"model": model}
 
 
 def trial(request: HttpRequest, pk: int | None = None) -> HttpResponse:
     job = None if pk is None else get_object_or_404(Job, pk=pk, kind="grade")
-    form = TrialForm(request.POST or None, initial=job.request if job else None, label_suffix="")
-    if form.is_valid():
-        typed: dict[str, Any] = {name: text.replace("\r\n", "\n") for name, text in form.cleaned_data.items()}
+    initial = job.request if job else _linked(request.GET.get("reward", ""))
+    form = TrialForm(request.POST or None, initial=initial, label_suffix="")
+    if typed := form.job_request(request.user):
         return redirect("trial", submit("grade", typed, cast(User, request.user)).pk)
     return render(request, "launch/trial.html", {"form": form, "job": job})
+
+
+def _linked(pk: str) -> dict[str, str]:
+    """What a reward-model run's Model tab asks for."""
+    run = Run.existing().filter(pk=pk).first() if pk.isdecimal() and len(pk) < 19 else None
+    return {"verifier": REWARD_MODEL, "trained": str(run.path.resolve())} if run else {}

@@ -264,7 +264,25 @@ def test_the_library_gives_each_caller_the_kind_it_wants(write):
     assert (saved("task", both)("any"), saved("pairs", pair("Q"))("any")) == (Problem("Q", "1"), as_pair)
     for opened in (saved("pairs", pair("Q")), saved("pairs-too", pair("Q", "c"), prompt_column="prompt")):
         with pytest.raises(NotTaskData, match=r'@1 holds preference pairs.*kind = "reward_model"'):
-            opened("problems", reference_optional=True)
+            opened("problems")
+        assert opened("problems", reference_optional=True) == Problem("Q", "")
         assert opened("problems", prompt_column="prompt", reference_column="none") == Problem("Q", "")
     with pytest.raises(NotTaskData, match="library:odd@1 holds problems to solve"):
         saved("odd", {"in": "Q", "out": "1"}, prompt_column="in", reference_column="out")("pairs")
+
+
+@pytest.mark.parametrize("saved", [False, True])
+def test_pairs_give_their_prompts_once_each_to_a_verifier_that_needs_no_reference(saved, write):
+    asked = [("Hi", "Hello", "Who are you?"), ("Hi", "Hello", "Who are you?"), ("Bye",)]
+    rows = [implicit(transcript(*each, f"a{i}"), transcript(*each, "b")) for i, each in enumerate(asked)]
+    name = str(write(rows))
+    if saved:
+        name = library.save("votes", library.origin_of(Source(name, holds="any")))[0].source
+    prompts = open_dataset(Source(name, reference_optional=True))
+    assert [(each.history, each.question, each.reference, each.preference) for each in prompts] == [
+        ((("user", "Hi"), ("assistant", "Hello")), "Who are you?", "", None),
+        ((), "Bye", "", None),
+    ]
+    assert prompts.summary.skipped == 0
+    with pytest.raises(NotTaskData, match="Their prompts can be a task with the verifier reward_model"):
+        open_dataset(Source(name))

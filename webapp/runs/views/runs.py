@@ -6,6 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
+from rlcore.secrets import redact
 from webapp.fleet.views import refuse
 from webapp.launch.form import RunForm
 from webapp.launch.views import toml_download
@@ -45,7 +46,9 @@ def config_file(request: HttpRequest, pk: int) -> HttpResponse:
 
 def log_file(request: HttpRequest, pk: int) -> HttpResponse:
     log = get_object_or_404(Run.existing(), pk=pk).log_path
-    return HttpResponse(log.read_bytes() if log.exists() else b"", "text/plain; charset=utf-8")
+    return HttpResponse(
+        redact(log.read_text(errors="replace")) if log.exists() else "", "text/plain; charset=utf-8"
+    )
 
 
 @require_POST
