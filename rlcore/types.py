@@ -133,7 +133,7 @@ class Part:
     name: str
     score: Score
     weight: float = 1.0
-    is_reward: bool = False  # a user's function gives the reward itself, not a share of right
+    is_reward: bool = False  # the score is the reward itself, not a share of right
 
 
 @dataclass(frozen=True)

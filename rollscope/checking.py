@@ -59,10 +59,13 @@ def _print_sample(sampled: dict[str, Any]) -> None:
     if not sampled:
         return
     for group in sampled["groups"]:
-        print(f"{group['task']}: {_short(group['question'])}  reference {_short(group['reference'])}")
+        reference = f"  reference {_short(group['reference'])}" if group["reference"] else ""
+        print(f"{group['task']}: {_short(group['question'])}{reference}")
         ranked = sorted(group["rollouts"], key=lambda rollout: -(rollout["reward"] or 0))
         for rollout in (ranked[0], ranked[-1]):
             mark = {True: "right", False: "wrong", None: "unscored"}[rollout["correct"]]
+            if group["led_by"] == "score" and rollout["score"] is not None:
+                mark = f"{rollout['score']:+.3g}"
             print(f"  {mark:8} {_short(rollout['text'])}")
     cost = sampled["estimate"]
     step = f"{duration(cost['step_seconds'])} a step and " if cost["step_seconds"] else ""

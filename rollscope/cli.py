@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from rlcore.errors import UserError
+from rollscope import accounts, remote
 
 app = typer.Typer(
     help="Train a language model with GRPO, see every rollout, and know whether it really got better.",
@@ -20,6 +21,8 @@ app = typer.Typer(
 )
 data = typer.Typer(help="Work with datasets.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(data, name="data")
+app.add_typer(accounts.app)
+app.add_typer(remote.app)
 
 Config = Annotated[
     str, typer.Argument(metavar="RECIPE_OR_TOML", help="A recipe, such as quickstart, or a TOML file.")
@@ -48,6 +51,11 @@ class Export(StrEnum):
 class Dtype(StrEnum):
     float32 = "float32"
     bfloat16 = "bfloat16"
+
+
+class Reads(StrEnum):
+    conversation = "conversation"
+    reply = "reply"
 
 
 class Format(StrEnum):
@@ -202,15 +210,26 @@ def grade(
     verifier: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="math, exact, code, instructions, judge, FILE.py:fn or plugin:NAME."
+            metavar="NAME",
+            help="math, exact, code, instructions, judge, reward_model, FILE.py:fn or plugin:NAME.",
         ),
     ],
     threshold: Annotated[float | None, typer.Option(help="The lowest score that counts as correct.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="M", help="For reward_model: a run's directory, a hub id or a folder."),
+    ] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="L", help="For a classifier with several labels: the one to score.")
+    ] = None,
+    reads: Annotated[
+        Reads | None, typer.Option(help="What the reward model is given; by default what suits it.")
+    ] = None,
 ) -> None:
     """Grade a file of responses, and print one JSON line for each."""
     from rollscope.grading import run_grade
 
-    run_grade(file, verifier, threshold)
+    run_grade(file, verifier, threshold, model, label, reads and reads.value)
 
 
 @data.command()

@@ -13,8 +13,8 @@ from rlcore.config import RECIPES, validate
 from rlcore.config.evaluation import evaluation_of
 from rlcore.config.files import for_evaluating, read_config
 from rlcore.events import Event, json_line
-from rlcore.rundir import evaluations_at, find_snapshot, pin_snapshot, read_rows
-from rlcore.verdict import compare
+from rlcore.rundir import current_events, evaluations_at, find_snapshot, pin_snapshot, read_rows
+from rlcore.verdict import compare, scored_tasks
 from rollscope.training import print_verdict, run_config
 
 
@@ -71,7 +71,8 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
     result: dict[str, Any] = {"set": None, **event.data, "caveats": []}
     first = origin and evaluations_at(origin.path, 0).get(_name_in(origin.config, run.config, result["set"]))
     if origin and first:
-        result["verdict"] = compare(read_rows(origin.path, first), read_rows(run.path, event))
+        by_score = scored_tasks(run.config, result["set"] or "")
+        result["verdict"] = compare(read_rows(origin.path, first), read_rows(run.path, event), by_score)
         # A release before sampled evaluations did not record these.
         then = {"temperature": 0.0, "max_tokens": origin.config.sampling.max_tokens} | first.data
         result["caveats"] = [
@@ -79,7 +80,13 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
             for key, what in (("temperature", "temperature"), ("max_tokens", "token limit"))
             if then[key] != result[key]
         ]
+        if by_score and not _reward_models(run) <= _reward_models(origin):
+            result["caveats"].append("Another reward model scored the run, so the scores cannot be compared.")
     return result
+
+
+def _reward_models(run: RunDir) -> set[str]:
+    return set(current_events(run.path, "ready")[-1].data.get("reward_models", {}).values())
 
 
 def _name_in(origin: RunConfig, config: RunConfig, name: str | None) -> str:

@@ -6,39 +6,55 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rlcore.config.sources import VERIFIERS, VerifierConfig, full_verifier_name
+from pydantic import ValidationError
+
+from rlcore.config.sources import REWARD_MODEL, VERIFIERS, VerifierConfig, full_verifier_name
 from rlcore.datasets import cell_text, column_name, plain, read_rows
 from rlcore.errors import UserError
 from rlcore.events import json_line
-from rlcore.plugins import is_python
 from rlcore.types import Problem
 from rlcore.verifiers.standalone import grade_responses
 
 
-def run_grade(file: Path, verifier: str, threshold: float | None) -> None:
+def run_grade(
+    file: Path,
+    verifier: str,
+    threshold: float | None,
+    model: str | None = None,
+    label: str | None = None,
+    reads: Any = None,
+) -> None:
     if threshold is not None and not math.isfinite(threshold):
         raise UserError(f"{threshold} is not a score. Give a number, such as 0.5.", "--threshold")
     try:
-        config = VerifierConfig(name=full_verifier_name(verifier), threshold=threshold)
+        name = full_verifier_name(verifier)
     except ValueError as error:
         raise UserError(str(error), "--verifier") from None
-    if config.name == "auto":
+    if name == "auto":
         raise UserError(f"Name the verifier. Use one of: {', '.join(VERIFIERS)}.", "--verifier")
-    if not sum(1 for _ in _responses(file, config.name)):  # a faulty line is found before any grading
+    if name != REWARD_MODEL and (model or label or reads):
+        raise UserError("--model, --label and --reads are for --verifier reward_model. Leave them out.")
+    try:
+        config = VerifierConfig(name=name, threshold=threshold, model=model, label=label, reads=reads)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(first["msg"].removeprefix("Value error, "), f"--{first['loc'][0]}") from None
+    if not sum(1 for _ in _responses(file, config)):  # a faulty line is found before any grading
         raise UserError(f"{file} has no rows. Give rows with a response and a reference.")
-    for row in grade_responses(config, _responses(file, config.name)):
+    for row in grade_responses(config, _responses(file, config)):
         sys.stdout.buffer.write(json_line(row))
 
 
-def _responses(file: Path, verifier: str) -> Iterator[tuple[Problem, str]]:
-    needs_reference = verifier != "judge" and not is_python(verifier)
+def _responses(file: Path, config: VerifierConfig) -> Iterator[tuple[Problem, str]]:
+    verifier, needs_reference = config.name, not config.is_free
     for line, row in read_rows(file):
         cells = {column_name(name): cell for name, cell in row.items()}
         for column in ("response", "reference") if needs_reference else ("response",):
             if column not in cells:
+                needs = "a response and a reference" if needs_reference else "a response"
                 raise UserError(
                     f'{file}, line {line}: there is no "{column}". '
-                    "Each row needs a response and a reference, and may have a prompt."
+                    f"Each row needs {needs}, and may have a prompt."
                 )
         *history, (_, question) = _turns(cells.get("prompt"))
         columns = {name: plain(cell) for name, cell in row.items() if column_name(name) != "response"}

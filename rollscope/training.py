@@ -14,7 +14,7 @@ from rlcore.distributed.job import follows
 from rlcore.lifeline import follow_parent
 from rlcore.reward.baselines import describe_baselines
 from rlcore.rundir import evaluations_at, has_results
-from rlcore.verdict import describe
+from rlcore.verdict import describe, leading, scored_tasks
 
 
 def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:
@@ -49,7 +49,9 @@ def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir
 
 
 def print_verdict(verdict: dict[str, Any], title: str) -> None:
-    print(f"{title}: {verdict['conclusion']}. {describe(verdict)}; p = {verdict['p_value']:.2g}.")
+    print(f"{title}: {verdict['conclusion']}. {describe(verdict)}; p = {leading(verdict)['p_value']:.2g}.")
+    if verdict.get("led_by") == "score" and verdict["conclusion"] == "better":
+        print("That is the reward model's opinion. Read some answers: a policy can learn its blind spots.")
     if summary := verdict.get("summary"):
         print(summary)
     for task, own in verdict["tasks"].items() if len(verdict["tasks"]) > 1 else ():
@@ -70,6 +72,7 @@ class _Display:
     def __init__(self, config: RunConfig) -> None:
         steps, self._pairs = config.steps, config.ranks_pairs
         self._steps, self._activity, self.attempt = steps, "", 0
+        self._by_score = bool(config.tasks) and len(scored_tasks(config)) == len(config.tasks)
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bar = Progress(
             BarColumn(),
@@ -86,6 +89,7 @@ class _Display:
     def show(self, event: Event) -> None:
         data, say = event.data, self._console.print
         when = f" at step {event.step}" if self._steps else ""
+        lengths = _baselines(event)
         match event.kind:
             case "start":
                 self.attempt = event.attempt
@@ -107,16 +111,18 @@ class _Display:
                     say("There is no checkpoint, so the run starts from step 1.")
             case "step":
                 self.bar.update(self._task, completed=event.step)
-                say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")
+                say(
+                    f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data, self._by_score)}"
+                )
             case "eval":
-                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data, self._pairs)}")
+                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data, self._pairs)}{lengths}")
                 for task, own in data["tasks"].items() if len(data["tasks"]) > 1 else ():
                     say(f"  {task}: {_evaluation(own, self._pairs)}")
             case "alert":
                 subject = f" ({data['subject']})" if data["subject"] else ""
                 say(f"Alert, {data['severity']}: {data['title']}{subject}. {data['seen']} {data['fix']}")
             case "set":
-                say(f"{data['set']}{when}  {_evaluation(data, self._pairs)}")
+                say(f"{data['set']}{when}  {_evaluation(data, self._pairs)}{lengths}")
 
     def _progress(self, data: dict[str, Any]) -> None:
         activity, amount = data["activity"], ""
@@ -136,7 +142,13 @@ def _hardware(ready: dict[str, Any]) -> str:
     return f"{ready['gpu'] or ready['device']}{ranks} in {ready['dtype']}{engine}"
 
 
-def _step(data: dict[str, Any]) -> str:
+def _baselines(event: Event) -> str:
+    """Before training, a new head is random, and comparing it with length says nothing."""
+    length = event.data.get("length") if event.step and event.kind in ("eval", "set") else None
+    return f"\n  {describe_baselines(length)}" if length else ""
+
+
+def _step(data: dict[str, Any], by_score: bool) -> str:
     if "pairs" in data:
         return (
             f"loss {data['loss']:.4f}  margin {data['margin']:+.3f}  correct "
@@ -144,9 +156,8 @@ def _step(data: dict[str, Any]) -> str:
             f"{data['seconds']:.1f}s"
         )
     loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
-    line = (
-        f"loss {loss}  reward {reward}  correct {data['correct']}/{data['rollouts']}  {data['seconds']:.1f}s"
-    )
+    outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{data['rollouts']}"
+    line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
     if data["non_finite"]:
         return f"{line}  (not finite: {', '.join(data['non_finite'])})"
     return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
@@ -158,14 +169,14 @@ def _evaluation(data: dict[str, Any], pairs: bool) -> str:
 
     accuracy = rate(data["accuracy"], data["accuracy_interval"])
     if pairs:
-        length = f"\n  {describe_baselines(data['length'])}" if "length" in data else ""
-        return f"accuracy {accuracy}  on {data['n']} pairs{length}"
+        return f"accuracy {accuracy}  on {data['n']} pairs"
     formatted = rate(data["format_rate"], data["format_interval"])
     if (k := data.get("samples", 1)) > 1:
         passed = data["pass_at"][str(k)]
         accuracy = f"avg@{k} {accuracy}  pass@{k} {'unscored' if passed is None else format(passed, '.1%')}"
     faults = {"cut off": data.get("truncated"), "unscored": data.get("unscored")}
     answers = ", ".join(f"{count} {fault}" for fault, count in faults.items() if count)
-    return f"{'accuracy ' * (k == 1)}{accuracy}  format {formatted}  on {data['n']} problems" + (
-        f" (answers: {answers})" if answers else ""
-    )
+    figures = f"{'accuracy ' * (k == 1)}{accuracy}  format {formatted}"
+    if data.get("led_by") == "score" and (interval := data["score_interval"]):
+        figures = f"mean score {data['score']:.3f} ({interval[0]:.3f} to {interval[1]:.3f})"
+    return f"{figures}  on {data['n']} problems" + (f" (answers: {answers})" if answers else "")

@@ -19,6 +19,7 @@ from rlcore.errors import UserError, suggest
 
 MAX_CONFIG_BYTES = 1_000_000
 NAMES_A_FILE = re.compile(r"(tasks|eval\.sets)\.\d+\.(source|verifier|verifiers\.\d+\.name)")
+NAMES_A_MODEL = re.compile(r"(tasks|eval\.sets)\.\d+\.(reward_model|verifiers\.\d+\.model)")
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,10 @@ def _find_beside(data: dict[str, Any], folder: Path) -> None:
             if not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113 - never raise
                 table, name = locate(data, key)
                 table[name] = str(folder / value)
+        is_model = isinstance(value, str) and NAMES_A_MODEL.fullmatch(key) and value.strip()
+        if is_model and not os.path.exists(value) and os.path.isdir(folder / value):  # noqa: PTH110, PTH112
+            table, name = locate(data, key)
+            table[name] = str(folder / value)
 
 
 def _read(name: str) -> bytes:

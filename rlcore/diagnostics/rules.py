@@ -9,6 +9,8 @@ _NEARLY_ALL = 0.9
 def signal(now: Window, first: Window | None) -> Alert | None:
     if not now.is_full:
         return None
+    if now.by_score:
+        return _equal_scores(now, first)
     groups, wrong, right = now.total("groups"), now.total("tied_wrong"), now.total("tied_right")
     if right >= _NEARLY_ALL * groups:
         seen = f"In {now}, every answer was right in {right} of {groups} groups."
@@ -28,11 +30,36 @@ def signal(now: Window, first: Window | None) -> Alert | None:
     )
 
 
+def _equal_scores(now: Window, first: Window | None) -> Alert | None:
+    groups, tied = now.total("groups"), now.total("tied_groups")
+    if tied < _NEARLY_ALL * groups:
+        return None
+    return Alert(
+        "no_signal",
+        _severe_if(tied == groups and first is not None),
+        "No signal",
+        f"In {now}, every reply had the same reward in {tied} of {groups} groups, which teach nothing.",
+        "If a group's replies are all the same, stop, or fork from an earlier step with a KL weight or a "
+        "higher temperature. If they differ, check what the reward model reads.",
+        now.steps,
+    )
+
+
 def entropy(now: Window, first: Window | None) -> Alert | None:
     # The very first step's, since entropy can be gone or exploded within a few.
     level, start = now.mean("entropy"), first and next(iter(first.values("entropy")), None)
     if level is None or not start:
         return None
+    if level < start / 4 and now.by_score:
+        return Alert(
+            "entropy_collapse",
+            "warning",
+            "Entropy has collapsed",
+            f"Entropy fell from {start:.2g} to {level:.2g} in {now}. The model may have settled on one reply "
+            "that the reward model likes, whatever the question.",
+            "Read the replies. If they are alike, fork from an earlier step with a KL weight.",
+            now.steps,
+        )
     if level < start / 4 and now.share("correct") < 0.5:
         return Alert(
             "entropy_collapse",
@@ -72,7 +99,7 @@ def truncation(now: Window, first: Window | None) -> Alert | None:
 
 
 def reward_without_correctness(now: Window, first: Window | None) -> Alert | None:
-    if not first or now.share("correct") >= _NEARLY_ALL:
+    if not first or now.by_score or now.share("correct") >= _NEARLY_ALL:
         return None
     # The reward less what being right earns: a lucky draw of problems raises both, and so is no alarm.
     (reward, _), (other, error) = now.rise("reward", first), now.rise("other_reward", first)

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from math import inf
 from pathlib import Path
 
+from rlcore.config.sources import REWARD_MODEL
 from rlcore.diagnostics import rules
 from rlcore.diagnostics.alert import RANKS, Alert
 from rlcore.diagnostics.window import FEWEST_GROUPS, Metrics, Window
 from rlcore.events import Event
-from rlcore.rundir import read_rows
-from rlcore.verdict import compare, describe
+from rlcore.rundir import current_events, read_rows
+from rlcore.verdict import compare, describe, leading
 
 _QUIET_STEPS = 50  # after which a trouble that comes back is news again
 _SURE = 0.01  # a run is evaluated many times, so each test must be stricter than the verdict's
@@ -33,6 +35,10 @@ class _Trend:
 class Watch:
     def __init__(self, run: Path, tasks: int) -> None:
         self._run, self._is_mix = run, tasks > 1
+        began = next((event.data.get("tasks", {}) for event in current_events(run, "ready")), {})
+        # The tasks that a reward model leads, and "" if it leads them all.
+        self._by_score = {label for label, task in began.items() if task["verifiers"][:1] == [REWARD_MODEL]}
+        self._by_score |= {""} if began and len(self._by_score) == len(began) else set()
         self._trends: dict[str, _Trend] = {}  # by task, and under "" the whole run's
         self._evaluations: dict[str, tuple[Event, Event]] = {}  # the first and the best, by set
         self._active: dict[tuple[str, str], tuple[int, int]] = {}  # its worst rank, and when it last held
@@ -51,7 +57,8 @@ class Watch:
     def _step(self, event: Event) -> Iterator[Alert]:
         own = event.data.get("tasks", {}) if self._is_mix else {}
         for task, metrics in {"": event.data, **own}.items():
-            now, first = self._trends.setdefault(task, _Trend()).add({**metrics, "step": event.step})
+            row = {**metrics, "step": event.step, "by_score": task in self._by_score}
+            now, first = self._trends.setdefault(task, _Trend()).add(row)
             for rule in rules.FOR_EACH_TASK if task else rules.FOR_THE_RUN:
                 if (alert := rule(now, first)) and task:
                     # The other tasks may still be worth the run.
@@ -63,15 +70,16 @@ class Watch:
     def _evaluation(self, event: Event) -> Iterator[Alert]:
         name = event.data.get("set") or ""
         first, best = self._evaluations.get(name, (event, event))
-        accuracy = event.data["accuracy"] or 0
-        if accuracy >= (best.data["accuracy"] or 0):  # it has recovered, so another decline is news
+        if (level := _level(event)) >= _level(best):  # it has recovered, so another decline is news
             self._active.pop(("evaluation_worse", name), None)
-        self._evaluations[name] = first, event if accuracy >= (best.data["accuracy"] or 0) else best
+        self._evaluations[name] = first, event if level >= _level(best) else best
         for earlier in (first,) if first is best else (first, best):
-            if accuracy >= (earlier.data["accuracy"] or 0):
+            if level >= _level(earlier):
                 continue
-            verdict = compare(read_rows(self._run, earlier), read_rows(self._run, event))
-            if verdict and verdict["conclusion"] == "worse" and verdict["p_value"] < _SURE:
+            rows = read_rows(self._run, event)
+            by_score = {row["task"] for row in rows if event.data.get("led_by") == "score"}
+            verdict = compare(read_rows(self._run, earlier), rows, by_score)
+            if verdict and verdict["conclusion"] == "worse" and leading(verdict)["p_value"] < _SURE:
                 than = "before training" if earlier is first else f"at step {earlier.step}, its best"
                 yield Alert(
                     "evaluation_worse",
@@ -80,7 +88,12 @@ class Watch:
                     f"At step {event.step} it is worse than {than}: {describe(verdict)}.",
                     "Fork from the last good step with a lower learning rate, or with a KL weight.",
                     (earlier.step or 0, event.step or 0),
-                    {"show": "broken"},
+                    {} if by_score else {"show": "broken"},
                     name,
                 )
                 return
+
+
+def _level(evaluation: Event) -> float:
+    value = evaluation.data["score" if evaluation.data.get("led_by") == "score" else "accuracy"]
+    return -inf if value is None else value

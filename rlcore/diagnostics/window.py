@@ -30,6 +30,11 @@ class Window:
         return len(self.rows) >= FEWEST_STEPS and self.total("groups") >= FEWEST_GROUPS
 
     @property
+    def by_score(self) -> bool:
+        """Whether a reward model leads, so that the counts of right answers mean nothing."""
+        return bool(self.rows[-1].get("by_score"))
+
+    @property
     def steps(self) -> tuple[int, int]:
         return self.rows[0]["step"], self.rows[-1]["step"]
 

@@ -38,6 +38,9 @@ def check_idle(config: RunConfig) -> Iterator[Finding]:
             if entry.name != REWARD_MODEL:
                 keys += _changed(f"{at}.verifiers.{index}", entry, ["model", "label", "reads"])
     yield from _finding(keys, "Only the verifier reward_model takes a model, given beside its name")
+    led = {at: each for at, each in sources.items() if each.all_verifiers[0].name == REWARD_MODEL}
+    keys = [key for at, each in led.items() for key in _changed(at, each, ["reward_correct", "reward_wrong"])]
+    yield from _finding(keys, "A reward model's score is the reward itself")
 
 
 def _changed(at: str, table: Section, names: Iterable[str] | None = None) -> list[str]:

@@ -16,8 +16,8 @@ _GPU_COUNTS = (1, 2, 4, 8, 16, 32, 64)
 _SUGGESTED_RANK = 16
 
 
-def check_memory(config: RunConfig, folder: Path, machine: Machine) -> Iterator[Finding]:
-    """`folder` is a whole model's: an adapter adds little to its base."""
+def check_memory(config: RunConfig, folder: Path, machine: Machine, taken: int = 0) -> Iterator[Finding]:
+    """`folder` is a whole model's: an adapter adds little to its base. Reward models have `taken` bytes."""
     placement = placement_of(config, machine)
     try:
         shape = read_shape(folder)
@@ -25,17 +25,19 @@ def check_memory(config: RunConfig, folder: Path, machine: Machine) -> Iterator[
         return
     # Ranks on the CPU share the machine's memory.
     sharing = 1 if placement.on_gpu else launched_ranks("LOCAL_WORLD_SIZE") or placement.ranks
-    room = machine.gpu_memory if placement.on_gpu else machine.memory
-    if not room or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
+    memory = machine.gpu_memory if placement.on_gpu else machine.memory
+    room = memory - taken
+    if not memory or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
         return
     doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.trains else "Evaluating it"
+    beside = f", and the reward model takes {taken / 1e9:,.1f} GB of it" if taken else ""
     each = f" on each of {placement.ranks} GPUs" if placement.on_gpu and placement.ranks > 1 else ""
     yield Finding(
         "error" if sharing * weight_bytes(config, shape, placement) > room else "warning",
         "model_too_large",
         f"The model has about {shape.parameters / 1e9:,.1f} billion parameters. {doing} needs about "
         f"{sharing * memory_bytes(config, shape, placement) / 1e9:,.0f} GB{each}, and "
-        f"{'a GPU' if placement.on_gpu else 'the machine'} has {room / 1e9:,.0f} GB of memory.",
+        f"{'a GPU' if placement.on_gpu else 'the machine'} has {memory / 1e9:,.0f} GB of memory{beside}.",
         _fix(config, shape, placement, room / sharing),
         "model.name",
     )

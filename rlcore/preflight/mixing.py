@@ -7,11 +7,11 @@ from rlcore.ancestry import makers_of
 from rlcore.config import RunConfig
 from rlcore.config.tasks import TaskConfig
 from rlcore.errors import UserError
-from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding
 from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import Copies, Mix, set_problems
+from rlcore.verdict import scored_tasks
 
 _FEW_HELD_OUT = 50
 _MANY_SKIPPED = 0.05
@@ -44,14 +44,14 @@ def check_sources(tasks: Sequence[Assignment]) -> Iterator[Finding]:
 
 def check_rewards(task: Assignment, trains: bool) -> Iterator[Finding]:
     first = task.verifiers[0]
-    is_reversed = first.weight < 0 and not is_python(first.name)
+    is_reversed = first.weight < 0 and not first.is_reward
     if trains and (is_reversed or not any(each.weight for each in task.verifiers)):
         effect = "trains towards wrong answers" if first.weight else "makes every reward 0"
         message = f"A weight of {first.weight:g} on the first verifier of {task.label} {effect}."
         yield Finding(
             "error", "useless_weight", message, "Use a weight above 0.", f"{task.key}.verifiers.0.weight"
         )
-    if first.threshold is not None and first.threshold <= 0 and not is_python(first.name):
+    if first.threshold is not None and first.threshold <= 0 and not first.is_reward:
         message = f"With a threshold of {first.threshold:g}, every answer to {task.label} counts as correct."
         fix = "Use a threshold above 0, and at most 1."
         yield Finding("error", "useless_threshold", message, fix, f"{task.key}.threshold")
@@ -125,7 +125,7 @@ def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
 
 def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
     count, pairs = len(mix.held_out), config.ranks_pairs
-    things = "pairs" if pairs else "problems"
+    things, by_score = "pairs" if pairs else "problems", len(scored_tasks(config)) == len(config.tasks)
     if not count and not mix.sets:
         message = "The run evaluates nothing, so it will have no verdict."
         fix = (
@@ -136,18 +136,18 @@ def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
         yield Finding("warning", "no_evaluation", message, fix, "eval.problems")
     elif 0 < count < max(_FEW_HELD_OUT, config.eval.problems * 0.9):
         cause = ", which is half of each source" if count < config.eval.problems else ""
+        error = f" An accuracy on them has a standard error of up to {50 / count**0.5:.0f} points."
         yield Finding(
             "warning" if pairs and cause and count < _FEW_HELD_OUT else "info",
             "few_held_out",
-            f"Only {count:,} {things} are held out{cause}. An accuracy on them has a standard error of up to "
-            f"{50 / count**0.5:.0f} points.",
+            f"Only {count:,} {things} are held out{cause}.{'' if by_score else error}",
             f"{f'Add {things}' if cause else 'Hold out more'}, if a small change matters.",
             "eval.problems",
         )
     each_step = config.reward_model.pairs_per_step if pairs else config.sampling.prompts_per_step
     needed, one_pass = config.steps * each_step, sum(split.quota for split in mix.splits)
     if needed > 2 * one_pass and all(split.feeder.assignment.summary for split in mix.splits):
-        fix = "Trust the held-out accuracy over the reward, or add problems."
+        fix = f"Trust the held-out {'score' if by_score else 'accuracy'} over the reward, or add problems."
         if pairs:
             fix = (
                 "A reward model soon learns its pairs by heart. Add pairs, or lower steps to "

@@ -54,8 +54,11 @@ def read_shape(folder: Path) -> Shape:
     def first(*names: str) -> Any:
         return next((config[name] for name in names if isinstance(config.get(name), int | str)), None)
 
-    width, layers = first("hidden_size", "n_embd", "n_embed"), first("num_hidden_layers", "n_layer")
-    heads = first("num_attention_heads", "n_head")
+    width, layers = (
+        first("hidden_size", "n_embd", "n_embed", "dim"),
+        first("num_hidden_layers", "n_layer", "n_layers"),
+    )
+    heads = first("num_attention_heads", "n_head", "n_heads")
     if not (width and layers and heads):
         return Shape(sum(file.stat().st_size for file in folder.glob("model*.safetensors")) // 4)
     head = first("head_dim") or width // heads
@@ -72,10 +75,14 @@ def read_shape(folder: Path) -> Shape:
     )
 
 
+def compute_bytes(config: RunConfig, on_gpu: bool) -> int:
+    """Of one number, in the dtype that the run computes in."""
+    return 2 if config.model.dtype == "bfloat16" or (config.model.dtype == "auto" and on_gpu) else 4
+
+
 def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float:
     """What one rank holds of weights, gradients and optimizer state, at the fuller of its two phases."""
-    size, ranks, dtype = shape.parameters, placement.ranks, config.model.dtype
-    half = 2 if dtype == "bfloat16" or (dtype == "auto" and placement.on_gpu) else 4
+    size, ranks, half = shape.parameters, placement.ranks, compute_bytes(config, placement.on_gpu)
     if not config.trains:  # each rank has the whole model, in the dtype that it computes in
         return half * size * (1 + (placement.engine == "vllm"))
     trained = shape.trained(config)

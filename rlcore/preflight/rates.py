@@ -12,9 +12,11 @@ _LITTLE = 0.25  # of the groups carrying any signal
 
 def describe_rates(metrics: Mapping[str, Any]) -> str:
     count, teaching = metrics["rollouts"], metrics["groups"] - metrics["tied_groups"]
+    outcome = f"{metrics['correct']} of {count} right, {metrics['formatted'] / count:.0%} in format"
+    if metrics["led_by"] == "score":
+        outcome = f"a mean score of {metrics['score']:.3g}"
     return (
-        f"{metrics['correct']} of {count} right, {metrics['formatted'] / count:.0%} in format, "
-        f"{metrics['truncated'] / count:.0%} cut off; "
+        f"{outcome}, {metrics['truncated'] / count:.0%} cut off; "
         f"{teaching} of {metrics['groups']} groups carry a signal"
     )
 
@@ -49,7 +51,7 @@ def check_signal(
                 f"Raise the token limit{', or turn model.thinking off' * config.model.thinking}.",
                 "sampling.max_tokens",
             )
-        elif 2 * metrics["formatted"] < count:
+        elif 2 * metrics["formatted"] < count and metrics["led_by"] != "score":
             yield Finding(
                 "warning",
                 "mostly_off_format",
@@ -69,6 +71,10 @@ def _difficulty(label: str, key: str, metrics: Mapping[str, Any], scored: int, t
         return Finding(
             "info", "can_learn", f"The model can learn from {label}: {rates}.", "Nothing to fix.", None
         )
+    if metrics["led_by"] == "score":
+        message = f"The reward model gives nearly every group of {label} one score throughout: {rates}."
+        fix = "If the replies are alike, raise the temperature. If not, take another reward model."
+        return Finding("warning", "little_signal", message, fix, "sampling.temperature")
     if share <= 0.1:
         fix = "Take easier problems or a stronger model, or sample larger groups."
         return Finding(

@@ -1,7 +1,8 @@
 """The checks that need the model: one step's worth of real groups, and what the whole run would cost."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
@@ -23,8 +24,10 @@ from rlcore.training.ending import lack_of_room
 from rlcore.training.learner import Update
 from rlcore.training.parts import Parts, Progress, open_parts
 from rlcore.training.records import answer_row, rollout_rows, task_metrics
+from rlcore.training.reward_models import load_reward_models
 from rlcore.training.trainer import Trainer
 from rlcore.types import Group
+from rlcore.verdict import scored_tasks
 from rlcore.verifiers.registry import Verifiers
 
 _GROUPS, _GROUPS_PER_TASK = 8, 3
@@ -62,12 +65,12 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
 def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     sampling = config.sampling
     assignments = open_assignments(config, this_machine().lacks, _unheard, progress)
-    with (
-        Verifiers(config.steps) as verifiers,
-        open_parts(config, assignments, verifiers, Team(), _unheard, progress) as parts,
-    ):
+    with ExitStack() as stack:
+        verifiers = stack.enter_context(Verifiers(config))
+        load_reward_models(assignments, verifiers, progress)
+        parts = stack.enter_context(open_parts(config, assignments, verifiers, Team(), _unheard, progress))
         if not config.trains:
-            return _sample_evaluation(parts, progress)
+            return _sample_evaluation(config, parts, progress)
         each = max(_GROUPS_PER_TASK, _GROUPS // len(parts.mix.streams))
         prompts = [prompt for stream in parts.mix.streams for prompt in islice(stream, each)]
         started = time.perf_counter()
@@ -98,7 +101,9 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     for group, count in zip(groups, lenient, strict=True):
         metrics = tasks[config.task_labels[group.prompt.task]]
         metrics["right_off_format"] = metrics.get("right_off_format", 0) + count
-    for metrics in tasks.values():
+    by_score = scored_tasks(config)
+    for label, metrics in tasks.items():
+        metrics["led_by"] = "score" if label in by_score else "accuracy"
         counts = {"pass_rate": "correct", "format_rate": "formatted", "truncation_rate": "truncated"}
         metrics |= {rate: metrics[count] / metrics["rollouts"] for rate, count in counts.items()}
         metrics["signal_rate"] = 1 - metrics["tied_groups"] / metrics["groups"]
@@ -109,11 +114,13 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in worst_first(findings)],
         "tasks": tasks,
         "estimate": estimate,
-        "groups": [_shown([row for row in rows if row["group"] == index]) for index in range(len(groups))],
+        "groups": [
+            _shown([row for row in rows if row["group"] == index], by_score) for index in range(len(groups))
+        ],
     }
 
 
-def _sample_evaluation(parts: Parts, progress: Progress) -> dict[str, Any]:
+def _sample_evaluation(config: RunConfig, parts: Parts, progress: Progress) -> dict[str, Any]:
     """A few problems of each evaluation, asked as it would ask them."""
     groups, seconds, size = [], 0.0, 0.0
     for each in parts.mix.evaluations:
@@ -131,9 +138,8 @@ def _sample_evaluation(parts: Parts, progress: Progress) -> dict[str, Any]:
             label = parts.mix.feeders[group.prompt.task].assignment.label
             rows = [answer_row(0, label, group.prompt, rollout) for rollout in group.rollouts]
             size += scale * sum(len(json_line(row)) + 6 * row["length"] for row in rows)  # with the token ids
-            groups.append(
-                _shown([row | {"prompt": group.prompt.text, "reward": row["score"]} for row in rows])
-            )
+            rows = [row | {"prompt": group.prompt.text, "reward": row["score"]} for row in rows]
+            groups.append(_shown(rows, scored_tasks(config, each.label)))
     estimate = {
         "step_seconds": 0,
         "run_seconds": seconds,
@@ -143,9 +149,10 @@ def _sample_evaluation(parts: Parts, progress: Progress) -> dict[str, Any]:
     return {"findings": [], "tasks": {}, "estimate": estimate, "groups": groups}
 
 
-def _shown(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _shown(rows: Sequence[dict[str, Any]], by_score: Container[str]) -> dict[str, Any]:
     """Of one group."""
     problem = {key: rows[0][key] for key in ("task", "question", "reference", "prompt")}
+    problem["led_by"] = "score" if problem["task"] in by_score else "accuracy"
     return problem | {"rollouts": [{key: row[key] for key in _SHOWN} for row in rows]}
 
 

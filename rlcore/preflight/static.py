@@ -26,18 +26,21 @@ from rlcore.machine import Machine, this_machine
 from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.preflight import lengths, mixing, pairs, wording
 from rlcore.preflight.findings import Finding, from_error, worst_first
-from rlcore.preflight.hardware import check_hardware
+from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.idle import check_idle
 from rlcore.preflight.lora import check_lora
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.references import check_references
+from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
 from rlcore.tasks.mix import Mix, make_feeders
+from rlcore.tracking.needs import missing_trackers
 from rlcore.verifiers.registry import Verifiers, unavailable
 
 if TYPE_CHECKING:
     from rlcore.reward.encoding import Encoder
+    from rlcore.reward.reading import Reader
 
 SAMPLE = 300  # problems of each dataset
 _GENERATED_SAMPLE = 20  # a generator's problems are all alike
@@ -57,7 +60,8 @@ def check(config: RunConfig) -> list[Finding]:
 
 def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
     report = Report(list(check_idle(config)))
-    with Verifiers(config.steps) as verifiers, ThreadPoolExecutor(1) as background:
+    report.findings += [from_error(each, "tracker_missing") for each in missing_trackers(config)]
+    with Verifiers(config) as verifiers, ThreadPoolExecutor(1) as background:
         model = background.submit(_open_model, config)  # while the grading processes work
         is_worker, machine = machine is not None, machine or this_machine()
         report.findings += check_hardware(config, machine, is_worker)
@@ -76,7 +80,11 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
             report.findings += _check_grading(config, sampled, verifiers)
         reader, folder, base, about_model = model.result()
         report.findings += [*about_model, *check_lora(config, folder if reader else None)]
-        report.findings += check_memory(config, base, machine)
+        judges: dict[Path, Reader] = {}
+        for each, problems in sampled:
+            report.findings += check_reward_models(config, each, problems, verifiers, judges)
+        taken = reward_model_bytes(config, judges, placement_of(config, machine).on_gpu)
+        report.findings += check_memory(config, base, machine, taken)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])
             if reader and not any(finding.fatal for finding in report.findings):

@@ -53,13 +53,14 @@ class Encoder:
                 "The model has no tokenizer files. Save its tokenizer into its folder.", "model.name"
             )
         self.has_head = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+        self.has_template = bool(tokenizer.chat_template)  # of its own
         self.decodes = not (
             config.is_encoder_decoder or config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         )
         self.context: int = getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
         if not self.decodes:  # RoBERTa has two positions more than it can use
             self.context = min(self.context, tokenizer.model_max_length)
-        elif not tokenizer.chat_template:
+        elif not self.has_template:
             starts = tokenizer.encode("Answer")[0] == tokenizer.bos_token_id
             tokenizer.chat_template = "{{ bos_token }}" * starts + _PLAIN_TEMPLATE
         self.pad = self._choose_pad()

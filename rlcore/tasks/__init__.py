@@ -6,7 +6,6 @@ from typing import Any
 
 from rlcore import datasets
 from rlcore.config import sources
-from rlcore.plugins import is_python
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
 from rlcore.tasks.replies import helpful_reply
@@ -40,7 +39,7 @@ def open_task(
 ) -> Task:
     if isinstance(config, sources.DatasetSource):
         columns = (config.prompt_column, config.reference_column)
-        optional = all(each.name == "judge" or is_python(each.name) for each in config.all_verifiers)
+        optional = all(each.is_free for each in config.all_verifiers)
         source = datasets.Source(config.source, config.subset, config.split, *columns, optional, plain_only)
         return datasets.open_dataset(source, progress)
     if isinstance(config, sources.HelpfulReplies):

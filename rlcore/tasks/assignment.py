@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from rlcore.config import RunConfig
-from rlcore.config.sources import Source, VerifierConfig
+from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
 from rlcore.datasets import Dataset, Summary
 from rlcore.errors import UserError
 from rlcore.plugins import is_python, source_hash
@@ -46,6 +46,15 @@ class Assignment:
     def verifier_names(self) -> list[str]:
         by_row = self.summary.verifiers if self.summary else ()
         return [name for each in self.verifiers for name in (by_row if each.name == PER_ROW else [each.name])]
+
+    @property
+    def reward_models(self) -> dict[str, VerifierConfig]:
+        """Its verifiers that are reward models, by the key that names the model."""
+        return {
+            f"{self.key}.{f'verifiers.{index}.model' if self.config.verifiers else 'reward_model'}": each
+            for index, each in enumerate(self.verifiers)
+            if each.name == REWARD_MODEL
+        }
 
     def lack(self, lacks: Mapping[str, str]) -> str | None:
         """Why one of its verifiers cannot run, given what a machine lacks."""
@@ -121,8 +130,8 @@ def open_assignment(
     for other in (task for task in earlier if is_set and task.index < len(config.tasks)):
         if other.verifiers[0].name == verifiers[0].name and source.template in ("auto", other.template_name):
             return replace(opened, template_name=other.template_name, like=other)
-    # A function or a judge takes any format, so the first verifier that needs one decides.
-    particular = next((v.name for v in verifiers if v.name != "judge" and not is_python(v.name)), "judge")
+    # Some verifiers take any format, so the first verifier that needs one decides.
+    particular = next((v.name for v in verifiers if not v.is_free), "judge")
     if source.template != "auto" or particular == PER_ROW:
         return opened
     return replace(opened, template_name=default_template(particular))

@@ -1,5 +1,6 @@
 """Builds a run's parts from its config, and trains or evaluates with them."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
 from typing import Any
 
@@ -12,18 +13,21 @@ from rlcore.recorder import Recorder
 from rlcore.reward.run import train_reward_model
 from rlcore.rundir import RunDir, has_results
 from rlcore.tasks.assignment import open_assignments
+from rlcore.tracking.needs import require_trackers
 from rlcore.training.evaluate import PolicyEvaluator
 from rlcore.training.grpo import Grpo
 from rlcore.training.inputs import began_plain, describe_inputs, require_same_inputs
 from rlcore.training.loop import Loop
 from rlcore.training.outputs import how_it_runs, save_final_model, save_tokenizer
 from rlcore.training.parts import Parts, engine_for, open_parts
+from rlcore.training.reward_models import load_reward_models, require_same_reward_models
 from rlcore.verifiers.registry import Verifiers
 
 
 def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> None:
     # Whatever can be refused is refused before the download, which may be long.
     (choose_device if config.ranks_pairs else engine_for)(config)
+    require_trackers(config)
     recorder.progress("Reading the tasks")
     assignments = open_assignments(
         config, this_machine().lacks, recorder.notice, recorder.progress, began_plain(run)
@@ -35,10 +39,14 @@ def run_job(config: RunConfig, run: RunDir, recorder: Recorder, team: Team) -> N
         train_reward_model(config, assignments, inputs, run, recorder, team)
         return
 
-    with (
-        Verifiers(config.steps) as verifiers,
-        open_parts(config, assignments, verifiers, team, recorder.notice, recorder.progress) as parts,
-    ):
+    with ExitStack() as stack:
+        verifiers = stack.enter_context(Verifiers(config))
+        if identities := load_reward_models(assignments, verifiers, recorder.progress):
+            require_same_reward_models(run, identities)
+            inputs["reward_models"] = identities
+        parts = stack.enter_context(
+            open_parts(config, assignments, verifiers, team, recorder.notice, recorder.progress)
+        )
         save_tokenizer(parts.trainer, run, recorder)
         if config.trains:
             _train(config, parts, verifiers, recorder, inputs)

@@ -14,7 +14,7 @@ from rlcore.scores import summarize_samples, summarize_tasks
 from rlcore.tasks.mix import EvalSet, Mix
 from rlcore.training.records import answer_row
 from rlcore.training.rollouts import Collector
-from rlcore.verdict import compare
+from rlcore.verdict import compare, scored_tasks
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,12 @@ class Evaluator(ABC):
     def _evaluate(self, step: int, chosen: EvalSet) -> None:
         started = time.perf_counter()
         rows = self._answer(step, chosen)
-        samples = len(rows) // len(chosen.prompts)
+        samples, by_score = len(rows) // len(chosen.prompts), scored_tasks(self.config, chosen.label)
         summary = {
-            **({"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, samples)}),
-            **summarize_samples(rows, samples),
+            **(
+                {"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, samples, by_score)}
+            ),
+            **summarize_samples(rows, samples, by_score),
             **self._particulars(chosen, rows),
             "verdict": self._verdict(chosen, rows) if step else None,
         }
@@ -55,7 +57,8 @@ class Evaluator(ABC):
     def _verdict(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
         # The baseline is read back, since it may have been an earlier attempt that measured it.
         first = evaluations_at(self.recorder.run, 0).get(chosen.label)
-        return compare(read_rows(self.recorder.run, first), rows) if first else None
+        by_score = scored_tasks(self.config, chosen.label)
+        return compare(read_rows(self.recorder.run, first), rows, by_score) if first else None
 
     def _activity(self, doing: str, step: int, chosen: EvalSet) -> str:
         when = f"after step {step}" if step else "before training" * self.config.trains

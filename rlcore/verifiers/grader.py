@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from rlcore.answers import lenient_answers, reply_of
-from rlcore.config.sources import VerifierConfig, short_name
-from rlcore.plugins import is_python
+from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
 from rlcore.templates import Template
 from rlcore.types import Attempt, Part, Problem, Score, Tokens
 from rlcore.verifiers.code.fences import last_block
@@ -14,7 +13,7 @@ from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
 READS_ANSWER = ("math", "exact")
-_JUDGE_THRESHOLD = 0.7
+_THRESHOLDS = {"judge": 0.7, REWARD_MODEL: 0.0}
 
 Written = tuple[Problem, str, Tokens]  # a problem, all that the model wrote for it, and its tokens
 
@@ -103,7 +102,7 @@ def _join(checks: list[Check], scores: list[Score], formatted: bool) -> Grade:
             f"{name} ({i + 1})" if names.count(name) > 1 else name,
             replace(score, threshold=_threshold(check.config)),
             check.config.weight,
-            is_python(check.config.name),
+            check.config.is_reward,
         )
         for i, (name, check, score) in enumerate(zip(names, checks, scores, strict=True))
     )
@@ -118,4 +117,4 @@ def _join(checks: list[Check], scores: list[Score], formatted: bool) -> Grade:
 def _threshold(config: VerifierConfig) -> float:
     if config.threshold is not None:
         return config.threshold
-    return _JUDGE_THRESHOLD if config.name == "judge" else 1.0
+    return _THRESHOLDS.get(config.name, 1.0)

@@ -1,11 +1,15 @@
 """Verifiers by name."""
 
 from pkgutil import resolve_name
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
-from rlcore.config.sources import VerifierConfig
+from rlcore.config import RunConfig
+from rlcore.config.sources import REWARD_MODEL, VerifierConfig
 from rlcore.plugins import is_python
 from rlcore.types import Verifier
+
+if TYPE_CHECKING:
+    from rlcore.verifiers.reward_model import Loaded, RewardModelVerifier
 
 PER_ROW = "per_row"  # stands for the verifiers that each row of a dataset names
 _CLASSES = {
@@ -14,6 +18,7 @@ _CLASSES = {
     "code": "rlcore.verifiers.code:CodeVerifier",
     "instructions": "rlcore.verifiers.instructions:InstructionsVerifier",
     "judge": "rlcore.verifiers.judge:JudgeVerifier",
+    REWARD_MODEL: "rlcore.verifiers.reward_model:RewardModelVerifier",
 }
 _PROBLEMS = {"code": "rlcore.verifiers.code:sandbox_problem", "judge": "rlcore.verifiers.judge:judge_problem"}
 
@@ -26,19 +31,23 @@ def unavailable(name: str) -> str | None:
 class Verifiers:
     """Starts each verifier when it is first needed, shares it between tasks, and closes them all."""
 
-    def __init__(self, steps: int = 0) -> None:
-        self._started: dict[tuple[str, float | None, str | None], Verifier] = {}
-        self._steps = steps
+    def __init__(self, run: RunConfig | None = None) -> None:
+        self._started: dict[tuple[object, ...], Verifier] = {}
+        self._run, self._steps = run, run.steps if run else 0
+        self._reward_models: Loaded = {}
         self.step = 0  # steps done, which a user's function may ask for
 
     def get(self, config: VerifierConfig) -> Verifier:
-        key = (config.name, config.seconds, config.rubric)
+        key = (config.name, config.seconds, config.rubric, config.model, config.label, config.reads)
         if key not in self._started:
-            self._started[key] = _start(config)
+            self._started[key] = self._start(config)
         verifier: Any = self._started[key]
         if is_python(config.name):
             verifier.step, verifier.max_steps = self.step, self._steps
         return verifier
+
+    def reward_model(self, config: VerifierConfig) -> "RewardModelVerifier":
+        return cast("RewardModelVerifier", self.get(config))
 
     def __enter__(self) -> Self:
         return self
@@ -47,13 +56,14 @@ class Verifiers:
         for verifier in self._started.values():
             verifier.close()
 
-
-def _start(config: VerifierConfig) -> Verifier:
-    options: dict[str, Any] = {}
-    if config.seconds and config.name not in ("exact", "instructions"):
-        options["seconds"] = config.seconds
-    if is_python(config.name):
-        return resolve_name("rlcore.verifiers.function:FunctionVerifier")(config.name, **options)
-    if config.name == "judge":
-        options["rubric"] = config.rubric
-    return resolve_name(_CLASSES[config.name])(**options)
+    def _start(self, config: VerifierConfig) -> Verifier:
+        if config.name == REWARD_MODEL:
+            return resolve_name(_CLASSES[config.name])(config, self._run, self._reward_models)
+        options: dict[str, Any] = {}
+        if config.seconds and config.name not in ("exact", "instructions"):
+            options["seconds"] = config.seconds
+        if is_python(config.name):
+            return resolve_name("rlcore.verifiers.function:FunctionVerifier")(config.name, **options)
+        if config.name == "judge":
+            options["rubric"] = config.rubric
+        return resolve_name(_CLASSES[config.name])(**options)

@@ -5,7 +5,8 @@ from itertools import islice
 from typing import Any
 
 from rlcore.answers import reply_of
-from rlcore.config.sources import VerifierConfig
+from rlcore.config.sources import REWARD_MODEL, VerifierConfig
+from rlcore.errors import UserError
 from rlcore.templates import TEMPLATES
 from rlcore.types import Problem, Score
 from rlcore.verifiers.code.fences import last_block
@@ -36,9 +37,14 @@ def grade_responses(
 
 def run_trial(request: dict[str, Any], progress: Callable[[str], None]) -> dict[str, Any]:
     """A worker's short job: one pasted answer."""
-    progress("Grading")
+    name, model = request["verifier"], request.get("model", "").strip()
+    if name == REWARD_MODEL and not model:
+        raise UserError(
+            "No reward model is named. Give a reward-model run's directory, a hub id or a folder."
+        )
+    progress("Loading the reward model" if name == REWARD_MODEL else "Grading")
     problem = Problem(request["prompt"], request["reference"].strip())
-    config = VerifierConfig(name=request["verifier"])
+    config = VerifierConfig(name=name, model=model, label=request.get("label", "").strip() or None)
     [row] = grade_responses(config, [(problem, request["response"])], request["template"])
     return row
 
@@ -50,7 +56,7 @@ def _fenced(text: str) -> str:
 
 
 def _row(config: VerifierConfig, score: Score) -> dict[str, Any]:
-    undecided = score.value is None or (config.name == "judge" and config.threshold is None)
+    undecided = score.value is None or (config.name in ("judge", REWARD_MODEL) and config.threshold is None)
     return {
         "score": score.value,
         "correct": None if undecided else score.correct,

@@ -22,8 +22,10 @@ def test_a_sound_run_shows_its_first_pair_as_the_model_reads_it(ranking):
     report = inspect(ranking, LAPTOP)
     assert {finding.severity for finding in report.findings} <= {"info"}
     [first] = report.prompts
-    assert first["text"].startswith("<s>user\nName lucky number") and "Answer: 7" in first["text"]
-    assert first["rejected"].startswith("<s>user\nName lucky number") and "Answer: 7" not in first["rejected"]
+    assert first["text"].startswith("<s>user\nName lucky number")
+    assert "Answer: 7" in first["text"]
+    assert first["rejected"].startswith("<s>user\nName lucky number")
+    assert "Answer: 7" not in first["rejected"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,41 @@
+"""Loads the reward models that a run's verifiers name, and holds a resumed run to the same ones."""
+
+from collections.abc import Sequence
+
+from rlcore.errors import UserError
+from rlcore.reward.source import identity
+from rlcore.rundir import RunDir, current_events, has_results
+from rlcore.tasks.assignment import Assignment
+from rlcore.training.parts import Progress
+from rlcore.verifiers.registry import Verifiers
+
+
+def load_reward_models(
+    assignments: Sequence[Assignment], verifiers: Verifiers, progress: Progress
+) -> dict[str, str]:
+    """Each one's identity. They load before the policy, whose engine and micro-batches take what is left."""
+
+    def report(file: str, done: int, total: int) -> None:
+        progress(f"Downloading the reward model's {file}", done, total, "bytes")
+
+    identities: dict[str, str] = {}
+    for key, config in (named for each in assignments for named in each.reward_models.items()):
+        progress("Loading the reward model")
+        verifier, name = verifiers.reward_model(config), str(config.model)
+        try:
+            verifier.load(report)
+        except UserError as error:
+            raise UserError(error.message, key) from None
+        if name not in identities:
+            identities[name] = identity(name, verifier.reader.folder)
+    return identities
+
+
+def require_same_reward_models(run: RunDir, identities: dict[str, str]) -> None:
+    began = current_events(run.path, "ready")[-1].data if has_results(run.path) else {}
+    for name, then in began.get("reward_models", {}).items():
+        if identities.get(name) != then:
+            raise UserError(
+                f"The reward model {name} has changed since this run began, so new rewards could not be "
+                "compared with the earlier ones. Restore it to resume, or start a new run."
+            )
