@@ -10,6 +10,7 @@ from django.db import OperationalError
 
 from rlcore.errors import UserError
 from rlcore.events import storable
+from rlcore.secrets import redact
 from rollscope.services import _in_url, _set_up
 
 if TYPE_CHECKING:
@@ -18,7 +19,9 @@ if TYPE_CHECKING:
 _LONGEST_NAME = 120
 
 
-def run_import(directory: Path, follow: bool, name: str | None, host: str, port: int) -> None:
+def run_import(
+    directory: Path, follow: bool, name: str | None, host: str, port: int, rebuild: bool = False
+) -> None:
     path = Path(os.path.realpath(directory))
     if storable(str(path)) != str(path):
         raise UserError(f"The path {str(path)!r} is not UTF-8 text. Rename the folder.")
@@ -28,6 +31,7 @@ def run_import(directory: Path, follow: bool, name: str | None, host: str, port:
     _set_up()
     from workers.following import Follower
     from workers.importing import adopt, catch_up, own_run
+    from workers.ingest import forget, ingest
 
     def found(run: "Run") -> None:
         _say(f"{run.name} is at http://{_in_url(host)}:{port}{run.get_absolute_url()}")
@@ -37,9 +41,16 @@ def run_import(directory: Path, follow: bool, name: str | None, host: str, port:
             signal.signal(ending, signal.default_int_handler)
     try:
         if run := own_run(path):
-            _say("The dashboard trains this run itself, so there is nothing to import.")
+            if rebuild:
+                forget(run)
+                ingest(run)
+                _say(f"Its index has been rebuilt, with {run.step:,} steps.")
+            else:
+                _say("The dashboard trains this run itself, so there is nothing to import.")
             found(run)
             return
+        if rebuild:
+            forget(adopt(path, name))
         if follow:
             run = Follower(path, name, found, _say).follow()
         else:
@@ -50,7 +61,7 @@ def run_import(directory: Path, follow: bool, name: str | None, host: str, port:
         print("Stopped. The training is not affected. Run the same command to catch up.", file=sys.stderr)
         sys.exit(130)
     except OperationalError as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = redact(str(error).strip().partition("\n")[0])
         raise UserError(f"The database is not answering ({cause}). Run the same command again.") from None
     except OSError as error:
         raise UserError(

@@ -1,11 +1,13 @@
 """`rollscope serve`, `worker` and `link`."""
 
+import getpass
 import ipaddress
 import os
+import shlex
 import signal
 import socket
 import warnings
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import django
 import redis
@@ -16,42 +18,41 @@ from django.db import OperationalError
 from filelock import FileLock
 
 from rlcore.errors import UserError
-from rlcore.lifeline import GRACE_SECONDS, end_child, follow_parent, start_child
-
-_WORKER_GRACE_SECONDS = 2 * GRACE_SECONDS  # it first gives its own child time to stop
+from rlcore.lifeline import follow_parent
+from rlcore.secrets import redact
+from rollscope.keeper import WORKER_GRACE_SECONDS, kept_worker
 
 
 def run_server(host: str, port: int, with_worker: bool) -> None:
     listener = _listen(host, port)
     _set_up()
+    if with_worker:
+        _check_limits()
     # Other machines may know this one by any name. On loopback the list stops DNS rebinding.
     loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-    settings.ALLOWED_HOSTS.append(_in_url(host) if loopback else "*")
+    if not settings.PUBLIC_URL:
+        settings.ALLOWED_HOSTS.append(_in_url(host) if loopback else "*")
     config = uvicorn.Config(
         "webapp.asgi:application",
         lifespan="off",
         log_config=None,
         access_log=False,  # it would hold sign-in links
+        proxy_headers=False,  # or any local user could name another client
+        server_header=False,
         timeout_graceful_shutdown=3,
     )
     config.load()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    worker = start_child("rollscope", "worker") if with_worker else None
-    try:
+    with suppress(KeyboardInterrupt), kept_worker() if with_worker else nullcontext():
         print(f"Rollscope is running, with its state in {settings.HOME}. Ctrl-C stops it.")
-        if not loopback:
-            print("Other machines can reach it, over plain HTTP: use it on a network that you trust.")
-        _print_link(host, port)
-        with suppress(KeyboardInterrupt):
-            uvicorn.Server(config).run([listener])
-    finally:
-        if worker:
-            end_child(worker, _WORKER_GRACE_SECONDS)
+        _print_way_in(host, port, loopback)
+        uvicorn.Server(config).run([listener])
 
 
 def run_worker() -> None:
-    supervised = follow_parent(_WORKER_GRACE_SECONDS)
-    _set_up()
+    supervised = follow_parent(WORKER_GRACE_SECONDS)
+    _set_up(check_redis=not supervised)  # `serve` has, and an outage since then is no reason to stay away
+    _check_limits()
     from workers.app import work
 
     if not supervised:
@@ -66,11 +67,35 @@ def print_link(host: str, port: int) -> None:
     _print_link(host, port)
 
 
+def tunnel_command(host: str, port: int) -> str | None:
+    """Over SSH, what to run on one's own machine to reach a dashboard on this one's loopback."""
+    match os.environ.get("SSH_CONNECTION", "").split():
+        case [_, _, server, ssh_port]:
+            with suppress(KeyError, OSError):  # a container's user may have no name
+                server = f"{getpass.getuser()}@{server}"
+            forward = f"{port}:{_in_url(host)}:{port}"
+            return shlex.join(["ssh", "-N", "-L", forward, *["-p", ssh_port] * (ssh_port != "22"), server])
+    return None
+
+
+def _print_way_in(host: str, port: int, loopback: bool) -> None:
+    from webapp.accounts.links import is_link_private
+
+    if not settings.PUBLIC_URL and not loopback:
+        print("Other machines can reach it, over plain HTTP: use it on a network that you trust.")
+    elif not settings.PUBLIC_URL and (tunnel := tunnel_command(host, port)):
+        print(f"\nTo reach it from your own machine, first run this there:\n  {tunnel}")
+    if is_link_private():  # a service's log is widely readable
+        print(f"\nSign in: {settings.PUBLIC_URL}/\n", flush=True)
+    else:
+        _print_link(host, port)
+
+
 def _print_link(host: str, port: int) -> None:
     from webapp.accounts.links import owner_link
 
     name = socket.gethostname() if host in ("0.0.0.0", "::") else _in_url(host)
-    print(f"\nSign in: http://{name}:{port}{owner_link()}\n", flush=True)
+    print(f"\nSign in: {settings.PUBLIC_URL or f'http://{name}:{port}'}{owner_link()}\n", flush=True)
 
 
 def _in_url(host: str) -> str:
@@ -87,23 +112,31 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _set_up() -> None:
+def _check_limits() -> None:
+    """So that a mistake in them shows now, and not when a run needs them."""
+    from workers.limits import resume_tries, takeover_seconds
+
+    resume_tries()
+    takeover_seconds()
+
+
+def _set_up(check_redis: bool = True) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     try:
         with FileLock(settings.HOME / ".setup.lock"):
             call_command("migrate", verbosity=0)
     except OperationalError as error:
-        cause = str(error).strip().partition("\n")[0]
+        cause = redact(str(error).strip().partition("\n")[0])
         raise UserError(
             f"Cannot use the database: {cause}. Check DATABASE_URL, or unset it for SQLite."
         ) from None
-    if settings.REDIS_URL:
+    if settings.REDIS_URL and check_redis:
         try:
             with redis.from_url(settings.REDIS_URL) as client:
                 client.ping()
         except (redis.RedisError, ValueError) as error:
-            cause = str(error).rstrip(".")
+            cause = redact(str(error).rstrip("."))
             raise UserError(
                 f"Cannot use Redis: {cause}. Check REDIS_URL, or unset it to do without."
             ) from None

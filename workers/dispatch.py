@@ -1,44 +1,56 @@
-"""Starts every queued run that this worker has room for, each supervised by a thread of its own."""
+"""Starts every queued run that this worker has room for, each in a thread of its own, and short jobs."""
 
-import logging
 import threading
-
-from django.db import DatabaseError, connection
+from collections.abc import Callable
 
 from webapp.runs.models import Run
 from workers.claims import claim_next
+from workers.jobs import run_queued_jobs
+from workers.outages import keep_doing, reconnect
 from workers.pulse import Pulse
 from workers.supervisor import supervise
 
 _LOOK_SECONDS = 1.0
-logger = logging.getLogger(__name__)
+_JOBS_AT_ONCE = 2  # so that a long import does not hold up a question
+
+
+class _Bell:
+    def __init__(self) -> None:
+        self._rung = threading.Event()
+        self.ring = self._rung.set
+
+    def wait(self) -> None:
+        self._rung.wait(_LOOK_SECONDS)
+        self._rung.clear()
 
 
 class Dispatcher:
-    """It also looks on a timer: the broker may wake a worker that the run does not fit."""
+    """It also looks on a timer: the broker may be away, or wake a worker that the run does not fit."""
 
     def __init__(self, pulse: Pulse, shutting_down: threading.Event) -> None:
         self._pulse, self._shutting_down = pulse, shutting_down
-        self._woken = threading.Event()
+        self._runs_bell, self._job_bells = _Bell(), [_Bell() for _ in range(_JOBS_AT_ONCE)]
         self._threads: list[threading.Thread] = []
 
     def wake(self) -> None:
-        self._woken.set()
+        for bell in (self._runs_bell, *self._job_bells):
+            bell.ring()
 
     def keep_dispatching(self) -> None:
-        """Returns once the worker is shutting down and its runs are back in the queue."""
-        while not self._shutting_down.is_set():
-            self._woken.clear()
-            try:
-                self._dispatch()
-            except DatabaseError:  # the pulse says so
-                connection.close()
-            except Exception:
-                logger.exception("Looking for a queued run failed.")
-            self._woken.wait(_LOOK_SECONDS)
+        """Returns once the worker is shutting down and its runs and jobs are back in their queues."""
+        for bell in self._job_bells:
+            self._start(keep_doing, self._run_jobs, bell.wait, self._shutting_down)
+        keep_doing(self._dispatch, self._runs_bell.wait, self._shutting_down)
         for thread in self._threads:
             thread.join()
-        connection.close()
+
+    def _start(self, function: Callable[..., None], *arguments: object) -> None:
+        self._threads.append(threading.Thread(target=function, args=arguments))
+        self._threads[-1].start()
+
+    def _run_jobs(self) -> None:
+        if self._pulse.reported:
+            run_queued_jobs(self._pulse.worker, self._shutting_down)
 
     def _dispatch(self) -> None:
         pulse = self._pulse
@@ -48,13 +60,12 @@ class Dispatcher:
             if not (run := claim_next(pulse.worker, skip=set(pulse.runs))):
                 return
             pulse.runs[run.pk] = run
-            self._threads.append(threading.Thread(target=self._supervise, args=[run]))
-            self._threads[-1].start()
+            self._start(self._supervise, run)
 
     def _supervise(self, run: Run) -> None:
         try:
             supervise(run, self._shutting_down)
         finally:
             del self._pulse.runs[run.pk]
-            connection.close()
+            reconnect()
             self.wake()

@@ -1,33 +1,37 @@
 """Copies what is new in a run's directory into the database, then rings its pages."""
 
 import os
+from itertools import count
 from typing import Any, TypeVar
 
-from django.db import transaction
-
 from rlcore.events import Event, storable
-from rlcore.rundir import Cursor, read_events, read_rows
+from rlcore.rundir import Cursor, RunDir, read_events, read_rows
+from rlcore.secrets import redact
 from webapp.runs import models
 from webapp.runs.columns import pack_metrics
 from webapp.runs.doorbell import ring
 from webapp.runs.rows import row_offsets
+from workers.outages import brief_transaction
 
 _EVENTS_PER_TRANSACTION = 50
+_ROW_BYTES_PER_TRANSACTION = 8_000_000  # heartbeats wait for it
+_ROWS_PER_DELETE = 5_000
 _LOG_TAIL_BYTES = 16_000
 _INGESTED = ["attempt", "offset", "seq", "step", "progress", "evaluation", "log_tail"]
 
 S = TypeVar("S", models.Rollout, models.Answer)
 
 
-def ingest(run: models.Run) -> None:
+def ingest(run: models.Run, batches: int | None = None) -> None:
     """Safe to repeat, and to race: a batch counts only if the stored cursor is still where it began."""
-    while True:
-        events = read_events(run.path, Cursor(run.attempt, run.offset), _EVENTS_PER_TRANSACTION)
-        log_tail = _log_tail(run)
+    for _ in range(batches) if batches else count():
+        events, log_tail = _next_batch(run), _log_tail(run)
         if not events and log_tail == run.log_tail:
             return
-        with transaction.atomic():
+        with brief_transaction():
             stored = models.Run.objects.select_for_update().get(pk=run.pk)
+            if 0 < run.claim < stored.claim:  # it has been taken from this worker
+                return
             if (stored.attempt, stored.offset) == (run.attempt, run.offset):
                 for event, cursor in events:
                     _apply(stored, event)
@@ -38,6 +42,32 @@ def ingest(run: models.Run) -> None:
         for field in _INGESTED:
             setattr(run, field, getattr(stored, field))
         ring(run.pk)
+
+
+def forget(run: models.Run) -> None:
+    """Empty its index, for `ingest` to fill again. Notes stay, and sequence numbers go on rising."""
+    for event, _ in read_events(RunDir(run.path).path, Cursor()):
+        read_rows(run.path, event)  # a directory that cannot be read must not cost the index too
+    for rows in (run.rollouts, run.answers):  # the bulk goes in pieces, as SQLite has one writer
+        steps = rows.order_by("step").values_list("step", flat=True)
+        while last := list(steps[_ROWS_PER_DELETE : _ROWS_PER_DELETE + 1]):
+            rows.filter(step__lte=last[0]).delete()
+    with brief_transaction():
+        this = models.Run.objects.filter(pk=run.pk)
+        this.select_for_update().get()
+        for everything in (run.events, run.rollouts, run.answers, run.stretches):
+            everything.all().delete()
+        this.update(attempt=1, offset=0, step=0, evaluation=None)
+    run.refresh_from_db()
+
+
+def _next_batch(run: models.Run) -> list[tuple[Event, Cursor]]:
+    events, size = read_events(run.path, Cursor(run.attempt, run.offset), _EVENTS_PER_TRANSACTION), 0
+    for taken, (event, _) in enumerate(events, 1):
+        size += event.rows[1] - event.rows[0] if event.rows else 0
+        if size > _ROW_BYTES_PER_TRANSACTION:
+            return events[:taken]
+    return events
 
 
 def _apply(run: models.Run, event: Event) -> None:
@@ -90,4 +120,4 @@ def _log_tail(run: models.Run) -> str:
             text = log.read(_LOG_TAIL_BYTES).decode(errors="replace")
     except OSError:  # not written yet, or the run's directory could not be made
         return ""
-    return storable(text.split("\n", 1)[-1] if start else text)
+    return redact(storable(text.split("\n", 1)[-1] if start else text))

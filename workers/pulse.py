@@ -1,83 +1,63 @@
-"""A worker's timer: says that it is alive, notices workers that are not, and looks for queued jobs."""
+"""A worker's heartbeat: says that it, and each run that it supervises, is alive."""
 
 import logging
 import threading
 import time
 from contextlib import suppress
-from datetime import datetime
 
-from django.db import DatabaseError, connection
+from django.db import Error
 from django.utils import timezone
 
-from rlcore.errors import UserError
-from webapp.jobs.models import Job
-from webapp.jobs.queue import wake_for_jobs
-from webapp.runs.models import SILENCE, Run, Worker
-from workers.claims import held, release
+from rlcore.secrets import redact
+from webapp.runs.models import Run, Worker
+from workers.claims import held
 from workers.gauges import Gauges
-from workers.ingest import ingest
+from workers.limits import takeover_seconds
+from workers.outages import RETRY_SECONDS, keep_doing, patiently
 
 _BEAT_SECONDS = 2.0
 logger = logging.getLogger(__name__)
 
 
 class Pulse:
-    def __init__(self, worker: str, patience: float = SILENCE.total_seconds()) -> None:
-        self.worker, self._patience = worker, patience
-        self.gauges = Gauges()
+    def __init__(self, worker: str) -> None:
+        self.worker, self.gauges = worker, Gauges()
+        self.interval = min(_BEAT_SECONDS, takeover_seconds() / 6)
         self.reported = False  # whether the database knows what this worker has
         self.runs: dict[int, Run] = {}  # those that it is supervising
-        self._first_seen: dict[tuple[Run | Job, datetime | None], float] = {}
+        # The seconds for which this worker has been able to beat. It stands still while the database is
+        # down or locked and while the machine sleeps, which is when the others cannot beat either.
+        self.clock = 0.0
+        self._last: float | None = None
+        self._cut_off = False
 
     def keep_beating(self, shutting_down: threading.Event) -> None:
-        while not shutting_down.is_set():
-            try:
-                self.beat()
-            except DatabaseError as error:
-                logger.warning("The database is not answering (%s).", error)
-                connection.close()
-                self._first_seen.clear()  # nobody could beat meanwhile
-            shutting_down.wait(_BEAT_SECONDS if self.reported else _BEAT_SECONDS / 4)
-        Worker.objects.filter(name=self.worker).delete()
+        def wait() -> None:
+            shutting_down.wait(self.interval if self.reported and self._last else RETRY_SECONDS)
+
+        keep_doing(self.beat, wait, shutting_down)
+        with suppress(Error):  # it then falls silent instead
+            patiently(Worker.objects.filter(name=self.worker).delete, shutting_down)
 
     def beat(self) -> None:
+        last, self._last = self._last, None
+        try:
+            self._say_alive()
+        except Error as error:
+            if not self._cut_off:
+                cause = redact(str(error).strip().partition("\n")[0])
+                logger.warning("The database is not answering (%s). Training carries on.", cause)
+            self._cut_off = True
+            raise
+        if self._cut_off:
+            logger.info("The database answers again.")
+        self._last, self._cut_off = time.monotonic(), False
+        self.clock += min(self._last - last, 2 * self.interval) if last else 0
+
+    def _say_alive(self) -> None:
         now, report = timezone.now(), self.gauges.report()
-        Worker.objects.update_or_create(name=self.worker, defaults={"seen_at": now, **report})
+        if not Worker.objects.filter(name=self.worker).update(seen_at=now, **report):
+            Worker.objects.create(name=self.worker, seen_at=now, **report)
         self.reported = report["machine"] is not None
         for run in list(self.runs.values()):
             held(run).update(heartbeat_at=now)
-        self._end_abandoned_work()
-        if Job.objects.filter(status=Job.Status.QUEUED).exists():
-            wake_for_jobs()
-
-    def _end_abandoned_work(self) -> None:
-        # A heartbeat is old when this worker has itself watched it stand still. Comparing it with
-        # the time of day would condemn live runs after a laptop's sleep, or across skewed clocks.
-        now = time.monotonic()
-        running: list[Run | Job] = [
-            *Run.managed(Run.Status.RUNNING),
-            *Job.objects.filter(status=Job.Status.RUNNING).defer("request"),
-        ]
-        keys = [(work, work.heartbeat_at) for work in running]
-        self._first_seen = {key: self._first_seen.get(key, now) for key in keys}
-        for work, beat in keys:
-            if now - self._first_seen[work, beat] <= self._patience:
-                continue
-            if isinstance(work, Run):
-                _end_run(work)
-            else:
-                Job.objects.filter(pk=work.pk, status=Job.Status.RUNNING).update(
-                    status=Job.Status.FAILED,
-                    error=f"Its worker, {work.worker}, stopped answering. Try again.",
-                )
-
-
-def _end_run(run: Run) -> None:
-    with suppress(UserError):  # a damaged directory must not keep the run "running"
-        ingest(run)
-    last = run.events.order_by("seq").last()
-    if last and last.kind == "end" and last.data["status"] == Run.Status.FINISHED:
-        release(run, Run.Status.FINISHED)
-    else:
-        reason = f"Its worker, {run.worker}, stopped answering. Resume the run to carry on."
-        release(run, Run.Status.FAILED, reason)

@@ -5,68 +5,117 @@ import signal
 import subprocess
 import threading
 import time
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
 
-from django.db import DatabaseError, connection
+from django.db import Error
 from filelock import Timeout
 
+from rlcore.checkpoints import kept_when_finished, remove_checkpoints
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
+from rlcore.disk import lack_of_disk
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
+from rlcore.fencing import CLAIM, Superseded, ask_to_pause, take_over
 from rlcore.lifeline import end_child, explain_death, start_child
 from rlcore.recorder import claim_directory
 from rlcore.rundir import CONFIG
+from rlcore.secrets import redact
+from rlcore.training.ending import LOST_RANK
+from webapp.accounts.confinement import confine_hub_ids
 from webapp.fleet.resuming import CHANGEABLE
 from webapp.runs.models import Run
-from workers.claims import held, release
+from workers.claims import held, interrupt, last_end, release
 from workers.holding import hold
 from workers.ingest import ingest
+from workers.outages import RETRY_SECONDS, is_outage, patiently, reconnect
 
 _WATCH_SECONDS = 0.1
+_INTERRUPTED = "interrupted"  # through no fault of the run's, so that it may well work another time
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    status: str
+    reason: str = ""
+    fix: str = ""  # for when an interruption keeps happening
 
 
 def supervise(run: Run, shutting_down: threading.Event) -> None:
     logger.info("Run %s started: %s", run.pk, run.name)
     try:
-        status, reason = _train(run, shutting_down)
+        outcome = _outcome(run, shutting_down)
+        if outcome.status == _INTERRUPTED:
+            status = patiently(lambda: interrupt(run, outcome.reason, outcome.fix), shutting_down)
+        else:
+            status = patiently(lambda: release(run, outcome.status, outcome.reason), shutting_down)
+    except Error as error:
+        if not is_outage(error):
+            raise
+        logger.warning("Run %s is left for the next worker, as the database is not answering.", run.pk)
+        return
+    reason = outcome.reason if status in (outcome.status, Run.Status.QUEUED, Run.Status.FAILED) else ""
+    logger.info("Run %s is now %s. %s", run.pk, status or "another worker's", redact(reason))
+
+
+def _outcome(run: Run, shutting_down: threading.Event) -> _Outcome:
+    try:
+        return _train(run, shutting_down)
     except Timeout as error:
         logger.warning("The lock %s is still held.", error.lock_file)
-        status, reason = Run.Status.QUEUED, ""
+        return _Outcome(Run.Status.QUEUED)
+    except Superseded:
+        return _Outcome(Run.Status.QUEUED)
     except UserError as error:
-        status, reason = Run.Status.FAILED, str(error)
+        return _Outcome(Run.Status.FAILED, str(error))
     except Exception as error:  # whatever one run does, the worker goes on to the next
+        if is_outage(error):
+            raise
+        if known := lack_of_disk(error):
+            return _Outcome(Run.Status.FAILED, known)
         logger.exception("Supervising run %s failed.", run.pk)
-        status, reason = Run.Status.FAILED, f"The worker failed with {type(error).__name__}: {error}"
-    release(run, status, reason)
-    logger.info("Run %s is now %s. %s", run.pk, status, reason)
+        return _Outcome(Run.Status.FAILED, f"The worker failed with {type(error).__name__}: {error}")
 
 
-def _train(run: Run, shutting_down: threading.Event) -> tuple[str, str]:
-    with claim_directory(run.path, run.config) as directory:
+def _train(run: Run, shutting_down: threading.Event) -> _Outcome:
+    with claim_directory(run.path, run.config, run.claim) as directory:
+        take_over(run.path, run.claim)
         already_finished = directory.finished
         changes = _changes(directory.config, run.config)
-    ingest(run)  # what an earlier attempt left, so that its ending is not taken for this one's
+    # What an earlier attempt left, so that its ending is not taken for this one's.
+    patiently(lambda: ingest(run), shutting_down)
     if already_finished:
-        return Run.Status.FINISHED, ""
+        remove_checkpoints(run.path, kept_when_finished(run.path, run.config), None)
+        return _Outcome(Run.Status.FINISHED)
     earlier = run.seq
+    patiently(lambda: confine_hub_ids(tomllib.loads(run.config_toml), run.owner), shutting_down)
 
     # Preflight has had its say in the form.
     arguments = ["train", str(run.path / CONFIG), "--out", str(run.path), "--force", *changes]
     with hold(run.gpus) as variables:
         with run.log_path.open("ab") as log:
-            child = start_child("rollscope", *arguments, output=log, env=variables)
+            child = start_child("rollscope", *arguments, output=log, env=variables | {CLAIM: str(run.claim)})
         try:
-            interruption = _watch(run, child, shutting_down)
+            asked = _watch(run, child, shutting_down)
         finally:
             end_child(child)
-    ingest(run)
+    patiently(lambda: ingest(run), shutting_down)
 
-    end = run.events.filter(kind="end", seq__gt=earlier).first()
-    if end and (end.data["status"] != Run.Status.STOPPED or end.data["reason"]):
-        return end.data["status"], end.data["reason"] or ""
-    if interruption or end:
-        return interruption or Run.Status.STOPPED, ""
-    return Run.Status.FAILED, _explain_death(child.returncode)
+    end = patiently(lambda: last_end(run, earlier), shutting_down)
+    lost_rank = end and (end["reason"] or "").startswith(str(LOST_RANK.reason))
+    if end and not lost_rank and (end["status"] != Run.Status.STOPPED or end["reason"]):
+        return _Outcome(end["status"], end["reason"] or "")
+    if asked or shutting_down.is_set():  # a service manager signals the child too
+        return _Outcome(asked or Run.Status.QUEUED)
+    if lost_rank:
+        fix = f"It may have lacked memory. The ranks' output is in attempts/{run.attempt}/ranks.log."
+        return _Outcome(_INTERRUPTED, "One of the run's processes died or stopped answering.", fix)
+    if end:  # as also after a pause, which `interrupt` tells from the run's row
+        return _Outcome(_INTERRUPTED, "The training process was told to end from outside the dashboard.")
+    return _death(run.path, child.returncode)
 
 
 def _changes(stored: RunConfig, wanted: RunConfig) -> list[str]:
@@ -77,21 +126,34 @@ def _changes(stored: RunConfig, wanted: RunConfig) -> list[str]:
 
 def _watch(run: Run, child: subprocess.Popen[bytes], shutting_down: threading.Event) -> str | None:
     """Ingest until the child exits, or until it must be ended: then, the status that the run gets."""
+    complaint = ""
     while child.poll() is None:
         if shutting_down.is_set():
             return Run.Status.QUEUED
         try:
-            if not held(run).filter(stop_requested=False).exists():
+            pauses = held(run).filter(stop_requested=False).values_list("pause_requested", flat=True).first()
+            if pauses is None:
                 return Run.Status.STOPPED
-            ingest(run)
-        except DatabaseError as error:  # the run directory keeps everything meanwhile
-            logger.warning("The database is not answering (%s). Training carries on.", error)
-            connection.close()
-            time.sleep(2)
+            if pauses:
+                ask_to_pause(run.path, run.claim)
+            ingest(run, batches=10)
+        except Error as error:  # the run directory keeps everything meanwhile
+            if not is_outage(error) and complaint != (complaint := str(error)):
+                logger.warning("Run %s cannot be indexed (%s). Training carries on.", run.pk, error)
+            reconnect()
+            shutting_down.wait(RETRY_SECONDS)
         time.sleep(_WATCH_SECONDS)
     return None
 
 
-def _explain_death(code: int) -> str:
+def _death(folder: Path, code: int) -> _Outcome:
+    """Of a child that has recorded no ending, perhaps because there was no room to."""
+    try:
+        with TemporaryFile(dir=folder, buffering=0) as probe:
+            probe.write(bytes(4096))
+    except OSError as error:
+        if known := lack_of_disk(error):
+            return _Outcome(Run.Status.FAILED, known)
+    cause = f"The training process {explain_death(code)}."
     fix = OUT_OF_MEMORY_FIX if code == -signal.SIGKILL else "The log shows its last words."
-    return f"The training process {explain_death(code)}. {fix}"
+    return _Outcome(_INTERRUPTED, cause, fix) if code < 0 else _Outcome(Run.Status.FAILED, f"{cause} {fix}")

@@ -16,14 +16,20 @@ from webapp.runs.queue import wake_a_worker
 _SETTINGS = {s.key: s for name, table in tables().items() for s in settings_of(table, f"{name}.")}
 _TRAINING = ["optimizer.micro_batch_tokens", "optimizer.gradient_checkpointing", "alerts.stop_on_severe"]
 _PLACEMENT = [key for table in ("hardware.", "engine.") for key in _SETTINGS if key.startswith(table)]
-CHANGEABLE = _PLACEMENT + _TRAINING  # a run's directory lets these differ from one attempt to the next
+_TRACKING = [key for key in _SETTINGS if key.startswith("tracking.")]
+_ROOM = ["checkpoint.keep", "checkpoint.keep_best", "checkpoint.snapshots", "sampling.token_detail"]
+# A run's directory lets these differ from one attempt to the next.
+CHANGEABLE = _PLACEMENT + _TRAINING + _ROOM + _TRACKING
 
 
 def changeable(run: Run) -> list[Setting]:
     """Until it has results, its device may change too."""
     has_results = run.events.filter(kind__in=("step", "eval", "set")).exists()
-    keys = ["model.device"] * (not has_results) + (CHANGEABLE if run.config.trains else _PLACEMENT)
-    return [_SETTINGS[key] for key in keys]
+    keys = ["model.device"] * (not has_results) + (
+        CHANGEABLE if run.config.trains else _PLACEMENT + _TRACKING
+    )
+    unused = ("engine.", "sampling.") if run.config.ranks_pairs else ()
+    return [_SETTINGS[key] for key in keys if not key.startswith(unused)]
 
 
 def changed(run: Run, values: Mapping[str, Any]) -> RunConfig:

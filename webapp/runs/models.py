@@ -12,6 +12,7 @@ from django.urls import reverse
 from django.utils import timezone
 
 from rlcore.config import RunConfig, validate
+from webapp.runs.footprint import Footprint, footprint
 
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
 BEST_FIRST = models.F("advantage").desc(nulls_last=True)  # the databases differ in where null goes
@@ -125,6 +126,10 @@ class Run(models.Model):
     @property
     def log_path(self) -> Path:
         return self.path / "output.log"
+
+    @cached_property
+    def disk(self) -> Footprint | None:
+        return footprint(self.path, self.status)
 
     @property
     def active(self) -> bool:
@@ -246,7 +251,7 @@ class Rollout(Sample):
 
 
 class Answer(Sample):
-    """An answer to a held-out problem, or to one of an evaluation set; or a reward model's ranking of a pair."""
+    """An answer to a held-out problem or to one of a set; or a reward model's ranking of a pair."""
 
     set = models.TextField(blank=True, default="")  # empty for the held-out problems
     sample = models.PositiveIntegerField(default=0)

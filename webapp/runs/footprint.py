@@ -1,0 +1,43 @@
+"""How much disk a run's directory takes, and for what."""
+
+import shutil
+import time
+from collections import Counter
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from rlcore.disk import size_of
+from rlcore.rundir import ROWS
+
+_FRESH_SECONDS = 10  # a live header is rendered far more often than this
+_KINDS = {"checkpoint-": "Checkpoints", "snapshot-": "Snapshots", "model": "Final model", ROWS: "Samples"}
+_OTHER = "Events, logs and the rest"
+
+
+@dataclass(frozen=True)
+class Footprint:
+    parts: list[tuple[str, int]]  # in bytes
+    free: int
+
+    @property
+    def total(self) -> int:
+        return sum(size for _, size in self.parts)
+
+
+def footprint(run: Path, status: str) -> Footprint | None:
+    """None when there is no directory. It is measured anew when the status changes."""
+    return _measured(run, status, int(time.monotonic() / _FRESH_SECONDS))
+
+
+@lru_cache(maxsize=256)
+def _measured(run: Path, *_: object) -> Footprint | None:
+    sizes: Counter[str] = Counter()
+    try:
+        for path in [*(path for path in run.iterdir() if path.name != "attempts"), *run.glob("attempts/*/*")]:
+            kind = next((kind for start, kind in _KINDS.items() if path.name.startswith(start)), _OTHER)
+            sizes[kind] += size_of(path)
+        free = shutil.disk_usage(run).free
+    except OSError:
+        return None
+    return Footprint([(kind, sizes[kind]) for kind in (*_KINDS.values(), _OTHER) if sizes[kind]], free)
