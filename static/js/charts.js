@@ -51,7 +51,7 @@ export class Chart {
 
     const colors = curves.map(({ name }, i) => {
       if (stacked) return token(LAYER_COLORS[name]);
-      return token(name ? `series-${(order.includes(name) ? order.indexOf(name) : i) % SERIES_COLORS}` : kind === "step" ? "accent" : "good");
+      return token(name ? `series-${(order.includes(name) ? order.indexOf(name) : i) % SERIES_COLORS}` : kind === "step" || curves.length > 1 ? "accent" : "good");
     });
     this.card.querySelector(".legend").replaceChildren(
       ...curves.flatMap(({ name, latest }, i) => (name ? [legendEntry(name, colors[i], this.#format(latest))] : [])),

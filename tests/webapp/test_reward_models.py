@@ -207,6 +207,7 @@ def test_a_reward_model_is_picked_or_typed_alone_or_weighted(run, ranking, owner
         return [(each.name, each.model, each.weight) for each in task.all_verifiers]
 
     assert verifiers(page) == [("reward_model", folder, 1)]
+    assert verifiers(page, {"tasks.0.menu": "open_questions"}) == [("reward_model", folder, 1)]
     assert verifiers(page, {"tasks.0.verifier": "judge"}) == [("judge", None, 1)]
     assert verifiers(owner.get(f"{link}&step=6"))[0][1].endswith("snapshot-6")
     second = {"name": "reward_model", "model.menu": "file", "model": " owner/judge ", "weight": "0.5"}

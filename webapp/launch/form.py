@@ -207,13 +207,15 @@ def _posted_list(post: QueryDict, key: str) -> list[dict[str, Any]]:
     for place in takewhile(lambda place: f"{place}.menu" in post, (f"{key}.{i}" for i in count())):
         menu = post[f"{place}.menu"]
         table: dict[str, Any] = {"source": post.get(f"{place}.source", "").strip() if menu == FILE else menu}
-        if menu == post.get(f"{place}.shown", menu):  # another source starts from its own defaults
-            table = _posted_table(post, item_class(key.rpartition(".")[2], table), f"{place}.") | table
-            verifiers = takewhile(
-                lambda at: f"{at}name" in post, (f"{place}.verifiers.{i}." for i in count())
-            )
-            table["verifiers"] = [_posted_table(post, item_class("verifiers", {}), at) for at in verifiers]
-        sources.append(table)
+        typed = _posted_table(post, item_class(key.rpartition(".")[2], table), f"{place}.")
+        verifiers = takewhile(lambda at: f"{at}name" in post, (f"{place}.verifiers.{i}." for i in count()))
+        typed["verifiers"] = [_posted_table(post, item_class("verifiers", {}), at) for at in verifiers]
+        if menu != post.get(f"{place}.shown", menu):
+            # Another source starts from its own defaults, but a reward model goes with any prompts.
+            first = typed["verifiers"][0].get("name") if typed["verifiers"] else typed.get("verifier")
+            kept = ("verifier", "reward_model", "verifiers") if first == REWARD_MODEL else ()
+            typed = {name: typed[name] for name in kept if name in typed}
+        sources.append(typed | table)
     return sources
 
 

@@ -4,6 +4,7 @@ from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, VERIFIERS, HelpfulReplies
 from rlcore.datasets import library, offers_pairs
 from webapp.runs.models import Run
+from webapp.runs.templatetags.figures import percent
 
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
 
@@ -43,7 +44,7 @@ def _datasets(versions: list[library.Version]) -> dict[str, str]:
 
 
 def _label(run: Run) -> str:
-    result = f" ({run.evaluation['accuracy']:.0%} of held-out pairs)" if run.evaluation else ""
+    result = f" ({percent(run.evaluation['accuracy'])} of held-out pairs)" if run.evaluation else ""
     return f"{run.name} #{run.pk}{result}"
 
 

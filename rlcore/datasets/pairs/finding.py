@@ -98,7 +98,8 @@ def _columns(sample: Sequence[Row], source: Source) -> Columns:
                 f"{layouts.listed_columns(sample)}. Name the prompt column, or add one.",
                 sample,
             )
-        return columns
+        explicit = sum(any(name in row for name in columns.prompts) for row in rows)
+        return replace(columns, mostly_explicit=2 * explicit > len(rows))
     if source.prompt_column.lower() == NO_REFERENCE:
         return Columns((), chosen, rejected)
     return Columns((layouts.existing(source.prompt_column, rows, sample, source),), chosen, rejected)

@@ -28,6 +28,7 @@ class Columns:
     chosen: str
     rejected: str
     null_is_empty: bool = False  # a workbook has no other way to hold an empty reply
+    mostly_explicit: bool = False  # then a row with no prompt may have lost it
 
 
 @dataclass(slots=True)
@@ -66,6 +67,8 @@ def read_pair(original: Row, columns: Columns) -> Pair:
     _check(first, second)
     if not (first[-1][1] and second[-1][1]):
         notes.append(f"the {'rejected' if first[-1][1] else 'chosen'} reply is empty")
+    if columns.mostly_explicit and layout == "implicit prompt, text":
+        notes.append("it has no prompt, so the words that both texts start with are taken for one")
     margin = _margin(row, notes)
     if column == "messages" and layout == "explicit prompt, messages" and isinstance(chosen, str):
         layout = "canonical"

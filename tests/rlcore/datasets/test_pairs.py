@@ -286,3 +286,10 @@ def test_pairs_give_their_prompts_once_each_to_a_verifier_that_needs_no_referenc
     assert prompts.summary.skipped == 0
     with pytest.raises(NotTaskData, match="Their prompts can be a task with the verifier reward_model"):
         open_dataset(Source(name))
+
+
+def test_a_row_that_lost_its_prompt_does_not_pass_for_implicit_in_silence(read):
+    lost = implicit("I can help.", "I will not.")
+    [(_, line, [note])] = read([pair("Q"), lost, pair("R")], holds="pairs").notes()
+    assert (line, note.startswith("it has no prompt")) == (2, True)
+    assert not list(read([lost], "b.jsonl", holds="pairs").notes())

@@ -27,5 +27,6 @@ def points(change: float) -> str:
 
 @register.filter
 def lead(change: dict[str, Any]) -> str:
-    low, high = map(points, change["interval"])
-    return f"{points(change['after'] - change['before'])} points (95% interval {low} to {high})"
+    low, high = (round(100 * bound) for bound in change["interval"])
+    gain = round(100 * (change["after"] - change["before"]))
+    return f"{gain:+d} points (95% interval {low} to {high})".replace("-", "\u2212")

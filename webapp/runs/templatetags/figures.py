@@ -18,7 +18,9 @@ register.filter("baselines", describe_baselines)
 
 @register.filter
 def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{share:.0%}"
+    if share is None:
+        return "n/a"
+    return f"{share:.1%}" if 0.995 <= share < 0.9995 else f"{share:.0%}"  # 199 of 200 is not all
 
 
 @register.filter
