@@ -1,4 +1,4 @@
-"""Resume, changing a run's hardware, and runs that are trained elsewhere."""
+"""Pause and Resume, changing a run's hardware, and runs that are trained elsewhere."""
 
 import threading
 from datetime import timedelta
@@ -6,12 +6,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from rlcore import RunDir, train
+from rlcore import RunDir, UserError, train
 from tests import tiny
+from webapp.fleet.resuming import resume_run
 from webapp.runs.models import Run
 from webapp.runs.queue import enqueue, request_stop
 from workers.claims import claim_next, release
 from workers.ingest import ingest
+from workers.lookout import Lookout
 from workers.pulse import Pulse
 from workers.supervisor import supervise
 
@@ -53,6 +55,25 @@ def test_resume_says_where_from_and_queues_the_run_once(failed, owner):
     assert owner.post(f"/runs/{failed.pk}/resume/").status_code == 409
 
 
+def test_a_queued_run_pauses_at_once_and_a_running_one_when_its_worker_lets_go(owner):
+    run = enqueue("x", tiny.config(), None)
+    address = run.get_absolute_url()
+    owner.post(f"{address}pause/")
+    assert (claim_next("test"), "Paused" in owner.get(address).text) == (None, True)
+    with pytest.raises(UserError, match="seed: This cannot change"):
+        resume_run(Run.objects.get(), {"seed": 1})
+    resume_run(Run.objects.get(), {"checkpoint.keep": 1})
+    claimed = claim_next("test")
+    owner.post(f"{address}pause/")
+    assert ("Pausing" in owner.get(address).text, claimed.config.checkpoint.keep) == (True, 1)
+    assert release(claimed, "queued") == "paused"
+    owner.post(f"{address}resume/")
+    assert release(claim_next("test"), "queued") == "queued"
+    owner.post(f"{address}pause/")
+    owner.post(f"{address}stop/")
+    assert (Run.objects.get().status, owner.post(f"{address}pause/").status_code) == ("stopped", 409)
+
+
 @pytest.mark.slow
 def test_a_run_resumes_with_changed_settings_which_its_directory_does_not_hold(failed, owner):
     changes = {"engine.kind": "native", "optimizer.micro_batch_tokens": "200", "alerts.stop_on_severe": "on"}
@@ -91,13 +112,14 @@ def test_a_run_that_is_trained_elsewhere_is_left_alone(owner, tmp_path):
     run = enqueue("x", tiny.config(), None, external_path=str(tmp_path / "my run"), heartbeat_at=stale)
     assert (run.path, claim_next("test")) == (tmp_path / "my run", None)
     Run.objects.update(status="running")
-    pulse = Pulse("here", patience=0)
-    pulse.beat()
-    pulse.beat()
+    lookout = Lookout(pulse := Pulse("here"), patience=0)
+    for _ in range(2):
+        pulse.beat()
+        lookout.look()
     page = owner.get(run.get_absolute_url()).text
     assert f"rollscope import --follow &#x27;{run.path}&#x27;" in page
     assert ("Not followed" in page, "stop-button" in page) == (True, False)
-    assert owner.post(f"/runs/{run.pk}/stop/").status_code == 409
+    assert [owner.post(f"/runs/{run.pk}/{what}/").status_code for what in ("stop", "pause")] == [409, 409]
     assert Run.objects.values_list("status", "stop_requested").get() == ("running", False)
     Run.objects.update(status="failed")
     assert "resume-button" not in owner.get(run.get_absolute_url()).text

@@ -9,6 +9,7 @@ from django.utils import timezone
 from webapp.jobs.models import Job
 from webapp.jobs.queue import cancel, submit
 from workers.jobs import run_queued_jobs
+from workers.lookout import Lookout
 from workers.pulse import Pulse
 
 pytestmark = pytest.mark.django_db
@@ -41,9 +42,11 @@ def test_a_mistake_or_a_crash_fails_its_job_alone_and_a_cancelled_one_never_runs
 def test_a_job_whose_worker_has_gone_is_failed():
     job = submit("grade", TRIAL, None)
     Job.objects.update(status="running", worker="gone", heartbeat_at=timezone.now() - timedelta(hours=1))
-    pulse = Pulse("here", patience=0)
+    lookout = Lookout(pulse := Pulse("here"), patience=0)
     pulse.beat()
+    lookout.look()
     assert Job.objects.get().status == "running"
     pulse.beat()
+    lookout.look()
     job.refresh_from_db()
     assert (job.status, "stopped answering" in job.error) == ("failed", True)

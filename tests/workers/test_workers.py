@@ -1,8 +1,8 @@
 """Claiming, supervising and ingesting, with real training processes."""
 
+import shutil
 import signal
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -11,11 +11,14 @@ import pytest
 from django.db import connection
 
 from rlcore import RunDir, lifeline, train
+from rlcore.fencing import take_over
+from rlcore.recorder import Recorder, claim_directory
 from tests.system import wait_for
 from webapp.runs.models import Run, Worker
-from webapp.runs.queue import enqueue, request_stop
-from workers.claims import claim_next, release
+from webapp.runs.queue import enqueue, request_pause, request_stop
+from workers.claims import claim_next, interrupt, last_end, release, take_back
 from workers.ingest import ingest
+from workers.lookout import Lookout
 from workers.pulse import Pulse
 from workers.supervisor import supervise
 
@@ -37,7 +40,9 @@ def supervised(run, past_step):
         done = threads.submit(in_thread, supervise, claim_next("test"), shutting_down)
         try:
             wait_for(lambda: Run.objects.get(pk=run.pk).step > past_step or done.done())
-            [child] = [p for p in psutil.Process().children() if str(run.path) in p.cmdline()]
+            [child] = wait_for(
+                lambda: [p for p in psutil.Process().children() if str(run.path) in p.cmdline()]
+            )
             yield shutting_down, child
             done.result(timeout=120)
         finally:
@@ -66,13 +71,18 @@ def test_a_queued_run_stops_at_once_and_is_never_claimed(lucky):
     assert (claim_next("test"), Run.objects.get().status) == (None, "stopped")
 
 
-def test_a_worker_cannot_end_a_run_that_is_not_its_own(lucky):
-    enqueue("x", lucky, None)
-    stale = claim_next("old")
-    release(stale, "queued")
-    claim_next("new")
-    release(stale, "failed", "late")
-    assert Run.objects.values_list("status", "worker").get() == ("running", "new")
+def test_a_worker_that_comes_back_late_changes_neither_the_row_nor_the_index(lucky, trained):
+    run = enqueue("x", lucky, None)
+    shutil.copytree(trained.path, run.path)
+    take_over(run.path, 7)  # as when the database has been restored from an older backup
+    stale = claim_next("same")
+    release(take_back(stale), "queued")
+    take_over(run.path, claim_next("same").claim)
+    before = Run.objects.values().get()
+    ingest(stale)
+    supervise(stale, threading.Event())
+    assert (release(stale, "failed", "late"), interrupt(stale, "late"), take_back(stale)) == (None,) * 3
+    assert (stale.claim, Run.objects.values().get(), run.events.count()) == (8, before, 0)
 
 
 def test_the_index_matches_the_directory_and_ingesting_again_adds_nothing(indexed, trained):
@@ -124,17 +134,40 @@ def test_a_shutdown_requeues_the_run_and_stop_ends_it_keeping_its_steps(vary):
     assert "Resuming after step" in run.log_path.read_text()
 
 
-@pytest.mark.parametrize(
-    ("death", "reason"), [(signal.SIGKILL, "memory ran out"), (signal.SIGSEGV, "Segmentation")]
-)
-def test_a_killed_run_fails_with_its_reason_and_keeps_its_steps(death, reason, vary):
-    run = enqueue("x", vary(steps=100_000), None)
+def test_a_killed_run_is_resumed_until_that_has_failed_too_often(vary, owner, monkeypatch):
+    monkeypatch.setenv("ROLLSCOPE_RESUME_TRIES", "1")
+    run = enqueue("x", vary(steps=100_000, checkpoint={"every": 0}), None)
     with supervised(run, past_step=2) as (_, child):
-        child.send_signal(death)
-    assert run.status == "failed"
-    assert reason in run.reason
-    assert run.rollouts.count() == 24 * run.step
+        child.send_signal(signal.SIGSEGV)
+    assert (run.status, run.rollouts.count()) == ("queued", 24 * run.step)
     assert "correct" in run.log_tail
+    page = owner.get(run.get_absolute_url()).text
+    assert ("Resumed automatically." in page, "Segmentation" in page, "started over" in page) == (True,) * 3
+    with supervised(run, past_step=-1) as (_, child):
+        child.kill()
+    assert run.status == "failed"
+    assert "memory ran out. It was resumed 1 time and reached no new checkpoint. Resume it with" in run.reason
+
+
+def test_a_new_checkpoint_earns_a_run_its_tries_again(lucky):
+    run = enqueue("x", lucky, None)
+    statuses = [interrupt(claim_next("test"), "It died.") for _ in range(3)]
+    run.events.create(seq=1, kind="checkpoint", step=5, data={})
+    statuses += [interrupt(claim_next("test"), "It died.") for _ in range(4)]
+    assert statuses == ["queued"] * 6 + ["failed"]
+
+
+def test_only_the_last_attempts_ending_counts(lucky):
+    """When one of several ranks runs out of memory, the same process fails an attempt and begins another."""
+    run, endings = enqueue("x", lucky, None), []
+    with claim_directory(run.path, lucky):
+        for status in ("failed", "finished"):
+            recorder = Recorder(run.path)
+            for kind, data in [("start", {}), ("end", {"status": status})]:
+                recorder.record(kind, data)
+                ingest(run)
+                endings.append(last_end(run))
+    assert endings == [None, {"status": "failed"}, None, {"status": "finished"}]
 
 
 def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
@@ -146,14 +179,19 @@ def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
     assert child.returncode == -signal.SIGKILL
 
 
-def test_a_run_fails_when_its_heartbeat_stands_still_but_not_while_it_beats(lucky):
-    runs = [enqueue(name, lucky, None) for name in ("abandoned", "alive")]
-    claim_next("gone")
-    pulse = Pulse("here", patience=0.01)
-    pulse.runs[runs[1].pk] = claim_next("here")
+def test_a_run_is_taken_back_when_its_heartbeat_stands_still_but_not_while_it_beats(lucky, trained):
+    runs = [enqueue(name, lucky, None) for name in ("abandoned", "pausing", "done", "alive")]
+    for name in "abc":
+        claim_next(f"gone-{name}")
+    request_pause(runs[1])
+    shutil.copytree(trained.path, runs[2].path)
+    lookout = Lookout(pulse := Pulse("here"), patience=0)
+    pulse.runs[runs[3].pk] = claim_next("here")
     for _ in range(2):
         pulse.beat()
-        time.sleep(0.02)
-    assert [Run.objects.get(pk=run.pk).status for run in runs] == ["failed", "running"]
-    assert "gone, stopped answering" in Run.objects.get(pk=runs[0].pk).reason
+        lookout.look()
+    runs = list(Run.objects.order_by("pk"))
+    assert [run.status for run in runs] == ["queued", "paused", "finished", "running"]
+    assert [len(run.interruptions) for run in runs] == [1, 0, 0, 0]
+    assert "gone-a, stopped answering" in runs[0].interruptions[0]["cause"]
     assert Worker.any_alive()
