@@ -1,7 +1,9 @@
 """A causal language model as a distribution over tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -13,8 +15,10 @@ from rlcore.models.tree import PrefixTree
 from rlcore.types import Tokens
 
 _LOGITS_PER_CHUNK = 2**25  # 128 MB in float32
+_LOGITS_IN_CACHE = 2**19  # a CPU takes the softmax in such blocks, which never leave its cache
 
 Pair = tuple[Tokens, Tokens]  # prompt, completion
+Draw = tuple[int, int]  # a row of logits, and a token that was drawn from it
 
 
 @dataclass(frozen=True)
@@ -46,22 +50,18 @@ class Policy(Network):
         with self.autocast():
             states, rows = self._tree_states(pairs) if self.shares_prefixes else self._padded_states(pairs)
             # Siblings are scored by the same row of logits, which is computed once.
-            needed, row_of = self.tensor(rows).unique(return_inverse=True)
-            targets = self.tensor([token for _, completion in pairs for token in completion])
+            needed = {row: index for index, row in enumerate(sorted(set(rows)))}
+            order = sorted(range(len(rows)), key=rows.__getitem__)
+            tokens = [token for _, completion in pairs for token in completion]
+            draws = [(needed[rows[index]], tokens[index]) for index in order]
             size = max(1, _LOGITS_PER_CHUNK // self.model.config.get_text_config().vocab_size)
-            chunks = states.index_select(0, needed).split(size)
-            logprobs, entropies = (torch.zeros(len(rows), device=self.device) for _ in range(2))
-            for index, chunk in enumerate(chunks):
-                [mine] = torch.where(row_of // size == index)
-                arguments = (chunk, row_of[mine] % size, targets[mine], temperature, entropy_grad)
-                # All chunks but the last are computed again going backward, so only one is ever held.
-                again = torch.is_grad_enabled() and index < len(chunks) - 1
-                logprobs[mine], entropies[mine] = (
-                    checkpoint(self._score, *arguments, use_reentrant=False)
-                    if again
-                    else self._score(*arguments)
-                )
-        return logprobs, entropies
+            *early, last = _split(states.index_select(0, self.tensor(list(needed))), draws, size)
+            score = partial(self._score, temperature=temperature, entropy_grad=entropy_grad)
+            # All chunks but the last are computed again going backward, so only one is ever held.
+            again = partial(checkpoint, score, use_reentrant=False) if torch.is_grad_enabled() else score
+            logprobs, entropies = zip(*[again(*chunk) for chunk in early], score(*last), strict=True)
+        back = self.tensor(order).argsort()
+        return torch.cat(logprobs)[back], torch.cat(entropies)[back]
 
     def _tree_states(self, pairs: Sequence[Pair]) -> tuple[Tensor, list[int]]:
         tree = PrefixTree.of([inputs(pair) for pair in pairs])
@@ -89,13 +89,26 @@ class Policy(Network):
         return states.flatten(0, 1), rows
 
     def _score(
-        self, states: Tensor, rows: Tensor, targets: Tensor, temperature: float, entropy_grad: bool
+        self, states: Tensor, draws: list[Draw], temperature: float, entropy_grad: bool
     ) -> tuple[Tensor, Tensor]:
-        logprobs = log_distribution(self.logits(states) if self.separate_head else states, temperature)
-        with torch.set_grad_enabled(entropy_grad and torch.is_grad_enabled()):
-            # The floor keeps a forbidden token, whose log-prob is minus infinity, from making NaN.
-            entropy = -(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)
-        return logprobs[rows, targets], entropy[rows]
+        logits = self.logits(states) if self.separate_head else states
+        size = max(1, _LOGITS_IN_CACHE // logits.shape[1]) if logits.is_cpu else len(logits)
+        chosen, entropies = [], []
+        for block, own in _split(logits, draws, size):
+            rows, tokens = self.tensor(own).T
+            logprobs = log_distribution(block, temperature)
+            chosen.append(logprobs[rows, tokens])
+            with torch.set_grad_enabled(entropy_grad and torch.is_grad_enabled()):
+                # The floor keeps a forbidden token, whose log-prob is minus infinity, from making NaN.
+                entropies.append(-(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows])
+        return torch.cat(chosen), torch.cat(entropies)
+
+
+def _split(rows: Tensor, draws: list[Draw], size: int) -> Iterator[tuple[Tensor, list[Draw]]]:
+    """Blocks of rows with their draws. The draws are in order, and every row has one."""
+    grouped = groupby(draws, key=lambda draw: draw[0] // size)
+    for block, (_, own) in zip(rows.split(size), grouped, strict=True):
+        yield block, [(row % size, token) for row, token in own]
 
 
 def inputs(pair: Pair) -> Tokens:

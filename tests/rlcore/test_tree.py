@@ -57,6 +57,7 @@ def branching_pairs(longest):
 )
 def test_logprobs_and_gradients_equal_those_of_separate_sequences(architecture, longest, monkeypatch):
     monkeypatch.setattr(policy_module, "_LOGITS_PER_CHUNK", 37 * tiny.VOCABULARY)
+    monkeypatch.setattr(policy_module, "_LOGITS_IN_CACHE", 8 * tiny.VOCABULARY)
     policy, stock, pairs = tiny.policy(architecture), tiny.model(architecture), branching_pairs(longest)
     logprobs, _ = policy.logprobs(pairs, 0.7)
     expected = torch.cat([tiny.plain_logprobs(stock, *pair, 0.7) for pair in pairs])
