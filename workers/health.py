@@ -1,0 +1,34 @@
+"""A container's health check: `python -m workers.health` fails unless a worker on this host is beating."""
+
+import os
+import re
+import socket
+import sys
+
+import django
+from django.db import DatabaseError
+
+from rlcore.errors import UserError
+
+
+def check() -> None:
+    """It asks the database, so a worker that hangs, or that cannot reach it, fails too."""
+    from webapp.runs.models import Worker
+
+    host = socket.gethostname()
+    try:
+        names = list(Worker.alive().values_list("name", flat=True))
+    except DatabaseError as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"Cannot use the database: {cause}. Check DATABASE_URL and ROLLSCOPE_HOME.") from None
+    if not any(re.fullmatch(rf"{re.escape(host)}-\d+-\w+", name) for name in names):
+        raise UserError(f"No worker on {host} has a heartbeat. Start one with `rollscope worker`.")
+
+
+if __name__ == "__main__":
+    os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
+    try:
+        django.setup()
+        check()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
