@@ -79,7 +79,7 @@ def serve(
 
 @app.command()
 def worker() -> None:
-    """Start one more worker, which trains one queued run at a time."""
+    """Start one more worker, which trains a queued run on each of its GPUs, or one on the CPU."""
     from rollscope.services import run_worker
 
     run_worker()
@@ -180,11 +180,15 @@ def import_(
     ] = None,
     host: Annotated[str, typer.Option(help="The dashboard's address, for the printed link.")] = "127.0.0.1",
     port: Port = 8000,
+    rebuild: Annotated[
+        bool,
+        typer.Option("--rebuild", help="Index it again from the start. Also for the dashboard's own runs."),
+    ] = False,
 ) -> None:
     """Show a run that is trained elsewhere in the dashboard. Its directory stays where it is."""
     from rollscope.importing import run_import
 
-    run_import(directory, follow, name, host, port)
+    run_import(directory, follow, name, host, port, rebuild)
 
 
 @app.command()
@@ -276,7 +280,6 @@ def export(
 
 
 def main() -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # ours is the only one
     # Idle OpenMP threads spin for long by default, which stalls training whenever a browser or a
     # second run wants a core. A short spin is as fast alone.

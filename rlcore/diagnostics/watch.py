@@ -35,7 +35,8 @@ class _Trend:
 class Watch:
     def __init__(self, run: Path, tasks: int) -> None:
         self._run, self._is_mix = run, tasks > 1
-        began = next((event.data.get("tasks", {}) for event in current_events(run, "ready")), {})
+        readies = current_events(run, "ready")
+        began = readies[-1].data.get("tasks", {}) if readies else {}
         # The tasks that a reward model leads, and "" if it leads them all.
         self._by_score = {label for label, task in began.items() if task["verifiers"][:1] == [REWARD_MODEL]}
         self._by_score |= {""} if began and len(self._by_score) == len(began) else set()

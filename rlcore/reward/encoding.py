@@ -10,6 +10,7 @@ from transformers.models.auto import modeling_auto
 from rlcore.errors import UserError
 from rlcore.models.adapters import is_adapter
 from rlcore.models.metadata import unloadable
+from rlcore.models.trust import pretrained
 from rlcore.prompts import chat_text
 from rlcore.templates import Messages
 from rlcore.types import Tokens
@@ -38,8 +39,8 @@ class Encoder:
                 "model.name",
             )
         try:
-            self.config = config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-            self.tokenizer = tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            self.config = config = pretrained(AutoConfig.from_pretrained, folder)
+            self.tokenizer = tokenizer = pretrained(AutoTokenizer.from_pretrained, folder)
         except Exception as error:  # tokenizers raises bare exceptions
             raise unloadable(error) from None
         if config.model_type not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:

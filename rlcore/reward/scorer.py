@@ -16,6 +16,7 @@ from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
 from rlcore.models.probe import try_tree
 from rlcore.models.tree import PrefixTree
+from rlcore.models.trust import pretrained
 from rlcore.reward.encoding import Encoded, Encoder
 
 _PROBE = [Encoded(tokens) for tokens in ((5, 6, 7, 8, 9), (5, 6, 7, 12), (5, 14, 15))]
@@ -81,8 +82,12 @@ def _read(folder: Path, seed: int | None) -> Any:
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed or 0)
-            model, report = transformers.AutoModelForSequenceClassification.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+            model, report = pretrained(
+                transformers.AutoModelForSequenceClassification.from_pretrained,
+                folder,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **options,
             )
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         raise unloadable(error) from None

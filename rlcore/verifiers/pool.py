@@ -20,6 +20,8 @@ from typing import Any, Literal
 
 import psutil
 
+from rlcore.secrets import plugin_environment
+
 _START_SECONDS = 120
 _WATCH_SECONDS = 0.05
 
@@ -112,7 +114,7 @@ class Process:
                 self._command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env={**os.environ, **self._environment},
+                env={**plugin_environment(), **self._environment},
             )
             if self._reply(self._child, _START_SECONDS).status != "ok":
                 return Outcome("error", "the grading process did not start")

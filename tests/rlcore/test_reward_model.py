@@ -168,6 +168,14 @@ def test_a_resumed_run_is_the_run_left_alone(ranker, ranking, tmp_path):
     assert (untimed(resumed), list(resumed.evals())) == (untimed(ranker), list(ranker.evals()))
 
 
+@pytest.mark.slow
+def test_two_ranks_train_the_model_that_one_does(ranker, ranking, tmp_path):
+    run = train(changed(ranking, hardware={"cpu_processes": 2}), tmp_path)
+    assert current_events(tmp_path, "ready")[0].data["ranks"] == 2
+    one, two = ([row["chosen_score"] for row in each.evals()] for each in (ranker, run))
+    assert two == pytest.approx(one, abs=1e-3)
+
+
 def test_a_trained_reward_model_is_continued_with_its_head(ranker, ranking, tmp_path):
     run = train(changed(ranking, steps=1, model={"name": str(ranker.model_path)}), tmp_path)
     assert run.verdict()["before"] == 1

@@ -174,6 +174,12 @@ def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     assert (alert.code, "mean score" in alert.seen) == ("evaluation_worse", True)
 
 
+def test_a_reward_models_run_is_compared_with_length_only_once_it_has_trained(ranker, capsys):
+    for event in current_events(ranker.path, "eval"):
+        _Display(ranker.config).show(event)
+        assert ("Picking the longer reply" in capsys.readouterr().out) == (event.step > 0)
+
+
 def test_it_is_weighted_with_others_and_a_changed_model_is_not_resumed(judged, tmp_path):
     model = classifier(tmp_path / "model")
     several = [{"name": "math"}, {"name": "reward_model", "model": model, "weight": 0.5}]
