@@ -119,9 +119,12 @@ def revoke_token(user: Name, name: Label) -> None:
 
 
 def _set_up() -> None:
+    from django.apps import apps
+
     from rollscope.services import _set_up as set_up_django
 
-    set_up_django()
+    if not apps.ready:
+        set_up_django()
     from webapp.accounts.links import owner_link
 
     owner_link()  # which makes the owner's account, so that it can be named before the first start

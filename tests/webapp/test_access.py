@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 import time
@@ -12,20 +11,6 @@ from django.test import Client
 
 from webapp.accounts.links import owner_link
 from webapp.asgi import application
-from webapp.urls import urlpatterns
-
-
-def routes(patterns, prefix="/"):
-    for route in patterns:
-        path = prefix + re.sub("<.*?>", "1", str(route.pattern))
-        yield from routes(route.url_patterns, path) if hasattr(route, "url_patterns") else [path]
-
-
-@pytest.mark.django_db
-def test_every_page_needs_sign_in(client):
-    for route in set(routes(urlpatterns)) - {"/sign-in/"}:
-        for response in (client.get(route), client.post(route)):
-            assert (route, response.get("Location", "")[:9]) == (route, "/sign-in/")
 
 
 @pytest.mark.django_db

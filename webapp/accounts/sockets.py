@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 from channels.auth import AuthMiddlewareStack, get_user
 from channels.security.websocket import WebsocketDenier
 from django.conf import settings
+from django.contrib.sessions.backends.db import SessionStore
 from django.db import Error
 from django.http.request import split_domain_port, validate_host
 
@@ -29,7 +30,7 @@ def signed_in_only(application: Application) -> Application:
         serving = asyncio.create_task(application(scope, receive, send))
         try:
             while not (await asyncio.wait([serving], timeout=RECHECK_SECONDS))[0]:
-                if not await _is_still_allowed(scope["session"]) and serving.cancel():
+                if not await _is_still_allowed(scope["session"].session_key) and serving.cancel():
                     with suppress(OSError, RuntimeError):  # it has just closed
                         await send({"type": "websocket.close", "code": SIGNED_OUT})
                     return
@@ -40,12 +41,11 @@ def signed_in_only(application: Application) -> Application:
     return AuthMiddlewareStack(guard)
 
 
-async def _is_still_allowed(session: Any) -> bool:
+async def _is_still_allowed(key: str) -> bool:
     """Asks the database, since the sign-out may have gone to another process."""
-    key = session.session_key
     if key not in _verdicts:
         try:
-            user = await get_user({"session": type(session)(key)})
+            user = await get_user({"session": SessionStore(key)})
         except Error:  # nothing can be read for it either, until the database is back
             return True
         _verdicts[key] = allows(user, "view")
