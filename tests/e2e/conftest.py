@@ -1,11 +1,8 @@
 import os
 import subprocess
 import sys
-import tempfile
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from glob import glob
-from pathlib import Path
 from urllib.parse import urljoin
 
 import psutil
@@ -13,6 +10,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
+from tests.postgres import postgres_server
 from tests.system import ROLLSCOPE, free_port, listening, require, running, wait_for
 
 PATIENCE_MS = 90_000
@@ -48,21 +46,8 @@ def redis_url(tmp_path):
 
 @pytest.fixture
 def postgres_url():
-    initdb = Path(require("PostgreSQL", *glob("/usr/lib/postgresql/*/bin/initdb"), "initdb"))  # noqa: PTH207
-    port, user = free_port(), {"user": "nobody"} if os.geteuid() == 0 else {}  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder).chmod(0o777)
-        options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **user}
-        subprocess.run(
-            [initdb, "-D", "data", "-U", "test", "-E", "UTF8", "--no-locale", "--no-sync"],
-            check=True,
-            **options,
-        )
-        server = [initdb.with_name("postgres"), "-D", "data", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with running(server, **options):
-            ready = [initdb.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port), "-U", "test"]
-            wait_for(lambda: subprocess.run(ready).returncode == 0)
-            yield f"postgres://test@127.0.0.1:{port}/postgres"
+    with postgres_server() as url:
+        yield url
 
 
 @dataclass
@@ -130,12 +115,12 @@ def assert_accessible(page):
     """axe-core finds nothing serious in either theme, and the page fits a phone."""
     for scheme in ("dark", "light"):
         page.emulate_media(color_scheme=scheme)
-        page.wait_for_function(f"document.documentElement.dataset.theme == '{scheme}'")
+        page.wait_for_function(f"() => document.documentElement.dataset.theme == '{scheme}'")
         rules = {"runOnly": ["color-contrast"]} if scheme == "dark" else {}
         violations = Axe().run(page, options={"resultTypes": ["violations"], **rules}).response["violations"]
         serious = [each for each in violations if each["impact"] in ("serious", "critical")]
         assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
     size = page.viewport_size
     page.set_viewport_size({"width": 390, "height": 800})
-    page.wait_for_function("document.documentElement.scrollWidth == 390", timeout=10_000)
+    page.wait_for_function("() => document.documentElement.scrollWidth == 390", timeout=10_000)
     page.set_viewport_size(size)
