@@ -22,10 +22,9 @@ _PRIVATE = {
     "disable_git": True,
     "sagemaker_disable": True,
     "x_disable_meta": True,
-    "x_disable_stats": True,
+    "x_disable_stats": True,  # its monitor would also ask a cloud for the metadata of the machine
     "x_disable_machine_info": True,
     "x_save_requirements": False,
-    "x_stats_coreweave_metadata_base_url": "",
     "host": "rollscope",
 }
 

@@ -33,7 +33,7 @@ class Steps(Paging):
 
 
 class RolloutQuery(Steps):
-    q: Text = Field("", description='Words or "phrases" that the text must hold.')
+    q: Text = Field("", description='Words or "phrases" that the text or its question must hold.')
     task: Text = ""
     outcome: Outcome | None = None
     finish: Literal["stop", "length"] | None = None
