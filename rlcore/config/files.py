@@ -114,7 +114,7 @@ def for_evaluating(config: RunConfig) -> dict[str, Any]:
     samples from a whole copy; and the run may still be holding its vLLM server.
     """
     engine = {} if config.engine.mode == "server" else {"kind": config.engine.kind}
-    return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}}
+    return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}, "tracking": {}}
 
 
 def to_toml(config: RunConfig) -> str:
