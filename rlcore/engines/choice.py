@@ -43,8 +43,8 @@ def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Cho
     if config.engine.kind == "vllm":
         if not installed:
             raise UserError(
-                "vLLM is not installed. Run scripts/setup --vllm in the checkout, or pip install "
-                '"rollscope[vllm]"; it needs Linux and an NVIDIA GPU. Or set this to native.',
+                "vLLM is not installed. Run scripts/setup --vllm in the checkout, or pip install vllm where "
+                "Rollscope is installed; it needs Linux and an NVIDIA GPU. Or set this to native.",
                 "engine.kind",
             )
         return Choice("vllm", "The run asks for vLLM.")

@@ -47,9 +47,8 @@ class Trainer(Holder):
         self.tokenizer, context = load_metadata(self.folder)
         self.longest = min(longest_sequence(config), context or sys.maxsize)
         self._device, dtype = choose_device(config)
-        self._copy: Policy | None = (
-            None  # a sharded policy cannot sample: its ranks would finish at different times
-        )
+        # A sharded policy cannot sample: its ranks would finish at different times.
+        self._copy: Policy | None = None
         self._reference = self._in_turn(find_base(self.folder), self._load)
         self._perturbation = Perturbation(self.weights)
         # In float32 the native engine is the trainer itself, and there is no gap to correct.
@@ -114,6 +113,7 @@ class Trainer(Holder):
         if self.choice.name == "native":
             self._engine: Engine = NativeEngine(self._copy or self.policy, self.tokenizer, ends)
             return
+        trained = sum(shard(value).numel() for value in self.weights.trained.values())
         setup = Setup(
             self._config,
             self.weights,
@@ -122,9 +122,7 @@ class Trainer(Holder):
             self._device,
             self.policy.compute_dtype,
             self.longest,
-            reserved=8
-            * self._config.trains
-            * sum(shard(value).numel() for value in self.weights.trained.values()),  # AdamW's moments
+            reserved=8 * trained if self._config.trains else 0,  # AdamW's moments
             rank=self.team.rank,
             ranks=self.team.size,
             notify=self._notify if self.team.leads else lambda message: None,

@@ -134,6 +134,7 @@ class Served:
         command += ["--host", "127.0.0.1", "--logprobs-mode", "processed_logprobs", "--max-model-len", "320"]
         command += ["--enable-lora", "--max-lora-rank", "8"]
         command += ["--dtype", "float32", "--enforce-eager", "--distributed-executor-backend", "uni"]
+        command += ["--no-enable-chunked-prefill"]
         switches = ("VLLM_SERVER_DEV_MODE", "VLLM_ALLOW_RUNTIME_LORA_UPDATING", "VLLM_CPU_KVCACHE_SPACE")
         environment = {**os.environ, **dict.fromkeys(switches, "1"), "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
         with self._log.open("ab") as log:

@@ -58,7 +58,7 @@ def test_only_colocated_needs_the_extra_and_only_server_needs_a_server(monkeypat
     monkeypatch.setitem(sys.modules, "vllm", None)
     monkeypatch.delenv("ROLLSCOPE_VLLM_SERVERS", raising=False)
     assert choose_engine(tiny.config(), on_gpu=True).because == "vLLM is not installed."
-    with pytest.raises(UserError, match=r"not installed.*rollscope\[vllm\]"):
+    with pytest.raises(UserError, match=r"not installed.*pip install vllm"):
         choose_engine(tiny.config(engine={"kind": "vllm"}), on_gpu=True)
     with pytest.raises(UserError, match="Set ROLLSCOPE_VLLM_SERVERS"):
         choose_engine(tiny.config(engine={"mode": "server"}), on_gpu=True)

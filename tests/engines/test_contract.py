@@ -10,7 +10,7 @@ from rlcore.engines.probe import probe_engine
 from rlcore.errors import UserError
 from rlcore.types import Request
 from tests import tiny
-from tests.engines.rigs import FORMS, PROMPTS, open_rig, prepare
+from tests.engines.rigs import FORMS, LONG, PROMPTS, open_rig, prepare
 
 ENDS = {tiny.EOS, tiny.SECOND_EOS}
 HOT = Request((3, 4, 5), 32, 2.0, 80)  # so that every kind of token turns up
@@ -115,6 +115,11 @@ def test_a_seed_repeats_its_samples_and_shares_none_with_the_next(rig):
     first, second, again = ([each.token_ids for each in group] for group in groups)
     assert first == again
     assert len({*first, *second}) == 8
+
+
+def test_more_prompt_tokens_than_one_pass_reads(rig):
+    groups = rig.sample(*(Request((3 + i, *LONG), 1, 1.0, 2, seed=i) for i in range(40)))
+    assert [len(group) for group in groups] == [1] * 40
 
 
 def test_completions_carry_the_version_and_a_generation_can_be_abandoned(rig):

@@ -80,7 +80,12 @@ def _device_arguments(setup: Setup) -> dict[str, Any]:
             "engine.kind",
         )
     if setup.device.type == "cpu":
-        return {"enforce_eager": True, "kv_cache_memory_bytes": _CPU_CACHE_BYTES}
+        # Reading a seeded request's prompt in two parts rewinds its generator, which only CUDA's can do.
+        return {
+            "enforce_eager": True,
+            "kv_cache_memory_bytes": _CPU_CACHE_BYTES,
+            "enable_chunked_prefill": False,
+        }
     if setup.weights.adapter and setup.dtype == torch.float32:
         raise UserError(
             "On a GPU, vLLM cannot run LoRA in float32. Use bfloat16, or set engine.kind to native.",
