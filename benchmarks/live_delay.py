@@ -36,7 +36,7 @@ def main(link: str) -> None:
         page.get_by_role("button", name="Start").click()
         page.locator("#chart-reward").wait_for()
         page.evaluate(WATCH)
-        page.wait_for_function("!document.getElementById('stop-button')", polling=1000)
+        page.wait_for_function("() => !document.getElementById('stop-button')", polling=1000)
         seconds, drawn_at = time.monotonic() - started, page.evaluate("drawnAt")
         print(page.locator("#verdict .sentence").inner_text())
     run = max((open_home()[0] / "runs").iterdir(), key=lambda path: path.stat().st_mtime)
