@@ -27,8 +27,10 @@ def note_news() -> None:
     now = timezone.now()
     # The table's first row marks when a webhook was first set: the runs that had ended by then are no news.
     first, _ = Notification.objects.get_or_create(key="first")
-    recent = Q(status__in=_ENDED, ended_at__gte=max(first.created_at, now - _STALE))
-    runs = Run.existing().filter(recent | Q(ended_at=None)).select_related("owner").defer("log_tail")
+    recent = Q(ended_at__gte=max(first.created_at, now - _STALE))
+    # An imported run has a heartbeat only while it is followed. Otherwise its alerts are history.
+    going = Q(ended_at=None, heartbeat_at__isnull=False) | Q(ended_at=None, external_path="")
+    runs = Run.existing().filter(recent | going).select_related("owner").defer("log_tail")
     happened = dict(_happenings({run.pk: run for run in runs}))
     known = set(Notification.objects.filter(key__in=happened).values_list("key", flat=True))
     news = [

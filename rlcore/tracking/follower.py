@@ -17,6 +17,7 @@ from rlcore.config.tracking import TrackingConfig
 from rlcore.events import Event
 from rlcore.lifeline import follow_parent
 from rlcore.rundir import Cursor, read_events
+from rlcore.secrets import redact
 from rlcore.tracking.needs import TITLES
 from rlcore.tracking.points import TRACKED, Point
 
@@ -65,8 +66,9 @@ def _follow(name: str, run: Path, attempt: int, tracking: TrackingConfig) -> Non
         with FileLock(folder / ".lock"):  # a killed attempt's follower may still be finishing
             resolve_name(_WRITERS[name])(run, folder, tracking, points(run, attempt, orphaned))
     except Exception as error:  # each library has its own
+        cause = redact(f"{type(error).__name__}: {error}")
         sys.exit(
-            f"Warning: logging to {TITLES[name]} has stopped ({type(error).__name__}: {error}). "
+            f"Warning: logging to {TITLES[name]} has stopped ({cause}). "
             "Training goes on, and the run directory keeps every step. Pause and resume the run to catch up."
         )
 

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from rlcore.config import to_toml
+from rlcore.rundir import current_events
 from tests.system import wait_for
 
 REWARD = "document.querySelector('#chart-reward .plot')"
@@ -26,7 +27,7 @@ def launch(page, config):
 
 
 def charted_steps(page, at_least):
-    page.wait_for_function(f"{REWARD}.data?.[0].x.length >= {at_least}")
+    page.wait_for_function(f"() => {REWARD}.data?.[0].x.length >= {at_least}")
     return page.evaluate(f"{REWARD}.data[0].x")
 
 
@@ -104,29 +105,35 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
 
 
 @pytest.mark.slow
-def test_the_queue_moves_on_after_a_crash_and_a_run_can_be_stopped(redis_url, serve, vary, page):
-    dashboard = serve(REDIS_URL=redis_url, ROLLSCOPE_POLL_SECONDS="0")  # every live point is the layer's
+def test_an_open_page_follows_a_run_through_a_dead_worker_and_a_dead_server(redis_url, serve, vary, page):
+    # With no timer, every live point is the channel layer's.
+    environment = {"REDIS_URL": redis_url, "ROLLSCOPE_POLL_SECONDS": "0", "ROLLSCOPE_TAKEOVER_SECONDS": "3"}
+    dashboard = serve(**environment)
     page.goto(dashboard.link)
-    launch(page, vary(steps=100_000))
-    first = page.url
-    expect(page.locator("#status")).to_have_text("Running")
-    page.get_by_role("link", name="Clone").click()
-    page.get_by_role("button", name="Start").click()
-    expect(page.locator("#status")).to_have_text("Queued, 1st in line")
-    second = page.url
+    launch(page, vary(steps=100_000, checkpoint={"every": 4}, eval={"every": 0}))
+    charted_steps(page, 6)
+    family = dashboard.family()
+    family[0].kill()
+    expect(page.locator("#interruptions")).to_contain_text(
+        "stopped answering. It went back to its checkpoint"
+    )
+    wait_for(lambda: all(map(ended, family)))
 
-    page.goto(first)
-    charted_steps(page, 3)
-    dashboard.trainer().kill()
-    expect(page.get_by_role("alert")).to_contain_text("memory ran out")
-    expect(page.locator("#log")).to_contain_text("correct")
+    wait_for(lambda: any("train" in process.cmdline() for process in dashboard.family()))
+    family = dashboard.family()
+    dashboard.process.kill()
+    wait_for(lambda: all(map(ended, family)))
+    expect(page.get_by_text("Connection lost")).to_be_visible()
+    seen = len(charted_steps(page, 6))
+    dashboard = serve(**environment)
+    steps = charted_steps(page, seen + 20)
+    assert steps == list(range(1, len(steps) + 1))
+    expect(page.get_by_text("Connection lost")).to_be_hidden()
 
-    page.goto(second)
-    charted_steps(page, 10)
     page.evaluate(f"Plotly.relayout({REWARD}, {{'xaxis.range': [2, 6]}})")
-    seen = page.locator("#latest-title").inner_text()
-    expect(page.locator("#latest-title")).not_to_have_text(seen, use_inner_text=True)
-    page.wait_for_function("document.querySelector('#chart-loss .plot').layout.xaxis.range[1] == 6")
+    title = page.locator("#latest-title").inner_text()
+    expect(page.locator("#latest-title")).not_to_have_text(title, use_inner_text=True)
+    page.wait_for_function("() => document.querySelector('#chart-loss .plot').layout.xaxis.range[1] == 6")
     assert page.evaluate(f"{REWARD}.layout.xaxis.range") == [2, 6]
     trainer = dashboard.trainer()
     page.get_by_role("button", name="Stop").click()
@@ -135,22 +142,28 @@ def test_the_queue_moves_on_after_a_crash_and_a_run_can_be_stopped(redis_url, se
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("death", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
-def test_no_process_outlives_the_server_and_an_open_page_catches_up(death, serve, vary, page):
+def test_two_ranks_pause_and_resume_and_none_outlives_ctrl_c(serve, vary, page, tmp_path):
     dashboard = serve()
     page.goto(dashboard.link)
-    launch(page, vary(steps=900, checkpoint={"every": 4}))
-    charted_steps(page, 6)
-    family = dashboard.family()
-    dashboard.process.send_signal(death)
-    wait_for(lambda: all(map(ended, family)))
-    expect(page.get_by_text("Connection lost")).to_be_visible()
+    launch(
+        page, vary(steps=100_000, checkpoint={"every": 0}, eval={"every": 0}, hardware={"cpu_processes": 2})
+    )
+    charted_steps(page, 2)
+    worker, *training = dashboard.family()
+    page.get_by_role("button", name="Pause").click()
+    expect(page.locator("#status")).to_have_text("Paused")
+    assert all(map(ended, training))
+    [run] = tmp_path.glob("home/runs/*")
+    paused_at = current_events(run, "step")[-1].step
+    expect(page.locator("#on-resuming")).to_contain_text(f"checkpoint of step {paused_at}.")
 
-    seen = len(charted_steps(page, 6))
-    serve()
-    steps = charted_steps(page, seen + 30)
-    assert steps == list(range(1, len(steps) + 1))
-    expect(page.get_by_text("Connection lost")).to_be_hidden()
+    page.get_by_role("button", name="Resume").click()
+    wait_for(lambda: current_events(run, "step")[-1].attempt == 2)
+    assert current_events(run, "ready")[-1].step == paused_at
+    family = dashboard.family()
+    assert {"0", "1"} <= {process.environ().get("RANK") for process in family}
+    dashboard.process.send_signal(signal.SIGINT)
+    assert (dashboard.process.wait(), all(map(ended, [worker, *family]))) == (0, True)
 
 
 def test_smoothing_starts_at_the_first_point(visit, page):

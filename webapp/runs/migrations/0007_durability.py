@@ -7,7 +7,9 @@ class Migration(migrations.Migration):
     operations = [
         migrations.AddField(model_name="run", name="claim", field=models.PositiveIntegerField(default=0)),
         migrations.AddField(model_name="run", name="interruptions", field=models.JSONField(default=list)),
-        migrations.AddField(model_name="run", name="pause_requested", field=models.BooleanField(default=False)),
+        migrations.AddField(
+            model_name="run", name="pause_requested", field=models.BooleanField(default=False)
+        ),
         migrations.AlterField(
             model_name="run",
             name="status",
