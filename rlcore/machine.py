@@ -11,6 +11,7 @@ import psutil
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
 from rlcore.gpus import Gpu, read_gpus
+from rlcore.tracking.needs import absent_trackers
 from rlcore.verifiers.registry import unavailable
 
 
@@ -18,7 +19,7 @@ from rlcore.verifiers.registry import unavailable
 class Machine:
     memory: int  # bytes
     gpu_memory: int  # of its first visible NVIDIA GPU; 0 when there is none
-    lacks: dict[str, str]  # why a verifier cannot run here, by its name
+    lacks: dict[str, str]  # why a verifier or a tracker cannot run here, by its name
     gpus: int = 0  # how many are visible
     vllm: bool = False  # whether it is installed
     vllm_servers: int = 0  # how many are configured
@@ -31,6 +32,7 @@ class Machine:
 def this_machine(gpus: Sequence[Gpu] | None = None) -> Machine:
     """`gpus` spares asking nvidia-smi, for a caller that already has."""
     lacks = {name: reason for name in ("code", "judge") if (reason := unavailable(name))}
+    lacks |= dict.fromkeys(absent_trackers(), "It is not installed.")
     machine = Machine(_memory(), 0, lacks, vllm=find_spec("vllm") is not None, vllm_servers=_vllm_servers())
     return machine.with_gpus(read_gpus().gpus if gpus is None else gpus)
 

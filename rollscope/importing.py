@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from django.conf import settings
 from django.db import OperationalError
 
 from rlcore.errors import UserError
@@ -34,7 +35,8 @@ def run_import(
     from workers.ingest import forget, ingest
 
     def found(run: "Run") -> None:
-        _say(f"{run.name} is at http://{_in_url(host)}:{port}{run.get_absolute_url()}")
+        address = settings.PUBLIC_URL or f"http://{_in_url(host)}:{port}"
+        _say(f"{run.name} is at {address}{run.get_absolute_url()}")
 
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup

@@ -95,7 +95,8 @@ class _Follower:
         return run
 
     def _items(self, what: str) -> list[dict[str, Any]]:
-        items, path = [], f"{self._path}/{what}"
+        items: list[dict[str, Any]] = []
+        path = f"{self._path}/{what}"
         while path:
             page = self._dashboard.get(path)
             items, path = items + page["items"], page["next"]

@@ -6,13 +6,12 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import tomli_w
 
-from rlcore.config import RECIPES, validate
+from rlcore.config import RECIPES, RunConfig, validate
 from rlcore.config.fields import flatten
 from rlcore.config.files import read_config
 from rlcore.config.overrides import apply_overrides, expand_mix, locate
@@ -42,10 +41,10 @@ def run_submit(
     apply_overrides(data, overrides)
     expand_mix(data)
     dashboard = Dashboard()
-    if tables := list(_with_local_files(data)) if upload else []:
-        validate(data)  # a typing mistake should not cost an upload
-    for table in tables:
-        _move_to_library(dashboard, table)
+    if keys := _local_files(data) if upload else []:
+        config = validate(data)  # a typing mistake should not cost an upload
+        for key in keys:
+            _move_to_library(dashboard, locate(data, key)[0], _needs_no_reference(config, key))
     name = name or (RECIPES[source].title if source in RECIPES else Path(source).stem[:_LONGEST_NAME])
     launch = {"toml": tomli_w.dumps(storable(data)), "name": storable(name), "force": force}
     try:
@@ -62,14 +61,22 @@ def run_submit(
         print(json.dumps(run))
 
 
-def _with_local_files(data: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    for key, value in flatten(data).items():
-        is_source = _SOURCE.fullmatch(key) and isinstance(value, str) and value not in BUILT_IN
-        if is_source and os.path.isfile(os.path.expanduser(value)):  # noqa: PTH111, PTH113 - never raise
-            yield locate(data, key)[0]
+def _local_files(data: dict[str, Any]) -> list[str]:
+    """The keys that name one."""
+    return [
+        key
+        for key, value in flatten(data).items()
+        if _SOURCE.fullmatch(key) and isinstance(value, str) and value not in BUILT_IN
+        if os.path.isfile(os.path.expanduser(value))  # noqa: PTH111, PTH113 - never raise
+    ]
 
 
-def _move_to_library(dashboard: Dashboard, table: dict[str, Any]) -> None:
+def _needs_no_reference(config: RunConfig, key: str) -> bool:
+    source = (config.tasks if key.startswith("tasks") else config.eval.sets)[int(key.split(".")[-2])]
+    return not config.ranks_pairs and all(each.is_free for each in source.all_verifiers)
+
+
+def _move_to_library(dashboard: Dashboard, table: dict[str, Any], reference_optional: bool) -> None:
     """Named after its content, it is sent once, and never becomes the latest version of another dataset."""
     path = Path(table["source"]).expanduser()
     reading = {key: str(table.pop(key)) for key in _READING if key in table}  # the library keeps them
@@ -82,10 +89,11 @@ def _move_to_library(dashboard: Dashboard, table: dict[str, Any]) -> None:
             dataset = next((each for each in versions if each["file_sha256"] == content), None)
             if not dataset:
                 _say(f"Uploading {path} to the dashboard's library, which all its users can read.")
-                file.seek(0)
-                files = {"file": (storable(path.name), file)}
-                job = dashboard.post("/api/datasets", data={"name": name, **reading}, files=files)
-                dataset = _imported(dashboard, job)
+                job = _upload(dashboard, file, {"name": name, **reading})
+                if job["columns"] and reference_optional:  # prompts alone, as `rollscope train` takes them
+                    job = _upload(dashboard, file, {"name": name, "reference_column": "none", **reading})
+                if not (dataset := job["dataset"]):
+                    raise UserError(printable(job["reason"]))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
     _say(f"{path} is {dataset['source']}: {dataset['rows']:,} rows, {dataset['skipped']:,} skipped.")
@@ -93,7 +101,10 @@ def _move_to_library(dashboard: Dashboard, table: dict[str, Any]) -> None:
     table.setdefault("name", path.name[:_LONGEST_LABEL])  # so that charts call it as `rollscope train` would
 
 
-def _imported(dashboard: Dashboard, job: dict[str, Any]) -> dict[str, Any]:
+def _upload(dashboard: Dashboard, file: BinaryIO, fields: dict[str, str]) -> dict[str, Any]:
+    """The import, once it has ended."""
+    file.seek(0)
+    job = dashboard.post("/api/datasets", data=fields, files={"file": (storable(Path(file.name).name), file)})
     told = False
     while job["status"] in ("queued", "running"):
         if job["unattended"] and not told:
@@ -101,9 +112,7 @@ def _imported(dashboard: Dashboard, job: dict[str, Any]) -> dict[str, Any]:
             _say("Waiting for a worker to read it. None is running: start one with `rollscope worker`.")
         time.sleep(_LOOK_SECONDS)
         job = dashboard.get(f"/api/imports/{job['id']}")
-    if not job["dataset"]:
-        raise UserError(printable(job["reason"]))
-    return job["dataset"]
+    return job
 
 
 def _about_folders(data: dict[str, Any], refused: Refused) -> str:

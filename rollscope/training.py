@@ -14,10 +14,12 @@ from rlcore.distributed.job import follows
 from rlcore.lifeline import follow_parent
 from rlcore.reward.baselines import describe_baselines
 from rlcore.rundir import evaluations_at, has_results
+from rlcore.secrets import redact_output
 from rlcore.verdict import describe, leading, scored_tasks
 
 
 def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:
+    redact_output()  # under a worker, it goes into the run directory
     config = load_config(source, overrides)
     if follows():  # rank 0 checks, and speaks for all
         train(config, out)

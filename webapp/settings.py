@@ -29,8 +29,9 @@ PUBLIC_URL, _PUBLIC_HOST = public_address()
 if PUBLIC_URL:
     ALLOWED_HOSTS.append(_PUBLIC_HOST)
     CSRF_TRUSTED_ORIGINS = [PUBLIC_URL]
+# Whoever forges it only makes their own request seem secure, and another site's page cannot send it.
+SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
 if PUBLIC_URL.startswith("https://"):
-    SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
     SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
     SECURE_SSL_HOST = PUBLIC_URL.removeprefix("https://")
     SECURE_REDIRECT_EXEMPT = [r"^health/"]  # a container's health check does not go through the proxy

@@ -60,11 +60,13 @@ def check(config: RunConfig) -> list[Finding]:
 
 def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
     report = Report(list(check_idle(config)))
-    report.findings += [from_error(each, "tracker_missing") for each in missing_trackers(config)]
     with Verifiers(config) as verifiers, ThreadPoolExecutor(1) as background:
         model = background.submit(_open_model, config)  # while the grading processes work
         is_worker, machine = machine is not None, machine or this_machine()
         report.findings += check_hardware(config, machine, is_worker)
+        report.findings += [
+            from_error(each, "tracker_missing") for each in missing_trackers(config, machine.lacks)
+        ]
         assignments = list(_open_sources(config, machine, report.findings))
         tasks = [each for each in assignments if each.index < len(config.tasks)]
         sampled = [

@@ -2,7 +2,9 @@
 
 import netrc
 import os
+from collections.abc import Container
 from importlib.util import find_spec
+from typing import Literal
 from urllib.parse import urlsplit
 
 from rlcore.config import RunConfig
@@ -16,15 +18,19 @@ def wanted(tracking: TrackingConfig) -> list[str]:
     return [name for name in TITLES if getattr(tracking, name)]
 
 
-def wandb_mode(tracking: TrackingConfig) -> str:
+def wandb_mode(tracking: TrackingConfig) -> Literal["online", "offline", "disabled"]:
     """A machine that is set to send nothing sends nothing, whatever a config says."""
     machine = os.environ.get("WANDB_MODE", "")
     if machine == "disabled":
-        return machine
+        return "disabled"
     return "offline" if tracking.wandb_offline or machine in ("offline", "dryrun") else "online"
 
 
-def missing_trackers(config: RunConfig) -> list[UserError]:
+def absent_trackers() -> list[str]:
+    return [name for name in TITLES if not find_spec(name)]
+
+
+def missing_trackers(config: RunConfig, absent: Container[str]) -> list[UserError]:
     return [
         UserError(
             f"Logging to {TITLES[name]} needs the package {name}, which is not installed. "
@@ -32,13 +38,13 @@ def missing_trackers(config: RunConfig) -> list[UserError]:
             f"tracking.{name}",
         )
         for name in wanted(config.tracking)
-        if not find_spec(name)
+        if name in absent
     ]
 
 
 def require_trackers(config: RunConfig) -> None:
     """On the machine that trains, which alone need have a key."""
-    if missing := missing_trackers(config):
+    if missing := missing_trackers(config, absent_trackers()):
         raise missing[0]
     if config.tracking.wandb and wandb_mode(config.tracking) == "online" and not _has_wandb_key():
         raise UserError(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from rlcore.config import RunConfig
 from rlcore.disk import lack_of_disk
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
+from rlcore.secrets import redact
 from rlcore.training.alarm import StoppedByAlert
 
 
@@ -28,7 +29,8 @@ class Ending:
     @property
     def data(self) -> dict[str, Any]:
         """Of its event."""
-        return {key: value for key, value in asdict(self).items() if value is not None or key == "reason"}
+        fields = {key: value for key, value in asdict(self).items() if value is not None or key == "reason"}
+        return {key: redact(value) if isinstance(value, str) else value for key, value in fields.items()}
 
     def raise_unless_finished(self) -> None:
         if self.status == "stopped":

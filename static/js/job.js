@@ -5,7 +5,7 @@ const REFRESH_MS = 400;
 
 /** Resolves when the job has ended, however it did. */
 export async function followJob(element) {
-  element.querySelector("button").addEventListener("click", () => {
+  element.querySelector("button")?.addEventListener("click", () => {
     const headers = { "X-CSRFToken": document.querySelector("[name=csrfmiddlewaretoken]").value };
     fetch(element.dataset.cancel, { method: "POST", headers });
   });

@@ -135,7 +135,7 @@ def test_no_form_and_no_call_gets_past(place, person, lucky):
         *(ann.post(URL + page, typed) for page in ("preview/", "sample/")),
         *(ann.post(URL, each | {"action": "force"}) for each in (typed, grid)),
         ann.post("/evaluations/new/", {"model": model, "source": "file", "path": outside, "action": "force"}),
-        ann.post("/verifiers/", {"verifier": "reward_model", "model": lucky.model.name, "response": "7"}),
+        ann.post("/verifiers/", {"verifier": "reward_model", "typed": lucky.model.name, "response": "7"}),
         ann.post("/api/check", {"config": to_data(config)}, "application/json"),
         ann.post("/api/runs", {"toml": to_toml(config), "force": True}, "application/json"),
     ]

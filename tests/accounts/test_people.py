@@ -11,7 +11,7 @@ from rlcore.errors import UserError
 from rollscope.cli import app
 from tests.accounts.conftest import PASSWORD
 from webapp.accounts import people
-from webapp.accounts.links import is_link_private
+from webapp.accounts.links import is_link_private, owner_link
 from webapp.accounts.models import Guess, Token
 from webapp.accounts.roles import role_of
 from webapp.accounts.tokens import make_token, user_of_token
@@ -181,3 +181,11 @@ def test_the_commands():
     assert not User.objects.get(username="ann").has_usable_password()
     with pytest.raises(UserError, match="Did you mean ann"):
         rollscope("user set anne --deactivate")
+
+
+def test_resetting_the_owner_ends_its_sign_in_links(db):
+    earlier = owner_link()
+    people.reset(User.objects.get())
+    for link, works in ((earlier, False), (owner_link(), True)):
+        (client := Client()).get(link)
+        assert is_in(client) == works

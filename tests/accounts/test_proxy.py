@@ -51,8 +51,8 @@ def test_the_public_url_is_an_origin(monkeypatch):
             public_address()
 
 
-def test_without_a_proxy_forwarded_headers_count_for_nothing_and_scripts_are_only_ours(db, client):
+def test_a_tls_proxy_works_without_the_variable_too_and_scripts_are_only_ours(db, client):
     response = client.get("/sign-in/", headers={"X-Forwarded-Proto": "https"})
-    assert not response.wsgi_request.is_secure()
+    assert response.wsgi_request.is_secure()  # or the origin of every form would be refused
     for each in (response, client.get("/nothing/")):
         assert "default-src 'none'; script-src 'self';" in each["Content-Security-Policy"]

@@ -6,8 +6,10 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from rlcore import UserError, train
+from rlcore.machine import Machine
+from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events
-from rlcore.tracking.needs import missing_trackers, require_trackers
+from rlcore.tracking.needs import require_trackers
 from rlcore.tracking.points import Point
 from tests.receiver import receiving
 
@@ -118,7 +120,8 @@ def test_a_missing_package_or_key_ends_the_run_before_the_model_loads(vary, tmp_
 
     monkeypatch.setitem(sys.modules, "tensorboard", None)  # how Python says that there is no such package
     config = vary(model={"name": str(tmp_path / "no-model")}, tracking={"tensorboard": True})
-    assert [error.key for error in missing_trackers(config)] == ["tracking.tensorboard"]
+    for machine, missing in ((None, True), (Machine(2**40, 0, lacks={}), False)):  # here, and on a worker
+        assert ("tracker_missing" in [each.code for each in inspect(config, machine).findings]) == missing
     with pytest.raises(UserError, match="pip install tensorboard"):
         train(config, tmp_path / "run")
 

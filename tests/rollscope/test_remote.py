@@ -7,6 +7,7 @@ from django.contrib.auth.models import User
 
 from rlcore.config import to_toml
 from rollscope.cli import main
+from tests import tiny
 from tests.e2e.conftest import serving
 from tests.receiver import receiving
 from tests.system import free_port, rollscope, wait_for
@@ -106,3 +107,7 @@ def test_a_laptops_file_trains_on_the_server_and_the_webhook_hears(run_here, luc
         assert (run["name"], run["verdict"]) == ("mine", trained.verdict())
         assert run["config"]["tasks"][0]["source"].startswith("library:lucky-")
         wait_for(lambda: [each for each in hook.bodies if each["event"] == "run.finished"])
+
+        tiny.write_rows(prompts := laptop / "open.jsonl", [{"question": f"Why {i}?"} for i in range(9)])
+        judged = [f"--set=tasks.0.source={prompts}", "--set=tasks.0.verifier=judge"]
+        assert "9 rows, 0 skipped" in run_here("submit", config, *judged, **server)[2]

@@ -96,7 +96,9 @@ def test_filters_pick_what_a_scan_of_the_export_picks(ann, indexed, trained):
     path, rollouts = f"/api/runs/{indexed.pk}", list(trained.rollouts())
     for query, keep in {
         "outcome=wrong&from=2&to=3": lambda row: row["correct"] is False and row["step"] in (2, 3),
-        "q=%22answer+3%22&max_reward=0.5": lambda row: "Answer: 3" in row["text"] and row["reward"] <= 0.5,
+        "q=%22answer+3%22&max_reward=0.5": lambda row: (
+            re.search(r"\bAnswer\W+3\b", row["text"]) and row["reward"] <= 0.5
+        ),
     }.items():
         found = ann.all(f"{path}/rollouts?{query}&limit=7")
         places = [

@@ -115,4 +115,4 @@ def test_an_evaluation_stays_one_when_cloned_or_imported(owner, vary):
     for page in (imported(owner, to_toml(config)), owner.get(f"{URL}?clone={enqueue('x', config, None).pk}")):
         assert exported(owner, page) == config
         assert "steps" not in Controls(page).values
-    assert "kind" not in Controls(owner.get(URL)).values
+    assert Controls(owner.get(URL)).values["kind"] == ["grpo"]

@@ -4,11 +4,13 @@ import json
 import pytest
 from asgiref.sync import async_to_sync
 from asgiref.testing import ApplicationCommunicator
+from django.contrib.auth.models import User
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils.html import escape
 
 from rlcore.datasets import Source, library
 from tests.webapp.test_exports import downloaded
+from webapp.accounts.tokens import make_token
 from webapp.asgi import application
 from webapp.jobs.models import Job
 from workers.jobs import run_queued_jobs
@@ -135,14 +137,24 @@ def test_the_pages_need_sign_in(path, client):
 
 
 @pytest.mark.parametrize(
-    ("path", "headers", "body", "message"),
+    ("path", "known_by", "length", "message"),
     [
-        ("/datasets/upload/", [(b"content-length", b"2100000000")], b"", b"limit of 2 GB"),
-        ("/sign-in/", [], b"x" * 16_000_001, b"limit of 16 MB"),
+        ("/datasets/upload/", "cookie", b"2100000000", b"limit of 2 GB"),
+        ("/api/datasets", "authorization", b"2100000000", b"limit of 2 GB"),
+        ("/api/datasets", None, b"16000001", b"Only a member"),
+        ("/sign-in/", None, None, b"limit of 16 MB"),
     ],
-    ids=["stated", "chunked"],
 )
-def test_an_oversize_request_is_refused_before_its_end(path, headers, body, message):
+@pytest.mark.django_db(transaction=True)
+def test_an_oversize_request_is_refused_before_its_end(path, known_by, length, message, owner):
+    proofs = {
+        "cookie": "; ".join(f"{name}={cookie.value}" for name, cookie in owner.cookies.items()),
+        "authorization": f"Bearer {make_token(User.objects.get(), 'test')}",
+    }
+    headers = [(known_by.encode(), proofs[known_by].encode())] if known_by else []
+    headers += [(b"content-length", length)] if length else []
+    body = b"" if length else b"x" * 16_000_001  # in chunks
+
     async def exchange():
         scope = {"type": "http", "method": "POST", "path": path, "headers": headers}
         connection = ApplicationCommunicator(application, scope)

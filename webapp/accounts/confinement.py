@@ -116,7 +116,8 @@ class _Reach:
         if not self._is_administrator or folders.configured() or settings.PUBLIC_URL:
             return folders.shared()
         # A dashboard that nobody has set up for a team is one person's, who keeps files in the usual places.
-        own = [os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", hub.HF_HUB_CACHE, settings.HOME]  # noqa: PTH111
+        own: list[str | Path] = [os.path.expanduser("~"), tempfile.gettempdir(), "/tmp"]  # noqa: PTH111
+        own += [hub.HF_HUB_CACHE, settings.HOME]
         with suppress(OSError):  # the folder that it started in has been deleted
             own.append(Path.cwd())
         return [*folders.shared(), *(folder for folder in map(real, own) if folder != folder.parent)]
@@ -125,7 +126,7 @@ class _Reach:
     def _runs(self) -> list[Path]:
         """A run's directory may be a link to another disk, or imported from anywhere."""
         imported = Run.existing().exclude(external_path="").values_list("external_path", flat=True)
-        return [real(path) for path in (*(settings.HOME / "runs").glob("*"), *imported)]
+        return [*map(real, (settings.HOME / "runs").glob("*")), *map(real, imported)]
 
 
 def _links(folder: Path) -> Iterator[Path]:
@@ -137,7 +138,8 @@ def _links(folder: Path) -> Iterator[Path]:
 
 def _is_secret(path: Path) -> bool:
     home = settings.HOME
-    files = [home / "secret-key", *home.glob("*.sqlite3*"), hub.HF_TOKEN_PATH, hub.HF_STORED_TOKENS_PATH]
+    files: list[str | Path] = [home / "secret-key", *home.glob("*.sqlite3*")]
+    files += [hub.HF_TOKEN_PATH, hub.HF_STORED_TOKENS_PATH]
     if (database := settings.DATABASES["default"])["ENGINE"].endswith("sqlite3"):
         files += [f"{database['NAME']}{ending}" for ending in ("", "-wal", "-shm", "-journal")]
     for file in files:

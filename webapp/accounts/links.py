@@ -1,5 +1,6 @@
 """Sign-in links. Whoever can run commands on the server, and so read its secret key, can make one."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from django.conf import settings
@@ -19,15 +20,20 @@ def owner_link() -> str:
     """The path and query that sign in the owner, whose account is made on first use."""
     defaults = {"password": "!", **flags_of(Role.ADMINISTRATOR)}
     owner, _ = User.objects.get_or_create(username=OWNER, defaults=defaults)
-    return f"{reverse('sign-in')}?token={signing.dumps(owner.pk, salt=_SALT)}"
+    return f"{reverse('sign-in')}?token={signing.dumps(owner.pk, salt=_salt(owner))}"
 
 
 def user_of(token: str) -> User | None:
-    try:
-        pk = signing.loads(token, salt=_SALT, max_age=LINK_LIFETIME)
-    except signing.BadSignature:
-        return None
-    return User.objects.filter(pk=pk, is_active=True).first()
+    owner = User.objects.filter(username=OWNER, is_active=True).first()
+    with suppress(signing.BadSignature):
+        if owner and signing.loads(token, salt=_salt(owner), max_age=LINK_LIFETIME) == owner.pk:
+            return owner
+    return None
+
+
+def _salt(owner: User) -> str:
+    """A new password or a reset ends the earlier links."""
+    return _SALT + owner.password.removeprefix("!")
 
 
 def is_link_private() -> bool:

@@ -76,7 +76,8 @@ def everyone(request: HttpRequest) -> HttpResponse:
     if request.method == "POST":
         try:
             if not (linked := _act(request)):
-                return redirect("people" if User.objects.get(pk=request.user.pk).is_superuser else "runs")
+                (user := cast(User, request.user)).refresh_from_db()  # they may have demoted themselves
+                return redirect("people" if user.is_superuser else "runs")
             context |= {"linked": linked[0], "link": _origin(request) + linked[1]}
         except UserError as error:
             context["error"] = str(error)

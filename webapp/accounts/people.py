@@ -35,7 +35,7 @@ def invite(name: str, role: str) -> tuple[User, str]:
         raise taken
     try:
         with transaction.atomic():
-            user = User.objects.create_user(name, **flags)
+            user = User.objects.create_user(name, None, None, **flags)
     except IntegrityError:
         raise taken from None
     return user, password_link(user)

@@ -19,7 +19,7 @@ class SignInForm(forms.Form):
     password = forms.CharField(strip=False, widget=forms.PasswordInput({"autocomplete": "current-password"}))
 
 
-class PasswordForm(SetPasswordForm):  # type: ignore[type-arg]
+class PasswordForm(SetPasswordForm):
     def __init__(self, user: User, data: object) -> None:
         super().__init__(user, data, label_suffix="")
         first, again = self.fields["new_password1"], self.fields["new_password2"]

@@ -1,4 +1,4 @@
-"""Who is asking, and whether they may. It is settled before a body is read, for every operation alike."""
+"""Who is asking, and whether they may. It is settled before a body is parsed, for every operation alike."""
 
 from typing import Any, cast
 

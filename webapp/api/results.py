@@ -71,7 +71,7 @@ def list_rollouts(request: HttpRequest, run_id: int, query: Query[RolloutQuery])
     run, search = find_run(run_id), Search.typed(query.q)
     if query.q.strip() and not search.terms:
         raise Refusal("invalid_request", "q: Only words and numbers are indexed.", "Give at least one.")
-    same = query.model_dump(include=Filters.__dataclass_fields__.keys(), exclude_none=True)
+    same = query.model_dump(include=set(Filters.__dataclass_fields__), exclude_none=True)
     found = Finder(run, Filters(search=search, **same)).find(query.limit + 1, after=query.cursor)
     shown = [match.id for match in found[: query.limit]]
     rollouts = list(run.rollouts.filter(pk__in=shown).order_by("pk"))

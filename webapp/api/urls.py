@@ -59,7 +59,7 @@ for router in (launching.router, results.router, datasets.router, server.router,
 
 _routes, *_names = api.urls
 for route in _routes:
-    route.callback = _guarding_itself(route.callback)  # type: ignore[union-attr]
+    route.callback = _guarding_itself(route.callback)  # type: ignore[arg-type]
 
 urlpatterns = [
     path("health/", health, name="health"),

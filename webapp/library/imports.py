@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from rlcore.datasets import importing, library
 from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES
 from rlcore.errors import UserError
-from webapp.accounts.access import require
+from webapp.accounts.access import allows, require
 from webapp.jobs.models import Job
 from webapp.jobs.queue import submit
 from webapp.library.limits import TOO_LARGE
@@ -72,6 +72,8 @@ def hub_request(source: str, split: str, name: str) -> dict[str, Any]:
 def from_run(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     name = derived_name(f"{derived_name(run.name)[:40].rstrip('-')}-{run.pk}-pairs")
+    if not allows(request.user, "change", name):  # someone else has saved them, and the form asks for no name
+        name = f"{name}-{request.user.pk}"
     return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", "run": str(run.path)})
 
 
