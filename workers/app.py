@@ -40,6 +40,14 @@ _shutting_down = threading.Event()
 _dispatcher = Dispatcher(_pulse, _shutting_down)
 
 
+class _Worker(app.Worker):  # type: ignore[name-defined]
+    def install_platform_tweaks(self, worker: Any) -> None:
+        """Celery would take a hang-up for a request to restart, even under nohup."""
+        hang_up = signal.getsignal(signal.SIGHUP)
+        super().install_platform_tweaks(worker)
+        signal.signal(signal.SIGHUP, hang_up)
+
+
 @app.task(name=runs.WAKE_TASK)
 def run_queued() -> None:
     _dispatcher.wake()
@@ -67,7 +75,7 @@ def work() -> None:
         while not _shutting_down.is_set():  # Celery gives up on some of a broker's faults
             options = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
             queues = [settings.BROKER_QUEUE, settings.JOBS_QUEUE]
-            app.Worker(hostname=_pulse.worker, queues=queues, quiet=True, **options).start()
+            _Worker(hostname=_pulse.worker, queues=queues, quiet=True, **options).start()
             _shutting_down.wait(_RESTART_SECONDS)
     finally:
         _shut_down()

@@ -136,4 +136,7 @@ def _update(run: Run, **fields: Any) -> None:
 
 def _began(path: Path) -> datetime | None:
     first = read_events(path, Cursor(), 1)
-    return datetime.fromtimestamp(first[0][0].time, UTC) if first else None
+    if not first:
+        return None
+    began = datetime.fromtimestamp(first[0][0].time, UTC)
+    return began.replace(microsecond=began.microsecond // 1000 * 1000)  # all that a dump of the rows keeps

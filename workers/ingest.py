@@ -2,10 +2,12 @@
 
 import os
 from itertools import count
+from pathlib import Path
 from typing import Any, TypeVar
 
+from rlcore.errors import UserError
 from rlcore.events import Event, storable
-from rlcore.rundir import Cursor, RunDir, read_events, read_rows
+from rlcore.rundir import EVENTS, Cursor, RunDir, attempt_path, read_events, read_rows
 from rlcore.secrets import redact
 from webapp.runs import models
 from webapp.runs.columns import pack_metrics
@@ -48,6 +50,13 @@ def forget(run: models.Run) -> None:
     """Empty its index, for `ingest` to fill again. Notes stay, and sequence numbers go on rising."""
     for event, _ in read_events(RunDir(run.path).path, Cursor()):
         read_rows(run.path, event)  # a directory that cannot be read must not cost the index too
+    file = attempt_path(run.path, run.attempt) / EVENTS
+    earlier = [attempt_path(run.path, attempt) / EVENTS for attempt in range(1, run.attempt)]
+    if run.offset and not (all(map(Path.exists, [*earlier, file])) and file.stat().st_size >= run.offset):
+        raise UserError(
+            f"{run.path} has lost events that the index holds, so the index is left as it is. "
+            "Restore its attempts/ folder first."
+        )
     for rows in (run.rollouts, run.answers):  # the bulk goes in pieces, as SQLite has one writer
         steps = rows.order_by("step").values_list("step", flat=True)
         while last := list(steps[_ROWS_PER_DELETE : _ROWS_PER_DELETE + 1]):

@@ -21,7 +21,7 @@ from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
 from rlcore.fencing import CLAIM, Superseded, ask_to_pause, take_over
 from rlcore.lifeline import end_child, explain_death, start_child
 from rlcore.recorder import claim_directory
-from rlcore.rundir import CONFIG
+from rlcore.rundir import CONFIG, MANIFEST
 from rlcore.secrets import redact
 from rlcore.training.ending import LOST_RANK
 from webapp.accounts.confinement import confine_hub_ids
@@ -81,6 +81,11 @@ def _outcome(run: Run, shutting_down: threading.Event) -> _Outcome:
 
 
 def _train(run: Run, shutting_down: threading.Event) -> _Outcome:
+    if run.step and not (run.path / MANIFEST).exists():
+        raise UserError(
+            f"The worker does not find its directory, {run.path}. Restore that, or give every worker "
+            "the dashboard's ROLLSCOPE_HOME, and resume the run."
+        )
     with claim_directory(run.path, run.config, run.claim) as directory:
         take_over(run.path, run.claim)
         already_finished = directory.finished

@@ -1,5 +1,6 @@
 """Finds a model's files: in a folder, on the Hugging Face hub, or in the hub's local cache."""
 
+import hashlib
 import io
 import os
 from collections.abc import Callable
@@ -27,6 +28,7 @@ Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in 
 
 _KEY = "model.name"
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+_SAMPLES, _SAMPLE_BYTES = 256, 4096
 _SAFE_WEIGHTS, _PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
 _TIMEOUT_SECONDS = 15
 
@@ -74,6 +76,20 @@ def find_base(folder: Path, *, weights: bool = True, progress: Progress | None =
     if is_adapter(base):
         raise UserError(f"The adapter's base, {name}, is an adapter too. Merge that one first.", _KEY)
     return base
+
+
+def weights_digest(folder: Path) -> str:
+    """Of a model, or an adapter and its base. It reads spaced samples, so it is quick at any size."""
+    digest = hashlib.sha256()
+    for each in dict.fromkeys([folder, find_base(folder)]):
+        safe = {*each.glob(_SAFE_WEIGHTS), *each.glob(ADAPTER_WEIGHTS)}
+        for path in sorted(safe or each.glob(_PICKLED_WEIGHTS)):
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for start in range(0, size, size // _SAMPLES + 1):
+                    file.seek(start)
+                    digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()
 
 
 def model_files(folder: Path) -> list[Path]:

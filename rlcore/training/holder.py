@@ -37,14 +37,8 @@ class Holder:
     def resume(self, recorder: Recorder) -> Event | None:
         """From the latest sound checkpoint, if there is one. Returns its event."""
         checkpoint = latest_sound(recorder.run, recorder.notice)
-        limits = [
-            event.data.get("micro_batch_tokens")
-            for event, _ in read_events(recorder.run, Cursor(recorder.attempt - 1))
-            if event.kind == "end"
-        ]
-        self._resume(
-            recorder.path, checkpoint_path(recorder.run, checkpoint) if checkpoint else None, *limits[-1:]
-        )
+        path = checkpoint_path(recorder.run, checkpoint) if checkpoint else None
+        self._resume(recorder.path, path, _halved_to(recorder.run, self.team.size))
         return checkpoint
 
     @together
@@ -68,14 +62,14 @@ class Holder:
         self.weights.save(folder if self.team.leads else None)
 
     @together
-    def _resume(self, attempt: Path, checkpoint: Path | None, micro_batch_tokens: int | None = None) -> None:
+    def _resume(self, attempt: Path, checkpoint: Path | None, micro_batch_tokens: int | None) -> None:
         if not attempt.parent.is_dir():
             raise UserError(
                 f"This machine cannot see {attempt.parents[1]}, where each rank keeps its part of a "
                 "checkpoint. "
                 "Train in a folder that all the machines share."
             )
-        if micro_batch_tokens:  # the attempt before ran out of memory
+        if micro_batch_tokens:  # an earlier attempt ran out of memory
             self.descent.micro_batch_tokens = min(self.descent.micro_batch_tokens, micro_batch_tokens)
         if checkpoint:
             read_checkpoint(checkpoint, self.descent, self.team)
@@ -94,3 +88,14 @@ class Holder:
         from rlcore.distributed.sharding import shard_network
 
         return shard_network(network, device)
+
+
+def _halved_to(run: Path, ranks: int) -> int | None:
+    """What the latest attempt that ran out of memory on as many ranks left for the next to try."""
+    then, tokens = ranks, None
+    for event, _ in read_events(run, Cursor()):
+        if event.kind == "ready":
+            then = event.data.get("ranks", 1)
+        elif event.kind == "end" and then == ranks:
+            tokens = event.data.get("micro_batch_tokens", tokens)
+    return tokens

@@ -1,10 +1,12 @@
-"""What a run reads besides its model: recorded when it starts, and required again when it resumes."""
+"""What a run reads: recorded when it starts, and required again when it resumes."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
+from rlcore.models.hub import weights_digest
 from rlcore.rundir import Cursor, RunDir, current_events, has_results, read_events
 from rlcore.tasks.assignment import Assignment
 
@@ -55,6 +57,17 @@ def require_same_inputs(run: RunDir, inputs: dict[str, Any]) -> None:
                     f"{label} began with the template {then['template']} and the verifier "
                     f"{then['verifiers'][0]}. Resume with {run.path / 'config.toml'} as the config."
                 )
+
+
+def require_same_model(run: Path, folder: Path) -> None:
+    """An adapter and a KL reference rest on the starting weights, which no checkpoint holds."""
+    began = current_events(run, "ready")[-1].data if has_results(run) else {}
+    if "model_digest" in began and began["model_digest"] != weights_digest(folder):
+        raise UserError(
+            f"The model's weights have changed since this run began from {began['model_folder']}. "
+            "Restore them to resume, or start a new run from one of its snapshots.",
+            "model.name",
+        )
 
 
 def _changed(source: str) -> UserError:

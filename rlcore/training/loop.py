@@ -10,6 +10,7 @@ from rlcore.tasks.mix import Mix
 from rlcore.training.alarm import Alarm
 from rlcore.training.evaluate import Evaluator
 from rlcore.training.holder import Holder
+from rlcore.training.inputs import require_same_model
 from rlcore.training.keeping import Checkpoints
 from rlcore.training.snapshots import Snapshots
 
@@ -24,6 +25,7 @@ class Loop:
 
     def resume(self) -> int | None:
         """The step of the checkpoint that it carries on from, if there is one."""
+        require_same_model(self.recorder.run, self.holder.folder)
         if checkpoint := self.holder.resume(self.recorder):
             self.mix.skip_to(checkpoint.data["drawn"])
         return checkpoint.step if checkpoint else None
@@ -32,12 +34,14 @@ class Loop:
         """Once the attempt has recorded that it is ready."""
         snapshots, evaluator = Snapshots(self.config, self.holder, self.recorder), self.evaluator
         checkpoints = Checkpoints(self.config, self.holder, self.recorder)
-        alarm = Alarm(self.config, self.recorder)
+        alarm = Alarm(self.config, self.recorder, steps_done)
         if self._pauses(steps_done):
             raise KeyboardInterrupt
         snapshots.save(steps_done)  # an earlier attempt may have ended right after its checkpoint
         evaluator.catch_up(steps_done)
         snapshots.prune()
+        if alarm.stop and 0 < steps_done < self.config.steps:
+            raise alarm.stop
         for step in range(steps_done + 1, self.config.steps + 1):
             tokens = self.holder.descent.micro_batch_tokens
             take_step(step)

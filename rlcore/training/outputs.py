@@ -9,6 +9,7 @@ import torch
 from rlcore.card import CARD, model_card
 from rlcore.config import RunConfig
 from rlcore.disk import publish
+from rlcore.models.hub import weights_digest
 from rlcore.recorder import Recorder
 from rlcore.rundir import RunDir, has_results
 from rlcore.training.holder import Holder
@@ -31,6 +32,7 @@ def how_it_runs(config: RunConfig, holder: Holder, vllm: bool = False) -> dict[s
         "versions": {"python": platform.python_version(), **{name: version(name) for name in libraries}},
         "chat_template": bool(holder.tokenizer.chat_template),
         "model_folder": str(holder.folder.resolve()),
+        "model_digest": weights_digest(holder.folder),
     }
     learning = {
         "trained_parameters": sum(value.numel() for value in holder.weights.trained.values()),

@@ -11,6 +11,7 @@ from rlcore.diagnostics.rules import logprob_gap
 from rlcore.diagnostics.window import Window
 from rlcore.rundir import current_events
 from tests import tiny
+from tests.rlcore.test_training import interrupt_at
 
 REWARDS = """
 def threes(completions, **_): return [float(c[0]["content"].endswith("3")) for c in completions]
@@ -107,10 +108,12 @@ def test_a_severe_alert_stops_a_run_that_asks_for_it_and_resuming_carries_on(var
         "algorithm": {"preset": "dr_grpo"},
         "eval": {"problems": 0},
     }
-    config = vary(**tables, alerts={"stop_on_severe": True})
+    config = vary(**tables, alerts={"stop_on_severe": True}, checkpoint={"every": 1})
+    with pytest.raises(KeyboardInterrupt):  # between the alert and the stop
+        train(config, tmp_path / "run", on_event=interrupt_at("checkpoint", 1))
     with pytest.raises(UserError, match="Values are not finite"):
         train(config, tmp_path / "run")
-    [end] = current_events(tmp_path / "run", "end")
+    end = current_events(tmp_path / "run", "end")[-1]
     assert (end.data["status"], len(list(RunDir(tmp_path / "run").metrics()))) == ("stopped", 1)
     assert list(RunDir(tmp_path / "run").snapshots()) == [1]
     run = train(config, tmp_path / "run")

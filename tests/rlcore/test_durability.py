@@ -1,12 +1,14 @@
 """A run's directory under damage, a lack of room, a pause, and a process that comes back late."""
 
 import resource
+import shutil
 from contextlib import suppress
 
 import pytest
 
 from rlcore import RunDir, UserError, train
 from rlcore.checkpoints import kept_checkpoints
+from rlcore.config import to_data, validate
 from rlcore.fencing import CLAIM, Superseded, ask_to_pause, take_over
 from rlcore.recorder import claim_directory
 from rlcore.rundir import Cursor, current_events, read_events
@@ -172,3 +174,15 @@ def test_a_command_and_a_worker_keep_each_other_out(config, tmp_path):
     for first, second in [(None, 1), (1, None)]:
         with claim_directory(tmp_path, config, first), pytest.raises(UserError, match="Another process"):
             claim_directory(tmp_path, config, second).__enter__()
+
+
+def test_a_run_does_not_resume_on_other_starting_weights(config, alone, tmp_path):
+    model = shutil.copytree(config.model.name, tmp_path / "model")
+    own = validate(to_data(config) | {"model": {"name": str(model), "device": "cpu"}})
+    with pytest.raises(KeyboardInterrupt):
+        train(own, tmp_path / "run", on_event=interrupt_at("step", 2))
+    shutil.copy(alone.model_path / "model.safetensors", model)
+    with pytest.raises(UserError, match="weights have changed since this run began"):
+        train(own, tmp_path / "run")
+    shutil.copy(f"{config.model.name}/model.safetensors", model)
+    assert_same(train(own, tmp_path / "run"), alone)

@@ -70,6 +70,9 @@ def test_an_index_is_rebuilt_from_its_directory_but_not_given_up_for_a_damaged_o
     (indexed.path / "attempts/1/rows.jsonl").write_text("")
     with pytest.raises(UserError, match="damaged"):
         forget(indexed)
+    (indexed.path / "attempts/1/events.jsonl").write_text("")
+    with pytest.raises(UserError, match="lost events"):
+        forget(indexed)
     shutil.rmtree(indexed.path)
     with pytest.raises(UserError, match="not a run directory"):
         forget(indexed)

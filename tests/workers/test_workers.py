@@ -195,3 +195,12 @@ def test_a_run_is_taken_back_when_its_heartbeat_stands_still_but_not_while_it_be
     assert [len(run.interruptions) for run in runs] == [1, 0, 0, 0]
     assert "gone-a, stopped answering" in runs[0].interruptions[0]["cause"]
     assert Worker.any_alive()
+
+
+def test_a_worker_that_lacks_a_runs_directory_does_not_start_it_over(lucky):
+    run = enqueue("x", lucky, None)
+    Run.objects.update(step=3)
+    supervise(claim_next("test"), threading.Event())
+    run.refresh_from_db()
+    assert (run.status, "does not find its directory" in run.reason) == ("failed", True)
+    assert not run.path.exists()
