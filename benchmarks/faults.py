@@ -99,7 +99,12 @@ class Trial:
 
     def _strike(self, kind: str, early: bool, delay: float, downtime: float, choice: float) -> bool:
         stack = self._stack
-        busy = stack.wait_for(lambda: self._top_up() or self._training(early))
+
+        def training() -> list[tuple[int, int, str]]:
+            self._top_up()
+            return self._training(early)
+
+        busy = stack.wait_for(training)
         run, claim, worker = busy[int(choice * len(busy))]
         stack.sleep(delay)
         if (run, claim, worker) not in self._training(early=True):

@@ -91,11 +91,13 @@ class Stack:
 
     def wait_for(self, condition: Callable[[], Any], seconds: float = 600) -> Any:
         deadline = time.monotonic() + seconds
-        while self._revive() or not (result := condition()):
+        while True:
+            self._revive()
+            if result := condition():
+                return result
             if time.monotonic() > deadline:
                 raise TimeoutError(f"Nothing has happened for {seconds} s. The logs are in {self.folder}.")
             time.sleep(0.2)
-        return result
 
     def sleep(self, seconds: float) -> None:
         end = time.monotonic() + seconds

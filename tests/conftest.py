@@ -2,6 +2,7 @@ import shutil
 import threading
 
 import pytest
+import torch
 from hypothesis import settings
 
 from rlcore import train
@@ -108,3 +109,9 @@ def owner(db, client):
 def pytest_collection_modifyitems(items):
     """The longest test goes first, so that the others run beside it and not after it."""
     items.sort(key=lambda item: item.name != "test_quickstart_gains_twenty_points")
+
+
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("cuda"):
+        if torch.cuda.device_count() < (count := next(iter(mark.args), 1)):
+            pytest.skip(f"needs {count} CUDA device{'s' * (count > 1)}")

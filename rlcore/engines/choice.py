@@ -23,10 +23,8 @@ class Choice:
 
 def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Choice:
     """`on_gpu`: whether the run is on an NVIDIA GPU. `bfloat16`: whether it computes in that there."""
-    temperatures = [
-        config.sampling.temperature,
-        *map(config.temperature_of, (config.eval, *config.eval.sets)),
-    ]
+    temperatures = [config.sampling.temperature, config.temperature_of(config.eval)]
+    temperatures += map(config.temperature_of, config.eval.sets)
     too_hot = max(temperatures) > _HOTTEST
     if too_hot and (config.engine.kind == "vllm" or config.engine.mode == "server"):
         raise UserError(

@@ -86,7 +86,7 @@ def _read(model: Any, folder: Path) -> Any:
         settings: Any = peft.LoraConfig.from_pretrained(str(folder))
         base, stored = settings.base_model_name_or_path, load_file(folder / ADAPTER_WEIGHTS)
         wrapped = _wrap(model, settings)
-        report = peft.set_peft_model_state_dict(wrapped, stored)
+        report: Any = peft.set_peft_model_state_dict(wrapped, stored)
     except (OSError, RuntimeError, SafetensorError, TypeError, ValueError) as error:
         raise _misfit(" ".join(str(error).split())[:300].rstrip(".")) from None
     # peft would only warn, and the adapter would do less than it was trained to.

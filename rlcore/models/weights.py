@@ -4,6 +4,7 @@ When the model is sharded, every rank must make the same call, and read what it 
 """
 
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,13 @@ class Weights:
 
 class MergedWeights(Weights):
     """Of a model that trains an adapter, and is saved whole. The sum is made in a copy, in float32."""
+
+    def save(self, folder: Path | None) -> None:
+        super().save(folder)
+        if folder:  # transformers takes the dtype from the frozen base, and would load it in that
+            config = deepcopy(self.model.config)
+            config.dtype, config.merged_adapter = torch.float32, True
+            config.save_pretrained(folder)
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
         for name, value in self.model.state_dict().items():

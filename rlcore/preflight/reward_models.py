@@ -49,7 +49,7 @@ def reward_model_bytes(config: RunConfig, opened: dict[Path, "Reader"], on_gpu: 
     for folder, reader in opened.items():
         with suppress(OSError, ValueError, TypeError):  # as for the policy, a size may be unknown
             total += read_shape(folder).parameters * (
-                compute_bytes(config, on_gpu) if reader.encoder.decodes else 4
+                4 if reader.encoder.needs_float32 else compute_bytes(config, on_gpu)
             )
     return total
 

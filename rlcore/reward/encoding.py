@@ -58,6 +58,8 @@ class Encoder:
         self.decodes = not (
             config.is_encoder_decoder or config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
         )
+        # bfloat16 would make ties of an encoder's close scores, and round a merged adapter away.
+        self.needs_float32 = not self.decodes or getattr(config, "merged_adapter", False)
         self.context: int = getattr(config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
         if not self.decodes:  # RoBERTa has two positions more than it can use
             self.context = min(self.context, tokenizer.model_max_length)

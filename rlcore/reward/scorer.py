@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,10 @@ class Scorer(Network):
 
     def _on_tree(self, texts: Sequence[Encoded]) -> Tensor:
         """What texts share, such as a pair's prompt, is computed once."""
-        tree, head = PrefixTree.of([text.tokens for text in texts]), self.model.score
+        tree = PrefixTree.of([text.tokens for text in texts])
         with self.autocast():
             states = self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device))
-        # In float32: bfloat16 has three digits, and would make ties of close scores.
-        return states[[path[-1] for path in tree.paths]].float() @ head.weight.float().T
+        return self.model.score(states[[path[-1] for path in tree.paths]])
 
     def _padded(self, texts: Sequence[Encoded]) -> Tensor:
         width = max(len(text.tokens) for text in texts)
@@ -66,13 +66,21 @@ def load_scorer(
     model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
     scorer = Scorer(model, unshared_because="it does not read its score from its last token alone")
     if encoder.decodes and isinstance(getattr(model, "score", None), torch.nn.Linear):
+        model.score.forward = partial(_in_float32, model.score)
         with torch.no_grad():
             expected = torch.cat([scorer.logits([text]) for text in _PROBE])
             limit = _TOLERANCE * expected.abs().max()
             scorer = try_tree(
                 scorer, longest, lambda s: bool((s.logits(_PROBE) - expected).abs().max() <= limit)
             )
-    return replace(scorer, compute_dtype=compute_dtype)
+    return replace(scorer, compute_dtype=torch.float32 if encoder.needs_float32 else compute_dtype)
+
+
+def _in_float32(head: torch.nn.Linear, states: Tensor) -> Tensor:
+    """bfloat16 has three digits, and would make ties of close scores."""
+    with torch.autocast(states.device.type, enabled=False):
+        scores = states.float() @ head.weight.float().T
+    return scores if head.bias is None else scores + head.bias
 
 
 def _read(folder: Path, seed: int | None) -> Any:

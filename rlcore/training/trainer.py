@@ -128,6 +128,7 @@ class Trainer(Holder):
             notify=self._notify if self.team.leads else lambda message: None,
         )
         self._engine = open_vllm(self.choice, setup)
+        self.exact &= getattr(self._engine, "dtype", "float32") == "float32"  # a server has its own
 
     def _load(self) -> Reference | None:
         config, sharded = self._config, self.team.size > 1

@@ -32,15 +32,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "device",
-    [
-        "cpu",
-        pytest.param(
-            "cuda", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
-        ),
-    ],
-)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda(2))])
 def test_two_ranks_make_the_update_of_one(device, start, tmp_path):
     cases = {}
     for name, (architecture, tables) in CASES.items():

@@ -30,13 +30,15 @@ def test_select_search_and_compare(visit, page):
     assert_accessible(page)
     press(page, "Compare")
 
-    page.wait_for_function(f"{REWARD}?.data?.length == 4")
+    page.wait_for_function(f"() => {REWARD}?.data?.length == 4")
     expect(page.locator("#differences")).to_contain_text("eval.every")
     assert_accessible(page)
     press(page, "=Rival #2")
-    page.wait_for_function(f"{REWARD}.data.length == 2")
+    page.wait_for_function(f"() => {REWARD}.data.length == 2")
     page.evaluate(f"Plotly.relayout({REWARD}, {{'xaxis.range': [2, 8]}})")
-    page.wait_for_function("document.querySelector('#overlay-entropy .lines').layout.xaxis.range[1] == 8")
+    page.wait_for_function(
+        "() => document.querySelector('#overlay-entropy .lines').layout.xaxis.range[1] == 8"
+    )
     point = page.locator("#overlay-reward .point").nth(3)
     point.hover(force=True)
     expect(page.locator("#overlay-reward .hovertext")).to_contain_text("Lucky <i>run</i> #1")

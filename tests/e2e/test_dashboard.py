@@ -73,7 +73,7 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
     page.get_by_label("All charts").check()
     assert charted_steps(page, 10) == list(range(1, 11))
     assert page.evaluate(f"{REWARD}.data[0].y") == pytest.approx([row["reward"] for row in trained.metrics()])
-    expect(page.locator(".plot.js-plotly-plot")).to_have_count(15)
+    expect(page.locator(".plot.js-plotly-plot")).to_have_count(18)
     expect(page.locator("#chart-kl")).to_contain_text("KL weight is above 0")
 
     point = page.locator("#chart-reward .point").nth(2).bounding_box()

@@ -67,7 +67,7 @@ def test_a_model_that_vllm_lacks_is_sent_to_the_native_engine(tmp_path):
         pass
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
+@pytest.mark.cuda
 @pytest.mark.parametrize("rank", [0, 4])
 def test_on_a_gpu_it_gives_its_memory_back_and_wakes_up_to_date(rank, folder):
     if "cpu" in version("vllm"):

@@ -12,8 +12,9 @@ from rlcore import UserError, train
 from rlcore.config import to_data, validate
 from rlcore.distributed.team import Team
 from rlcore.reward.baselines import describe_baselines, length_baselines
-from rlcore.reward.encoding import Encoder
+from rlcore.reward.encoding import Encoded, Encoder
 from rlcore.reward.feeder import mix_pairs
+from rlcore.reward.frozen import FrozenScorer
 from rlcore.reward.trainer import RewardTrainer
 from rlcore.rundir import current_events
 from rlcore.tasks.assignment import open_assignments
@@ -86,6 +87,21 @@ def test_the_saved_model_gives_transformers_the_same_scores(architecture, rank, 
             expected = stock_score(run.model_path, row["question"], row[side])
             assert row[f"{side}_score"] == pytest.approx(expected, abs=1e-5)
     assert current_events(run.path, "ready")[0].data["prefix_tree"] == (architecture in ("llama", "gpt2"))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_bfloat16_rounds_neither_a_score_nor_a_merged_adapter(architecture, device, ranking, tmp_path):
+    model = {"name": str(save_base(tmp_path / "base", architecture)), "device": device, "dtype": "bfloat16"}
+    config = changed(ranking, steps=1, model=model, lora={"rank": 2}, eval={"problems": 2})
+    run = train(config, tmp_path / "run")
+    scores = torch.tensor([row["chosen_score"] for row in run.evals()])
+    assert not scores.equal(scores.bfloat16().float())
+    stock = AutoModelForSequenceClassification.from_pretrained(run.model_path)
+    assert stock.dtype == torch.float32
+    scorer = FrozenScorer(run.model_path, Encoder(run.model_path), config)
+    expected = stock(torch.tensor([[5, 6, 7]])).logits.item()
+    assert scorer.scores([Encoded((5, 6, 7))], 0, False) == pytest.approx([expected], abs=1e-5)
 
 
 def test_lora_trains_the_head_and_the_adapter_alone(ranking):

@@ -181,9 +181,7 @@ def test_base_models_train_and_the_run_says_how(architecture, tmp_path):
     ("device", "dtype"),
     [
         ("cpu", "bfloat16"),
-        pytest.param(
-            "cuda", "auto", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-        ),
+        pytest.param("cuda", "auto", marks=pytest.mark.cuda),
         pytest.param(
             "mps",
             "auto",

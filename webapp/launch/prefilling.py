@@ -27,7 +27,8 @@ def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
             "",
             "",
         )
-    data = to_data(load_config("reward-model")) | {"steps": 100, "tasks": [{"source": source}]}
+    data = to_data(load_config("reward-model"))
+    data |= {"steps": 100, "tasks": [{"source": source}]}
     data["optimizer"]["learning_rate"] = _RATE_FOR_REAL_PAIRS
     return RunForm(data), "", ""
 
@@ -41,9 +42,9 @@ def _rewarded_by(run: Run, step: str) -> tuple[RunForm, str, str]:
     # A reward model is a guide only on prompts like those of its pairs.
     pairs = run.config.tasks[0]
     if isinstance(pairs, DatasetSource):
-        task |= pairs.model_dump(include={"source", "subset", "split"}, exclude_none=True)
-        if pairs.chosen_column or pairs.rejected_column:  # it is not known for pairs, but reads as prompts
-            task |= {"prompt_column": pairs.prompt_column, "reference_column": NO_REFERENCE}
+        task |= pairs.model_dump(include={"source", "subset", "split", "prompt_column"}, exclude_none=True)
+        if pairs.prompt_column or pairs.chosen_column or pairs.rejected_column:
+            task["reference_column"] = NO_REFERENCE  # it is not known for pairs, but reads as prompts
     earlier = {str(each): folder for each, folder in snapshots(run).items() if each != run.config.steps}
     task["reward_model"] = str(earlier.get(step, run.path).resolve())
     is_gone = step not in ("", str(run.config.steps), *earlier)

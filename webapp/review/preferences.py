@@ -66,7 +66,7 @@ def _page(query: QueryDict, ids: Array) -> Any:
     """The one asked for, or else the one that has the pair asked for."""
     places = np.flatnonzero(ids == query.get("problem", "")[:64])
     number = query.get("page") or (int(places[0]) // _PAIRS_PER_PAGE + 1 if len(places) else 1)
-    return Paginator(ids, _PAIRS_PER_PAGE).get_page(number)  # type: ignore[arg-type]
+    return Paginator(ids, _PAIRS_PER_PAGE).get_page(number)
 
 
 def _answers(side: Side, ids: list[str]) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class ServerEngine:
         self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
         self._lease = lease_server(setup)
         self._client, self._server = self._lease.client, self._lease.server
+        self.dtype = self._server.dtype
         self._adapter: Path | None = None  # loaded under the name of its folder
         self._changed = False  # whether the server has been sent weights other than the base's
         self._lost = False
@@ -106,9 +107,7 @@ class ServerEngine:
         self._push(Weights(model, base))
 
     def _push(self, weights: Weights) -> None:
-        folder = self._written(
-            lambda folder: write_tensors(weights, folder, getattr(torch, self._server.dtype))
-        )
+        folder = self._written(lambda folder: write_tensors(weights, folder, getattr(torch, self.dtype)))
         try:
             self._load(
                 "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
