@@ -101,11 +101,12 @@ class Client:
                 if not response.is_success:
                     await response.aread()
                     raise self._refusal(response.status_code, response.text)
-                async for line in response.aiter_lines():
-                    if not line.startswith("data: {"):
+                # Not `aiter_lines`, which also breaks at the U+2028 that a model may write.
+                async for event in httpx2.EventSource(response, max_event_size=None):
+                    if not event.data.startswith("{"):
                         continue
                     hear()
-                    message = json.loads(line.removeprefix("data: "))
+                    message = json.loads(event.data)
                     if "error" in message:
                         raise self._refusal(500, json.dumps(message))
                     for new in message["choices"]:
