@@ -1,4 +1,4 @@
-"""What earlier releases stored. tests/stored/ has a small home from each format, as that release wrote it."""
+"""What earlier releases stored. tests/stored/ has it as they wrote it, with the inputs at /data/inputs."""
 
 import json
 import os
@@ -9,15 +9,17 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from rlcore import RunDir
+from rlcore import RunDir, train
 from rlcore.config import to_data, validate
 from rlcore.prompts import Prompter
+from rlcore.rundir import current_events
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 
-FIRST = Path(__file__).parent / "stored/format-1"
+STORED = Path(__file__).parent / "stored"
+FIRST = STORED / "format-1"
 [RUN] = FIRST.glob("runs/*")
 PAGES = ["", "rollouts/", "evaluation/", "settings/"]
 VISIT = """
@@ -30,6 +32,38 @@ client = Client(headers={"host": "localhost"})
 client.get(owner_link())
 print(json.dumps([client.get("/runs/1/" + page).text for page in %r]))
 """
+RESUME = """
+import json, sys, threading
+from django.core.management import call_command
+from django.db.models import Value
+from django.db.models.functions import Replace
+from django.test import Client
+from webapp.runs.models import Run
+from workers.claims import claim_next
+from workers.supervisor import supervise
+call_command("migrate", verbosity=0)
+Run.objects.update(config_toml=Replace("config_toml", Value("/data/inputs"), Value(sys.argv[1])))
+api, browser = (Client(headers={"host": "localhost"}) for _ in range(2))
+api.defaults["HTTP_AUTHORIZATION"] = "Bearer stored token"
+before = api.get("/api/runs/1").json()
+assert api.post("/api/runs/1/resume", {}, "application/json").status_code == 200
+supervise(claim_next("test"), threading.Event())
+browser.post("/sign-in/", {"username": "member", "password": "stored password"})
+steps = [row["step"] for row in api.get("/api/runs/1/metrics").json()["items"]]
+print(json.dumps([before, api.get("/api/runs/1").json(), steps, browser.get("/runs/1/evaluation/").text]))
+"""
+
+
+def in_django(home, script, *arguments):
+    environment = os.environ | {"ROLLSCOPE_HOME": str(home), "DJANGO_SETTINGS_MODULE": "webapp.settings"}
+    command = [sys.executable, "-c", "import django; django.setup()" + script, *arguments]
+    return json.loads(subprocess.check_output(command, env=environment))
+
+
+def point_at_the_inputs(run):
+    config = run / "config.toml"
+    config.write_text(config.read_text().replace("/data/inputs", str(STORED / "inputs")))
+    return run
 
 
 def test_its_run_directory_opens_whole():
@@ -60,11 +94,26 @@ def test_its_database_migrates_and_its_pages_open(tmp_path):
     shutil.copytree(FIRST / "runs", tmp_path / "runs")
     with closing(sqlite3.connect(tmp_path / "rollscope.sqlite3")) as database:
         database.executescript((FIRST / "database.sql").read_text())
-    environment = os.environ | {"ROLLSCOPE_HOME": str(tmp_path), "DJANGO_SETTINGS_MODULE": "webapp.settings"}
-    script = "import django; django.setup()" + VISIT % PAGES
-    visited = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True)
-    overview, rollouts, evaluation, settings = json.loads(visited.stdout)
+    overview, rollouts, evaluation, settings = in_django(tmp_path, VISIT % PAGES)
     assert "First release" in overview
     assert list(RunDir(RUN).rollouts())[6]["question"].partition("<")[0] in rollouts
     assert evaluation.count("data-outcome") == 4
     assert "/data/lucky.jsonl" in settings
+
+
+def test_a_checkpoint_without_checksums_resumes(tmp_path):
+    run = RunDir(point_at_the_inputs(shutil.copytree(STORED / "format-1-interrupted", tmp_path / "run")))
+    third = [row["text"] for row in run.rollouts() if row["step"] == 3]
+    train(run.config, run.path)
+    assert (run.finished, current_events(run.path, "ready")[-1].step) == (True, 2)
+    assert [row["text"] for row in run.rollouts() if row["step"] == 3] == third != []
+
+
+def test_a_teams_accounts_and_notes_open_and_its_paused_run_resumes(tmp_path):
+    home = shutil.copytree(STORED / "format-1-team", tmp_path / "home")
+    [run] = map(point_at_the_inputs, home.glob("runs/*"))
+    before, after, steps, evaluation = in_django(home, RESUME, STORED / "inputs")
+    assert (before["status"], before["step"], before["owner"]) == ("paused", 2, "member")
+    assert (after["status"], after["verdict"]["n"], steps) == ("finished", 4, [1, 2, 3, 4])
+    assert current_events(run, "ready")[-1].step == 2
+    assert "A stored note" in evaluation
