@@ -8,15 +8,13 @@ import argparse
 import json
 import os
 import re
-import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import httpx2
+from watching import free_port, running
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 CASES = {"wheel": "a wheel, with the pins of requirements.txt", "git": "a git URL, with the newest releases"}
@@ -38,19 +36,6 @@ def install(case: str, folder: Path, source: Path) -> Path:
     subprocess.run([*pip, "install", "--no-compile", *again, *wanted], check=True, cwd=folder)
     subprocess.run([*pip, "check"], check=True, cwd=folder)
     return venv / "bin"
-
-
-@contextmanager
-def serving(rollscope: Path, home: Path, environment: dict[str, str]) -> Iterator[str]:
-    """Yields the sign-in link."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        command: list[str | Path] = [rollscope, "serve", "--port", str(listener.getsockname()[1])]
-    with subprocess.Popen(command, cwd=home, env=environment, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            links = (line.split()[-1] for line in server.stdout or () if line.startswith("Sign in:"))
-            yield next(links, None) or sys.exit("`rollscope serve` did not start.")
-        finally:
-            server.terminate()
 
 
 def browse(client: httpx2.Client, source: Path, run: int) -> tuple[int, int]:
@@ -79,7 +64,9 @@ def check(programs: Path, source: Path, overrides: list[str]) -> str:
             command = [str(programs / program), *arguments]
             return subprocess.check_output(command, cwd=home, env=environment, text=True).strip()
 
-        with serving(programs / "rollscope", Path(home), environment) as link:
+        serve = [str(programs / "rollscope"), "serve", "--port", free_port()]
+        with running(serve, "/sign-in/", cwd=home, env=environment) as line:
+            link = line.split()[-1]
             address = link.partition("/sign-in/")[0]
             token = output("rollscope", "token", "create", "owner", "install")
             environment |= {"ROLLSCOPE_URL": address, "ROLLSCOPE_TOKEN": token}

@@ -9,19 +9,17 @@ import asyncio
 import json
 import os
 import re
-import socket
-import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
 import httpx2
+from watching import free_port, running
 from websockets.asyncio.client import connect
 from websockets.typing import Origin
 
@@ -69,11 +67,11 @@ def measure(folder: Path, sockets: int, steps: int, with_redis: bool, as_pages: 
     environment |= {"ROLLSCOPE_HOME": str(folder / "home"), "REDIS_URL": "", "DATABASE_URL": ""}
     with ExitStack() as stack:
         if with_redis:
-            redis = ["redis-server", "--bind", "127.0.0.1", "--port", port := _free_port(), "--save", ""]
-            stack.enter_context(_running(redis, "Ready to accept", cwd=folder))
+            redis = ["redis-server", "--bind", "127.0.0.1", "--port", port := free_port(), "--save", ""]
+            stack.enter_context(running(redis, "Ready to accept", cwd=folder))
             environment["REDIS_URL"] = f"redis://127.0.0.1:{port}/0"
-        serve = [sys.executable, "-m", "rollscope", "serve", "--port", port := _free_port()]
-        link = stack.enter_context(_running(serve, "/sign-in/", env=environment)).split()[-1]
+        serve = [sys.executable, "-m", "rollscope", "serve", "--port", port := free_port()]
+        link = stack.enter_context(running(serve, "/sign-in/", env=environment)).split()[-1]
         origin = f"http://127.0.0.1:{port}"
         browser = stack.enter_context(httpx2.Client(base_url=origin, trust_env=False, timeout=120))
         browser.get(link)
@@ -121,21 +119,6 @@ def _tiny_config(folder: Path, steps: int) -> dict[str, Any]:
         eval={"problems": 50},
     )
     return to_data(config)
-
-
-@contextmanager
-def _running(command: list[str], ready: str, **options: Any) -> Iterator[str]:
-    """Gives the line with which it says that it is ready."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
-        try:
-            yield next(line for line in process.stdout or () if ready in line)
-        finally:
-            process.terminate()
-
-
-def _free_port() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
 
 
 def main() -> None:

@@ -1,12 +1,13 @@
 """Runs a command, and measures it from outside."""
 
+import socket
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple
 
 import psutil
 
@@ -47,6 +48,21 @@ def watch(command: Sequence[str], enough: Callable[[], bool] = bool, gpu: bool =
 
 def rollscope(*arguments: object) -> list[str]:
     return [sys.executable, "-m", "rollscope", *map(str, arguments)]
+
+
+@contextmanager
+def running(command: list[str], ready: str, **options: Any) -> Iterator[str]:
+    """Gives the line with which it says that it is ready."""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
+        try:
+            yield next(line for line in process.stdout or () if ready in line)
+        finally:
+            process.terminate()
+
+
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
 
 
 def _resident(process: psutil.Process) -> int:
