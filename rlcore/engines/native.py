@@ -1,6 +1,7 @@
 """Samples from the trainer's own model, so its weights are never stale."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from typing import Any
 
@@ -9,11 +10,13 @@ import torch
 from rlcore.engines.cache import Cache
 from rlcore.engines.rows import Row, Sampler, rows_of
 from rlcore.engines.unshared import sample_unshared
+from rlcore.models.linear import packed_weights
 from rlcore.models.policy import Policy
 from rlcore.models.tree import PrefixTree
 from rlcore.types import Completion, Request
 
 _CACHE_BYTES = 2 * 1024**3  # where memory is shared with everything else on the machine
+_PACKING_PAYS_FROM = 12  # new tokens
 _MOST_ROWS = {"cuda": 1024, "mps": 128, "cpu": 128}
 
 
@@ -34,7 +37,9 @@ class NativeEngine:
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         for batch in self._batches(requests):
             groups = [rows_of(requests[index]) for index in batch]
-            with torch.no_grad(), self._policy.autocast():
+            is_long = max(requests[index].max_tokens for index in batch) >= _PACKING_PAYS_FROM
+            packing = packed_weights(self._policy.model) if is_long else nullcontext()
+            with torch.no_grad(), self._policy.autocast(), packing:
                 if self._policy.shares_prefixes:
                     self._sample_tree(groups)
                 else:

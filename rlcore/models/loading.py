@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.distributed.job import under_torchrun
 from rlcore.errors import UserError
 from rlcore.models.hub import find_base
+from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import N
 from rlcore.models.policy import Policy
@@ -132,4 +133,5 @@ def _read(folder: Path) -> Any:
         )
     # The checkpoint's sampling defaults (top_k and so on) must not change what is sampled.
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
+    use_onednn(model)
     return model

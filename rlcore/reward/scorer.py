@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rlcore.errors import UserError
 from rlcore.models.attention import TreeLayout
+from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
 from rlcore.models.probe import try_tree
@@ -116,4 +117,5 @@ def _read(folder: Path, seed: int | None) -> Any:
     for weight in map(model.get_parameter, new):
         if len(weight) == 1:
             weight.data *= _NEW_HEAD
+    use_onednn(model)
     return model
