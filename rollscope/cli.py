@@ -282,8 +282,8 @@ def export(
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # ours is the only one
     # Idle OpenMP threads spin for long by default, which stalls training whenever a browser or a
-    # second run wants a core. A short spin is as fast alone.
-    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    # second run wants a core. With a much shorter spin than this, they fall asleep between a pass's products.
+    os.environ.setdefault("GOMP_SPINCOUNT", "30000")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a notice may quote text that the terminal cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
