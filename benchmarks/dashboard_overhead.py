@@ -53,10 +53,12 @@ if __name__ == "__main__":
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--steps", type=int, default=8)
     given = parser.parse_args()
-    config = workloads.change(workloads.short(), steps=given.steps)
-    rounds = [
-        (run_ours(config), run_watched(config, False), run_watched(config, True)) for _ in range(given.rounds)
-    ]
+    with tempfile.TemporaryDirectory() as folder:
+        config = workloads.change(workloads.short(Path(folder)), steps=given.steps)
+        rounds = [
+            (run_ours(config), run_watched(config, False), run_watched(config, True))
+            for _ in range(given.rounds)
+        ]
     alone, *others = map(list, zip(*rounds, strict=True))
     print(tables.header("", "mean step", "over `rollscope train`"))
     for name, trials in zip(("from the dashboard", "with its page open"), others, strict=True):

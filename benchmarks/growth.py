@@ -20,10 +20,10 @@ def measure(name: str, config: RunConfig) -> None:
 
 if __name__ == "__main__":
     print(tables.header("workload", "TFLOP a step", *tables.COLUMNS))
-    for prompts in (5, 50):
-        more = workloads.change(workloads.short(), sampling={"prompts_per_step": prompts})
-        measure(f"short, {prompts} x 8", more)
     with tempfile.TemporaryDirectory() as folder:
+        for prompts in (5, 50):
+            more = workloads.change(workloads.short(Path(folder)), sampling={"prompts_per_step": prompts})
+            measure(f"short, {prompts} x 8", more)
         random_model.write(Path(folder), "smollm2-135m")
         for tokens in (128, 1024):
             measure(f"random weights, 1 x 8, {tokens:,} tokens", workloads.fixed(Path(folder), 1, tokens))

@@ -58,7 +58,7 @@ def _workload(given: Namespace, folder: Path) -> RunConfig:
         return workloads.long(given.gsm8k)
     if given.workload == "random":
         return workloads.fixed(random_model.write(folder, given.shape), given.prompts, given.max_tokens)
-    return workloads.short() if given.workload == "short" else workloads.to_ninety()
+    return workloads.short(folder) if given.workload == "short" else workloads.to_ninety()
 
 
 def _arguments() -> Namespace:

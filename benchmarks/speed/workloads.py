@@ -1,5 +1,6 @@
 """What is timed. A workload is a run's config, from which TRL's settings and prompts are taken."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,15 @@ JITTER = f"{Path(__file__).with_name('jitter.py')}:jitter"
 _NO_EXTRAS = {"engine": {"kind": "native"}, "checkpoint": {"every": 0, "snapshots": 0}}
 
 
-def short() -> RunConfig:
-    task = {"source": "sum_digits", "numbers": [1, 1], "values": [10, 999], "format_bonus": 0}
-    return _steps(MODEL, task | {"examples": 1}, prompts=5, max_tokens=24)
+def short(folder: Path) -> RunConfig:
+    """Not `sum_digits`, whose worked example is over the token limit: every group would be tied."""
+    with (source := folder / "digits.jsonl").open("w") as file:
+        for number in map(str, range(10, 1000)):
+            total = sum(map(int, number))
+            question = f"What is the sum of the digits of {number}?"
+            answer = f"{' + '.join(number)} = {total}\n#### {total}"
+            print(json.dumps({"question": question, "answer": answer}), file=file)
+    return _steps(MODEL, {"source": str(source), "examples": 1}, prompts=5, max_tokens=24)
 
 
 def long(gsm8k: str) -> RunConfig:
