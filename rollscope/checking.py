@@ -70,10 +70,8 @@ def _print_sample(sampled: dict[str, Any]) -> None:
     cost = sampled["estimate"]
     step = f"{duration(cost['step_seconds'])} a step and " if cost["step_seconds"] else ""
     print(
-        f"\nExpect about {step}{duration(cost['run_seconds'])} in "
-        "all on "
-        f"{cost['device']}, {decimal(cost['memory_bytes'])} of memory and {decimal(cost['disk_bytes'])} "
-        "of disk.\n"
+        f"\nExpect about {step}{duration(cost['run_seconds'])} in all on {cost['device']}, "
+        f"{decimal(cost['memory_bytes'])} of memory and {decimal(cost['disk_bytes'])} of disk.\n"
     )
 
 

@@ -85,9 +85,8 @@ class AlgorithmConfig(Section):
     importance_cap: float = setting(
         2.0,
         "Importance cap",
-        "With vLLM or bfloat16 the sampler differs a little from the trainer. Each token's loss is "
-        "weighted by "
-        "the ratio of their probabilities, up to this. 0 turns that off.",
+        "With vLLM or bfloat16 the sampler differs a little from the trainer. Each token's loss is weighted "
+        "by the ratio of their probabilities, up to this. 0 turns that off.",
         ge=0,
     )
     updates_per_batch: int = setting(

@@ -149,8 +149,8 @@ def logprob_gap(now: Window, first: Window | None) -> Alert | None:
         f"Their log-probs differ by {gap:.2g} a token in {now}{figures}, so the update is for tokens that "
         f"another distribution sampled.{' Importance weights correct only part of that.' * is_corrected}",
         f"{'' if is_corrected else 'Keep algorithm.importance_cap above 0. '}On vLLM, try engine.kind "
-        "native, "
-        "and then model.dtype float32. If the gap stays, this model's generation is at fault: take another.",
+        "native, and then model.dtype float32. If the gap stays, this model's generation is at fault: take "
+        "another.",
         now.steps,
         {"shade": "gap"},
     )

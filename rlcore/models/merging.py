@@ -73,6 +73,5 @@ def _require_room(parameters: int, dtype: str, folder: Path) -> None:
     if 4 * parameters > (free := psutil.virtual_memory().available):
         raise UserError(
             f"Merging needs about {4 * parameters / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is "
-            "free. "
-            "Merge when no run is going, or with `rollscope merge` on a larger machine."
+            "free. Merge when no run is going, or with `rollscope merge` on a larger machine."
         )

@@ -78,8 +78,7 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
             "warning",
             "idle_ranks",
             f"The run has {ranks} ranks and only {prompts} prompt{'s' * (prompts > 1)} a step. One rank "
-            "samples "
-            "all of a prompt's completions, so the others will wait.",
+            "samples all of a prompt's completions, so the others will wait.",
             f"Take at least {ranks} prompts per step, or fewer ranks.",
             "sampling.prompts_per_step",
         )

@@ -26,9 +26,8 @@ def check_lora(config: RunConfig, folder: Path | None) -> Iterator[Finding]:
                 "adapter_differs",
                 f"Training continues the starting adapter, whose {key} is {own}, and the run asks for "
                 f"{given:g}.",
-                f"Use {own}, or a rank of 0 to merge it in and train every weight. For a new adapter on "
-                "top of "
-                "it, start from the folder that `rollscope merge` makes.",
+                f"Use {own}, or a rank of 0 to merge it in and train every weight. For a new adapter on top "
+                "of it, start from the folder that `rollscope merge` makes.",
                 f"lora.{key}",
             )
     if start and not lora.rank:

@@ -95,9 +95,8 @@ def _check_functions(assignment: Assignment, problems: list[Problem], grader: Gr
             yield Finding(
                 "warning",
                 "verifier_fails",
-                f"{config.name} returns None for all {len(scores)} problems tried, and "
-                f"{assignment.label} has no "
-                "other verifier. A rollout with no score teaches nothing.",
+                f"{config.name} returns None for all {len(scores)} problems tried, and {assignment.label} "
+                "has no other verifier. A rollout with no score teaches nothing.",
                 "Return a number, or add a verifier for the rows that this one passes over.",
                 f"{assignment.key}.verifier",
             )

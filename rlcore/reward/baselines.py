@@ -36,9 +36,9 @@ def describe_baselines(length: dict[str, Any]) -> str:
     )
     return (
         f"Picking the longer reply is right on {length['longer']['accuracy']:.0%} of the pairs, and the "
-        "shorter on "
-        f"{length['shorter']['accuracy']:.0%}. The model is {standing} picking the {length['best']} one: "
-        f"{round(100 * (versus['after'] - versus['before'])):+d} points (95% interval {low} to {high})."
+        f"shorter on {length['shorter']['accuracy']:.0%}. The model is {standing} picking the "
+        f"{length['best']} one: {round(100 * (versus['after'] - versus['before'])):+d} points (95% interval "
+        f"{low} to {high})."
     )
 
 

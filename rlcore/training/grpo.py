@@ -83,7 +83,6 @@ class Grpo:
             if failed and group.prompt.task not in self._failures_seen:
                 self._failures_seen.add(group.prompt.task)
                 self.recorder.notice(
-                    f"{self.config.task_labels[group.prompt.task]}: a rollout of step {step} got no "
-                    "score, so it "
-                    f"teaches nothing and is counted as unscored. {failed.score.explanation}"
+                    f"{self.config.task_labels[group.prompt.task]}: a rollout of step {step} got no score, "
+                    f"so it teaches nothing and is counted as unscored. {failed.score.explanation}"
                 )

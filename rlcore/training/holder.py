@@ -66,8 +66,7 @@ class Holder:
         if not attempt.parent.is_dir():
             raise UserError(
                 f"This machine cannot see {attempt.parents[1]}, where each rank keeps its part of a "
-                "checkpoint. "
-                "Train in a folder that all the machines share."
+                "checkpoint. Train in a folder that all the machines share."
             )
         if micro_batch_tokens:  # an earlier attempt ran out of memory
             self.descent.micro_batch_tokens = min(self.descent.micro_batch_tokens, micro_batch_tokens)

@@ -41,9 +41,8 @@ def require_same_inputs(run: RunDir, inputs: dict[str, Any]) -> None:
     for kind in ("tasks", "sets"):
         for label in began[kind].keys() ^ inputs[kind].keys():
             raise UserError(
-                f"The optional task {label} was {'in' if label in began[kind] else 'not in'} this run "
-                "when it "
-                "began. Resume with the judge and the sandbox as they were, or start a new run."
+                f"The optional task {label} was {'in' if label in began[kind] else 'not in'} this run when "
+                "it began. Resume with the judge and the sandbox as they were, or start a new run."
             )
         for label, then in began[kind].items():
             now = inputs[kind][label]

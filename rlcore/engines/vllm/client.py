@@ -134,9 +134,8 @@ class Client:
             raise self._hung() from None
         except httpx2.RequestError as error:
             raise Lost(
-                f"{self.name} is down or cannot be reached ({type(error).__name__}). Start it, or "
-                "correct its "
-                f"entry in {SERVERS}; then resume the run."
+                f"{self.name} is down or cannot be reached ({type(error).__name__}). Start it, or correct "
+                f"its entry in {SERVERS}; then resume the run."
             ) from None
         except (KeyError, TypeError, ValueError):
             raise self.stranger() from None

@@ -111,9 +111,8 @@ def _require_fit(name: str, server: Server, setup: Setup) -> None:
         )
     if server.logprobs_mode != LOGPROBS_MODE:
         raise UserError(
-            f"{name} reports {server.logprobs_mode}, not the log-probs that it samples from: raw "
-            "log-probs are "
-            f"from before the temperature. Start it with --logprobs-mode {LOGPROBS_MODE}."
+            f"{name} reports {server.logprobs_mode}, not the log-probs that it samples from: raw log-probs "
+            f"are from before the temperature. Start it with --logprobs-mode {LOGPROBS_MODE}."
         )
     if server.context < (needed := context_needed(setup)):
         raise UserError(

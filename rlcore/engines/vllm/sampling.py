@@ -51,9 +51,8 @@ def follow(row: Row, sampler: Sampler, drawn: Iterable[tuple[int, float]], ended
     if ended == "length":
         raise UserError(
             f"vLLM cut a completion at {len(row.tokens):,} of {row.request.max_tokens:,} tokens, after a "
-            f"prompt of {len(row.request.prompt_ids):,}. Start a server with a larger --max-model-len "
-            "and with "
-            "--generation-config vllm, or lower this.",
+            f"prompt of {len(row.request.prompt_ids):,}. Start a server with a larger --max-model-len and "
+            "with --generation-config vllm, or lower this.",
             "sampling.max_tokens",
         )
     if ended:

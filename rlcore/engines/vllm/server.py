@@ -161,8 +161,7 @@ class ServerEngine:
             time.sleep(0.5)
         raise UserError(
             f"{self._client.name} keeps its prefix cache, because something else is sending it requests. "
-            "Stop "
-            "that, then resume the run."
+            "Stop that, then resume the run."
         )
 
 
