@@ -86,6 +86,7 @@ def test_what_is_typed_is_text_and_a_mangled_link_still_opens(indexed, owner):
         assert ("was ignored" in page.text, page.context["count"]) == (True, 24), query
 
 
+@pytest.mark.skipif(connection.vendor != "sqlite", reason="PostgreSQL keeps its own index, with no triggers")
 def test_the_index_follows_a_resume_a_rebuilt_table_and_a_deletion(indexed):
     [event] = [event for event in current_events(indexed.path, "step") if event.step == 5]
     recorder = Recorder(indexed.path)
