@@ -61,7 +61,7 @@ class _Product(torch.autograd.Function):
         rows = gradient.reshape(-1, len(weight))
         return (
             _product(gradient, weight.T) if wanted[0] else None,
-            rows.T @ states.reshape(len(rows), -1) if wanted[1] else None,
+            _product(rows.T, states.reshape(len(rows), -1).T) if wanted[1] else None,
             rows.sum(0) if wanted[2] else None,
         )
 
