@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from rlcore.config import RunConfig
 from rlcore.models.hub import find_model
+from rlcore.models.linear import use_onednn
 from rlcore.models.loading import choose_device
 from rlcore.models.policy import inputs
 from rlcore.models.tree import PrefixTree
@@ -15,17 +16,20 @@ from speed.trial import Sampled, Step
 
 
 def matrix_rate(config: RunConfig) -> float:
-    """Operations a second, at best, in a large linear layer."""
+    """Operations a second, at best, in a large linear layer: PyTorch's own or ours, whichever is faster."""
     device, dtype = choose_device(config)
     rows, width = (8192, 8192) if device.type == "cuda" else (2048, 1536)
-    states, weight = (torch.randn(size, width, device=device, dtype=dtype) for size in (rows, width))
+    states = torch.randn(rows, width, device=device, dtype=dtype)
+    layers = [torch.nn.Linear(width, width, bias=False, device=device, dtype=dtype) for _ in range(2)]
+    use_onednn(layers[1])
 
-    def seconds() -> float:
+    @torch.no_grad()
+    def seconds(layer: torch.nn.Module) -> float:
         began = time.perf_counter()
-        torch.nn.functional.linear(states, weight)[0, 0].item()
+        layer(states)[0, 0].item()
         return time.perf_counter() - began
 
-    return 2 * rows * width**2 / min(seconds() for _ in range(20))
+    return 2 * rows * width**2 / min(map(seconds, layers * 20))
 
 
 class Operations:
