@@ -1,4 +1,4 @@
-"""Linear layers that multiply through oneDNN on an x86 CPU, where PyTorch's default, MKL, is slower."""
+"""Linear layers that multiply through oneDNN on an AMD CPU, where PyTorch's default, MKL, is slower."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+# On Intel's, MKL is the faster. The maker decides, not a timing, so that a machine always rounds one way.
+_MAKER = "AMD"
 _FEWEST_WEIGHTS = 2**16  # below this, the call costs more than it saves
 _MOST_PACKED_BYTES = 2 * 1024**3  # the copy is held beside the weights
 _USUAL_ROWS = 32
@@ -28,7 +30,8 @@ class Linear(torch.nn.Linear):
 
 
 def use_onednn(model: torch.nn.Module) -> None:
-    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    if is_x86 and torch.backends.mkldnn.is_available() and _MAKER in torch.cpu.get_capabilities()["cpu_name"]:
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and layer.weight.numel() >= _FEWEST_WEIGHTS:
                 layer.__class__ = Linear

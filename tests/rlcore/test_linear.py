@@ -15,6 +15,7 @@ from tests import tiny
 @pytest.fixture(params=["llama", "qwen2"])  # which has biases
 def policies(request, monkeypatch):
     monkeypatch.setattr(linear, "_FEWEST_WEIGHTS", 0)
+    monkeypatch.setattr(linear, "_MAKER", "")  # any
     plain = tiny.policy(request.param)
     for name, parameter in plain.model.named_parameters():
         if name.endswith("bias"):
@@ -58,3 +59,12 @@ def test_packing_keeps_to_its_room_and_leaves_bfloat16_alone(policies, monkeypat
         with torch.autocast("cpu", torch.bfloat16):
             assert layers[0](torch.ones(2, 32)).dtype == torch.bfloat16
     assert layers[0].packed is None
+
+
+@pytest.mark.parametrize("name", ["Intel Xeon Platinum 8375C", "AMD EPYC 9R14"])
+def test_only_amd_cpus_leave_the_default(name, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    use_onednn(layer := torch.nn.Linear(256, 256))
+    assert isinstance(layer, Linear) == name.startswith("AMD")
