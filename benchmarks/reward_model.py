@@ -15,7 +15,9 @@ if __name__ == "__main__":
     task = ["source=open_questions", "verifier=reward_model", f"reward_model={ranker}"]
     overrides = [
         *(f"tasks.0.{setting}" for setting in task),
-        "sampling.max_tokens=32",
+        "steps=20",
+        "optimizer.learning_rate=1.5e-5",
+        "sampling.max_tokens=24",
         "sampling.prompts_per_step=4",
         "eval.problems=100",
         "eval.every=0",
