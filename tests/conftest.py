@@ -1,4 +1,5 @@
 import shutil
+import signal
 import threading
 
 import pytest
@@ -15,6 +16,9 @@ from workers.supervisor import supervise
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would every process that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
