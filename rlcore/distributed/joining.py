@@ -41,15 +41,21 @@ def join(config: RunConfig) -> Iterator[tuple[Team, Watch]]:
 
 def follow(config: RunConfig) -> None:
     """The life of a rank other than 0. Unless the run finishes, the watch ends the process."""
-    with join(config) as (team, watch):
-        # torchrun signals every rank. Rank 0 stops the run, and would take this one's going for a death.
-        stops = (signal.SIGINT, signal.SIGTERM)
-        handlers = [signal.signal(stop, signal.SIG_IGN) for stop in stops]
+    # torchrun signals every rank. Rank 0 stops the run, and would take this one's going for a death.
+    with join(config) as (team, watch), stops_ignored():
         try:
             team.follow()
         except Exception as error:
             ending = ending_of(error, config)
             watch.agree(replace(ending, reason=f"Rank {team.rank}: {ending.reason}"))
         watch.agree(FINISHED)
-        for stop, handler in zip(stops, handlers, strict=True):
+
+
+@contextmanager
+def stops_ignored() -> Iterator[None]:
+    handlers = {stop: signal.signal(stop, signal.SIG_IGN) for stop in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for stop, handler in handlers.items():
             signal.signal(stop, handler)

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -48,7 +49,7 @@ def train(
 
 def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None:
     """As one of torchrun's ranks. Without a recorder, there is nothing to do."""
-    from rlcore.distributed.joining import follow, join
+    from rlcore.distributed.joining import follow, join, stops_ignored
 
     if follows():
         follow(config)
@@ -65,20 +66,24 @@ def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None
         end(ending)
         print(f"Error: {ending.reason}", file=sys.stderr, flush=True)
 
+    # torchrun's signal may be for another rank's death, so only the watch can say that the run was stopped.
     try:
-        with join(config) as (team, watch):
+        with join(config) as (team, watch), ExitStack() as ending:
             watch.last_words = last_words
             try:
-                if recorder:
-                    _run_job(config, run, recorder, team)
-                team.dismiss()
+                try:
+                    if recorder:
+                        _run_job(config, run, recorder, team)
+                    team.dismiss()
+                finally:
+                    ending.enter_context(stops_ignored())
                 own = FINISHED
             except (Exception, KeyboardInterrupt) as error:
                 own = ending_of(error, config)
             agreed = watch.agree(own)
             end(own if own == FINISHED else agreed)  # once the model is saved, no rank's fate matters
             agreed.raise_unless_finished()
-    except (Exception, KeyboardInterrupt) as error:
+    except Exception as error:
         end(ending_of(error, config))
         raise
 

@@ -55,7 +55,11 @@ def on_two_nodes(start, config, out):
     ]
 
 
-def test_a_run_resumes_at_another_rank_count_and_after_a_rank_dies(vary, trained, tmp_path):
+def test_a_run_resumes_at_another_rank_count_and_after_a_rank_dies(
+    vary, trained, tmp_path, tmp_path_factory, monkeypatch
+):
+    monkeypatch.setenv("PYTHONPATH", str(site := tmp_path_factory.mktemp("site")))
+    (site / "sitecustomize.py").write_text(SLOW_OVER_AN_ERROR)
     often, heard = {"checkpoint": {"every": 2}}, []
 
     def kill_a_rank(event):
@@ -66,7 +70,7 @@ def test_a_run_resumes_at_another_rank_count_and_after_a_rank_dies(vary, trained
 
     with pytest.raises(KeyboardInterrupt):
         train(vary(**often), tmp_path, on_event=interrupt_at("step", 3))
-    with pytest.raises(UserError, match="died or stopped answering"):
+    with pytest.raises((UserError, KeyboardInterrupt), match="died or stopped answering"):
         train(vary(**often, **TWO), tmp_path, on_event=kill_a_rank)
     wait_for(lambda: gone(next(each for each in heard if isinstance(each, tuple))))
     assert (heard[-1].kind, heard[-1].data["status"]) == ("end", "failed")
@@ -123,6 +127,14 @@ def test_when_a_rank_runs_out_of_memory_all_start_again_with_less(vary, trained,
     assert events(run.path, "ready")[-1].data["micro_batch_tokens"] <= first.data["micro_batch_tokens"] < 100
     assert_same(run, trained)
 
+
+# Rank 0 is still busy with the error that another's death caused when torchrun's signal reaches it.
+SLOW_OVER_AN_ERROR = """
+import os, time, traceback
+if os.environ.get("RANK") == "0":
+    describe = traceback.format_exception
+    traceback.format_exception = lambda *given, **named: time.sleep(1) or describe(*given, **named)
+"""
 
 # Rank 1 has room for a training pass over one problem's completions, and not over two problems'.
 SHORT_OF_MEMORY = """
