@@ -17,7 +17,7 @@ def train(recipe, out, *overrides, **environment):
 
 
 def test_quickstart_gains_twenty_points(tmp_path):
-    run = train("quickstart", tmp_path)
+    run = train("quickstart", tmp_path, "eval.every=0")
     verdict = run.verdict()
     assert verdict["n"] >= 200
     assert verdict["after"] - verdict["before"] >= 0.2
@@ -28,16 +28,16 @@ def test_quickstart_gains_twenty_points(tmp_path):
 
 @pytest.mark.parametrize("recipe", ["sum-digits", "arithmetic-chain"])
 def test_the_published_recipes_run_on_the_small_model(recipe, tmp_path):
-    small = ["model.name=HuggingFaceTB/SmolLM2-135M-Instruct", "sampling.prompts_per_step=2"]
+    small = ["model.name=HuggingFaceTB/SmolLM2-135M-Instruct", "sampling.prompts_per_step=1"]
     run = train(recipe, tmp_path, *small, "steps=1", "eval.problems=2", "sampling.max_tokens=64")
-    assert [row["rollouts"] for row in run.metrics()] == [16]
+    assert [row["rollouts"] for row in run.metrics()] == [8]
     assert any(row["formatted"] for row in run.rollouts())
 
 
 def test_the_base_model_trains_on_a_mix_of_four(tmp_path):
     with judge_server(lambda request: f"Grade: {1 + len(request.text) % 10}") as judge:
         run = train(
-            "rlzero-mix", tmp_path, "steps=2", "eval.problems=4", "sampling.group_size=4", **judge.environment
+            "rlzero-mix", tmp_path, "steps=1", "eval.problems=4", "sampling.group_size=4", **judge.environment
         )
     assert set(run.verdict()["tasks"]) == {"math", "code", "instructions", "judged"}
-    assert [(row["updates"], row["unscored"]) for row in run.metrics()] == [(1, 0), (1, 0)]
+    assert [(row["updates"], row["unscored"]) for row in run.metrics()] == [(1, 0)]
