@@ -12,7 +12,6 @@ from rlcore.rundir import current_events
 from tests.system import wait_for
 
 REWARD = "document.querySelector('#chart-reward .plot')"
-STACKS = ("redis-without-timer", "redis-and-postgres")
 
 
 def launch(page, config):
@@ -38,14 +37,12 @@ def ended(process):
         return True
 
 
-@pytest.mark.parametrize(
-    "stack", ["embedded", *(pytest.param(each, marks=pytest.mark.slow) for each in STACKS)]
-)
+@pytest.mark.parametrize("stack", ["embedded", pytest.param("redis-and-postgres", marks=pytest.mark.slow)])
 def test_launch_watch_and_compare(stack, request, lucky, trained, page):
-    environment = {} if stack == "embedded" else {"REDIS_URL": request.getfixturevalue("redis_url")}
-    if stack == "redis-without-timer":
-        environment["ROLLSCOPE_POLL_SECONDS"] = "0"  # only the channel layer can bring news
+    environment = {}
     if stack == "redis-and-postgres":
+        environment["ROLLSCOPE_POLL_SECONDS"] = "0"  # only the channel layer can bring news
+        environment["REDIS_URL"] = request.getfixturevalue("redis_url")
         environment["DATABASE_URL"] = request.getfixturevalue("postgres_url")
     dashboard, sockets = request.getfixturevalue("serve")(**environment), []
     page.on("websocket", lambda socket: sockets.append(socket))
@@ -57,7 +54,7 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
     trainer = dashboard.trainer()
     trainer.suspend()
     expect(page.locator("#chart-reward")).to_contain_text("No points yet")
-    if stack == "redis-without-timer":
+    if stack == "redis-and-postgres":
         page.wait_for_timeout(7000)  # an idle socket must outlast redis-py's default timeout
     trainer.resume()
 
