@@ -1,6 +1,7 @@
 """What the dashboard and an open page add to a step, in turns with `rollscope train`."""
 
 import os
+import subprocess
 import tempfile
 from argparse import ArgumentParser
 from collections.abc import Sequence
@@ -11,11 +12,20 @@ from urllib.parse import urljoin
 
 from playwright.sync_api import sync_playwright
 from speed import tables, workloads
-from speed.ours import run_ours, steps_of
+from speed.ours import steps_of
 from speed.trial import Trial
 from watching import free_port, rollscope, running
 
-from rlcore.config import RunConfig, to_data
+from rlcore.config import RunConfig, to_data, to_toml
+
+
+def run_alone(config: RunConfig) -> Trial:
+    """With nothing beside it: even a watch on its memory would slow it."""
+    with tempfile.TemporaryDirectory() as folder:
+        file, run = Path(folder, "config.toml"), Path(folder, "run")
+        file.write_text(to_toml(config))
+        subprocess.run(rollscope("train", file, "--out", run), check=True, capture_output=True)
+        return Trial(steps_of(run, config), [], 0)
 
 
 def run_watched(config: RunConfig, with_page: bool) -> Trial:
@@ -56,7 +66,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         config = workloads.change(workloads.short(Path(folder)), steps=given.steps)
         rounds = [
-            (run_ours(config), run_watched(config, False), run_watched(config, True))
+            (run_alone(config), run_watched(config, False), run_watched(config, True))
             for _ in range(given.rounds)
         ]
     alone, *others = map(list, zip(*rounds, strict=True))

@@ -46,6 +46,15 @@ def ingest(run: models.Run, batches: int | None = None) -> None:
         ring(run.pk)
 
 
+def is_behind(run: models.Run) -> bool:
+    """Whether `ingest` may find new events. It reads no file, so it can be asked often."""
+    this, following = (attempt_path(run.path, run.attempt + ahead) for ahead in (0, 1))
+    try:
+        return following.exists() or (this / EVENTS).stat().st_size > run.offset
+    except OSError:  # not written yet
+        return False
+
+
 def forget(run: models.Run) -> None:
     """Empty its index, for `ingest` to fill again. Notes stay, and sequence numbers go on rising."""
     for event, _ in read_events(RunDir(run.path).path, Cursor()):

@@ -29,10 +29,11 @@ from webapp.fleet.resuming import CHANGEABLE
 from webapp.runs.models import Run
 from workers.claims import held, interrupt, last_end, release
 from workers.holding import hold
-from workers.ingest import ingest
+from workers.ingest import ingest, is_behind
 from workers.outages import RETRY_SECONDS, is_outage, patiently, reconnect
 
-_WATCH_SECONDS = 0.1
+_GLANCE_SECONDS = 0.1
+_GLANCES = 10  # between two looks at the database and the log, unless there are new events
 _INTERRUPTED = "interrupted"  # through no fault of the run's, so that it may well work another time
 logger = logging.getLogger(__name__)
 
@@ -147,8 +148,16 @@ def _watch(run: Run, child: subprocess.Popen[bytes], shutting_down: threading.Ev
                 logger.warning("Run %s cannot be indexed (%s). Training carries on.", run.pk, error)
             reconnect()
             shutting_down.wait(RETRY_SECONDS)
-        time.sleep(_WATCH_SECONDS)
+        _await_news(run, child, shutting_down)
     return None
+
+
+def _await_news(run: Run, child: subprocess.Popen[bytes], shutting_down: threading.Event) -> None:
+    """Cheaply: on a CPU, all of the trainer's threads wait while one of them lends its core."""
+    for _ in range(_GLANCES):
+        time.sleep(_GLANCE_SECONDS)
+        if is_behind(run) or shutting_down.is_set() or child.poll() is not None:
+            return
 
 
 def _death(folder: Path, code: int) -> _Outcome:

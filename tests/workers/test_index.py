@@ -13,11 +13,12 @@ from django.conf import settings
 from rlcore import UserError
 from rlcore.recorder import Recorder
 from webapp.asgi import application
+from webapp.runs.feed import Feed
 from webapp.runs.models import Run, Stretch
 from webapp.runs.queue import enqueue
 from webapp.runs.series import chart_data
 from webapp.runs.thinning import Window
-from workers.ingest import forget, ingest
+from workers.ingest import forget, ingest, is_behind
 
 
 def index_of(run):
@@ -44,6 +45,23 @@ def test_nan_nul_and_half_a_surrogate_are_stored_and_shown(indexed, trained, own
     assert (curve["x"][-1], curve["y"][-1]) == (11, None)
     for tab in ("", "rollouts/?step=11"):
         assert "a\ufffdb\ufffd" in owner.get(f"/runs/{indexed.pk}/{tab}").text
+
+
+def test_new_events_and_new_attempts_are_noticed_at_a_glance(indexed):
+    assert not is_behind(indexed)
+    recorder = Recorder(indexed.path)
+    for message in ("In a new attempt.", "In the same one."):
+        recorder.notice(message)
+        assert is_behind(indexed)
+        ingest(indexed)
+        assert not is_behind(indexed)
+
+
+def test_a_feed_without_news_costs_one_query(indexed, django_assert_num_queries):
+    feed = Feed(indexed.pk, None, True)
+    assert "latest" in feed.next_message()["html"]
+    with django_assert_num_queries(1):
+        assert feed.next_message() is None
 
 
 def test_fifty_thousand_steps_reach_a_chart_as_a_thousand_points_with_their_spike(db, lucky):

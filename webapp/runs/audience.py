@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from asgiref.sync import sync_to_async
 from channels.db import database_sync_to_async
 from channels.layers import get_channel_layer
 from django.conf import settings
@@ -57,7 +58,9 @@ class Audience:
             raise
 
     async def _read(self) -> None:
-        next_message = database_sync_to_async(Feed(self._run_id, None, True).next_message)
+        # Not `database_sync_to_async`, which would connect anew for every look. Each socket's opening and
+        # closing runs in the same thread, and closes the connection.
+        next_message = sync_to_async(Feed(self._run_id, None, True).next_message)
         try:
             while True:
                 self._rung.clear()

@@ -46,7 +46,8 @@ class Feed:
         )
         if self._changed("header", state):
             html["run-header"] = render_to_string("runs/_header.html", header(run))
-        if self._overview and self._changed("latest", sidebar_version(run)):
+        moved = self._overview and self._changed("place", (run.seq, run.step, run.active))
+        if moved and self._changed("latest", sidebar_version(run)):
             html["latest"] = render_to_string(*sidebar(run))
         if html:
             message["html"] = html
