@@ -169,9 +169,15 @@ def write_lucky_pairs(path):
     return write_rows(path, rows)
 
 
-def guesser():
-    """A Llama taught to reply "Answer: 3", less often 7, and sometimes 5."""
+def guesser(for_lora=False):
+    """A Llama taught to reply "Answer: 3", less often 7, and sometimes 5.
+
+    That leaves the digits' output rows all but parallel. An adapter cannot part them, and would learn
+    with only some seeds and processors, so `for_lora` starts them far apart.
+    """
     words, llama, draw = tokenizer(), model(initializer_range=0.02), random.Random(0)
+    if for_lora:
+        torch.nn.init.normal_(llama.lm_head.weight, std=0.3)
     optimizer = torch.optim.AdamW(llama.parameters(), lr=1e-2)
     for step in range(120):
         optimizer.param_groups[0]["lr"] = 1e-2 * (1 - step / 120)

@@ -21,7 +21,7 @@ def pupil(tmp_path_factory):
     """`tiny.guesser` in the same shape."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(tiny.ARCHITECTURES, "llama", SHAPE)
-        return tiny.save(tmp_path_factory.mktemp("pupil"), tiny.guesser())
+        return tiny.save(tmp_path_factory.mktemp("pupil"), tiny.guesser(for_lora=True))
 
 
 @pytest.fixture(scope="session")

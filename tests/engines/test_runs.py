@@ -19,7 +19,7 @@ def on(vary, pupil):
             model={"name": str(pupil)},
             engine=FORMS[form],
             sampling=sampling,
-            optimizer={"learning_rate": 3e-3},
+            optimizer={"learning_rate": 1e-3 if "lora" in changes else 5e-4},
             **changes,
         )
 

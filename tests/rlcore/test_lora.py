@@ -16,7 +16,7 @@ from rlcore.engines.choice import choose_engine
 from rlcore.models.loading import load_whole
 from rlcore.training.trainer import Trainer
 from tests import tiny
-from tests.rlcore.test_learner import GROUPS
+from tests.rlcore.test_learner import GROUPS, configured, textbook_loss
 from tests.rlcore.test_training import interrupt_at, untimed
 
 LORA = {"lora": {"rank": 4}, "optimizer": {"learning_rate": 1e-2}, "algorithm": {"kl_weight": 0.01}}
@@ -34,14 +34,21 @@ def learn(trainer, config):
 
 
 @pytest.fixture(scope="module")
-def adapted(vary, tmp_path_factory):
-    return train(vary(**LORA, checkpoint={"every": 4}), tmp_path_factory.mktemp("adapted"))
+def pupil(tmp_path_factory):
+    return str(tiny.save(tmp_path_factory.mktemp("pupil"), tiny.guesser(for_lora=True)))
 
 
-def test_it_learns_and_saves_an_adapter_that_peft_and_transformers_load(adapted, lucky):
+@pytest.fixture(scope="module")
+def adapted(vary, pupil, tmp_path_factory):
+    gentle = {"optimizer": {"learning_rate": 5e-4}, "sampling": {"group_size": 10}}
+    config = vary(**LORA | gentle, model={"name": pupil}, checkpoint={"every": 4})
+    return train(config, tmp_path_factory.mktemp("adapted"))
+
+
+def test_it_learns_and_saves_an_adapter_that_peft_and_transformers_load(adapted, pupil):
     assert adapted.verdict()["conclusion"] == "better"
     assert not (adapted.model_path / "model.safetensors").exists()
-    base = AutoModelForCausalLM.from_pretrained(lucky.model.name)
+    base = AutoModelForCausalLM.from_pretrained(pupil)
     before = tiny.plain_logprobs(base, *PAIR, 1.0)
     merged = tiny.plain_logprobs(load_whole(adapted.model_path), *PAIR, 1.0)
     assert (merged - before).abs().max() > 0.01
@@ -58,6 +65,28 @@ def test_it_learns_and_saves_an_adapter_that_peft_and_transformers_load(adapted,
     assert row["logprobs"] == pytest.approx(expected.tolist(), abs=1e-4)
 
 
+def test_the_gradient_is_the_textbooks_through_stock_peft(adapted, pupil):
+    config = configured(
+        model={"name": str(adapted.model_path), "device": "cpu"},
+        lora={"rank": 4},
+        algorithm={"preset": "grpo", "kl_weight": 0},
+        groups={"drop_tied": False},
+        optimizer={"max_grad_norm": 0},
+    )
+    trainer, gradients = trainer_of(config), []
+    trainer.descent.optimizer.register_step_pre_hook(
+        lambda *_: gradients.extend(weight.grad.clone() for weight in trainer.weights.trained.values())
+    )
+    learn(trainer, config)
+    stock = PeftModel.from_pretrained(
+        AutoModelForCausalLM.from_pretrained(pupil), adapted.model_path, is_trainable=True
+    )
+    textbook_loss("grpo", stock, stock, stock, GROUPS, 0).backward()
+    expected = [weight.grad for weight in stock.parameters() if weight.requires_grad]
+    assert min(each.abs().max() for each in expected) > 1e-4
+    torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-5)
+
+
 def test_a_resumed_run_is_the_run_left_alone(adapted, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(adapted.config, tmp_path, on_event=interrupt_at("step", 6))
@@ -69,8 +98,8 @@ def test_a_resumed_run_is_the_run_left_alone(adapted, tmp_path):
 
 
 @pytest.mark.parametrize("start", ["base", "adapter"])
-def test_the_reference_is_the_starting_policy_and_no_second_model(start, adapted, lucky, vary):
-    folder = adapted.model_path if start == "adapter" else lucky.model.name
+def test_the_reference_is_the_starting_policy_and_no_second_model(start, adapted, pupil, vary):
+    folder = adapted.model_path if start == "adapter" else pupil
     config = vary(**LORA, model={"name": str(folder)})
     trainer = trainer_of(config)
     starting = trainer.logprobs([PAIR], 1.0)
@@ -83,7 +112,7 @@ def test_the_reference_is_the_starting_policy_and_no_second_model(start, adapted
         assert reference.model is trainer.policy.model
         assert trainer.logprobs([PAIR], 1.0) == starting
     assert trainer.logprobs([PAIR], 1.0) != starting
-    assert trainer.weights.adapter.base_model_name_or_path == lucky.model.name
+    assert trainer.weights.adapter.base_model_name_or_path == pupil
 
 
 def test_in_bfloat16_the_base_never_changes_and_the_adapter_is_float32(vary, tmp_path):
