@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rlcore.paired import UNCLEAR, Answer, Pair, accuracy_change, keeping
+from rlcore.units import percent
 
 CAUSES = ("truncation", "format", "other")
 _MOST, _NEARLY_ALL = 1 / 2, 2 / 3  # of the change
@@ -96,7 +97,7 @@ def _words(
     if rest:
         still = "still " * (rest["conclusion"] == change["conclusion"])
         evidence = (
-            f"{reading}, accuracy went from {rest['before']:.0%} to {rest['after']:.0%}: "
+            f"{reading}, accuracy went from {percent(rest['before'])} to {percent(rest['after'])}: "
             f"{still}{rest['conclusion']}."
         )
 

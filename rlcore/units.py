@@ -6,3 +6,9 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{minutes} min" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def percent(share: float) -> str:
+    """Whole, unless that would make 199 of 200 look like all, or 1 of 500 like none."""
+    decimals = next((count for count in range(4) if 0 < round(100 * share, count) < 100), 0)
+    return f"{share:.{decimals}%}"

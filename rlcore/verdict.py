@@ -9,6 +9,7 @@ from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.gain import explain
 from rlcore.paired import Answer, Pair, accuracy_change, by_problem, keeping, mean_change
+from rlcore.units import percent
 
 VERDICT_FIELDS = ("problem_id", "task", "sample", "correct", "score", "finish_reason", "lenient_correct")
 
@@ -69,8 +70,8 @@ def describe(verdict: Mapping[str, Any]) -> str:
         points, moved = round(100 * (fixed - broken) / verdict["n"]), f"{fixed} fixed, {broken} broken"
     score = verdict.get("score")
     return (
-        f"{verdict['before']:.0%} -> {verdict['after']:.0%}, {points:+d} point{'s' * (abs(points) != 1)} "
-        f"(95% interval {low} to {high}), {moved}"
+        f"{percent(verdict['before'])} -> {percent(verdict['after'])}, "
+        f"{points:+d} point{'s' * (abs(points) != 1)} (95% interval {low} to {high}), {moved}"
     ) + (f"; {_describe_score(score)}, {score['conclusion']}" if score else "")
 
 

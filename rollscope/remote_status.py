@@ -7,7 +7,7 @@ import time
 from typing import Any
 
 from rlcore.errors import UserError
-from rlcore.units import duration
+from rlcore.units import duration, percent
 from rlcore.verdict import describe
 from rollscope.remote_client import Dashboard, Unreachable, printable
 
@@ -154,7 +154,7 @@ def _table(page: dict[str, Any]) -> str:
     rows = [["RUN", "STATUS", "STEP", "ACCURACY", "OWNER", "NAME"]]
     for run in page["items"]:
         verdict = run["verdict"]
-        accuracy = f"{verdict['before']:.0%} -> {verdict['after']:.0%}" if verdict else ""
+        accuracy = f"{percent(verdict['before'])} -> {percent(verdict['after'])}" if verdict else ""
         steps = f"{run['step']}/{run['steps']}" if run["steps"] else ""
         rows.append([str(run["id"]), run["status"], steps, accuracy, run["owner"] or "", run["name"]])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

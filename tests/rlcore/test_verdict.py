@@ -53,6 +53,18 @@ def test_a_clear_gain_reads_as_one_sentence():
 
 
 @pytest.mark.parametrize(
+    ("counts", "start"),
+    [
+        ((129, 0, 70, 1), "35% -> 99.5%,"),
+        ((1, 0, 0, 499), "0% -> 0.2%,"),
+        ((1, 0, 9999, 0), "99.99% -> 100%,"),
+    ],
+)
+def test_nearly_all_is_not_rounded_to_all_nor_a_few_to_none(counts, start):
+    assert describe(verdict(*counts)).startswith(start)
+
+
+@pytest.mark.parametrize(
     ("counts", "conclusion"),
     [((5, 0, 9, 6), "no clear change"), ((0, 0, 9, 6), "no clear change"), ((1, 12, 50, 9), "worse")],
 )

@@ -151,6 +151,28 @@ def test_what_is_no_reward_model_is_refused_before_the_run(judged, lucky, traine
         train(judged(headless), tmp_path / "run")
 
 
+def test_when_memory_runs_out_replies_are_scored_in_halves(tmp_path):
+    model, refused = classifier(tmp_path), []
+
+    def short_of_memory(module, arguments):
+        if isinstance(module, torch.nn.Embedding) and len(arguments[0]) > rows:
+            refused.append(len(arguments[0]))
+            torch.empty(2**60, dtype=torch.uint8)
+
+    expected = values(model, REPLIES)
+    with Verifiers() as verifiers:
+        verifier = verifiers.get(VerifierConfig(name="reward_model", model=model))
+        attempts = [Attempt(Problem("Why?", ""), reply) for reply in REPLIES]
+        verifier.load()
+        with torch.nn.modules.module.register_module_forward_pre_hook(short_of_memory):
+            rows = 1
+            assert [score.value for score in verifier.score(attempts)] == pytest.approx(expected, abs=1e-5)
+            assert refused == [4, 2, 2]
+            rows = 0
+            with pytest.raises(RuntimeError, match="allocate memory"):
+                verifier.score(attempts)
+
+
 def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     config = judged()
     run = train(config, tmp_path, on_event=_Display(config).show)

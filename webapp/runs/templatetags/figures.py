@@ -7,20 +7,18 @@ from django.template import Library
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
+from rlcore import units
 from rlcore.reward.baselines import describe_baselines
-from rlcore.units import duration
 from rlcore.verdict import describe, leading
 
 register = Library()
-register.filter(duration)
+register.filter(units.duration)
 register.filter("baselines", describe_baselines)
 
 
 @register.filter
 def percent(share: float | None) -> str:
-    if share is None:
-        return "n/a"
-    return f"{share:.1%}" if 0.995 <= share < 0.9995 else f"{share:.0%}"  # 199 of 200 is not all
+    return "n/a" if share is None else units.percent(share)
 
 
 @register.filter
