@@ -129,7 +129,7 @@ def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) 
             is_other_data = isinstance(error.__cause__, NotTaskData)
             findings.append(from_error(error, "not_task_data" if is_other_data else "unreadable_source"))
             continue
-        if lack := assignment.lack(machine.lacks):
+        if lack := assignment.lack(machine.lacks, opened):
             key = f"{assignment.key}.verifier"
             if may_go_without(config, assignment, opened):
                 left_out = UserError(f"The optional task {assignment.label} will be left out. {lack}", key)

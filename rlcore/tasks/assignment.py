@@ -56,9 +56,16 @@ class Assignment:
             if each.name == REWARD_MODEL
         }
 
-    def lack(self, lacks: Mapping[str, str]) -> str | None:
+    def lack(self, lacks: Mapping[str, str], earlier: Sequence["Assignment"]) -> str | None:
         """Why one of its verifiers cannot run, given what a machine lacks."""
-        return next((lacks[name] for name in self.verifier_names if name in lacks), None)
+        lack = next((lacks[name] for name in self.verifier_names if name in lacks), None)
+        in_use = [each.model for other in earlier for each in other.reward_models.values()]
+        if lack and in_use and self.verifier_names == ["judge"] and not self.config.verifiers:
+            return (
+                f"{lack} Or score it with this run's reward model: set {self.key}.verifier to "
+                f"{REWARD_MODEL} and {self.key}.reward_model to {in_use[0]}."
+            )
+        return lack
 
     def record(self) -> dict[str, Any]:
         """What the run used, closely enough to tell when any of it has changed."""
@@ -84,7 +91,7 @@ def open_assignments(
     opened: list[Assignment] = []
     for index, label in enumerate([*config.task_labels, *config.set_labels]):
         assignment = open_assignment(config, index, opened, partial(progress, f"Reading {label}"), plain_only)
-        if not (lack := assignment.lack(lacks)):
+        if not (lack := assignment.lack(lacks, opened)):
             opened.append(assignment)
         elif may_go_without(config, assignment, opened):
             notify(f"The optional task {label} is left out. {lack}")

@@ -1,6 +1,7 @@
 """The reward_model verifier: its scores, what it refuses, and the runs that it judges."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 import transformers
 from typer.testing import CliRunner
 
-from rlcore import UserError, load_config, train
+from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
 from rlcore.diagnostics.rules import reward_without_correctness, signal
 from rlcore.diagnostics.watch import Watch
@@ -194,6 +195,17 @@ def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     assert not watch.see(evaluations[-1])
     [alert] = watch.see(evaluations[0])
     assert (alert.code, "mean score" in alert.seen) == ("evaluation_worse", True)
+
+
+def test_the_model_that_it_trained_is_scored_on_other_prompts(judged, ranker, tmp_path):
+    run = train(judged(steps=1, eval={"problems": 2}), tmp_path / "run")
+    source = tiny.write_rows(tmp_path / "other.jsonl", [{"prompt": f"Name number {i}."} for i in range(3)])
+    command = ["eval", str(run.path), "--source", source, "--out", str(tmp_path / "job")]
+    advice = re.findall(r"(eval\.sets\.0\.\w+) to (\S+\w)", str(CliRunner().invoke(app, command).exception))
+    assert CliRunner().invoke(app, [*command, *(f"--set={key}={to}" for key, to in advice)]).exit_code == 0
+    rows = list(RunDir(tmp_path / "job").evals())
+    expected = [stock_score(ranker.model_path, row["question"], row["text"].strip()) for row in rows]
+    assert (len(rows), [row["score"] for row in rows]) == (3, pytest.approx(expected, abs=1e-5))
 
 
 def test_a_reward_models_run_is_compared_with_length_only_once_it_has_trained(ranker, capsys):
