@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import os
 from collections.abc import Callable
 from fnmatch import fnmatch
@@ -28,9 +29,11 @@ Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in 
 
 _KEY = "model.name"
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
+_VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 _SAMPLES, _SAMPLE_BYTES = 256, 4096
 _SAFE_WEIGHTS, _PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
 _TIMEOUT_SECONDS = 15
+_HUB_ERRORS = (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError)
 
 
 class HubUnavailable(UserError):
@@ -56,7 +59,7 @@ def _find(name: str, weights: bool, progress: Progress | None) -> Path:
         ) from None
     try:
         return _download(name, weights, progress)
-    except (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError) as error:
+    except _HUB_ERRORS as error:
         if cached := _cached(name, weights):
             return cached
         raise _explain(name, error) from None
@@ -122,25 +125,44 @@ def _small_files() -> tuple[str, ...]:
 
 
 def _download(name: str, weights: bool, progress: Progress | None) -> Path:
-    info = HfApi().model_info(name, timeout=_TIMEOUT_SECONDS)
-    files = [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
-    weight_files = _weight_files(name, files)
+    commit, files = _listing(name)
+    _weight_files(name, files)
     # Fetching one file by branch checks access, and notes the commit for offline use.
     folder = Path(hf_hub_download(name, "config.json" if "config.json" in files else ADAPTER_CONFIG)).parent
+    if folder.name != commit:  # the branch has moved, or a mirror's files lag behind its listing
+        _, files = _listing(name, folder.name)
     small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _small_files())]
-    for file in small_files + (weight_files if weights else []):
-        hf_hub_download(name, file, revision=folder.name, tqdm_class=_reporting_bar(file, progress))
+    for file in small_files + (_weight_files(name, files) if weights else []):
+        try:
+            hf_hub_download(name, file, revision=folder.name, tqdm_class=_reporting_bar(file, progress))
+        except _HUB_ERRORS as error:
+            if whole := _cached(name, True):  # transformers caches only the files that it reads
+                return whole
+            raise _explain(name, error, file) from None
     return folder
 
 
+def _listing(name: str, revision: str | None = None) -> tuple[str | None, list[str]]:
+    info = HfApi().model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
+    return info.sha, [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
+
+
 def _cached(name: str, weights: bool) -> Path | None:
+    """Not what a broken download has left. The weights come last, so with them the rest is there."""
     configs = (try_to_load_from_cache(name, file) for file in ("config.json", ADAPTER_CONFIG))
     if not (folder := next((Path(config).parent for config in configs if isinstance(config, str)), None)):
         return None
-    has_weights = any(any(folder.glob(files)) for files in (_SAFE_WEIGHTS, _PICKLED_WEIGHTS, ADAPTER_WEIGHTS))
-    if has_weights:
-        _weight_files(name, [file.name for file in folder.iterdir()])
-    return folder if has_weights or not weights else None
+
+    def has(*patterns: str) -> bool:
+        return any(any(folder.glob(pattern)) for pattern in patterns)
+
+    if not has(_SAFE_WEIGHTS, _PICKLED_WEIGHTS, ADAPTER_WEIGHTS):
+        has_tokenizer = has("tokenizer_config.json") and has(*_VOCABULARIES)
+        return folder if not weights and (has_tokenizer or has(ADAPTER_CONFIG)) else None
+    held = _weight_files(name, [file.name for file in folder.iterdir()])
+    index = folder / f"{'model.safetensors' if has(_SAFE_WEIGHTS) else 'pytorch_model.bin'}.index.json"
+    shards = json.loads(index.read_bytes())["weight_map"].values() if weights and index.exists() else ()
+    return folder if set(shards) <= set(held) else None
 
 
 def _weight_files(name: str, files: list[str]) -> list[str]:
@@ -163,7 +185,8 @@ def _weight_files(name: str, files: list[str]) -> list[str]:
     return pickled
 
 
-def _explain(name: str, error: BaseException) -> UserError:
+def _explain(name: str, error: BaseException, file: str | None = None) -> UserError:
+    """`file` is the one that failed, after the model was found."""
     if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
         error = error.__cause__
     status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
@@ -171,6 +194,12 @@ def _explain(name: str, error: BaseException) -> UserError:
         message = (
             f"{name} is gated. Accept its terms at https://huggingface.co/{name}, then run `hf auth login` "
             "or set HF_TOKEN."
+        )
+    elif file:
+        cause = f"HTTP {status}" if status else "no connection"
+        return HubUnavailable(
+            f"The download of {name} broke off at {file} ({cause}). Try again: finished files are kept.",
+            _KEY,
         )
     elif status in (401, 403, 404):
         message = (

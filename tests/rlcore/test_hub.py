@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import threading
+from fnmatch import fnmatch
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -29,12 +30,16 @@ class Hub(BaseHTTPRequestHandler):
             self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
         elif self.path.startswith("/api/models/"):
             names = [*files, "pytorch_model.bin", "onnx/model.onnx"]
-            info = {"id": "team/x", "sha": COMMIT, "siblings": [{"rfilename": name} for name in names]}
+            is_newer = "/moving" in self.path and COMMIT not in self.path
+            listed = [{"rfilename": name} for name in names + ["newer.json"] * is_newer]
+            info = {"id": "team/x", "sha": "b" * 40 if is_newer else COMMIT, "siblings": listed}
             self.reply(200, json.dumps(info).encode(), {})
         elif "/gated/" in self.path and not signed_in:
             self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
+        elif (name := self.path.rpartition("/")[2]) not in files or fnmatch(name, self.server.failing):
+            self.reply(404, b"", {})
         else:
-            content = files[self.path.rpartition("/")[2]]
+            content = files[name]
             self.reply(200, content, {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": COMMIT})
 
     do_HEAD = do_GET
@@ -71,7 +76,7 @@ def point_at(monkeypatch, tmp_path):
 @pytest.fixture
 def hub(lucky, point_at):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.folder = Path(lucky.model.name)
+        server.folder, server.failing = Path(lucky.model.name), ""
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         point_at(server.server_port)
         yield server
@@ -94,6 +99,39 @@ def test_a_preview_leaves_the_weights_and_does_not_pass_for_a_cached_model(hub, 
     point_at(free_port())
     with pytest.raises(UserError, match="cannot be reached"):
         find_model("team/open")
+
+
+def test_the_files_are_those_of_one_commit_when_the_branch_moves_or_a_mirror_lags(hub):
+    assert load_metadata(find_model("team/moving"))[0].chat_template == tiny.CHAT_TEMPLATE
+
+
+@pytest.mark.parametrize(
+    ("failing", "weights"), [("tokenizer_*", False), ("tokenizer*", True), ("model-00002-*", True)]
+)
+def test_a_broken_download_is_named_and_does_not_pass_for_a_cached_model(
+    failing, weights, hub, point_at, tmp_path
+):
+    hub.folder, hub.failing = tmp_path / "sharded", failing
+    tiny.model().save_pretrained(hub.folder, max_shard_size="100KB")
+    tiny.tokenizer().save_pretrained(hub.folder)
+    with pytest.raises(UserError, match=f"broke off at {failing[:-1]}.*HTTP 404"):
+        find_model("team/open", weights=weights)
+    point_at(free_port())
+    with pytest.raises(UserError, match="cannot be reached"):
+        find_model("team/open", weights=weights)
+    point_at(hub.server_port)
+    hub.failing = ""
+    folder = find_model("team/open", weights=weights)
+    point_at(free_port())
+    assert find_model("team/open", weights=weights) == folder
+
+
+def test_a_whole_cached_model_does_without_a_spare_file_that_fails(hub):
+    folder = find_model("team/open")
+    (spare := folder / "generation_config.json").resolve().unlink()
+    spare.unlink()
+    hub.failing = spare.name
+    assert find_model("team/open") == folder
 
 
 def test_a_gated_model_needs_the_users_login(hub, monkeypatch):
