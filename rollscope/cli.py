@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from rlcore.collector import spare_the_libraries
 from rlcore.errors import UserError
 from rollscope import accounts, remote
 
@@ -280,6 +281,7 @@ def export(
 
 
 def main() -> None:
+    spare_the_libraries()
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")  # ours is the only one
     # Idle OpenMP threads spin for long by default, which stalls training whenever a browser or a
     # second run wants a core. With a much shorter spin than this, they fall asleep between a pass's products.

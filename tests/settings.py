@@ -8,6 +8,9 @@ import os
 import shutil
 import tempfile
 
+from rlcore.collector import spare_the_libraries
+
+spare_the_libraries()
 for _name in list(os.environ):
     if _name.startswith(("ROLLSCOPE_", "WANDB_")) or _name in ("DATABASE_URL", "REDIS_URL"):
         del os.environ[_name]

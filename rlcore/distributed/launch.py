@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from rlcore.collector import spare_the_libraries
 from rlcore.config import RunConfig, load_config, to_toml
 from rlcore.errors import UserError
 from rlcore.lifeline import end_child, follow_parent, start_child
@@ -107,4 +108,5 @@ def _be_rank(run: Path, attempt: int) -> None:
 
 
 if __name__ == "__main__":
+    spare_the_libraries()
     _be_rank(Path(sys.argv[1]), int(sys.argv[2]))

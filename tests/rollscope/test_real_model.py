@@ -37,6 +37,6 @@ def test_the_published_recipes_run_on_the_small_model(recipe, tmp_path):
 def test_the_base_model_trains_on_a_mix_of_four(tmp_path):
     with judge_server(lambda request: f"Grade: {1 + len(request.text) % 10}") as judge:
         small = ["steps=1", "eval.problems=4", "sampling.prompts_per_step=4", "sampling.group_size=4"]
-        run = train("rlzero-mix", tmp_path, *small, **judge.environment)
+        run = train("rlzero-mix", tmp_path, *small, "sampling.max_tokens=24", **judge.environment)
     assert set(run.verdict()["tasks"]) == {"math", "code", "instructions", "judged"}
     assert [(row["updates"], row["unscored"]) for row in run.metrics()] == [(1, 0)]
