@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.code import CodeVerifier
 
 # Reference solutions get longer than the default: MBPP 123's is a brute-force search of several seconds.
@@ -27,7 +27,7 @@ def disagreements(title: str, cases: list[tuple[str, Problem, str]], right: bool
     """Each case is a name, a problem and a program. Returns how many verdicts are unexplained."""
     verifier = CodeVerifier(RIGHT_SECONDS if right else WRONG_SECONDS)
     start = time.monotonic()
-    scores = verifier.score([Attempt(problem, program) for _, problem, program in cases])
+    scores = verifier.score([Submission(problem, program) for _, problem, program in cases])
     seconds = time.monotonic() - start
     print(f"{title}: {sum(score.correct for score in scores)} of {len(cases)} pass, in {seconds:.1f} s")
     unexplained = 0

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.instructions import InstructionsVerifier
 from rlcore.verifiers.instructions.reference import read_constraints
 
@@ -25,7 +25,7 @@ def unreadable(prompts: list[dict[str, Any]]) -> int:
 
 def agreement(graded: list[dict[str, Any]]) -> float:
     attempts = [
-        Attempt(Problem(row["prompt"], json.dumps(row["reference"])), row["response"]) for row in graded
+        Submission(Problem(row["prompt"], json.dumps(row["reference"])), row["response"]) for row in graded
     ]
     scores = InstructionsVerifier().score(attempts)
     agreed = sum(score.correct == row["label"] for row, score in zip(graded, scores, strict=True))

@@ -5,8 +5,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from rlcore.templates import TEMPLATES
-from rlcore.types import Attempt, Problem
+from rlcore.formats.templates import TEMPLATES
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.math import MathVerifier
 
 
@@ -15,7 +15,7 @@ def disagreements(name: str, template: str, cases: list[tuple[str, str, bool]]) 
     with closing(MathVerifier()) as verifier:
         extract = TEMPLATES[template].extract
         scores = verifier.score(
-            [Attempt(Problem("", reference), extract(response)) for reference, response, _ in cases]
+            [Submission(Problem("", reference), extract(response)) for reference, response, _ in cases]
         )
         refused = [reference for reference, _, _ in cases if verifier.objection(Problem("", reference))]
     wrong = [(case, score) for case, score in zip(cases, scores, strict=True) if score.correct != case[2]]

@@ -17,11 +17,11 @@ import torch
 from huggingface_hub import constants
 
 from rlcore.config import validate
-from rlcore.distributed.team import Team
-from rlcore.reward.encoding import Encoder
-from rlcore.reward.feeder import PairPrompt, mix_pairs
-from rlcore.reward.trainer import RewardTrainer
+from rlcore.distributed.world import World
+from rlcore.kinds.reward_model.trainer import RewardTrainer
+from rlcore.models.reward.encoding import Encoder
 from rlcore.tasks.assignment import open_assignments
+from rlcore.tasks.pairs import PairPrompt, mix_pairs
 
 TOLERANCE = 1e-5
 CASES = {"plain": (False, 0.0), "margins": (True, 0.0), "centring": (False, 0.01), "both": (True, 0.01)}
@@ -37,7 +37,7 @@ def ours(model: str, source: str, margins: bool, centering: float) -> tuple[list
             "eval": {"problems": 0},
         }
     )
-    trainer = Team().build(RewardTrainer, config)
+    trainer = World().build(RewardTrainer, config)
     mix = mix_pairs(config, open_assignments(config, {}, _unheard), Encoder(trainer.folder), _unheard)
     pairs = [
         replace(pair, preference=replace(pair.preference, margin=index / 4))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from timing import HEADER, measure
 
-from rlcore.reward.baselines import describe_baselines
 from rlcore.rundir import current_events
+from rlcore.stats.length_baselines import describe_baselines
 
 if __name__ == "__main__":
     ranker, policy = (Path(sys.argv[1], name) for name in ("reward-model", "grpo"))

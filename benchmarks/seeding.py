@@ -10,11 +10,11 @@ from typing import Any
 from django.db import connection, transaction
 
 from rlcore.config import validate
-from rlcore.scores import summarize, summarize_tasks
-from rlcore.verdict import compare
+from rlcore.stats.scores import summarize, summarize_tasks
+from rlcore.stats.verdict import compare
 from webapp.runs.columns import pack_metrics
 from webapp.runs.models import Answer, Event, Rollout, Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 GROUPS, GROUP_SIZE, PROBLEMS, EVALUATE_EVERY = 10, 10, 200, 50
 TASKS = ["arithmetic_chain", "sum_digits"]  # the second has one group in every twentieth step

@@ -23,7 +23,7 @@ _ENQUEUE = """
 import django, sys
 django.setup()
 from rlcore import load_config
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 for file in sys.argv[1:]:
     enqueue(file.rpartition("/")[2], load_config(file), None)
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 from watching import rollscope, watch
 
 from rlcore import RunDir
-from rlcore.verdict import describe, leading
+from rlcore.stats.verdict import describe, leading
 
 HEADER = "| run | verdict | p | time | peak memory |\n| --- | --- | --- | --- | --- |"
 

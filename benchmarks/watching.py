@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from rlcore.gpus import read_gpus
+from rlcore.system.gpus import read_gpus
 
 _LOOK_SECONDS = 0.2
 

@@ -91,11 +91,11 @@ def measure(home: Path, steps: int) -> dict[str, Cost]:
     from seeding import seed
 
     from webapp.accounts.links import owner_link
-    from webapp.runs.feed import Feed
-    from webapp.runs.formulas import mathml
+    from webapp.live.feed import Feed
+    from webapp.pages.run.downsampling import Window
+    from webapp.pages.run.formulas import mathml
+    from webapp.pages.run.series import chart_data
     from webapp.runs.models import Run
-    from webapp.runs.series import chart_data
-    from webapp.runs.thinning import Window
 
     call_command("migrate", verbosity=0)
     if (run := Run.objects.first()) is None:

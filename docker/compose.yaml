@@ -1,4 +1,4 @@
-# The dashboard, a CPU worker, PostgreSQL and Redis. docs/containers.md says how to start them.
+# The dashboard, a CPU worker, PostgreSQL and Redis. docs/deployment.md says how to start them.
 name: rollscope
 
 x-rollscope: &rollscope
@@ -11,8 +11,8 @@ x-rollscope: &rollscope
     - path: .env
       required: false
   environment:
-    DATABASE_URL: postgres://rollscope:${POSTGRES_PASSWORD:?write it in docker/.env, as docs/containers.md shows}@postgres:5432/rollscope
-    REDIS_URL: redis://:${REDIS_PASSWORD:?write it in docker/.env, as docs/containers.md shows}@redis:6379/0
+    DATABASE_URL: postgres://rollscope:${POSTGRES_PASSWORD:?write it in docker/.env, as docs/deployment.md shows}@postgres:5432/rollscope
+    REDIS_URL: redis://:${REDIS_PASSWORD:?write it in docker/.env, as docs/deployment.md shows}@redis:6379/0
   volumes:
     - home:/var/lib/rollscope
     - cache:/home/rollscope/.cache # models and datasets from the hub, and compiled kernels

@@ -7,16 +7,16 @@ one is internal and may change in any release.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rlcore import telemetry as _telemetry
+from rlcore.system import telemetry as _telemetry
 
 if TYPE_CHECKING:
+    from rlcore.api import train
     from rlcore.config import RunConfig, load_config
     from rlcore.errors import UserError
-    from rlcore.events import Event
     from rlcore.preflight.findings import Finding
     from rlcore.preflight.static import check
     from rlcore.rundir import RunDir
-    from rlcore.training.run import train
+    from rlcore.rundir.events import Event
 
 __all__ = ["Event", "Finding", "RunConfig", "RunDir", "UserError", "check", "load_config", "train"]
 
@@ -24,14 +24,14 @@ _telemetry.turn_off()  # here, since every way into Rollscope imports this packa
 
 # Imported on first use, so that grading processes and the command line start quickly.
 _MODULES = {
-    "Event": "rlcore.events",
+    "Event": "rlcore.rundir.events",
     "Finding": "rlcore.preflight.findings",
     "RunConfig": "rlcore.config",
     "RunDir": "rlcore.rundir",
     "UserError": "rlcore.errors",
     "check": "rlcore.preflight.static",
     "load_config": "rlcore.config",
-    "train": "rlcore.training.run",
+    "train": "rlcore.api",
 }
 
 

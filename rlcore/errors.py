@@ -36,3 +36,15 @@ def suggest(name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {nearest[0]}?"
     return f"Use one of: {', '.join(names)}."
+
+
+class StoppedByAlert(UserError):
+    """The run has saved a checkpoint, and resuming it carries on past the alert."""
+
+
+class MicroBatchTooLarge(UserError):
+    """One of several ranks ran out of memory. The others wait for it, so they all have to start again."""
+
+    def __init__(self, smaller: int) -> None:
+        super().__init__(f"Memory ran out. Resuming the run will use micro-batches of {smaller:,} tokens.")
+        self.smaller = smaller

@@ -118,7 +118,7 @@ class Completion:
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Submission:
     """A completion as a verifier gets it."""
 
     problem: Problem
@@ -191,8 +191,8 @@ class Verifier(Protocol):
     def objection(self, problem: Problem) -> str | None:
         """Why the reference cannot be graded against, with the fix in brackets; None when it can."""
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        """Grade the attempts, in order. A failure of the verifier is a score with no value, not an error."""
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        """Grade them in order. A failure of the verifier is a score with no value, not an error."""
 
     def close(self) -> None: ...
 
@@ -204,7 +204,32 @@ class Engine(Protocol):
     def weights_updated(self, version: int) -> None:
         """Sample from the trainer's current weights from now on."""
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Leave the device's memory to the trainer, until the next `weights_updated`."""
 
     def close(self) -> None: ...
+
+
+class Progress(Protocol):
+    def __call__(
+        self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
+    ) -> None: ...
+
+
+Key = tuple[int, int]  # group, rollout
+
+
+@dataclass
+class Update:
+    """What a step's updates measured."""
+
+    learning_rate: float
+    importance_cap: float = 0.0  # 0 when the sampler's gap was not corrected
+    losses: list[float] = field(default_factory=list)
+    grad_norms: list[float] = field(default_factory=list)
+    tokens: int = 0  # through the loss, over all epochs
+    clipped_tokens: int = 0
+    kl_sum: float | None = None
+    # Before the step's first update, for the rollouts that went through the trainer.
+    logprobs: dict[Key, list[float]] = field(default_factory=dict)
+    entropies: dict[Key, list[float]] = field(default_factory=dict)

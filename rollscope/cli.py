@@ -9,9 +9,10 @@ from typing import Annotated
 
 import typer
 
-from rlcore.collector import spare_the_libraries
 from rlcore.errors import UserError
-from rollscope import accounts, remote
+from rlcore.system.garbage import spare_the_libraries
+from rollscope.commands import accounts
+from rollscope.remote import commands as remote
 
 app = typer.Typer(
     help="Train a language model with GRPO, see every rollout, and know whether it really got better.",
@@ -73,7 +74,7 @@ def serve(
     ] = False,
 ) -> None:
     """Start the dashboard and one worker, and print a sign-in link."""
-    from rollscope.services import run_server
+    from rollscope.commands.serve import run_server
 
     run_server(host, port, with_worker=not no_worker)
 
@@ -81,7 +82,7 @@ def serve(
 @app.command()
 def worker() -> None:
     """Start one more worker, which trains a queued run on each of its GPUs, or one on the CPU."""
-    from rollscope.services import run_worker
+    from rollscope.commands.serve import run_worker
 
     run_worker()
 
@@ -89,7 +90,7 @@ def worker() -> None:
 @app.command()
 def link(host: Host = "127.0.0.1", port: Port = 8000) -> None:
     """Print a new sign-in link for the dashboard."""
-    from rollscope.services import print_link
+    from rollscope.commands.serve import print_link
 
     print_link(host, port)
 
@@ -104,7 +105,7 @@ def train(
     force: Force = False,
 ) -> None:
     """Train one run without the dashboard."""
-    from rollscope.training import run_training
+    from rollscope.commands.train import run_training
 
     run_training(config, out, overrides or [], force)
 
@@ -144,7 +145,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")] = False,
 ) -> None:
     """Evaluate a model, or one of a run's, without training."""
-    from rollscope.evaluating import run_eval
+    from rollscope.commands.evaluate import run_eval
 
     choices = {"model": model, "source": source, "samples": samples, "temperature": temperature}
     run_eval(config, out, step, choices, overrides or [], force, as_json)
@@ -165,7 +166,7 @@ def merge(
     ] = Dtype.float32,
 ) -> None:
     """Merge a LoRA adapter into its base, to make a whole model."""
-    from rollscope.merging import run_merge
+    from rollscope.commands.merge import run_merge
 
     run_merge(source, out, step, dtype.value)
 
@@ -187,7 +188,7 @@ def import_(
     ] = False,
 ) -> None:
     """Show a run that is trained elsewhere in the dashboard. Its directory stays where it is."""
-    from rollscope.importing import run_import
+    from rollscope.commands.import_run import run_import
 
     run_import(directory, follow, name, host, port, rebuild)
 
@@ -202,7 +203,7 @@ def check(
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as one JSON object.")] = False,
 ) -> None:
     """Say whether a run can work, before it costs anything. Exits with 1 on any error."""
-    from rollscope.checking import run_check
+    from rollscope.commands.check import run_check
 
     run_check(config, overrides or [], sample, as_json)
 
@@ -232,7 +233,7 @@ def grade(
     ] = None,
 ) -> None:
     """Grade a file of responses, and print one JSON line for each."""
-    from rollscope.grading import run_grade
+    from rollscope.commands.grade import run_grade
 
     run_grade(file, verifier, threshold, model, label, reads and reads.value)
 
@@ -267,7 +268,7 @@ def convert(
     ] = None,
 ) -> None:
     """Print a dataset as canonical JSON Lines, and on stderr what was detected and skipped."""
-    from rollscope.converting import run_convert
+    from rollscope.commands.convert import run_convert
 
     run_convert(
         source,
@@ -290,7 +291,7 @@ def convert(
 @app.command(hidden=True)
 def job(kind: str, folder: Path) -> None:
     """Internal: a worker's short job."""
-    from rollscope.jobs import run_job
+    from rollscope.commands.job import run_job
 
     run_job(kind, folder)
 
@@ -302,7 +303,7 @@ def export(
     form: Annotated[Format, typer.Option("--format", help="JSON Lines, or CSV.")] = Format.jsonl,
 ) -> None:
     """Print a run's metrics, rollouts, evaluations, sets' scores, alerts, verdict or preference pairs."""
-    from rollscope.exporting import run_export
+    from rollscope.commands.export import run_export
 
     run_export(directory, what.value, form.value)
 

@@ -4,15 +4,16 @@ import threading
 
 import pytest
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 
 from rlcore import train
 from rlcore.config import to_data, validate
 from rlcore.config.sources import VERIFIERS
 from tests import tiny
-from tests.rewards import write_rewards
+from tests.support.rewards import write_rewards
 from webapp.accounts.links import owner_link
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 
@@ -60,7 +61,7 @@ def vary(lucky):
 
 @pytest.fixture(scope="session")
 def rewarded_by(lucky, vary, tmp_path_factory):
-    """`lucky`, graded by built-in verifiers and the functions of tests/rewards.py."""
+    """`lucky`, graded by built-in verifiers and the functions of tests/support/rewards.py."""
     rewards = write_rewards(tmp_path_factory.mktemp("rewards"))
 
     def config(*verifiers, file=rewards, task=None, **changes):
@@ -134,3 +135,21 @@ def pytest_runtest_setup(item):
     for mark in item.iter_markers("cuda"):
         if torch.cuda.device_count() < (count := next(iter(mark.args), 1)):
             pytest.skip(f"needs {count} CUDA device{'s' * (count > 1)}")
+
+
+@pytest.fixture
+def point_at(monkeypatch, tmp_path):
+    """Sets what the hub library reads from HF_ENDPOINT and its kin when it is imported."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+    monkeypatch.setenv("HF_TOKEN", "hf_other")
+
+    def point(port, offline=False):
+        url = f"http://127.0.0.1:{port}"
+        monkeypatch.setattr(constants, "ENDPOINT", url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+
+    return point

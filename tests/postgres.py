@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
 
-from tests.system import free_port, require, wait_for
+from tests.support.system import free_port, require, wait_for
 
 # As on most servers, and unlike SQLite or the C locale, "a" sorts before "B" and "É" has a lower case.
 _LOCALE = ["-E", "UTF8", "--locale=C.UTF-8", "--locale-provider=icu", "--icu-locale=en-US"]

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 
-from rlcore.collector import spare_the_libraries
+from rlcore.system.garbage import spare_the_libraries
 
 spare_the_libraries()
 for _name in list(os.environ):

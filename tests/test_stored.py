@@ -1,26 +1,19 @@
 """What earlier releases stored. tests/stored/ has it as they wrote it, with the inputs at /data/inputs."""
 
-import json
-import os
 import shutil
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
-from pathlib import Path
 
 from rlcore import RunDir, train
 from rlcore.config import to_data, validate
-from rlcore.prompts import Prompter
+from rlcore.models.prompts import Prompter
 from rlcore.rundir import current_events
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
+from tests.support.released import FIRST, RUN, STORED, in_django
 
-STORED = Path(__file__).parent / "stored"
-FIRST = STORED / "format-1"
-[RUN] = FIRST.glob("runs/*")
 PAGES = ["", "rollouts/", "evaluation/", "settings/"]
 VISIT = """
 import json, sys
@@ -52,12 +45,6 @@ browser.post("/sign-in/", {"username": "member", "password": "stored password"})
 steps = [row["step"] for row in api.get("/api/runs/1/metrics").json()["items"]]
 print(json.dumps([before, api.get("/api/runs/1").json(), steps, browser.get("/runs/1/evaluation/").text]))
 """
-
-
-def in_django(home, script, *arguments):
-    environment = os.environ | {"ROLLSCOPE_HOME": str(home), "DJANGO_SETTINGS_MODULE": "webapp.settings"}
-    command = [sys.executable, "-c", "import django; django.setup()" + script, *arguments]
-    return json.loads(subprocess.check_output(command, env=environment))
 
 
 def point_at_the_inputs(run):

@@ -8,8 +8,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from rlcore.config import validate
+from rlcore.formats.templates import TEMPLATES
 from rlcore.models.probe import fit_policy
-from rlcore.templates import TEMPLATES
 from rlcore.types import Completion, Group, Problem, Prompt, Rollout, Score, Segment
 
 BOS, EOS, SECOND_EOS = 0, 1, 2

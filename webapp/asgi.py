@@ -12,8 +12,8 @@ pages = get_asgi_application()  # sets Django up, which the imports below need
 from channels.security.websocket import WebsocketDenier  # noqa: E402
 
 from webapp.accounts.sockets import signed_in_only  # noqa: E402
-from webapp.library.limits import limit_bodies  # noqa: E402
-from webapp.runs.consumers import RunConsumer  # noqa: E402
+from webapp.datasets.limits import limit_bodies  # noqa: E402
+from webapp.live.consumers import RunConsumer  # noqa: E402
 
 sockets = URLRouter(
     [path("ws/runs/<int:pk>/", RunConsumer.as_asgi()), re_path("", WebsocketDenier.as_asgi())]

@@ -8,8 +8,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from rlcore.errors import UserError
-from rlcore.home import FOLDERS, private_folder, private_home
-from rlcore.home import home as home_path
+from rlcore.system.home import FOLDERS, private_folder, private_home
+from rlcore.system.home import home as home_path
 
 
 def open_home() -> tuple[Path, str]:

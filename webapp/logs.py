@@ -1,6 +1,6 @@
 import logging
 
-from rlcore.secrets import redact
+from rlcore.system.secrets import redact
 
 
 class RedactingFormatter(logging.Formatter):

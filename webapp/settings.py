@@ -1,4 +1,4 @@
-"""With no environment variables everything is embedded. docs/dashboard.md and security.md list them."""
+"""With no environment variables everything is embedded. docs/deployment.md and security.md list them."""
 
 import hashlib
 import os
@@ -8,8 +8,8 @@ from typing import Any
 
 import dj_database_url
 
-from rlcore import folders
 from rlcore.errors import UserError
+from rlcore.system import folders
 from webapp.home import open_home
 from webapp.public import public_address
 
@@ -47,8 +47,8 @@ INSTALLED_APPS = [
     "ninja",
     "webapp.accounts",
     "webapp.api",
-    "webapp.jobs",
-    "webapp.review",
+    "webapp.scheduler",
+    "webapp.notes",
     "webapp.runs",
 ]
 MIDDLEWARE = [
@@ -76,8 +76,10 @@ TEMPLATES = [
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
                 "webapp.accounts.context",
-                "webapp.fleet.filters",
-                "webapp.runs.templatetags.figures",
+                "webapp.pages.workers.filters",
+                "webapp.runs.figures",
+                "webapp.pages.evals.tags",
+                "webapp.pages.run.tags",
             ],
         },
     }
@@ -134,7 +136,7 @@ if REDIS_URL := os.environ.get("REDIS_URL"):
         },
     }
 BROKER_QUEUE = "rollscope.runs"
-JOBS_QUEUE = "rollscope.jobs"
+JOBS_QUEUE = "rollscope.commands.job"
 
 # How often an open page's consumer looks for news unasked; 0 is never. The in-memory channel
 # layer cannot be rung from a worker's process, so there the timer is all there is.

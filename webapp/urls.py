@@ -1,7 +1,7 @@
 from django.urls import include, path
 from django.views.generic import RedirectView
 
-from webapp.jobs import views as jobs
+from webapp.pages.workers import jobs
 
 handler403 = "webapp.accounts.middleware.refused"
 urlpatterns = [
@@ -9,8 +9,11 @@ urlpatterns = [
     path("", include("webapp.accounts.urls")),
     path("jobs/<int:pk>/progress/", jobs.progress, name="job-progress"),
     path("jobs/<int:pk>/cancel/", jobs.cancel, name="job-cancel"),
-    path("datasets/", include("webapp.library.urls")),
+    path("datasets/", include("webapp.datasets.urls")),
     path("", include("webapp.api.urls")),
-    path("", include("webapp.fleet.urls")),
-    *(path("", include(f"webapp.{app}.urls")) for app in ("catalog", "launch", "results", "review", "runs")),
+    path("", include("webapp.launch.urls")),
+    *(
+        path("", include(f"webapp.pages.{name}.urls"))
+        for name in ("workers", "compare", "weights", "evals", "run")
+    ),
 ]

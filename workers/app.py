@@ -11,12 +11,12 @@ from typing import Any
 from celery import Celery, signals
 from django.conf import settings
 
-from webapp.jobs import queue as jobs
-from webapp.runs import queue as runs
+from webapp.scheduler import jobs
+from webapp.scheduler import queue as runs
 from workers.dispatch import Dispatcher
-from workers.lookout import Lookout
+from workers.heartbeat import Pulse
 from workers.outages import keep_doing
-from workers.pulse import Pulse
+from workers.takeover import Lookout
 from workers.webhook import keep_notifying
 
 _RESTART_SECONDS = 5.0

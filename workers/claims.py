@@ -9,13 +9,13 @@ from django.db.models import QuerySet
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
 
-from rlcore.fencing import highest_claim
-from rlcore.secrets import redact
-from webapp.fleet.plan import Turn, plan
-from webapp.fleet.state import Fleet
-from webapp.jobs.models import Job
+from rlcore.rundir.fencing import highest_claim
+from rlcore.system.secrets import redact
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
+from webapp.scheduler.models import Job
+from webapp.scheduler.plan import Turn, plan
+from webapp.scheduler.state import Fleet
 from workers.limits import resume_tries
 from workers.outages import brief_transaction
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from webapp.runs.models import Run
 from workers.claims import claim_next
+from workers.heartbeat import Pulse
 from workers.jobs import run_queued_jobs
 from workers.outages import keep_doing, reconnect
-from workers.pulse import Pulse
 from workers.supervisor import supervise
 
 _LOOK_SECONDS = 1.0

@@ -10,9 +10,9 @@ from typing import Any
 import psutil
 from django.conf import settings
 
-from rlcore.gpus import PATIENCE_SECONDS, Gpu, read_gpus
-from rlcore.machine import Machine, this_machine
-from workers.holding import is_held
+from rlcore.preflight.machine import Machine, this_machine
+from rlcore.system.gpus import PATIENCE_SECONDS, Gpu, read_gpus
+from workers.gpus import is_held
 
 _READ_SECONDS = 2.0
 logger = logging.getLogger(__name__)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from rlcore.errors import UserError
-from rlcore.events import Event, storable
 from rlcore.rundir import EVENTS, Cursor, RunDir, attempt_path, read_events, read_rows
-from rlcore.secrets import redact
+from rlcore.rundir.events import Event, storable
+from rlcore.system.secrets import redact
 from webapp.runs import models
 from webapp.runs.columns import pack_metrics
 from webapp.runs.doorbell import ring

@@ -15,13 +15,13 @@ from django.utils import timezone
 from filelock import Timeout
 
 from rlcore.errors import UserError
-from rlcore.lifeline import end_child, explain_death, start_child
-from rlcore.secrets import redact
+from rlcore.system.children import end_child, explain_death, start_child
+from rlcore.system.secrets import redact
 from webapp.accounts.confinement import confine_hub_ids
-from webapp.jobs.models import Job
+from webapp.scheduler.models import Job
 from workers.claims import claim_job
 from workers.exchange import OUTCOME, PROGRESS, REQUEST
-from workers.holding import hold
+from workers.gpus import hold
 from workers.outages import is_outage, patiently, reconnect
 
 _WATCH_SECONDS = 0.2

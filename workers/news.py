@@ -14,7 +14,7 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from rlcore.verdict import conclusion_of, describe
+from rlcore.stats.verdict import conclusion_of, describe
 from webapp.api.models import Notification
 from webapp.runs.models import Event, Run
 

@@ -14,22 +14,22 @@ from tempfile import TemporaryFile
 from django.db import Error
 from filelock import Timeout
 
-from rlcore.checkpoints import kept_when_finished, remove_checkpoints
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
-from rlcore.disk import lack_of_disk
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
-from rlcore.fencing import CLAIM, Superseded, ask_to_pause, take_over
-from rlcore.lifeline import SHUTDOWN_SECONDS, end_child, explain_death, start_child
-from rlcore.recorder import claim_directory
 from rlcore.rundir import CONFIG, MANIFEST
-from rlcore.secrets import redact
-from rlcore.training.ending import LOST_RANK
+from rlcore.rundir.checkpoints import kept_when_finished, remove_checkpoints
+from rlcore.rundir.ending import LOST_RANK
+from rlcore.rundir.fencing import CLAIM, Superseded, ask_to_pause, take_over
+from rlcore.rundir.recorder import claim_directory
+from rlcore.system.children import SHUTDOWN_SECONDS, end_child, explain_death, start_child
+from rlcore.system.disk import lack_of_disk
+from rlcore.system.secrets import redact
 from webapp.accounts.confinement import confine_hub_ids
-from webapp.fleet.resuming import CHANGEABLE
 from webapp.runs.models import Run
+from webapp.scheduler.resuming import CHANGEABLE
 from workers.claims import held, interrupt, last_end, release
-from workers.holding import hold
+from workers.gpus import hold
 from workers.ingest import ingest, is_behind
 from workers.outages import RETRY_SECONDS, is_outage, patiently, reconnect
 

@@ -12,7 +12,7 @@ import httpx2
 from django.db import connection
 from django.utils import timezone
 
-from rlcore.connections import proxy_options
+from rlcore.system.connections import proxy_options
 from webapp.api.models import Notification
 from workers.news import note_news
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from watching import rollscope, watch
 
 from rlcore.config import RunConfig, to_toml
-from rlcore.events import Event
 from rlcore.rundir import Cursor, current_events, read_events, read_rows
+from rlcore.rundir.events import Event
 from speed.trial import Evaluation, Step, Trial, in_groups
 
 

@@ -16,7 +16,7 @@ from watching import Failed, watch
 from rlcore.config import RunConfig
 from rlcore.models.hub import find_model
 from rlcore.models.metadata import load_metadata
-from rlcore.prompts import Prompter
+from rlcore.models.prompts import Prompter
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.types import Prompt

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from rlcore.config.algorithm import LossSettings, Normalize
 
@@ -71,3 +72,8 @@ def policy_loss(
     losses = losses - settings.entropy_bonus * entropy
     value = (losses * logprobs.new_tensor(weights)[rollout]).sum()
     return Loss(value, clipped, None if kl is None else kl.detach())
+
+
+def ranking_losses(chosen: Tensor, rejected: Tensor, margins: Tensor, centering: float) -> Tensor:
+    """Bradley-Terry's for each pair, with Llama 2's margin and the centring of "Helping or Herding?"."""
+    return -logsigmoid(chosen - rejected - margins) + centering * (chosen + rejected) ** 2

@@ -1,5 +1,6 @@
 """Dotted `key=value` settings, as `--set` and the form give them."""
 
+import json
 import tomllib
 from collections.abc import Iterable
 from contextlib import suppress
@@ -71,3 +72,11 @@ def _index(node: Any, part: str, key: str) -> Any:
     if int(part) == len(node):
         node.append({})
     return int(part)
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return json.dumps(value, ensure_ascii=False, default=str) if value else ""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0").replace("e-0", "e-")
+    return "" if value is None else str(value)

@@ -1,7 +1,6 @@
 """Users' own problems: files, hub datasets, Python tasks and the library. Nothing here imports torch."""
 
 from rlcore.datasets import library
-from rlcore.datasets.cells import cell_text, column_name, plain
 from rlcore.datasets.formats import read_rows
 from rlcore.datasets.library import pinned
 from rlcore.datasets.opening import open_dataset
@@ -9,6 +8,7 @@ from rlcore.datasets.pairs.finding import offers_pairs
 from rlcore.datasets.source import NeedsChoice, NeedsMapping, NotTaskData, Source
 from rlcore.datasets.store import Dataset
 from rlcore.datasets.summary import Summary
+from rlcore.formats.cells import cell_text, column_name, plain
 
 __all__ = [
     "Dataset",

@@ -8,7 +8,6 @@ from itertools import chain, dropwhile, islice
 
 from rlcore.datasets import detection, layouts
 from rlcore.datasets.canonical import Example, read_example
-from rlcore.datasets.cells import cell_text, column_name, is_blank, to_line, whole
 from rlcore.datasets.choices import AnswerSurvey, option_columns
 from rlcore.datasets.formats.json_text import LINES
 from rlcore.datasets.layouts import Layout
@@ -23,8 +22,8 @@ from rlcore.datasets.source import (
     MAX_ROWS,
     NeedsChoice,
     NeedsMapping,
-    Progress,
     Row,
+    RowProgress,
     Rows,
     Source,
     too_many_rows,
@@ -34,6 +33,7 @@ from rlcore.datasets.store import OFFSETS, Files, reward_columns
 from rlcore.datasets.summary import Summary, describe_reasons
 from rlcore.datasets.tally import CONFLICT, REPEAT, REPEATED_PAIR, Tally
 from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, column_name, is_blank, to_line, whole
 
 Items = Iterator[tuple[int, Row | str]]
 _SAMPLED_ROWS = 200
@@ -54,7 +54,7 @@ def build(
     source: Source,
     files: Files,
     file_sha256: str | None,
-    progress: Progress | None,
+    progress: RowProgress | None,
     stored: Summary | None = None,
 ) -> Summary:
     """`stored` is of a library version from before `RULES`, whose rows are to be read as they were then."""
@@ -130,7 +130,7 @@ def _surveyed(layout: Layout, items: Items, source: Source, spool: Spool) -> tup
     return layout, iter(spool)
 
 
-def _counted(rows: Rows, source: Source, progress: Progress | None) -> Items:
+def _counted(rows: Rows, source: Source, progress: RowProgress | None) -> Items:
     line = 0
     for count, (line, row) in enumerate(rows.items):
         if count >= MAX_ROWS:

@@ -4,9 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore.chat import is_templated
 from rlcore.datasets import layouts
-from rlcore.datasets.cells import as_reference, cell_text, column_name, is_blank, is_scalar, unpacked
 from rlcore.datasets.choices import LETTERS, Options, asks_for_letter
 from rlcore.datasets.contests import contest_tests
 from rlcore.datasets.conversation import Turn, checked_text, holds_messages, read_turns
@@ -14,6 +12,8 @@ from rlcore.datasets.layouts import MADE_OF_PARTS, Layout
 from rlcore.datasets.question import Question, read_question
 from rlcore.datasets.references import Checks, looks_like, named_verifiers, pair_up, require_readable
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import as_reference, cell_text, column_name, is_blank, is_scalar, unpacked
+from rlcore.formats.chat import is_templated
 
 _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")  # GSM8K's working carries these
 _FINAL_LINE = re.compile(r"####[^\n]*$")

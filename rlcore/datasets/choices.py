@@ -9,9 +9,9 @@ from random import Random
 from string import ascii_uppercase as LETTERS
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, is_blank, unpacked
 from rlcore.datasets.conversation import checked_text
 from rlcore.datasets.source import NeedsChoice, Row
+from rlcore.formats.cells import cell_text, is_blank, unpacked
 
 LISTS = ("choices", "options", "answer_choices", "answer_options", "endings")
 # The ways in which an answer can name an option.

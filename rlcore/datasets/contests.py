@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, is_blank, unpacked
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import cell_text, is_blank, unpacked
 
 _METHOD = re.compile(r"^[ \t]+def ([A-Za-z]\w*)\(self\b", re.MULTILINE)
 # The sites build these from the tests' lists with code of their own, which the datasets do not have.

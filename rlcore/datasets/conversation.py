@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from rlcore.chat import is_templated
-from rlcore.datasets.cells import Doubtful, cell_text, is_blank, is_scalar, unpacked
+from rlcore.formats.cells import Doubtful, cell_text, is_blank, is_scalar, unpacked
+from rlcore.formats.chat import is_templated
 
 Turn = tuple[str, str]  # role and content
 MEDIA = "a message holds something other than text, such as an image"

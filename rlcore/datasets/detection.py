@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from rlcore.datasets.cells import cell_text, column_name, is_blank, is_scalar
 from rlcore.datasets.choices import LISTS, NUMBER, TEXT, VARIABLES, find_options, is_guessed, option_columns
 from rlcore.datasets.layouts import (
     ALPACA,
@@ -30,6 +29,7 @@ from rlcore.datasets.prompt_format import cells_at, parse
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
 from rlcore.datasets.summary import Summary
 from rlcore.errors import suggest
+from rlcore.formats.cells import cell_text, column_name, is_blank, is_scalar
 
 STEPWISE = "stepwise supervision (completions with a label for each step)"
 UNPAIRED = "unpaired preference data (completions labelled good or bad)"

@@ -20,17 +20,17 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import httpx
 
 from rlcore.datasets.formats import ACCEPTED
-from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES, Progress, Source, too_large
+from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES, RowProgress, Source, too_large
 from rlcore.errors import UserError
-from rlcore.home import home, private_folder
 from rlcore.models.hub import TRANSFER_ERRORS, transfer_failure
+from rlcore.system.home import home, private_folder
 
 _TIMEOUT_SECONDS = 15
 _READABLE = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 _HUB_ERRORS = (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError)
 
 
-def download(source: Source, progress: Progress | None = None) -> tuple[Source, tuple[Path, ...]]:
+def download(source: Source, progress: RowProgress | None = None) -> tuple[Source, tuple[Path, ...]]:
     """The source with its config and split spelled out, and its files. `progress` counts bytes."""
     if not HUB_ID.fullmatch(source.name):
         raise UserError(f"{source.name} is neither a file nor a hub id. Check the path, or write owner/name.")
@@ -52,7 +52,7 @@ def download(source: Source, progress: Progress | None = None) -> tuple[Source, 
     return replace(source, subset=subset, split=split), tuple(map(Path, paths))
 
 
-def _download(source: Source, progress: Progress | None) -> tuple[str, str, list[str]]:
+def _download(source: Source, progress: RowProgress | None) -> tuple[str, str, list[str]]:
     info = HfApi().dataset_info(source.name, files_metadata=True, timeout=_TIMEOUT_SECONDS)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     if info.gated:  # its description is public even to those who may not have its files

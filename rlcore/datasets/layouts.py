@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from rlcore.datasets.cells import column_name, is_blank, unpacked
 from rlcore.datasets.choices import LABEL, TEXT, option_columns
 from rlcore.datasets.prompt_format import PromptFormat
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import column_name, is_blank, unpacked
 
 QUESTIONS = ("prompt", "question", "problem")
 ANSWERS = ("final_answer", "answer", "expected_answer", "ground_truth", "solution")

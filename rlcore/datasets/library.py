@@ -19,15 +19,15 @@ from typing import Any
 
 from filelock import FileLock
 
-from rlcore.datasets.cells import to_line
 from rlcore.datasets.formats import open_rows
 from rlcore.datasets.origin import Origin, locate
 from rlcore.datasets.settings import settings_for
-from rlcore.datasets.source import Progress, Source
+from rlcore.datasets.source import RowProgress, Source
 from rlcore.datasets.store import Dataset, Files
 from rlcore.datasets.summary import RULES, Summary
 from rlcore.errors import UserError, suggest
-from rlcore.home import home, private_folder
+from rlcore.formats.cells import to_line
+from rlcore.system.home import home, private_folder
 
 FORMAT = 1
 PREFIX = "library:"
@@ -155,13 +155,13 @@ def check_name(name: str) -> str:
     return name
 
 
-def origin_of(source: Source, downloading: Progress | None = None) -> Origin:
+def origin_of(source: Source, downloading: RowProgress | None = None) -> Origin:
     if source.name.startswith(PREFIX):
         return find(source.name).origin(source)
     return locate(source, downloading)
 
 
-def save(name: str, origin: Origin, progress: Progress | None = None) -> tuple[Version, bool]:
+def save(name: str, origin: Origin, progress: RowProgress | None = None) -> tuple[Version, bool]:
     """The version with these rows, and whether it is new."""
     name = check_name(name)
     try:
@@ -200,7 +200,7 @@ def unwritable(error: OSError) -> UserError:
     )
 
 
-def _write(folder: Path, origin: Origin, progress: Progress | None) -> Summary:
+def _write(folder: Path, origin: Origin, progress: RowProgress | None) -> Summary:
     (kept := folder / "original").mkdir()
     if not origin.paths:  # a function is called once, since it may not give the same rows twice
         origin = replace(origin, paths=(_spool(origin, kept / "0000.jsonl"),))

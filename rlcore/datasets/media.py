@@ -5,8 +5,8 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Any
 
-from rlcore.datasets.cells import column_name, unpacked
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import column_name, unpacked
 
 _COLUMN = re.compile(
     r"(\w+_)?(image|img|picture|photo|audio|video|pixel_value)s?(_?\d+|_(path|url|file|bytes|name|base64)s?)?"

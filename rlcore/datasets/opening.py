@@ -8,15 +8,15 @@ from tempfile import NamedTemporaryFile
 
 from rlcore.datasets import library
 from rlcore.datasets.build import build, has_secret_reference
-from rlcore.datasets.cells import column_name, to_line
 from rlcore.datasets.detection import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
 from rlcore.datasets.pairs.finding import PROBLEMS, not_pairs
 from rlcore.datasets.repeats import taken_columns
-from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Progress, Source
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, RowProgress, Source
 from rlcore.datasets.store import Dataset, Files
 from rlcore.datasets.summary import RULES, Summary
 from rlcore.errors import UserError
+from rlcore.formats.cells import column_name, to_line
 from rlcore.plugins import is_python
 
 _KEPT = 32
@@ -24,7 +24,7 @@ _opened: dict[tuple[object, ...], Dataset] = {}  # least recently used first
 _lock = threading.Lock()
 
 
-def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
+def open_dataset(source: Source, progress: RowProgress | None = None) -> Dataset:
     """`progress` is given the lines or rows read so far, and how many there are if that is known."""
     if source.name.startswith("plugin:"):  # nothing tells when its rows change
         return _read(locate(source), progress)
@@ -46,7 +46,7 @@ def open_dataset(source: Source, progress: Progress | None = None) -> Dataset:
     return dataset
 
 
-def _as_asked(version: library.Version | None, source: Source, progress: Progress | None) -> Dataset:
+def _as_asked(version: library.Version | None, source: Source, progress: RowProgress | None) -> Dataset:
     try:
         return _from_library(version, source, progress) if version else _read(locate(source), progress)
     except NotTaskData as refusal:
@@ -75,7 +75,7 @@ def _prompts_of(pairs: Dataset, name: str) -> Dataset:
     return prompts
 
 
-def _from_library(version: library.Version, source: Source, progress: Progress | None) -> Dataset:
+def _from_library(version: library.Version, source: Source, progress: RowProgress | None) -> Dataset:
     summary = version.summary
     as_stored = is_as_stored(source)
     if source.holds in ("any", summary.holds):
@@ -119,7 +119,7 @@ def _may_keep_other_rows(summary: Summary, source: Source) -> bool:
     )
 
 
-def _read(origin: Origin, progress: Progress | None, stored: Summary | None = None) -> Dataset:
+def _read(origin: Origin, progress: RowProgress | None, stored: Summary | None = None) -> Dataset:
     files = Files.temporary()
     try:
         if stored:

@@ -8,7 +8,7 @@ from rlcore import plugins
 from rlcore.datasets.build import build
 from rlcore.datasets.formats import open_rows
 from rlcore.datasets.settings import require_applicable
-from rlcore.datasets.source import NeedsChoice, NeedsMapping, Numbered, Progress, Rows, Source
+from rlcore.datasets.source import NeedsChoice, NeedsMapping, Numbered, RowProgress, Rows, Source
 from rlcore.datasets.store import Files
 from rlcore.datasets.summary import Summary
 
@@ -19,7 +19,7 @@ class Origin:
     source: Source  # with the name that messages use
     paths: tuple[Path, ...] = ()
 
-    def write(self, files: Files, progress: Progress | None) -> Summary:
+    def write(self, files: Files, progress: RowProgress | None) -> Summary:
         rows, digest = self.rows(), None
         if self.kind == "file":
             with self.paths[0].open("rb") as file:
@@ -42,7 +42,7 @@ class Origin:
         return replace(parts[0], items=_joined(parts), format=f"{parts[0].format} on the hub", total=total)
 
 
-def locate(source: Source, downloading: Progress | None = None) -> Origin:
+def locate(source: Source, downloading: RowProgress | None = None) -> Origin:
     """Of anything but a library version."""
     if plugins.is_python(source.name):
         return Origin("python", source)

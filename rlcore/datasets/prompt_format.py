@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from rlcore.datasets.cells import column_name, unpacked
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import column_name, unpacked
 
 _PIECE = re.compile(
     r"\{\{\{(?P<braced>[^{}]+)\}\}\}"

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from rlcore.chat import is_templated
 from rlcore.datasets import layouts
-from rlcore.datasets.cells import is_blank, unpacked
 from rlcore.datasets.choices import LISTS, NUMBER, TEXT, VARIABLES, Options, find_options, is_guessed
 from rlcore.datasets.conversation import Turn, checked_text, holds_messages, read_prompt, sent
 from rlcore.datasets.layouts import Layout
 from rlcore.datasets.prompt_format import PromptFormat, cells_at
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import is_blank, unpacked
+from rlcore.formats.chat import is_templated
 
 BEFORE = ("instruction", "context", "passage", "paragraph", "article", "story", "body")
 _PASSAGE = re.compile(r"(.*_)?((context|ctx|passage|paragraph|article|document)s?|story)(_text|_?\d+)?")

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, unpacked
+from rlcore.formats.cells import cell_text, unpacked
 
 Checks = tuple[tuple[str, str], ...]
 _VERIFIERS = {

@@ -8,8 +8,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, column_name, plain, unpacked
 from rlcore.datasets.source import Row, Source
+from rlcore.formats.cells import cell_text, column_name, plain, unpacked
 
 REFERENCE = ""  # stands for the reference, among the names of columns
 _ID = re.compile(r"(.*[_.-])?(id|uid|uuid|guid|qid|idx|index)|#|no\.?|row|split|unnamed:_\d+|column_1|__.*__")

@@ -5,8 +5,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from rlcore.datasets.cells import cell_text, whole
 from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, whole
 
 MAX_FILE_BYTES = 2_000_000_000
 MAX_ROW_BYTES = 1_000_000
@@ -15,7 +15,7 @@ LONG_ROW = "over the limit of 1 MB a row"
 NO_REFERENCE = "none"
 HUB_ID = re.compile(r"(?!.*(?:--|\.\.))\w[\w.-]{0,95}(?<=\w)/\w[\w.-]{0,95}(?<=\w)", re.ASCII)
 
-Progress = Callable[[int, int | None], None]  # lines or rows so far, and in all
+RowProgress = Callable[[int, int | None], None]  # lines or rows so far, and in all
 Row = dict[str, Any]
 Numbered = Generator[tuple[int, Row | str], None, None]  # a text in place of a row says why it is unreadable
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from random import Random
 from typing import IO, Any, NamedTuple
 
-from rlcore.datasets.cells import DECODER, cell_text, plain
 from rlcore.datasets.repeats import variant
 from rlcore.datasets.summary import Summary
+from rlcore.formats.cells import DECODER, cell_text, plain
 from rlcore.types import Preference, Problem
 
 OFFSETS = struct.Struct("<QQ")

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from rlcore.datasets import layouts
 from rlcore.datasets.canonical import Example
-from rlcore.datasets.cells import column_name, whole
 from rlcore.datasets.media import media_columns
 from rlcore.datasets.source import Row, Rows
 from rlcore.datasets.summary import RULES, Lengths, Reason, Summary
+from rlcore.formats.cells import column_name, whole
 
 REPEAT = "repeats an earlier question"
 CONFLICT = "repeats an earlier question with a different reference"

@@ -10,18 +10,18 @@ import torch
 import torch.distributed as dist
 
 from rlcore.config import RunConfig
-from rlcore.distributed.job import place_on_machine
-from rlcore.distributed.team import Team
-from rlcore.distributed.watch import Watch
+from rlcore.distributed.heartbeat import Heartbeat
+from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.models.loading import choose_device
-from rlcore.training.ending import FINISHED, ending_of
+from rlcore.rundir.ending import FINISHED, ending_of
+from rlcore.system.torchrun import place_on_machine
 
 _PATIENCE = timedelta(hours=1)  # for the slowest rank to start, or to load its model
 
 
 @contextmanager
-def join(config: RunConfig) -> Iterator[tuple[Team, Watch]]:
+def join(config: RunConfig) -> Iterator[tuple[World, Heartbeat]]:
     on_gpus = choose_device(config)[0].type == "cuda"
     if on_gpus:
         index, count = place_on_machine()
@@ -33,7 +33,7 @@ def join(config: RunConfig) -> Iterator[tuple[Team, Watch]]:
             )
         torch.cuda.set_device(index)
     dist.init_process_group("cpu:gloo,cuda:nccl" if on_gpus else "gloo", timeout=_PATIENCE)
-    yield Team(joined=True), Watch()
+    yield World(joined=True), Heartbeat()
     # Not after a failure, when it could wait for a rank that is gone.
     if dist.is_initialized():
         dist.destroy_process_group()
@@ -42,13 +42,13 @@ def join(config: RunConfig) -> Iterator[tuple[Team, Watch]]:
 def follow(config: RunConfig) -> None:
     """The life of a rank other than 0. Unless the run finishes, the watch ends the process."""
     # torchrun signals every rank. Rank 0 stops the run, and would take this one's going for a death.
-    with join(config) as (team, watch), stops_ignored():
+    with join(config) as (world, heartbeat), stops_ignored():
         try:
-            team.follow()
+            world.follow()
         except Exception as error:
             ending = ending_of(error, config)
-            watch.agree(replace(ending, reason=f"Rank {team.rank}: {ending.reason}"))
-        watch.agree(FINISHED)
+            heartbeat.agree(replace(ending, reason=f"Rank {world.rank}: {ending.reason}"))
+        heartbeat.agree(FINISHED)
 
 
 @contextmanager

@@ -1,38 +1,36 @@
-"""Starts torchrun on this machine for a run with several ranks, and passes their events on.
-
-As a program, this is one of those ranks.
-"""
+"""Starts torchrun on this machine for a run with several ranks, and passes their events on."""
 
 import os
-import signal
 import subprocess
 import sys
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 import psutil
 
-from rlcore.collector import spare_the_libraries
-from rlcore.config import RunConfig, load_config, to_toml
+from rlcore.config import RunConfig, to_toml
 from rlcore.errors import UserError
-from rlcore.fencing import ask_to_stop
-from rlcore.lifeline import end_child, follow_parent, start_child
-from rlcore.machine import this_machine
-from rlcore.recorder import Recorder
-from rlcore.rundir import CONFIG, Cursor, RunDir, read_events
-from rlcore.stopping import held
-from rlcore.training.ending import LOST_RANK, STOPPED, Ending
+from rlcore.rundir import CONFIG, Cursor, read_events
+from rlcore.rundir.ending import LOST_RANK, STOPPED, Ending, ending_of
+from rlcore.rundir.fencing import ask_to_stop
+from rlcore.rundir.recorder import Recorder
+from rlcore.system.children import end_child, start_child
+from rlcore.system.gpus import read_gpus
+from rlcore.system.stopping import held
 
 _LOG = "ranks.log"
 _WATCH_SECONDS = 0.05
-_GRACE_SECONDS = 5.0
+GRACE_SECONDS = 5.0
 
 
-def launch(config: RunConfig, recorder: Recorder) -> Ending:
-    """Rank 0 carries on the recorder's attempt. Its ending is recorded when this returns or raises."""
+def launch(config: RunConfig, recorder: Recorder, program: str) -> Ending:
+    """Run the module `program` on each rank, with the run's directory and the attempt's number as arguments.
+
+    Rank 0 carries on the recorder's attempt. Its ending is recorded when this returns or raises.
+    """
     relay, ranks = _Relay(recorder), config.hardware.ranks
     try:
-        if config.hardware.gpus and ranks > (gpus := this_machine().gpus):
+        if config.hardware.gpus and ranks > (gpus := len(read_gpus().gpus)):
             raise UserError(
                 f"The run asks for {ranks} GPUs, and this machine shows {gpus}. "
                 "Ask for fewer, or check CUDA_VISIBLE_DEVICES.",
@@ -40,17 +38,19 @@ def launch(config: RunConfig, recorder: Recorder) -> Ending:
             )
         # The directory's own config may be an earlier attempt's, on other hardware.
         (recorder.path / CONFIG).write_text(to_toml(config), encoding="utf-8")
-        _run_ranks(ranks, recorder, relay)
+        _run_ranks(ranks, program, recorder, relay)
     except KeyboardInterrupt:
         relay.end(STOPPED)
         raise
     except UserError as error:
-        return relay.end(Ending("failed", str(error)))
-    return relay.end(Ending("failed", f"{LOST_RANK.reason} Their output is in {recorder.path / _LOG}."))
+        return relay.end(ending_of(error, config))
+    return relay.end(
+        replace(LOST_RANK, reason=f"{LOST_RANK.reason} Their output is in {recorder.path / _LOG}.")
+    )
 
 
-def _run_ranks(ranks: int, recorder: Recorder, relay: "_Relay") -> None:
-    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "-m", __name__]
+def _run_ranks(ranks: int, program: str, recorder: Recorder, relay: "_Relay") -> None:
+    options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "-m", program]
     environment = {
         "OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // ranks)),
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
@@ -76,7 +76,7 @@ def _run_ranks(ranks: int, recorder: Recorder, relay: "_Relay") -> None:
                 with suppress(subprocess.TimeoutExpired):
                     torchrun.wait(_WATCH_SECONDS)
     finally:
-        end_child(torchrun, _GRACE_SECONDS)
+        end_child(torchrun, GRACE_SECONDS)
 
 
 class _Relay:
@@ -95,7 +95,7 @@ class _Relay:
         for event, self._cursor in read_events(self._recorder.run, self._cursor):  # noqa: B020
             self.has_stepped |= event.kind == "step"
             if event.kind == "end":
-                self._ending = Ending(**event.data)
+                self._ending = Ending.recorded(event.data)
             for listener in self._recorder.listeners:
                 listener(event)
 
@@ -105,17 +105,3 @@ class _Relay:
             self._recorder.mend()
             self._recorder.record("end", otherwise.data)
         return self._ending or otherwise
-
-
-def _be_rank(run: Path, attempt: int) -> None:
-    from rlcore.training.run import take_part
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    follow_parent(_GRACE_SECONDS)  # through torchrun, the ranks inherit the launcher's lifeline
-    recorder = Recorder(run, attempt=attempt)
-    take_part(load_config(recorder.path / CONFIG), RunDir(run), recorder)
-
-
-if __name__ == "__main__":
-    spare_the_libraries()
-    _be_rank(Path(sys.argv[1]), int(sys.argv[2]))

@@ -10,10 +10,10 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_fsdp_forward_method
 
-from rlcore.distributed.job import place_on_machine
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.models.layers import layers_of
 from rlcore.models.network import N
+from rlcore.system.torchrun import place_on_machine
 
 T = TypeVar("T")
 _LOADING_FACTOR = (
@@ -37,13 +37,13 @@ def shard_network(network: N, device: torch.device) -> N:
     return replace(network, inside=model.run_gathered)
 
 
-def take_turns(team: Team, base: Path, load: Callable[[], T]) -> T:
+def take_turns(world: World, base: Path, load: Callable[[], T]) -> T:
     """Each rank loads the whole model before it keeps its part, so as few at once as memory demands."""
     size = _LOADING_FACTOR * sum(file.stat().st_size for file in base.glob("*model*.*"))
-    at_once = max(1, min(team.gather(psutil.virtual_memory().available // size)))
+    at_once = max(1, min(world.gather(psutil.virtual_memory().available // size)))
     turn = place_on_machine()[0] // at_once
-    for current in range(max(team.gather(turn)) + 1):
+    for current in range(max(world.gather(turn)) + 1):
         if current == turn:
             loaded = load()
-        team.gather(None)
+        world.gather(None)
     return loaded

@@ -28,7 +28,7 @@ class NativeEngine:
     def weights_updated(self, version: int) -> None:
         self._version = version
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Its cache lasts only as long as a batch."""
 
     def close(self) -> None:

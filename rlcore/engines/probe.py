@@ -63,7 +63,7 @@ def probe_engine(
     requests = _requests(prompts, longest or max(map(len, prompts)) + 1)
     first = _sample(engine, requests)
     if trains:
-        engine.rest()
+        engine.sleep()
     expected = first.scored(trainer)
     gap = _gap(first.reported, expected)
     measured = {"temperature": TEMPERATURE, "tokens": len(expected), "gap": gap}
@@ -111,7 +111,7 @@ def _follow_a_push(
     try:
         engine.weights_updated(0)
         second = _sample(engine, requests)  # the same prompts, so that a cache of them would be hit
-        engine.rest()
+        engine.sleep()
         new = second.scored(trainer)
     finally:
         trainer.perturb(False)

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from rlcore.errors import UserError
+from rlcore.formats.thinking import MARKERS
 from rlcore.models.policy import log_distribution
-from rlcore.thinking import MARKERS
 from rlcore.types import Completion, FinishReason, Request, Segment
 
 

@@ -11,11 +11,11 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
-from rlcore.home import home, private_folder
 from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS
 from rlcore.models.commits import hub_origin
 from rlcore.models.hub import PICKLED_WEIGHTS, SAFE_WEIGHTS, find_base
 from rlcore.models.trust import allows_remote_code, named_weights
+from rlcore.system.home import home, private_folder
 
 # Anything else in the folder, such as a README or results.json, may change.
 _PARTS = {

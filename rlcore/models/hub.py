@@ -20,15 +20,16 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import httpx, validate_repo_id
 from tqdm import tqdm
 
-from rlcore import folders
-from rlcore.ancestry import makers_of, portable_adapter
-from rlcore.disk import lack_of_disk
 from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_adapter
+from rlcore.models.ancestry import makers_of, portable_adapter
 from rlcore.models.commits import hub_origin, pins, reference
 from rlcore.models.trust import allows_remote_code, check_weights, refuse_pickles
+from rlcore.system import folders
+from rlcore.system.disk import lack_of_disk
+from rlcore.types import Progress
 
-Progress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in all
+DownloadProgress = Callable[[str, int, int], None]  # file name, bytes so far, bytes in all
 
 _KEY = "model.name"
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
@@ -44,7 +45,7 @@ class HubUnavailable(UserError):
 
 
 def find_model(
-    name: str, revision: str | None = None, *, weights: bool = True, progress: Progress | None = None
+    name: str, revision: str | None = None, *, weights: bool = True, progress: DownloadProgress | None = None
 ) -> Path:
     """The model's or the adapter's folder. With `weights` off, only its small files are downloaded."""
     folder = _find(name, revision, weights, progress)
@@ -52,7 +53,7 @@ def find_model(
     return folder
 
 
-def _find(name: str, revision: str | None, weights: bool, progress: Progress | None) -> Path:
+def _find(name: str, revision: str | None, weights: bool, progress: DownloadProgress | None) -> Path:
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on an over-long name
         _weight_files(name, [file.name for file in Path(name).glob("*")])
         return Path(name)
@@ -73,7 +74,7 @@ def _find(name: str, revision: str | None, weights: bool, progress: Progress | N
     return folder
 
 
-def find_base(folder: Path, *, weights: bool = True, progress: Progress | None = None) -> Path:
+def find_base(folder: Path, *, weights: bool = True, progress: DownloadProgress | None = None) -> Path:
     """The folder itself, or if it holds an adapter, that of the model that it adapts."""
     if not is_adapter(folder):
         return folder
@@ -148,7 +149,7 @@ def _small_files() -> tuple[str, ...]:
     return (*_SMALL_FILES, "*.py") if allows_remote_code() else _SMALL_FILES
 
 
-def _download(name: str, revision: str | None, weights: bool, progress: Progress | None) -> Path:
+def _download(name: str, revision: str | None, weights: bool, progress: DownloadProgress | None) -> Path:
     commit, files = _listing(name, revision)
     _weight_files(name, files)
     # Fetching one file by branch checks access, and notes the commit for offline use.
@@ -166,7 +167,7 @@ def _download(name: str, revision: str | None, weights: bool, progress: Progress
     return folder
 
 
-def _fetch(name: str, file: str, revision: str | None, progress: Progress | None = None) -> Path:
+def _fetch(name: str, file: str, revision: str | None, progress: DownloadProgress | None = None) -> Path:
     try:
         return Path(hf_hub_download(name, file, revision=revision, tqdm_class=_reporting_bar(file, progress)))
     except _HUB_ERRORS:
@@ -263,7 +264,7 @@ def _explain(name: str, revision: str | None, error: BaseException, file: str | 
     return (UserError if is_certain else HubUnavailable)(message, _KEY)
 
 
-def _reporting_bar(file: str, progress: Progress | None) -> Any:
+def _reporting_bar(file: str, progress: DownloadProgress | None) -> Any:
     # One download may run two bars, for bytes received and bytes written. Report the one ahead.
     bars: list[tqdm] = []
 
@@ -279,3 +280,15 @@ def _reporting_bar(file: str, progress: Progress | None) -> Any:
                 progress(file, min(self.size, max(bar.n for bar in bars)), self.size)
 
     return Bar
+
+
+def download(name: str, progress: Progress, revision: str | None = None) -> Path:
+    """The model's folder. An adapter's base is fetched too."""
+
+    def report(file: str, done: int, total: int) -> None:
+        progress(f"Downloading {file}", done, total, "bytes")
+
+    progress("Finding the model")
+    folder = find_model(name, revision, progress=report)
+    find_base(folder, progress=report)
+    return folder

@@ -8,7 +8,6 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM, GenerationConfig
 
 from rlcore.config import RunConfig
-from rlcore.distributed.job import under_torchrun
 from rlcore.errors import UserError
 from rlcore.models.commits import hub_origin
 from rlcore.models.hub import find_base
@@ -19,6 +18,7 @@ from rlcore.models.policy import Policy
 from rlcore.models.probe import fit_policy
 from rlcore.models.trust import pretrained
 from rlcore.models.weights import Weights
+from rlcore.system.torchrun import under_torchrun
 
 
 def choose_device(config: RunConfig) -> tuple[torch.device, torch.dtype]:

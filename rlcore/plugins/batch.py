@@ -1,4 +1,4 @@
-"""A batch of attempts, as the keyword arguments that TRL gives a reward function."""
+"""A batch of submissions, as the keyword arguments that TRL gives a reward function."""
 
 import re
 from copy import deepcopy
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from rlcore.chat import begun_reply
-from rlcore.thinking import channels
-from rlcore.types import Attempt, Problem
+from rlcore.formats.chat import begun_reply
+from rlcore.formats.thinking import channels
+from rlcore.types import Problem, Submission
 
 
 class Watched(dict[str, Any]):
@@ -31,7 +31,7 @@ class Watched(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Batch:
-    attempts: tuple[Attempt, ...]
+    submissions: tuple[Submission, ...]
     columns: tuple[str, ...]
     step: int
     max_steps: int
@@ -39,11 +39,11 @@ class Batch:
     @property
     def shape_is_open(self) -> bool:
         """Whether some row has no prompt column to choose between text and messages."""
-        return any(_prompt_column(attempt.problem) is None for attempt in self.attempts)
+        return any(_prompt_column(submission.problem) is None for submission in self.submissions)
 
     def keywords(self, messages: bool) -> dict[str, Any]:
         """`messages` is the shape for the rows that leave it open."""
-        problems = [attempt.problem for attempt in self.attempts]
+        problems = [submission.problem for submission in self.submissions]
         # Spelled as the source has them, and as Python names. The former win a clash.
         spellings = {keyword_of(name): name for name in self.columns} | {name: name for name in self.columns}
         keywords: dict[str, Any] = {
@@ -57,11 +57,11 @@ class Batch:
                 keywords[name][index] if name in keywords and problem.columns else getattr(problem, field)
                 for index, problem in enumerate(problems)
             ]
-        exchanges = [_exchange(attempt, messages) for attempt in self.attempts]
+        exchanges = [_exchange(submission, messages) for submission in self.submissions]
         return keywords | {
             "prompts": [prompt for prompt, _ in exchanges],
             "completions": [completion for _, completion in exchanges],
-            "completion_ids": [list(attempt.token_ids) for attempt in self.attempts],
+            "completion_ids": [list(submission.token_ids) for submission in self.submissions],
             "trainer_state": SimpleNamespace(
                 global_step=self.step,
                 max_steps=self.max_steps,
@@ -74,9 +74,9 @@ class Batch:
         }
 
 
-def _exchange(attempt: Attempt, messages: bool) -> tuple[Any, Any]:
-    problem = attempt.problem
-    prompt, reply = _prompt_column(problem), _reply(attempt)
+def _exchange(submission: Submission, messages: bool) -> tuple[Any, Any]:
+    problem = submission.problem
+    prompt, reply = _prompt_column(problem), _reply(submission)
     if isinstance(prompt, list):
         return deepcopy(prompt), [reply]
     if prompt is None and messages:
@@ -86,11 +86,11 @@ def _exchange(attempt: Attempt, messages: bool) -> tuple[Any, Any]:
     return problem.asks if prompt is None else prompt, reply["content"]
 
 
-def _reply(attempt: Attempt) -> dict[str, str]:
+def _reply(submission: Submission) -> dict[str, str]:
     """The completion as TRL's message: without the row's prefill, and with a channel of thinking apart."""
-    begun = begun_reply(attempt.problem)
-    written = attempt.text.partition(begun)[2] if begun and begun in attempt.text else attempt.text
-    if not (parts := channels(attempt.text)):
+    begun = begun_reply(submission.problem)
+    written = submission.text.partition(begun)[2] if begun and begun in submission.text else submission.text
+    if not (parts := channels(submission.text)):
         return {"role": "assistant", "content": written}
     thinking, reply = parts
     content = min(reply, written, key=len)  # both end the text

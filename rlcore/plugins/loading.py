@@ -14,7 +14,7 @@ from typing import Any
 from rlcore.errors import UserError, suggest
 from rlcore.plugins.names import Code
 from rlcore.plugins.source import import_roots
-from rlcore.secrets import redact, redact_output
+from rlcore.system.secrets import redact, redact_output
 
 FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 

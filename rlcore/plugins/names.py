@@ -9,9 +9,9 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from rlcore.errors import UserError, suggest
-from rlcore.home import home
 from rlcore.plugins import source
 from rlcore.plugins.source import Kind
+from rlcore.system.home import home
 
 PREFIX = "plugin:"
 _SPELLING = re.compile(r"plugin:.+|.+\.py:[\w.]+")

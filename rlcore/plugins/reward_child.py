@@ -11,7 +11,7 @@ from typing import Any
 from rlcore.plugins.batch import Batch, Watched
 from rlcore.plugins.loading import FAILURES, describe, finished, load
 from rlcore.plugins.names import Code
-from rlcore.secrets import redact
+from rlcore.system.secrets import redact
 
 Graded = tuple[float | None, str, str]  # value, status, explanation
 _code: Code
@@ -37,7 +37,7 @@ def call(batch: Batch, messages: bool) -> dict[str, Any]:
 
 
 def _scores(batch: Batch, messages: bool) -> list[Graded]:
-    notes: list[list[str]] = [[] for _ in batch.attempts]
+    notes: list[list[str]] = [[] for _ in batch.submissions]
 
     def log_extra(column: str, values: Iterable[Any]) -> None:
         for row, value in zip(notes, values, strict=False):
@@ -81,4 +81,4 @@ def _graded(reward: Any) -> Graded:
 
 
 def _failed(batch: Batch, cause: str) -> list[Graded]:
-    return [(None, "error", f"{_code.attribute} {cause}.")] * len(batch.attempts)
+    return [(None, "error", f"{_code.attribute} {cause}.")] * len(batch.submissions)

@@ -20,7 +20,7 @@ _ENDLESS = (
 
 def task_rows(name: str, seconds: float = ROW_SECONDS, max_rows: int = MAX_ROWS) -> Iterator[dict[str, Any]]:
     """`seconds` is the longest wait for the next row."""
-    from rlcore.verifiers.pool import Process  # the config schema imports this package, and needs none of it
+    from rlcore.system.pool import Process  # the config schema imports this package, and needs none of it
 
     code = locate(name, "task")
     process = Process("rlcore.plugins.task_child", environment={"PYTHONHASHSEED": "0"})  # the order of sets

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 
 from rlcore.config import RunConfig
-from rlcore.home import home
 from rlcore.preflight.findings import Finding
+from rlcore.system.home import home
 from rlcore.tasks.mix import EvalSet
 
 

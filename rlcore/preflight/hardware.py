@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rlcore.config import RunConfig
-from rlcore.distributed.job import under_torchrun
-from rlcore.machine import Machine
 from rlcore.preflight.findings import Finding
-from rlcore.preflight.needs import Placement
+from rlcore.preflight.footprint import Placement
+from rlcore.preflight.machine import Machine
+from rlcore.system.torchrun import under_torchrun
 
 _FOR_THE_CPU = {"hardware.gpus": "Leave hardware.gpus empty", "model.device": "Set model.device to auto"}
 
@@ -60,7 +60,7 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
             "no_vllm_server",
             f"No vLLM server is configured {where}.",
             "Set ROLLSCOPE_VLLM_SERVERS to its address in the environment that Rollscope starts in "
-            "(docs/engines.md says how to start one), or set engine.mode to colocated.",
+            "(docs/scaling.md says how to start one), or set engine.mode to colocated.",
             "engine.mode",
         )
     elif config.engine.mode != "server" and config.engine.kind == "vllm" and not machine.vllm:

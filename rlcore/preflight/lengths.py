@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from rlcore.chat import begun_reply, reply_header
 from rlcore.config import RunConfig
 from rlcore.datasets import Dataset
+from rlcore.formats.chat import begun_reply, reply_header
+from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.references import severity_of, share_of
-from rlcore.prompts import Prompter, RefusedPrompt
 from rlcore.tasks.feeder import BaseFeeder, Feeder
 from rlcore.types import Problem, Prompt
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.config.scale import LoraConfig
-from rlcore.machine import Machine
 from rlcore.preflight.findings import Finding
+from rlcore.preflight.footprint import Placement, Shape, memory_bytes, read_shape, weight_bytes
 from rlcore.preflight.hardware import launched_ranks, placement_of
-from rlcore.preflight.needs import Placement, Shape, memory_bytes, read_shape, weight_bytes
+from rlcore.preflight.machine import Machine
 
 _USABLE = 0.9  # of the memory
 _GPU_COUNTS = (1, 2, 4, 8, 16, 32, 64)

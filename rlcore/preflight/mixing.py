@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
-from rlcore.ancestry import makers_of
 from rlcore.config import RunConfig
 from rlcore.config.tasks import TaskConfig
 from rlcore.errors import UserError
+from rlcore.models.ancestry import makers_of
 from rlcore.preflight.findings import Finding
 from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment

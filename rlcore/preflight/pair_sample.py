@@ -6,18 +6,19 @@ from dataclasses import asdict
 from typing import Any, cast
 
 from rlcore.config import RunConfig
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.errors import UserError
-from rlcore.events import json_line
+from rlcore.kinds.reward_model.records import pair_row
+from rlcore.kinds.reward_model.trainer import RewardTrainer
+from rlcore.models.hub import download
+from rlcore.models.reward.encoding import Encoder
 from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
 from rlcore.preflight.findings import Finding, worst_first
-from rlcore.preflight.needs import saved_bytes
-from rlcore.reward.encoding import Encoder
-from rlcore.reward.feeder import PairPrompt, mix_pairs
-from rlcore.reward.records import pair_row
-from rlcore.reward.trainer import RewardTrainer
+from rlcore.preflight.footprint import saved_bytes
+from rlcore.rundir.events import json_line
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.parts import Progress, download
+from rlcore.tasks.pairs import PairPrompt, mix_pairs
+from rlcore.types import Progress
 
 _MOST_PAIRS = 32
 
@@ -33,7 +34,7 @@ def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
     )
     pairs = cast(list[PairPrompt], mix.draw(min(wanted, _MOST_PAIRS)))
     progress("Loading the model")
-    trainer = RewardTrainer(Team(), config)
+    trainer = RewardTrainer(World(), config)
 
     progress("Timing an update")
     trainer.rank(pairs[:1])  # the first pass on a device is slow

@@ -13,8 +13,8 @@ from rlcore.tasks.assignment import Assignment
 from rlcore.types import Prompt
 
 if TYPE_CHECKING:  # they import transformers, which the caller does in the background
-    from rlcore.reward.encoding import Encoder
-    from rlcore.reward.feeder import PairFeeder, PairPrompt
+    from rlcore.models.reward.encoding import Encoder
+    from rlcore.tasks.pairs import PairFeeder, PairPrompt
 
 _LOPSIDED = 0.7  # of the pairs. People's preferences usually favour the longer reply in 55 to 65%
 _FEWEST = 20

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlcore.config import RunConfig
-from rlcore.measures import MOST_UNSCORED
 from rlcore.preflight.findings import Finding
+from rlcore.stats.measures import MOST_UNSCORED
 
 _LITTLE = 0.25  # of the groups carrying any signal
 

@@ -9,16 +9,16 @@ from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import UserError
 from rlcore.models.hub import HubUnavailable
+from rlcore.models.prompts import RefusedPrompt
 from rlcore.preflight.findings import Finding, from_error
-from rlcore.preflight.needs import compute_bytes, read_shape
+from rlcore.preflight.footprint import compute_bytes, read_shape
 from rlcore.preflight.references import severity_of, share_of
-from rlcore.prompts import RefusedPrompt
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
 from rlcore.verifiers.registry import Verifiers
 
 if TYPE_CHECKING:
-    from rlcore.reward.reading import Reader
+    from rlcore.models.reward.reading import Reader
 
 
 def check_reward_models(

@@ -7,28 +7,26 @@ from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
 
-from rlcore.algo.rewards import weigh
+from rlcore.algo.advantages import compute_advantages
 from rlcore.config import RunConfig, validate
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.errors import UserError
-from rlcore.events import json_line
-from rlcore.machine import this_machine
 from rlcore.models.loading import for_short_job
 from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
 from rlcore.preflight.findings import worst_first
-from rlcore.preflight.needs import saved_bytes
+from rlcore.preflight.footprint import saved_bytes
 from rlcore.preflight.pair_sample import sample_pairs
 from rlcore.preflight.rates import check_signal
+from rlcore.rollouts.records import answer_row, rollout_rows, task_metrics
+from rlcore.rollouts.reward_models import load_reward_models
+from rlcore.rundir.events import json_line
+from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.ending import lack_of_room
-from rlcore.training.learner import Update
-from rlcore.training.parts import Parts, Progress, open_parts
-from rlcore.training.records import answer_row, rollout_rows, task_metrics
-from rlcore.training.reward_models import load_reward_models
+from rlcore.training.parts import Parts, open_parts
 from rlcore.training.trainer import Trainer
-from rlcore.types import Group
+from rlcore.types import Group, Progress, Update
 from rlcore.verifiers.grader import task_measures
-from rlcore.verifiers.registry import Verifiers
+from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 _GROUPS, _GROUPS_PER_TASK = 8, 3
 _SHOWN = (
@@ -66,11 +64,11 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
 
 def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     sampling = config.sampling
-    assignments = open_assignments(config, this_machine().lacks, _unheard, progress)
+    assignments = open_assignments(config, unavailable_verifiers(), _unheard, progress)
     with ExitStack() as stack:
         verifiers = stack.enter_context(Verifiers(config))
         load_reward_models(assignments, verifiers, progress)
-        parts = stack.enter_context(open_parts(config, assignments, verifiers, Team(), _unheard, progress))
+        parts = stack.enter_context(open_parts(config, assignments, verifiers, World(), _unheard, progress))
         if not config.trains:
             return _sample_evaluation(config, parts, progress)
         each = max(_GROUPS_PER_TASK, _GROUPS // len(parts.mix.streams))
@@ -85,7 +83,7 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
             lambda phase, done: progress(phase.capitalize(), done, len(prompts), "groups"),
         )
         sampling_seconds = (time.perf_counter() - started) / len(prompts)
-        groups = [weigh(group, config) for group in scored]
+        groups = [compute_advantages(group, config) for group in scored]
         lenient = [
             sum(
                 not rollout.score.correct

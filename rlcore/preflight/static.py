@@ -22,29 +22,29 @@ from rlcore.config import RunConfig, validate
 from rlcore.datasets import NotTaskData
 from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
-from rlcore.machine import Machine, this_machine
 from rlcore.models.hub import HubUnavailable, find_base, find_model
+from rlcore.models.prompts import Prompter
+from rlcore.monitoring.trackers.requirements import missing_trackers
 from rlcore.preflight import lengths, mixing, pairs, wording
 from rlcore.preflight.deciding import check_deciders
 from rlcore.preflight.findings import Finding, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.idle import check_idle
 from rlcore.preflight.lora import check_lora
+from rlcore.preflight.machine import Machine, this_machine
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.reading import check_reading
 from rlcore.preflight.references import check_references
 from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.preflight.rows import check_rows
-from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
 from rlcore.tasks.mix import Mix, make_feeders
-from rlcore.tracking.needs import missing_trackers
 from rlcore.verifiers.deciding import describe_deciders
 from rlcore.verifiers.registry import Verifiers, unavailable
 
 if TYPE_CHECKING:
-    from rlcore.reward.encoding import Encoder
-    from rlcore.reward.reading import Reader
+    from rlcore.models.reward.encoding import Encoder
+    from rlcore.models.reward.reading import Reader
 
 SAMPLE = 300  # problems of each dataset
 _GENERATED_SAMPLE = 20  # a generator's problems are all alike
@@ -166,7 +166,7 @@ def _open_model(config: RunConfig) -> tuple["Prompter | Encoder | None", Path, P
     with ThreadPoolExecutor(1) as network:
         found = network.submit(find_model, config.model.name, config.model.revision, weights=False)
         from rlcore.models.metadata import load_metadata
-        from rlcore.reward.encoding import Encoder
+        from rlcore.models.reward.encoding import Encoder
 
     try:
         folder = base = found.result()
@@ -216,7 +216,7 @@ def _check_prompts(
 
 
 def _check_pairs(config: RunConfig, sampled: wording.Sampled, encoder: "Encoder", report: Report) -> None:
-    from rlcore.reward.feeder import PairFeeder
+    from rlcore.tasks.pairs import PairFeeder
 
     feeders = {each.index: PairFeeder(config, each, encoder, lambda notice: None) for each, _ in sampled}
     encoded = {each.index: lengths.prompts_of(feeders[each.index], problems) for each, problems in sampled}

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from rlcore.chat import is_templated
 from rlcore.config import RunConfig
+from rlcore.formats.chat import is_templated
+from rlcore.formats.templates import Asks, Template, default_template
+from rlcore.formats.thinking import ends_thinking
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.answer_format import asks_readably, own_format
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.following import suited_verifier
-from rlcore.templates import Asks, Template, default_template
-from rlcore.thinking import ends_thinking
 from rlcore.types import Problem
 
 Sampled = Sequence[tuple[Assignment, Sequence[Problem]]]  # each source with some of its problems

@@ -8,11 +8,11 @@ import re
 from collections.abc import Sequence
 from itertools import islice
 
-from rlcore.chat import is_templated
 from rlcore.config.sources import Source, VerifierConfig
+from rlcore.formats.chat import is_templated
+from rlcore.formats.templates import TEMPLATES, default_template
 from rlcore.plugins import is_python
 from rlcore.plugins.literals import strings_used
-from rlcore.templates import TEMPLATES, default_template
 from rlcore.types import Problem, Task
 from rlcore.verifiers.registry import PER_ROW
 

@@ -12,6 +12,7 @@ from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
 from rlcore.datasets import Dataset, Summary
 from rlcore.datasets.source import NeedsChoice
 from rlcore.errors import UserError
+from rlcore.formats.templates import TEMPLATES, Template, default_template
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.tasks import open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
@@ -22,7 +23,6 @@ from rlcore.tasks.following import (
     shared_system_prompt,
     suited_verifier,
 )
-from rlcore.templates import TEMPLATES, Template, default_template
 from rlcore.types import Problem, Task
 from rlcore.verifiers.deciding import with_deciders
 from rlcore.verifiers.grader import Grader

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rlcore.errors import UserError
-from rlcore.prompts import Prompter, RefusedPrompt
+from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem, Prompt
 from rlcore.verifiers.grader import Grader

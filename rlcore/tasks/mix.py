@@ -11,7 +11,7 @@ from rlcore.config.tasks import SetConfig
 from rlcore.datasets import column_name
 from rlcore.datasets.repeats import REFERENCE, variant
 from rlcore.errors import UserError
-from rlcore.prompts import Prompter
+from rlcore.models.prompts import Prompter
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.feeder import BaseFeeder, Feeder, Notify
 from rlcore.tasks.split import Split

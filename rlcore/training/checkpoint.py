@@ -13,20 +13,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.training.descent import Descent
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def write_checkpoint(stem: Path, descent: Descent, team: Team, *, with_optimizer: bool) -> Path:
+def write_checkpoint(stem: Path, descent: Descent, world: World, *, with_optimizer: bool) -> Path:
     trained = {name: p.detach() for name, p in descent.network.model.named_parameters() if p.requires_grad}
     state = {"model": trained, "optimizer": descent.optimizer.state_dict() if with_optimizer else None}
-    if team.size > 1:
+    if world.size > 1:
         from torch.distributed import checkpoint
 
         try:
-            checkpoint.save(_flat(state), checkpoint_id=stem, process_group=team.group)
+            checkpoint.save(_flat(state), checkpoint_id=stem, process_group=world.group)
         except checkpoint.CheckpointException as error:
             shutil.rmtree(stem, ignore_errors=True)
             raise _cause(error) from None
@@ -41,7 +41,7 @@ def write_checkpoint(stem: Path, descent: Descent, team: Team, *, with_optimizer
     return path
 
 
-def read_checkpoint(path: Path, descent: Descent, team: Team) -> None:
+def read_checkpoint(path: Path, descent: Descent, world: World) -> None:
     if path.is_dir():
         from torch.distributed import checkpoint
 
@@ -52,7 +52,7 @@ def read_checkpoint(path: Path, descent: Descent, team: Team) -> None:
         try:
             with warnings.catch_warnings(action="ignore"):  # that it loads in one process, as it is told to
                 checkpoint.load(
-                    places, storage_reader=reader, process_group=team.group, no_dist=team.size == 1
+                    places, storage_reader=reader, process_group=world.group, no_dist=world.size == 1
                 )
         except checkpoint.CheckpointException as error:
             raise _cause(error) from None

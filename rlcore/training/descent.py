@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from rlcore.config import RunConfig
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
+from rlcore.errors import MicroBatchTooLarge
 from rlcore.models.layers import checkpoint_layers
 from rlcore.models.network import N
 from rlcore.models.tree import pack
 from rlcore.models.weights import shard, whole
-from rlcore.training.ending import MicroBatchTooLarge, out_of_memory
+from rlcore.system.memory import out_of_memory
 from rlcore.types import Tokens
 
 _ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
@@ -26,14 +27,14 @@ Work = Callable[[list[int]], tuple[Tensor | None, T]]  # a micro-batch's indices
 
 
 class Descent(Generic[N]):
-    def __init__(self, config: RunConfig, network: N, team: Team) -> None:
-        self._settings, self.network, self._team = config.optimizer, network, team
+    def __init__(self, config: RunConfig, network: N, world: World) -> None:
+        self._settings, self.network, self._team = config.optimizer, network, world
         wanted = self._settings.gradient_checkpointing
         self.checkpoints_layers = (
             wanted == "on" or (wanted == "auto" and network.device.type == "cuda")
         ) and checkpoint_layers(network.model)
         self.micro_batch_tokens = self._settings.micro_batch_tokens or min(
-            team.gather(self._tokens_that_fit())
+            world.gather(self._tokens_that_fit())
         )
         self.optimizer = torch.optim.AdamW(
             network.model.parameters(),

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 
 import torch
 
-from rlcore.checkpoints import latest_sound
-from rlcore.disk import publish, remove
-from rlcore.distributed.team import Team, together
+from rlcore.distributed.world import World, collective
 from rlcore.errors import UserError
-from rlcore.events import Event
 from rlcore.models.loading import place
 from rlcore.models.network import N
 from rlcore.models.weights import Weights, shard
-from rlcore.recorder import Recorder
 from rlcore.rundir import Cursor, checkpoint_path, read_events
+from rlcore.rundir.checkpoints import latest_sound
+from rlcore.rundir.events import Event
+from rlcore.rundir.recorder import Recorder
+from rlcore.system.disk import publish, remove
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
 from rlcore.training.descent import Descent
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 class Holder:
     """One on each rank. Rank 0 alone calls its methods."""
 
-    team: Team
+    world: World
     folder: Path  # of the starting model
     tokenizer: Any
     weights: Weights
@@ -38,12 +38,12 @@ class Holder:
         """From the latest sound checkpoint, if there is one. Returns its event."""
         checkpoint = latest_sound(recorder.run, recorder.notice)
         path = checkpoint_path(recorder.run, checkpoint) if checkpoint else None
-        self._resume(recorder.path, path, _halved_to(recorder.run, self.team.size))
+        self._resume(recorder.path, path, _halved_to(recorder.run, self.world.size))
         return checkpoint
 
-    @together
+    @collective
     def checkpoint(self, stem: Path, *, with_optimizer: bool) -> Path:
-        return write_checkpoint(stem, self.descent, self.team, with_optimizer=with_optimizer)
+        return write_checkpoint(stem, self.descent, self.world, with_optimizer=with_optimizer)
 
     def save(self, destination: Path, draft: Path) -> None:
         """Write a folder that `from_pretrained` loads. It appears whole or not at all."""
@@ -66,17 +66,17 @@ class Holder:
                 "optimizer.learning_rate",
             )
 
-    @together
+    @collective
     def _not_finite(self) -> str | None:
         trained = self.weights.trained.items()
         own = next((name for name, value in trained if not shard(value).isfinite().all()), None)
-        return next(filter(None, self.team.gather(own)), None)
+        return next(filter(None, self.world.gather(own)), None)
 
-    @together
+    @collective
     def _save_weights(self, folder: Path) -> None:
-        self.weights.save(folder if self.team.leads else None)
+        self.weights.save(folder if self.world.is_main else None)
 
-    @together
+    @collective
     def _resume(self, attempt: Path, checkpoint: Path | None, micro_batch_tokens: int | None) -> None:
         if not attempt.parent.is_dir():
             raise UserError(
@@ -86,18 +86,18 @@ class Holder:
         if micro_batch_tokens:  # an earlier attempt ran out of memory
             self.descent.micro_batch_tokens = min(self.descent.micro_batch_tokens, micro_batch_tokens)
         if checkpoint:
-            read_checkpoint(checkpoint, self.descent, self.team)
+            read_checkpoint(checkpoint, self.descent, self.world)
 
     def _in_turn(self, base: Path, load: Callable[[], T]) -> T:
-        if self.team.size == 1:
+        if self.world.size == 1:
             return load()
         from rlcore.distributed.sharding import take_turns
 
-        return take_turns(self.team, base, load)
+        return take_turns(self.world, base, load)
 
     def _settle(self, network: N, device: torch.device) -> N:
         """The network on the device, or this rank's shard of it."""
-        if self.team.size == 1:
+        if self.world.size == 1:
             return place(network, device)
         from rlcore.distributed.sharding import shard_network
 

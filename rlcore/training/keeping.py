@@ -3,13 +3,13 @@
 import shutil
 import time
 
-from rlcore.checkpoints import checksums, kept_checkpoints, remove_checkpoints
 from rlcore.config import RunConfig
-from rlcore.disk import publish, remove, size_of
-from rlcore.events import Event
-from rlcore.recorder import Recorder
 from rlcore.rundir import checkpoint_path, current_events
-from rlcore.scores import best_step
+from rlcore.rundir.checkpoints import checksums, kept_checkpoints, remove_checkpoints
+from rlcore.rundir.events import Event
+from rlcore.rundir.recorder import Recorder
+from rlcore.stats.scores import best_step
+from rlcore.system.disk import publish, remove, size_of
 from rlcore.training.holder import Holder
 
 

@@ -1,7 +1,7 @@
 """Turns a step's groups into optimizer updates."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from torch import Tensor
 
@@ -12,25 +12,7 @@ from rlcore.models.policy import Pair, Policy, inputs
 from rlcore.training.descent import Descent
 from rlcore.training.reference import Reference
 from rlcore.training.scoring import Pass, logprobs_of, score
-from rlcore.types import Group
-
-Key = tuple[int, int]  # group, rollout
-
-
-@dataclass
-class Update:
-    """What a step's updates measured."""
-
-    learning_rate: float
-    importance_cap: float = 0.0  # 0 when the sampler's gap was not corrected
-    losses: list[float] = field(default_factory=list)
-    grad_norms: list[float] = field(default_factory=list)
-    tokens: int = 0  # through the loss, over all epochs
-    clipped_tokens: int = 0
-    kl_sum: float | None = None
-    # Before the step's first update, for the rollouts that went through the trainer.
-    logprobs: dict[Key, list[float]] = field(default_factory=dict)
-    entropies: dict[Key, list[float]] = field(default_factory=dict)
+from rlcore.types import Group, Key, Update
 
 
 @dataclass

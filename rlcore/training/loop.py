@@ -5,14 +5,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rlcore import stopping
 from rlcore.config import RunConfig
-from rlcore.fencing import is_asked_to_pause, is_asked_to_stop
-from rlcore.recorder import Recorder
-from rlcore.soundness import losses
+from rlcore.monitoring.alerts.alarm import Alarm
+from rlcore.rollouts.evaluation import Evaluator
+from rlcore.rundir.fencing import is_asked_to_pause, is_asked_to_stop
+from rlcore.rundir.recorder import Recorder
+from rlcore.rundir.soundness import losses
+from rlcore.system import stopping
 from rlcore.tasks.mix import Mix
-from rlcore.training.alarm import Alarm
-from rlcore.training.evaluate import Evaluator
 from rlcore.training.holder import Holder
 from rlcore.training.inputs import require_same_model
 from rlcore.training.keeping import Checkpoints
@@ -53,7 +53,7 @@ class Loop:
             raise alarm.stop
         done, drawn = steps_done, self.mix.drawn
         # Several ranks can stop only between calls, since the others would be left inside one.
-        with stopping.held(can_interrupt=self.holder.team.size == 1) as stop:
+        with stopping.held(can_interrupt=self.holder.world.size == 1) as stop:
             with suppress(stopping.StopAsked):
                 while done < self.config.steps and not self._stops(stop):
                     tokens, started = self.holder.descent.micro_batch_tokens, time.monotonic()

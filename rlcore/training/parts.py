@@ -3,29 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Protocol
 
 from rlcore.config import RunConfig
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.engines.choice import Choice, choose_engine
 from rlcore.models.commits import pins
-from rlcore.models.hub import find_base, find_model
+from rlcore.models.hub import download
 from rlcore.models.loading import choose_device
 from rlcore.models.metadata import load_metadata
-from rlcore.prompts import Prompter
+from rlcore.models.prompts import Prompter
+from rlcore.rollouts.collector import Collector
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.feeder import Notify
 from rlcore.tasks.mix import Mix, make_feeders
-from rlcore.training.rollouts import Collector
 from rlcore.training.trainer import Trainer
+from rlcore.types import Progress
 from rlcore.verifiers.registry import Verifiers
-
-
-class Progress(Protocol):
-    def __call__(
-        self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
-    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ def open_parts(
     config: RunConfig,
     assignments: Sequence[Assignment],
     verifiers: Verifiers,
-    team: Team,
+    world: World,
     notify: Notify,
     progress: Progress,
 ) -> Iterator[Parts]:
@@ -51,7 +44,7 @@ def open_parts(
     progress("Choosing the problems")
     mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify))
     progress("Loading the model")
-    trainer = team.build(Trainer, config, choice, pins())
+    trainer = world.build(Trainer, config, choice, pins())
     if not trainer.policy.shares_prefixes:
         notify(f"This model takes the slower, unshared path: {trainer.policy.unshared_because}.")
     if choice.name != "native":
@@ -69,15 +62,3 @@ def open_parts(
 def engine_for(config: RunConfig) -> Choice:
     device, dtype = choose_device(config)
     return choose_engine(config, on_gpu=device.type == "cuda", bfloat16=dtype.itemsize == 2)
-
-
-def download(name: str, progress: Progress, revision: str | None = None) -> Path:
-    """The model's folder. An adapter's base is fetched too."""
-
-    def report(file: str, done: int, total: int) -> None:
-        progress(f"Downloading {file}", done, total, "bytes")
-
-    progress("Finding the model")
-    folder = find_model(name, revision, progress=report)
-    find_base(folder, progress=report)
-    return folder

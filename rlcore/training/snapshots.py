@@ -1,11 +1,11 @@
 """Saves the weights along the way, and keeps the latest and the best."""
 
 from rlcore.config import RunConfig
-from rlcore.events import Event
-from rlcore.recorder import Recorder
 from rlcore.rundir import current_events, current_snapshots, remove_snapshots, snapshot_path
-from rlcore.scores import best_step
-from rlcore.training.ending import lack_of_room
+from rlcore.rundir.events import Event
+from rlcore.rundir.recorder import Recorder
+from rlcore.stats.scores import best_step
+from rlcore.system.memory import lack_of_room
 from rlcore.training.holder import Holder
 
 

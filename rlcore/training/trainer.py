@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 
 from rlcore.config import RunConfig
-from rlcore.distributed.team import Team, together
+from rlcore.distributed.world import World, collective
 from rlcore.engines.choice import Choice, open_vllm
 from rlcore.engines.native import NativeEngine
 from rlcore.engines.setup import Setup
@@ -31,10 +31,10 @@ from rlcore.models.weights import shard, whole
 from rlcore.tasks.feeder import Notify
 from rlcore.training.descent import Descent
 from rlcore.training.holder import Holder
-from rlcore.training.learner import Learner, Update
+from rlcore.training.learner import Learner
 from rlcore.training.reference import Reference, starting_adapter
 from rlcore.training.scoring import logprobs_of
-from rlcore.types import Completion, Engine, Group, Request
+from rlcore.types import Completion, Engine, Group, Request, Update
 
 _CPU = torch.device("cpu")
 
@@ -42,9 +42,11 @@ _CPU = torch.device("cpu")
 class Trainer(Holder):
     """To the loop on rank 0, it is one engine and one learner, however many ranks there are."""
 
-    def __init__(self, team: Team, config: RunConfig, choice: Choice, commits: Commits | None = None) -> None:
+    def __init__(
+        self, world: World, config: RunConfig, choice: Choice, commits: Commits | None = None
+    ) -> None:
         """`commits` are those that rank 0 found, which every rank must load."""
-        self.team, self._config, self.choice = team, config, choice
+        self.world, self._config, self.choice = world, config, choice
         self._device, dtype = choose_device(config)
         # A sharded policy cannot sample: its ranks would finish at different times.
         self._copy: Policy | None = None
@@ -65,11 +67,11 @@ class Trainer(Holder):
         self._start()
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        if self.team.size == 1 or self.choice.name == "vllm-server":
+        if self.world.size == 1 or self.choice.name == "vllm-server":
             return self._engine.generate(requests)
         return iter(self._generate_in_shares(requests))
 
-    @together
+    @collective
     def weights_updated(self, version: int) -> None:
         if self._copy:
             copies = dict(self._copy.model.named_parameters())
@@ -77,41 +79,41 @@ class Trainer(Holder):
                 copies[name].copy_(whole(value.detach()))
         self._engine.weights_updated(version)
 
-    @together
-    def rest(self) -> None:
-        self._engine.rest()
+    @collective
+    def sleep(self) -> None:
+        self._engine.sleep()
 
-    @together
+    @collective
     def close(self) -> None:
         self._engine.close()
 
     def abandon(self) -> None:
         """After a failure, when the other ranks may be gone or in the middle of something."""
-        if self.team.size == 1 or self.choice.name == "vllm-server":
+        if self.world.size == 1 or self.choice.name == "vllm-server":
             self._engine.close()
 
-    @together
+    @collective
     def update(self, groups: Sequence[Group], step: int) -> Update:
         return Learner(self._config, self.descent, self._reference, self.importance_cap).update(groups, step)
 
-    @together
+    @collective
     def logprobs(self, pairs: Sequence[Pair], temperature: float) -> list[list[float]]:
         return logprobs_of(self.descent, self.policy, pairs, temperature)
 
-    @together
+    @collective
     def perturb(self, on: bool) -> None:
         self._perturbation.set(on)
 
-    @together
+    @collective
     def _generate_in_shares(self, requests: Sequence[Request]) -> list[tuple[int, list[Completion]]]:
-        indices = range(self.team.rank, len(requests), self.team.size)
+        indices = range(self.world.rank, len(requests), self.world.size)
         own = [(indices[i], done) for i, done in self._engine.generate([requests[i] for i in indices])]
-        return [result for share in self.team.gather(own) for result in share]
+        return [result for share in self.world.gather(own) for result in share]
 
-    @together
+    @collective
     def _start(self) -> None:
         # Micro-batches are sized from the free memory, and so before vLLM takes it.
-        self.descent = Descent(self._config, self.policy, self.team)
+        self.descent = Descent(self._config, self.policy, self.world)
         ends = eos_ids(self.policy.model, self.tokenizer)
         if self.choice.name == "native":
             self._engine: Engine = NativeEngine(self._copy or self.policy, self.tokenizer, ends)
@@ -126,15 +128,15 @@ class Trainer(Holder):
             self.policy.compute_dtype,
             self.longest,
             reserved=8 * trained if self._config.trains else 0,  # AdamW's moments
-            rank=self.team.rank,
-            ranks=self.team.size,
-            notify=self._notify if self.team.leads else lambda message: None,
+            rank=self.world.rank,
+            ranks=self.world.size,
+            notify=self._notify if self.world.is_main else lambda message: None,
         )
         self._engine = open_vllm(self.choice, setup)
         self.exact &= getattr(self._engine, "dtype", "float32") == "float32"  # a server has its own
 
     def _load(self) -> Reference | None:
-        config, sharded = self._config, self.team.size > 1
+        config, sharded = self._config, self.world.size > 1
         if not config.trains:
             self.policy, self.weights = load_frozen(self.folder, config)
             return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rlcore.types import Attempt, Problem, Score
+from rlcore.types import Problem, Score, Submission
 from rlcore.verifiers.options import bare_letter, chosen, options_of
 
 
@@ -18,8 +18,8 @@ class ChoiceVerifier:
             return "the reference is the letter of no option in the prompt (correct it, or add the option)"
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        return [self._score(attempt.problem, attempt.answer) for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        return [self._score(submission.problem, submission.answer) for submission in submissions]
 
     def close(self) -> None:
         pass

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-from rlcore.types import Attempt, Problem, Score
+from rlcore.types import Problem, Score, Submission
 
 # Full-width ASCII, curly quotes, the Unicode hyphens and minus, and invisible spaces.
 # NFKC would do more, and too much: it turns two squared into 22.
@@ -29,8 +29,8 @@ class ExactVerifier:
             return "the list of accepted answers is empty (put at least one text in it)"
         return "there is no reference (name its column)"
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        return [self._score(attempt.problem, attempt.answer) for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        return [self._score(submission.problem, submission.answer) for submission in submissions]
 
     def close(self) -> None:
         pass

@@ -10,8 +10,8 @@ from rlcore.errors import UserError
 from rlcore.plugins.batch import Batch
 from rlcore.plugins.names import locate
 from rlcore.plugins.rows import IMPORT_SECONDS
-from rlcore.types import Attempt, Problem, Score
-from rlcore.verifiers.pool import Process
+from rlcore.system.pool import Process
+from rlcore.types import Problem, Score, Submission
 
 SECONDS, SECONDS_EACH = 30.0, 3.0  # for a call, and more for each of its completions
 Result = dict[str, Any]  # of reward_child.call
@@ -40,17 +40,17 @@ class FunctionVerifier:
     def objection(self, problem: Problem) -> str | None:
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        if not attempts:
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        if not submissions:
             return []
         with self._lock:
-            self._columns |= {name: None for attempt in attempts for name in attempt.problem.columns}
-            batch = Batch(tuple(attempts), tuple(self._columns), self.step, self.max_steps)
+            self._columns |= {name: None for submission in submissions for name in submission.problem.columns}
+            batch = Batch(tuple(submissions), tuple(self._columns), self.step, self.max_steps)
             try:
                 result = self._in_its_shape(batch)
             except _Lost as lost:
-                return [lost.score] * len(attempts)
-            if result["raised"] and len(attempts) > 1:
+                return [lost.score] * len(submissions)
+            if result["raised"] and len(submissions) > 1:
                 return self._without_culprits(batch) or _scores(result)
             return _scores(result)
 
@@ -58,7 +58,7 @@ class FunctionVerifier:
         self._process.kill()
 
     def _limit(self, batch: Batch) -> float:
-        size = len(batch.attempts)
+        size = len(batch.submissions)
         if self._seconds is None:
             return SECONDS + SECONDS_EACH * size
         return self._seconds * max(1, size / (self._step_size or size))
@@ -95,16 +95,16 @@ class FunctionVerifier:
         deadline, messages = time.monotonic() + self._limit(batch), bool(self._wants_messages)
         culprits = {}
         try:
-            for index, attempt in enumerate(batch.attempts):
+            for index, submission in enumerate(batch.submissions):
                 if time.monotonic() > deadline:
                     return None
-                if (alone := self._call(replace(batch, attempts=(attempt,)), messages))["raised"]:
+                if (alone := self._call(replace(batch, submissions=(submission,)), messages))["raised"]:
                     [culprits[index]] = _scores(alone)
-            rest = tuple(each for index, each in enumerate(batch.attempts) if index not in culprits)
-            scores = iter(_scores(self._call(replace(batch, attempts=rest), messages)) if rest else [])
+            rest = tuple(each for index, each in enumerate(batch.submissions) if index not in culprits)
+            scores = iter(_scores(self._call(replace(batch, submissions=rest), messages)) if rest else [])
         except _Lost:
             return None
-        return [culprits.get(index) or next(scores) for index in range(len(batch.attempts))]
+        return [culprits.get(index) or next(scores) for index in range(len(batch.submissions))]
 
     def _call(self, batch: Batch, messages: bool) -> Result:
         try:

@@ -6,15 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from rlcore.algo.rewards import bounded
-from rlcore.answers import lenient_answers, reply_of
+from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
-from rlcore.measures import Decider, Measure
+from rlcore.formats.answers import lenient_answers, reply_of
+from rlcore.formats.fences import last_block
+from rlcore.formats.templates import Template
 from rlcore.plugins import is_python
-from rlcore.templates import Template
-from rlcore.types import Attempt, Part, Problem, Score, Tokens
-from rlcore.verifiers.code.fences import last_block
+from rlcore.stats.measures import Decider, Measure
+from rlcore.types import Part, Problem, Score, Submission, Tokens
 from rlcore.verifiers.deciding import with_deciders
 from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
@@ -58,7 +58,7 @@ class Grader:
         )
 
     def remember(self, measure: Measure) -> None:
-        """Take up what its functions paid in an earlier attempt."""
+        """Take up what its functions paid in an earlier submission."""
         paid = {each.name: each.paid for each in measure.deciders}
         for config, name in zip(self.configs, _part_names(self.configs), strict=True):
             self._note(config, paid.get(name, ()))
@@ -86,16 +86,16 @@ class Grader:
         return next(filter(None, (self.verifiers.get(c.config).objection(c.problem) for c in here)), None)
 
     def grade(self, written: Sequence[Written]) -> list[Grade]:
-        """Each verifier gets all its attempts in one call, so that it can work on them side by side."""
+        """Each verifier gets all its submissions in one call, so that it can work on them side by side."""
         checks = [self.checks(problem) for problem, _, _ in written]
-        batches: dict[VerifierConfig, list[Attempt]] = defaultdict(list)
+        batches: dict[VerifierConfig, list[Submission]] = defaultdict(list)
         formatted = []
         for (problem, text, token_ids), own in zip(written, checks, strict=True):
             template, reply = self.template(problem), reply_of(text)
             formatted.append(template.is_formatted(reply))
             for check in own:
                 answer = _answer(check.config.name, template, reply)
-                batches[check.config].append(Attempt(check.problem, answer, text, token_ids))
+                batches[check.config].append(Submission(check.problem, answer, text, token_ids))
         scores = {
             config: [bounded(score, config.weight) for score in self.verifiers.get(config).score(batch)]
             for config, batch in batches.items()
@@ -120,7 +120,7 @@ class Grader:
         if not deciders or (first := deciders[0]).config.name not in READS_ANSWER:
             return False
         taken = self.template(problem).extract(reply_of(text))
-        others = [Attempt(first.problem, answer) for answer in lenient_answers(text) if answer != taken]
+        others = [Submission(first.problem, answer) for answer in lenient_answers(text) if answer != taken]
         return any(score.correct for score in self.verifiers.get(first.config).score(others))
 
     @cached_property

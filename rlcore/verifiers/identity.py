@@ -5,10 +5,10 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
-from rlcore.measures import Measure, Measures
-from rlcore.paired import Answer
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.plugins.names import locate
+from rlcore.stats.measures import Measure, Measures
+from rlcore.stats.paired import Answer
 from rlcore.verifiers.judge import judge_problem
 from rlcore.verifiers.judge.settings import read_settings
 

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from rlcore.answers import last_box
-from rlcore.types import Attempt, Problem, Score
+from rlcore.formats.answers import last_box
+from rlcore.system.pool import Outcome, Pool
+from rlcore.types import Problem, Score, Submission
 from rlcore.verifiers.exact import same_text
 from rlcore.verifiers.moments import is_date, same_moment
 from rlcore.verifiers.notation import (
@@ -18,7 +19,6 @@ from rlcore.verifiers.notation import (
 )
 from rlcore.verifiers.numbers import read_number
 from rlcore.verifiers.options import bare_letter, chosen, options_of, undressed
-from rlcore.verifiers.pool import Outcome, Pool
 from rlcore.verifiers.quantities import Quantity, read_quantity
 
 SECONDS = 5.0
@@ -68,8 +68,8 @@ class MathVerifier:
             self._readable[reference] = bool(outcome.value)
         return None if self._readable[reference] else _UNREADABLE
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        pairs = [(attempt.problem, attempt.answer) for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        pairs = [(submission.problem, submission.answer) for submission in submissions]
         scores = {pair: _without_algebra(*pair) for pair in pairs}  # a group repeats its answers
         hard = [(problem, answer) for (problem, answer), score in scores.items() if answer and not score]
         outcomes = self._pool.map(

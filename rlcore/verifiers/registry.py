@@ -29,6 +29,11 @@ def unavailable(name: str) -> str | None:
     return resolve_name(_PROBLEMS[name])() if name in _PROBLEMS else None
 
 
+def unavailable_verifiers() -> dict[str, str]:
+    """Why each verifier that cannot run on this machine cannot, by its name."""
+    return {name: reason for name in _PROBLEMS if (reason := unavailable(name))}
+
+
 class Verifiers:
     """Starts each verifier when it is first needed, shares it between tasks, and closes them all."""
 

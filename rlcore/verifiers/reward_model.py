@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from rlcore.config import RunConfig
 from rlcore.config.sources import VerifierConfig
 from rlcore.errors import UserError
-from rlcore.models.hub import Progress
-from rlcore.prompts import RefusedPrompt
-from rlcore.reward.source import find_reward_model
-from rlcore.types import Attempt, Problem, Score
+from rlcore.models.hub import DownloadProgress
+from rlcore.models.prompts import RefusedPrompt
+from rlcore.models.reward.source import find_reward_model
+from rlcore.types import Problem, Score, Submission
 
 if TYPE_CHECKING:  # static preflight has no torch, and imports transformers in the background
-    from rlcore.reward.frozen import FrozenScorer
-    from rlcore.reward.reading import Reader, Reading
+    from rlcore.models.reward.frozen import FrozenScorer
+    from rlcore.models.reward.reading import Reader, Reading
 
 Loaded = dict[str, "FrozenScorer"]  # by the model's name
 
@@ -28,15 +28,15 @@ class RewardModelVerifier:
 
     @cached_property
     def reader(self) -> "Reader":
-        from rlcore.reward.reading import Reader
+        from rlcore.models.reward.reading import Reader
 
         return Reader(find_reward_model(self._name, weights=False), self._config)
 
-    def load(self, progress: Progress | None = None) -> "FrozenScorer":
+    def load(self, progress: DownloadProgress | None = None) -> "FrozenScorer":
         try:
             encoder = self.reader.encoder  # first, since it can refuse the model before a long download
             if self._name not in self._loaded:
-                from rlcore.reward.frozen import FrozenScorer
+                from rlcore.models.reward.frozen import FrozenScorer
 
                 folder = find_reward_model(self._name, progress=progress)
                 self._loaded[self._name] = FrozenScorer(folder, encoder, self._run)
@@ -47,8 +47,8 @@ class RewardModelVerifier:
     def objection(self, problem: Problem) -> str | None:
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        scorer, readings = self.load(), [self._read(attempt) for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        scorer, readings = self.load(), [self._read(submission) for submission in submissions]
         # Equal replies are computed once, and so tie exactly: rounding would otherwise earn an advantage.
         texts = list(dict.fromkeys(each.text for each in readings if not isinstance(each, str)))
         values = scorer.scores(texts, self.reader.label, self.reader.labels_compete)
@@ -61,10 +61,10 @@ class RewardModelVerifier:
     def close(self) -> None:
         self._loaded.pop(self._name, None)
 
-    def _read(self, attempt: Attempt) -> "Reading | str":
+    def _read(self, submission: Submission) -> "Reading | str":
         """Or why it cannot be read."""
         try:
-            reading = self.reader.read(attempt.problem, attempt.answer or "")
+            reading = self.reader.read(submission.problem, submission.answer or "")
         except RefusedPrompt as error:
             return f"The reward model's chat template refuses the conversation: {error}."
         if len(reading.text.tokens) > self.reader.encoder.context:

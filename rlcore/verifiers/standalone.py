@@ -6,13 +6,13 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from rlcore.answers import labelled_or_bare, reply_of
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig
 from rlcore.errors import UserError
+from rlcore.formats.answers import labelled_or_bare, reply_of
+from rlcore.formats.fences import last_block
+from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python
-from rlcore.templates import TEMPLATES, Template
 from rlcore.types import Problem, Score
-from rlcore.verifiers.code.fences import last_block
 from rlcore.verifiers.grader import READS_ANSWER, Grader
 from rlcore.verifiers.registry import Verifiers
 

@@ -8,10 +8,10 @@ import pytest
 
 from rlcore.config import to_data, to_toml, validate
 from rlcore.errors import ConfigError, UserError
-from tests.webapp.test_form import URL, Controls, imported
+from tests.support.form import URL, Controls, imported
 from webapp.accounts.confinement import confine, confine_hub_ids
-from webapp.jobs.models import Job
 from webapp.runs.models import Run
+from webapp.scheduler.models import Job
 
 HUB = {"model": {"name": "team/model"}, "tasks": [{"source": "sum_digits"}]}
 JUDGED = {"source": "open_questions"}

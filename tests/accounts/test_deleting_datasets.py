@@ -5,9 +5,9 @@ from django.utils import timezone
 from rlcore.datasets import Source, importing, library
 from rlcore.errors import UserError
 from webapp.accounts.access import owner_of_dataset
-from webapp.jobs.models import Job
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 
 
 @pytest.fixture(autouse=True)

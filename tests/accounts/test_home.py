@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from rlcore.home import private_home
-from tests.system import rollscope
-from tests.test_stored import STORED, in_django
+from rlcore.system.home import private_home
+from tests.support.released import STORED, in_django
+from tests.support.system import rollscope
 
 USE = """
 import json
 from django.conf import settings
 from django.core.management import call_command
-from webapp.runs.queue import wake_a_worker
+from webapp.scheduler.queue import wake_a_worker
 call_command("migrate", verbosity=0)
 wake_a_worker()
 print(json.dumps({path.name: path.stat().st_mode & 0o777 for path in settings.HOME.glob("[!.]*")}))

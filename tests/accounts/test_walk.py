@@ -20,11 +20,11 @@ from webapp import asgi, urls
 from webapp.accounts import people, sockets
 from webapp.accounts.rules import PUBLIC, RULES, SELF_CHECKING
 from webapp.accounts.tokens import make_token
-from webapp.jobs.models import Job
-from webapp.runs import audience
+from webapp.live import audience
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Event, Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 
 # Written apart from the product's table. What is in none of these, a viewer may read and no member post to.
 FOR_ANYONE = {"sign-in", "set-password", "health", "api:openapi-view", "api:openapi-json", "/api/"}

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import torch
 
-from rlcore.algo.rewards import weigh
+from rlcore.algo.advantages import compute_advantages
 from rlcore.config import validate
-from rlcore.distributed.job import follows
 from rlcore.distributed.joining import follow, join
-from rlcore.distributed.team import together
+from rlcore.distributed.world import together
 from rlcore.engines.choice import choose_engine
 from rlcore.models.weights import shard, whole
-from rlcore.training.ending import FINISHED
+from rlcore.rundir.ending import FINISHED
+from rlcore.system.torchrun import follows
 from rlcore.training.trainer import Trainer
 from tests import tiny
-from tests.rlcore.test_learner import GROUPS
+from tests.support.batches import GROUPS
 
 TIED = GROUPS[2]
 STEPS = [
@@ -41,12 +41,12 @@ class Observed(Trainer):
         self.descent.optimizer.register_step_pre_hook(note)
 
 
-def learn(team, data):
+def learn(world, data):
     config = validate(data)
-    trainer = team.build(Observed, config, choose_engine(config, on_gpu=False))
+    trainer = world.build(Observed, config, choose_engine(config, on_gpu=False))
     trainer.start(print)
     trainer.observe()
-    updates = [trainer.update([weigh(group, config) for group in groups], 1) for groups in STEPS]
+    updates = [trainer.update([compute_advantages(group, config) for group in groups], 1) for groups in STEPS]
     held = sum(shard(value).numel() for value in trainer.policy.model.parameters())
     return updates, trainer.gradients, held
 
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     if follows():
         follow(first)
     else:
-        with join(first) as (team, watch):
-            torch.save({name: learn(team, data) for name, data in cases.items()}, sys.argv[2])
-            team.dismiss()
+        with join(first) as (world, watch):
+            torch.save({name: learn(world, data) for name, data in cases.items()}, sys.argv[2])
+            world.dismiss()
             watch.agree(FINISHED)

@@ -11,8 +11,8 @@ from safetensors.torch import load_file
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_toml
 from rlcore.rundir import current_events
-from tests.rlcore.test_training import interrupt_at
-from tests.system import wait_for
+from tests.support.runs import interrupt_at
+from tests.support.system import wait_for
 
 pytestmark = pytest.mark.slow
 TWO = {"hardware": {"cpu_processes": 2}}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rlcore.config import to_data
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from tests import tiny
 from tests.distributed.ranks import learn
 
@@ -51,7 +51,7 @@ def test_two_ranks_make_the_update_of_one(device, start, tmp_path):
     assert torchrun.wait() == 0, torchrun.output()
 
     for name, (updates, gradients, held) in torch.load(tmp_path / "results.pt", weights_only=False).items():
-        expected_updates, expected_gradients, whole = learn(Team(), cases[name])
+        expected_updates, expected_gradients, whole = learn(World(), cases[name])
         tolerance = 0.1 if name == "bfloat16" else 1e-4
         assert held < 0.6 * whole, name
         assert len(gradients) >= 3, name

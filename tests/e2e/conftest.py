@@ -12,7 +12,7 @@ from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
 from tests.postgres import postgres_server
-from tests.system import ROLLSCOPE, free_port, listening, require, rollscope, running, wait_for
+from tests.support.system import ROLLSCOPE, free_port, listening, require, rollscope, running, wait_for
 
 PATIENCE_MS = 90_000
 
@@ -99,7 +99,7 @@ import django, shutil, sys, threading
 django.setup()
 from django.core.management import call_command
 from rlcore import RunDir
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 call_command("migrate", verbosity=0)

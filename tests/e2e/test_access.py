@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from rlcore.config import to_data
 from tests.e2e.conftest import assert_accessible
-from tests.system import wait_for
+from tests.support.system import wait_for
 
 
 @pytest.fixture

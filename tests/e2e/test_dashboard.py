@@ -3,38 +3,19 @@
 import re
 import signal
 
-import psutil
 import pytest
 from playwright.sync_api import expect
 
-from rlcore.config import to_toml
 from rlcore.rundir import current_events
-from tests.system import wait_for
+from tests.support.browser import ended, launch
+from tests.support.system import wait_for
 
 REWARD = "document.querySelector('#chart-reward .plot')"
-
-
-def launch(page, config):
-    page.get_by_role("navigation", name="Main").get_by_role("link", name="New run").click()
-    page.wait_for_load_state()
-    with page.expect_navigation():
-        file = {"name": "lucky.toml", "mimeType": "text/plain", "buffer": to_toml(config).encode()}
-        page.get_by_label("Import TOML").set_input_files(file)
-    expect(page.locator("#preview pre")).to_contain_text("Name lucky number <b>")
-    page.get_by_role("button", name="Start").click()
-    page.wait_for_url(re.compile(r"/runs/\d+/$"))
 
 
 def charted_steps(page, at_least):
     page.wait_for_function(f"() => {REWARD}.data?.[0].x.length >= {at_least}")
     return page.evaluate(f"{REWARD}.data[0].x")
-
-
-def ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.parametrize("stack", ["embedded", pytest.param("redis-and-postgres", marks=pytest.mark.slow)])

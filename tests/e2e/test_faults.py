@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.system import require
+from tests.support.system import require
 
 
 @pytest.mark.slow

@@ -5,9 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests import nvidia
 from tests.e2e.conftest import assert_accessible
-from tests.e2e.test_dashboard import launch
+from tests.support import nvidia
+from tests.support.browser import launch
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.conftest import assert_accessible
-from tests.e2e.test_dashboard import ended
-from tests.system import wait_for
+from tests.support.browser import ended
+from tests.support.system import wait_for
 
 PLUGIN = "def sevens(completions, **_): return [float('7' in c[0]['content']) for c in completions]"
 NAME = "<b>%{x}</b>"

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.conftest import assert_accessible
-from tests.system import ROLLSCOPE
+from tests.support.system import ROLLSCOPE
 
 
 @pytest.mark.slow

@@ -19,7 +19,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.perturbing import Perturbation
 from rlcore.types import Request
 from tests import tiny
-from tests.system import free_port, listening, wait_for
+from tests.support.system import free_port, listening, wait_for
 
 # vLLM's CPU attention takes no smaller head. The vocabulary is padded beyond the tokenizer's.
 SHAPE = {
@@ -81,7 +81,7 @@ class Rig:
 
     @contextmanager
     def updated(self):
-        self.engine.rest()
+        self.engine.sleep()
         self.trainer.perturb(True)
         try:
             self.engine.weights_updated(7)
@@ -119,7 +119,7 @@ def open_rig(form, folder, **options):
 
 
 class Served:
-    """Started as docs/engines.md says, but left with the checkpoint's sampling defaults."""
+    """Started as docs/scaling.md says, but left with the checkpoint's sampling defaults."""
 
     def __init__(self, folders, log):
         self.port, self._folders, self._log = free_port(), folders, log

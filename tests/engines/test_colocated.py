@@ -74,7 +74,7 @@ def test_on_a_gpu_it_gives_its_memory_back_and_wakes_up_to_date(rank, folder):
         pytest.skip("this is vLLM's CPU build")
     with open_rig("colocated", folder, rank=rank, device="cuda") as rig:
         free, total = torch.cuda.mem_get_info()
-        rig.engine.rest()
+        rig.engine.sleep()
         assert torch.cuda.mem_get_info()[0] - free > total / 4
         rig.engine.weights_updated(1)
         assert probe(rig, exact=False)["gap_after_push"] < 0.1

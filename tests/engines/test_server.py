@@ -16,7 +16,7 @@ from rlcore.errors import UserError
 from rlcore.types import Request
 from tests import tiny
 from tests.engines.rigs import KEY, Rig, open_rig, prepare
-from tests.system import free_port, wait_for
+from tests.support.system import free_port, wait_for
 
 real = pytest.mark.vllm
 

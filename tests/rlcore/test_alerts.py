@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_data
-from rlcore.diagnostics.repetition import is_repetitive
-from rlcore.diagnostics.rules import logprob_gap, reward_without_correctness
-from rlcore.diagnostics.window import Window
+from rlcore.monitoring.alerts.rules import logprob_gap, reward_without_correctness
+from rlcore.monitoring.alerts.window import Window
+from rlcore.rollouts.records import is_repetitive
 from rlcore.rundir import current_events
 from tests import tiny
-from tests.rlcore.test_training import interrupt_at
+from tests.support.runs import interrupt_at
 
 REWARDS = """
 def threes(completions, **_): return [float(c[0]["content"].endswith("3")) for c in completions]

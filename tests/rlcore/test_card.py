@@ -4,25 +4,15 @@ import shutil
 import tomllib
 
 import pytest
-import yaml
-from markdown_it import MarkdownIt
 
 from rlcore import RunDir, train
-from rlcore.card import model_card
 from rlcore.config import to_data, to_toml, validate
+from rlcore.kinds.card import model_card
 from rlcore.rundir import evaluations_at
-from rlcore.verdict import describe
+from rlcore.stats.verdict import describe
 from tests import tiny
-from tests.test_stored import RUN
-
-
-def parse(card):
-    _, front, body = card.split("---\n", 2)
-    return yaml.safe_load(front), MarkdownIt().parse(body)
-
-
-def block(tokens, language):
-    return next(token.content for token in tokens if token.type == "fence" and token.info == language)
+from tests.support.cards import block, parse
+from tests.support.released import RUN
 
 
 def test_a_finished_runs_card_has_its_verdict_config_and_hashes_but_no_folders(trained, lucky):

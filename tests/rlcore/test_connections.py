@@ -10,16 +10,16 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 
-from rlcore.connections import is_loopback
 from rlcore.engines.rows import Sampler, rows_of
 from rlcore.engines.vllm.client import Client
 from rlcore.errors import UserError
-from rlcore.types import Attempt, Problem, Request
+from rlcore.system.connections import is_loopback
+from rlcore.types import Problem, Request, Submission
 from rlcore.verifiers.judge import JudgeVerifier
-from rollscope.remote_client import Dashboard
+from rollscope.remote.client import Dashboard
 from tests import tiny
-from tests.receiver import receiving
-from tests.system import running
+from tests.support.receiver import receiving
+from tests.support.system import running
 from workers.webhook import Webhook
 
 
@@ -45,7 +45,7 @@ def test_other_addresses(host):
 def judge(url, monkeypatch):
     monkeypatch.setenv("ROLLSCOPE_JUDGE_URL", url)
     with closing(JudgeVerifier()) as verifier:
-        verifier.score([Attempt(Problem("Why?", ""), "Because.")])
+        verifier.score([Submission(Problem("Why?", ""), "Because.")])
 
 
 def vllm(url, _):
@@ -82,7 +82,7 @@ def test_the_proxy_gets_only_what_is_for_another_machine(call, variable, monkeyp
 
 
 STREAMING = """import json, time
-from tests.judge_server import Judge, Response
+from tests.support.judge_server import Judge, Response
 choice = {"token_ids": [5], "logprobs": {"token_logprobs": [-1.0]}, "finish_reason": "length"}
 event = f"data: {json.dumps({'choices': [choice]})}\\n\\n"
 Judge.request_queue_size = 1024

@@ -7,14 +7,13 @@ from contextlib import suppress
 import pytest
 
 from rlcore import RunDir, UserError, train
-from rlcore.checkpoints import kept_checkpoints
 from rlcore.config import to_data, validate
-from rlcore.fencing import CLAIM, Superseded, ask_to_pause, take_over
-from rlcore.recorder import claim_directory
 from rlcore.rundir import Cursor, current_events, read_events
-from rlcore.scores import best_step
-from tests.rlcore.test_snapshots import weights
-from tests.rlcore.test_training import interrupt_at, untimed
+from rlcore.rundir.checkpoints import kept_checkpoints
+from rlcore.rundir.fencing import CLAIM, Superseded, ask_to_pause, take_over
+from rlcore.rundir.recorder import claim_directory
+from rlcore.stats.scores import best_step
+from tests.support.runs import interrupt_at, untimed, weights
 
 
 @pytest.fixture(scope="module")

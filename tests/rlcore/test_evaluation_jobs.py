@@ -10,13 +10,13 @@ from typer.testing import CliRunner
 from rlcore import RunDir, UserError, train
 from rlcore.config import parse_toml, to_data, to_toml, validate
 from rlcore.config.evaluation import evaluation_of
-from rlcore.machine import Machine
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from rollscope.cli import app
 from tests import tiny
-from tests.rlcore.test_training import interrupt_at
+from tests.support.runs import interrupt_at
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from rlcore.gpus import Gpu, read_gpus
-from rlcore.machine import Machine, this_machine
-from tests import nvidia
-from tests.nvidia import H100, row, uuid
-from tests.system import require
+from rlcore.preflight.machine import Machine, this_machine
+from rlcore.system.gpus import Gpu, read_gpus
+from tests.support import nvidia
+from tests.support.nvidia import H100, row, uuid
+from tests.support.system import require
 
 MIB = 1024**2
 LISTING = f"""GPU 0: {H100} (UUID: {uuid(0)})

@@ -1,6 +1,6 @@
 import pytest
 
-from rlcore.history import Consensus, consensus, fate
+from webapp.pages.evals.fates import Consensus, consensus, fate
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
 """Finding models, against a stand-in for the hub on loopback that speaks its protocol."""
 
-import hashlib
-import json
 import shutil
 import threading
-from fnmatch import fnmatch
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -17,79 +14,8 @@ from rlcore.models.hub import find_model
 from rlcore.models.loading import load_policy
 from rlcore.models.metadata import load_metadata
 from tests import tiny
-from tests.system import free_port
-
-COMMIT = "a" * 40
-
-
-def xet_headers(request):
-    """Say that a file is in Xet storage, which is on this same server."""
-    return {"X-Xet-Hash": "c" * 64, "X-Xet-Refresh-Route": f"http://{request.headers['Host']}/xet/token"}
-
-
-def serve_xet(request):
-    """It gives a token, and then no file."""
-    access = {"casUrl": f"http://{request.headers['Host']}/xet", "accessToken": "token", "exp": 2**32}
-    names = ("X-Xet-Cas-Url", "X-Xet-Access-Token", "X-Xet-Token-Expiration")
-    if request.path.endswith("/token"):
-        request.reply(200, json.dumps(access).encode(), dict(zip(names, access.values(), strict=True)))
-    else:
-        request.reply(404, b"", {})
-
-
-class Hub(BaseHTTPRequestHandler):
-    def do_GET(self):
-        files = {file.name: file.read_bytes() for file in self.server.folder.iterdir()}
-        signed_in = self.headers.get("Authorization") == "Bearer hf_test"
-        if "/xet/" in self.path:
-            serve_xet(self)
-        elif "/team/" not in self.path:
-            self.reply(401, b"", {"X-Error-Code": "RepoNotFound"})
-        elif self.path.startswith("/api/models/"):
-            names = [*files, "pytorch_model.bin", "onnx/model.onnx"]
-            is_newer = "/moving" in self.path and COMMIT not in self.path
-            listed = [{"rfilename": name} for name in names + ["newer.json"] * is_newer]
-            info = {"id": "team/x", "sha": "b" * 40 if is_newer else COMMIT, "siblings": listed}
-            self.reply(200, json.dumps(info).encode(), {})
-        elif "/gated/" in self.path and not signed_in:
-            self.reply(401, b"", {"X-Error-Code": "GatedRepo"})
-        elif (name := self.path.rpartition("/")[2]) not in files or fnmatch(name, self.server.failing):
-            self.reply(404, b"", {})
-        else:
-            content = files[name]
-            headers = {"ETag": hashlib.sha256(content).hexdigest(), "X-Repo-Commit": COMMIT}
-            is_in_xet = "/lost/" in self.path and name.endswith(".safetensors")
-            self.reply(200, content, headers | (xet_headers(self) if is_in_xet else {}))
-
-    do_HEAD = do_GET
-
-    def reply(self, status, body, headers):
-        self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
-
-    def log_message(self, *arguments):
-        pass
-
-
-@pytest.fixture
-def point_at(monkeypatch, tmp_path):
-    """Sets what the hub library reads from HF_ENDPOINT and its kin when it is imported."""
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setenv("HF_TOKEN", "hf_other")
-
-    def point(port, offline=False):
-        url = f"http://127.0.0.1:{port}"
-        monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(
-            constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-        )
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
-
-    return point
+from tests.support.hub import Hub
+from tests.support.system import free_port
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from rlcore import train
-from rlcore.algo.rewards import MAX_REWARD, weigh
+from rlcore.algo.advantages import MAX_REWARD, compute_advantages
 from rlcore.config.sources import VerifierConfig
 from rlcore.types import Problem
 from rlcore.verifiers.standalone import grade_responses
@@ -26,7 +26,9 @@ def test_it_is_an_error_score_that_says_why(tmp_path, weight, huge, usable):
 
 def test_a_tasks_own_reward_is_bounded_too():
     config = tiny.config(tasks=[{"source": "sum_digits", "reward_correct": 1e308}])
-    rollouts = weigh(tiny.group([tiny.rollout(value=value) for value in (1, 1, 0)]), config).rollouts
+    rollouts = compute_advantages(
+        tiny.group([tiny.rollout(value=value) for value in (1, 1, 0)]), config
+    ).rollouts
     assert [rollout.left_out for rollout in rollouts] == ["unscored", "unscored", "tied"]
     assert "too large to train on" in rollouts[0].score.explanation
 

@@ -7,35 +7,23 @@ from dataclasses import replace
 import pytest
 import torch
 
+from rlcore.algo.advantages import compute_advantages
 from rlcore.algo.loss import policy_loss, token_weights
-from rlcore.algo.rewards import weigh
 from rlcore.algo.schedule import learning_rate
 from rlcore.config.algorithm import PRESETS, LossSettings
-from rlcore.distributed.team import Team
+from rlcore.distributed.world import World
 from rlcore.models.loading import load_policy
 from rlcore.models.probe import fit_policy
+from rlcore.rollouts.records import step_metrics
 from rlcore.training.descent import Descent
 from rlcore.training.learner import Learner
-from rlcore.training.records import step_metrics
 from rlcore.types import Completion, Segment
 from tests import tiny
-
-TEMPERATURE, LIMIT = 0.7, 8
-GROUPS = [
-    tiny.group([tiny.rollout((7, 8, 1)), tiny.rollout((7, 9, 9, 9, 1), 0), tiny.rollout((1,), 0)], (3, 4, 5)),
-    tiny.group(
-        [tiny.rollout((6,) * 8, 0, "length"), tiny.rollout((6, 6, 1)), tiny.rollout((8, 1))], (3, 4, 6, 6)
-    ),
-    tiny.group([tiny.rollout((5, 1)), tiny.rollout((5, 5, 1)), tiny.rollout((9, 1))], (3, 9)),
-]
-
-
-def configured(**tables):
-    return tiny.config(sampling={"temperature": TEMPERATURE, "max_tokens": LIMIT}, **tables)
+from tests.support.batches import GROUPS, TEMPERATURE, configured, textbook_loss
 
 
 def learner_of(config, policy, reference=None, cap=0.0):
-    descent = Descent(config, policy, Team())
+    descent = Descent(config, policy, World())
     return Learner(config, descent, reference and (lambda: nullcontext(reference)), cap), descent.optimizer
 
 
@@ -45,29 +33,7 @@ def learn(config, policy, reference=None, groups=GROUPS, cap=0.0):
     optimizer.register_step_pre_hook(
         lambda *_: gradients.append(torch.cat([p.grad.flatten() for p in policy.model.parameters()]))
     )
-    return learner.update([weigh(group, config) for group in groups], step=1), gradients
-
-
-def textbook_loss(preset, model, old, reference, groups, kl_weight):
-    sums, lengths = [], []
-    for group in groups:
-        rewards = torch.tensor([2 * rollout.score.value - 1.0 for rollout in group.rollouts])
-        advantages = (rewards - rewards.mean()) / (1 if preset == "dr_grpo" else rewards.std() + 1e-6)
-        for rollout, a in zip(group.rollouts, advantages, strict=True):
-            pair = (group.prompt.token_ids, rollout.completion.token_ids, TEMPERATURE)
-            logp = tiny.plain_logprobs(model, *pair)
-            log_ratio = logp - tiny.plain_logprobs(old, *pair).detach()
-            r = (log_ratio.mean().expand_as(logp) if preset == "gspo" else log_ratio).exp()
-            low, high = {"dapo": (0.2, 0.28), "gspo": (3e-4, 4e-4)}.get(preset, (0.2, 0.2))
-            losses = -torch.min(r * a, r.clamp(1 - low, 1 + high) * a)
-            if preset == "cispo":
-                losses = -r.clamp(max=5).detach() * a * logp
-            d = tiny.plain_logprobs(reference, *pair).detach() - logp
-            sums.append((losses + kl_weight * (d.exp() - d - 1)).sum())
-            lengths.append(len(logp))
-    if preset in ("grpo", "gspo"):
-        return sum(total / length for total, length in zip(sums, lengths, strict=True)) / len(sums)
-    return sum(sums) / (len(sums) * LIMIT if preset == "dr_grpo" else sum(lengths))
+    return learner.update([compute_advantages(group, config) for group in groups], step=1), gradients
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -89,7 +55,7 @@ def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, 
         weights.append((state, torch.cat([p.grad.flatten() for p in policy.model.parameters()])))
 
     optimizer.register_step_pre_hook(snapshot)
-    update = learner.update([weigh(group, config) for group in GROUPS], step=1)
+    update = learner.update([compute_advantages(group, config) for group in GROUPS], step=1)
 
     assert len(weights) == 2  # the second epoch is off-policy, so ratios and clipping count
     assert update.clipped_tokens > 0 or preset == "cispo"
@@ -224,7 +190,7 @@ def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
     policy = load_policy(tiny.save(tmp_path, model), config)
     before = policy.model.model.norm.weight.clone()
     learner, optimizer = learner_of(config, policy, None)
-    learner.update([weigh(group, config) for group in GROUPS], step=1)
+    learner.update([compute_advantages(group, config) for group in GROUPS], step=1)
     assert (policy.model.model.norm.weight - before).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.02)
     assert {state["exp_avg"].dtype for state in optimizer.state.values()} == {torch.float32}
 
@@ -257,7 +223,7 @@ def test_a_token_is_weighted_by_its_capped_ratio_to_the_sampler(sampled, weight)
         update, [gradient] = learn(
             configured(optimizer={"max_grad_norm": 0}), policy, groups=[group], cap=cap
         )
-        return gradient, step_metrics([weigh(group, configured())], update, 1.0, 1.0)
+        return gradient, step_metrics([compute_advantages(group, configured())], update, 1.0, 1.0)
 
     (plain, uncorrected), (corrected, metrics) = gradient(0), gradient(2)
     assert plain.abs().max() > 0.1

@@ -10,27 +10,27 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from rlcore import UserError, train
-from rlcore.algo.rewards import weigh
-from rlcore.distributed.team import Team
+from rlcore.algo.advantages import compute_advantages
+from rlcore.distributed.world import World
 from rlcore.engines.choice import choose_engine
 from rlcore.models.loading import load_whole
 from rlcore.training.trainer import Trainer
 from tests import tiny
-from tests.rlcore.test_learner import GROUPS, configured, textbook_loss
-from tests.rlcore.test_training import interrupt_at, untimed
+from tests.support.batches import GROUPS, configured, textbook_loss
+from tests.support.runs import interrupt_at, untimed
 
 LORA = {"lora": {"rank": 4}, "optimizer": {"learning_rate": 1e-2}, "algorithm": {"kl_weight": 0.01}}
 PAIR = ((3, 4, 5), (7, 8, 9))
 
 
 def trainer_of(config):
-    trainer = Team().build(Trainer, config, choose_engine(config, on_gpu=False))
+    trainer = World().build(Trainer, config, choose_engine(config, on_gpu=False))
     trainer.start(print)
     return trainer
 
 
 def learn(trainer, config):
-    return trainer.update([weigh(group, config) for group in GROUPS], 1)
+    return trainer.update([compute_advantages(group, config) for group in GROUPS], 1)
 
 
 @pytest.fixture(scope="module")

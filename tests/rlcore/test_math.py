@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.answers import last_box, lenient_answers
-from rlcore.templates import TEMPLATES
-from rlcore.types import Attempt, Problem
+from rlcore.formats.answers import last_box, lenient_answers
+from rlcore.formats.templates import TEMPLATES
+from rlcore.system.pool import Outcome, Pool
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.math import MathVerifier
 from rlcore.verifiers.moments import same_moment
 from rlcore.verifiers.numbers import read_number
-from rlcore.verifiers.pool import Outcome, Pool
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +23,7 @@ def verifier():
 
 
 def score(verifier, reference, answer, **problem):
-    return verifier.score([Attempt(Problem("", reference, **problem), answer)])[0]
+    return verifier.score([Submission(Problem("", reference, **problem), answer)])[0]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_the_question_is_not_an_answer_to_a_built_in_task(verifier, answer, valu
 def assert_graded(verifier, reference, right, wrong, question=""):
     problem = Problem(question, reference)
     assert verifier.objection(problem) is None
-    scores = verifier.score([Attempt(problem, answer) for answer in (reference, *right, *wrong)])
+    scores = verifier.score([Submission(problem, answer) for answer in (reference, *right, *wrong)])
     assert [score.extracted for score in scores if score.correct] == [reference, *right]
 
 
@@ -359,5 +359,5 @@ def test_a_mixed_fraction_is_one_number(verifier, sign, reference):
     ],
 )
 def test_fractions_decimal_commas_and_truth_values(verifier, question, reference, answer, correct):
-    [result] = verifier.score([Attempt(Problem(question, reference), answer)])
+    [result] = verifier.score([Submission(Problem(question, reference), answer)])
     assert (result.correct, result.extracted) == (correct, answer)

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from rlcore import UserError, load_config, train
 from rlcore.config import to_data, validate
 from rlcore.rundir import current_events
-from rlcore.stats import pass_at
+from rlcore.stats.intervals import pass_at
 from tests import tiny
-from tests.judge_server import judge_server
-from tests.rlcore.test_training import interrupt_at
-from tests.system import require
+from tests.support.judge_server import judge_server
+from tests.support.runs import interrupt_at
+from tests.support.system import require
 
 REWARDS = """
 def digit(completions, **columns):

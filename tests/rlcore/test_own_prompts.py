@@ -2,17 +2,17 @@
 
 import pytest
 
-from rlcore.answers import labelled_or_bare
-from rlcore.chat import untemplated
-from rlcore.models.asking import run_ask
+from rlcore.formats.answers import labelled_or_bare
+from rlcore.formats.chat import untemplated
+from rlcore.formats.templates import TEMPLATES
+from rlcore.jobs.ask import run_ask
+from rlcore.models.prompts import Prompter
 from rlcore.plugins.batch import Batch
 from rlcore.preflight.static import check
-from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import make_feeders
 from rlcore.tasks.split import pick_examples
-from rlcore.templates import TEMPLATES
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 
@@ -78,7 +78,7 @@ def prompts_of(config, tokenizer):
 
 
 def given_to_rewards(prompt, completion):
-    attempt = Attempt(prompt.problem, None, prompt.prefill + completion)
+    attempt = Submission(prompt.problem, None, prompt.prefill + completion)
     keywords = Batch((attempt,), tuple(prompt.problem.columns), 0, 1).keywords(False)
     return keywords["prompts"][0], keywords["completions"][0]
 

@@ -6,16 +6,16 @@ import pytest
 
 from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
-from rlcore.measures import Decider
 from rlcore.rundir import current_events
-from rlcore.scores import best_step
+from rlcore.stats.measures import Decider
+from rlcore.stats.scores import best_step
 from rlcore.tasks.assignment import open_assignments
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 from rlcore.verifiers.registry import Verifiers
-from rollscope.evaluating import run_eval
+from rollscope.commands.evaluate import run_eval
 from tests import tiny
-from tests.rewards import LAX_MARKING, MARKING, write_rewards
+from tests.support.rewards import LAX_MARKING, MARKING, write_rewards
 
 NO_CHOICES = dict.fromkeys(("model", "source", "samples", "temperature", "max_tokens", "problems"))
 
@@ -123,7 +123,7 @@ def test_a_functions_time_limit_grows_with_the_batch(tmp_path):
     try:
         assert {
             score.value
-            for score in verifier.score([Attempt(Problem("q", "", columns={"prompt": "q"}), "")] * 12)
+            for score in verifier.score([Submission(Problem("q", "", columns={"prompt": "q"}), "")] * 12)
         } == {1}
     finally:
         verifier.close()

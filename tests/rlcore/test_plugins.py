@@ -8,7 +8,7 @@ import pytest
 
 from rlcore.errors import UserError
 from rlcore.plugins import Plugin, available, is_python, source_hash, task_rows
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 
 MINE = '''
@@ -116,7 +116,7 @@ def test_entry_points(tmp_path, monkeypatch):
     assert not list(tmp_path.rglob("*.ran"))
     assert [row["answer"] for row in task_rows("plugin:sums")] == [1, 2]
     with closing(FunctionVerifier("plugin:short")) as verifier:
-        assert verifier.score([Attempt(Problem("", ""), None, "abc")])[0].value == -3
+        assert verifier.score([Submission(Problem("", ""), None, "abc")])[0].value == -3
 
 
 def test_rows_stream_and_repeat_and_leave_no_process(task):

@@ -7,25 +7,19 @@ import pytest
 
 from rlcore import load_config
 from rlcore.config import RECIPES, to_data
-from rlcore.machine import Machine
-from rlcore.preflight.needs import read_shape
+from rlcore.preflight.footprint import read_shape
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from tests import tiny
-from tests.system import require
+from tests.support.findings import LAPTOP, found
+from tests.support.system import require
 
-LAPTOP = Machine(16 * 10**9, 0, {})
 MBPP = {
     "text": "Add one.",
     "code": "def f(x): return x + 1",
     "test_list": ["assert f(1) == 2", "assert f(2) == 3"],
 }
-
-
-def found(config, machine=LAPTOP):
-    findings = inspect(config, machine).findings
-    assert all(finding.message and finding.fix for finding in findings)
-    return {finding.code: finding.severity for finding in findings if finding.severity != "info"}
 
 
 @pytest.fixture

@@ -5,12 +5,12 @@ import pytest
 from rlcore import UserError
 from rlcore.config import to_data
 from rlcore.config.evaluation import evaluation_of
-from rlcore.machine import Machine
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from tests import tiny
-from tests.rlcore.test_preflight import LAPTOP, found
-from tests.rlcore.test_reward_model import changed
+from tests.support.findings import LAPTOP, found
+from tests.support.reward_models import changed
 
 
 def pairs(path, count=200, chosen="7", rejected="3"):

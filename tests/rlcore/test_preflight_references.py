@@ -3,8 +3,8 @@
 import pytest
 
 from tests import tiny
-from tests.rlcore.test_preflight import found
-from tests.system import require
+from tests.support.findings import found
+from tests.support.system import require
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,11 @@ from peft import LoraConfig, get_peft_model
 
 from rlcore import load_config
 from rlcore.config import RECIPES
-from rlcore.machine import Machine
+from rlcore.preflight.footprint import disk_bytes, memory_bytes, read_shape
 from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.lora import check_lora
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.memory import check_memory
-from rlcore.preflight.needs import disk_bytes, memory_bytes, read_shape
 from rlcore.preflight.static import inspect
 from tests import tiny
 

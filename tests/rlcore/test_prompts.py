@@ -6,8 +6,8 @@ import torch
 from rlcore.config.sources import VerifierConfig
 from rlcore.engines.rows import Row, Sampler
 from rlcore.errors import UserError
-from rlcore.prompts import Prompter
-from rlcore.templates import TEMPLATES
+from rlcore.formats.templates import TEMPLATES
+from rlcore.models.prompts import Prompter
 from rlcore.types import Problem, Request
 from rlcore.verifiers.grader import Grader
 from rlcore.verifiers.registry import Verifiers

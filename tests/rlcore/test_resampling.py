@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from rlcore.paired import UNCLEAR, mean_change
-from rlcore.resampling import bootstrap_interval, sign_flip
-from rlcore.stats import ALPHA, mcnemar, paired_interval
+from rlcore.stats.intervals import ALPHA, bootstrap_interval, mcnemar, paired_interval, sign_flip
+from rlcore.stats.paired import UNCLEAR, mean_change
 
 TRIALS = 600
 AT_MOST = ALPHA + 2 * np.sqrt(ALPHA * (1 - ALPHA) / TRIALS)

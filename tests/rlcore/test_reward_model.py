@@ -6,48 +6,28 @@ from itertools import islice
 import pytest
 import torch
 import transformers
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
+from transformers import AutoModelForSequenceClassification
 
 from rlcore import UserError, train
-from rlcore.config import to_data, validate
-from rlcore.distributed.team import Team
-from rlcore.reward.baselines import describe_baselines, length_baselines
-from rlcore.reward.encoding import Encoded, Encoder
-from rlcore.reward.feeder import mix_pairs
-from rlcore.reward.frozen import FrozenScorer
-from rlcore.reward.trainer import RewardTrainer
+from rlcore.distributed.world import World
+from rlcore.kinds.reward_model.trainer import RewardTrainer
+from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.models.reward.frozen import FrozenScorer
 from rlcore.rundir import current_events
+from rlcore.stats.length_baselines import describe_baselines, length_baselines
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.generated import Generated
+from rlcore.tasks.pairs import mix_pairs
 from rlcore.tasks.replies import helpful_reply
 from tests import tiny
-from tests.rlcore.test_training import interrupt_at, untimed
-
-
-def changed(config, **changes):
-    data = to_data(config)
-    return validate(data | {k: data[k] | v if isinstance(v, dict) else v for k, v in changes.items()})
+from tests.support.reward_models import changed, stock_score
+from tests.support.runs import interrupt_at, untimed
 
 
 def trainer_and_pairs(config, count=5):
-    trainer = Team().build(RewardTrainer, config)
+    trainer = World().build(RewardTrainer, config)
     mix = mix_pairs(config, open_assignments(config, {}, print), Encoder(trainer.folder), print)
     return trainer, mix.draw(count)
-
-
-def stock_score(folder, question, reply):
-    """As the model's users would get it."""
-    model, words = (
-        AutoModelForSequenceClassification.from_pretrained(folder),
-        AutoTokenizer.from_pretrained(folder),
-    )
-    turns = [{"role": "user", "content": question}, {"role": "assistant", "content": reply}]
-    inputs = (
-        words.apply_chat_template(turns, return_tensors="pt")
-        if words.chat_template
-        else words(question, reply, return_tensors="pt")
-    )
-    return model(**inputs).logits[0, 0].item()
 
 
 def save_base(folder, architecture):

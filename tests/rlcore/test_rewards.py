@@ -2,13 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.algo.rewards import advantages, weigh
+from rlcore.algo.advantages import compute_advantages, group_advantages
 from tests import tiny
 
 
 def weighed(rollouts, field, **tables):
     config = tiny.config(sampling={"max_tokens": 100}, **tables)
-    return [getattr(rollout, field) for rollout in weigh(tiny.group(rollouts), config).rollouts]
+    return [getattr(rollout, field) for rollout in compute_advantages(tiny.group(rollouts), config).rollouts]
 
 
 def of_length(length, value=1.0):
@@ -18,19 +18,19 @@ def of_length(length, value=1.0):
 @pytest.mark.parametrize("kind", ["standardized", "centered"])
 @given(reward=st.floats(-10, 10), size=st.integers(1, 16))
 def test_tied_rewards_give_exactly_zero(kind, reward, size):
-    assert advantages([0.35] * 8, kind) == [0.0] * 8
-    assert advantages([reward] * size, kind) == [0.0] * size
+    assert group_advantages([0.35] * 8, kind) == [0.0] * 8
+    assert group_advantages([reward] * size, kind) == [0.0] * size
 
 
 @given(st.lists(st.integers(-20, 20).map(lambda n: n / 10), min_size=2, max_size=16))
 def test_advantages_sum_to_zero_and_keep_the_order(rewards):
-    values = advantages(rewards, "standardized")
+    values = group_advantages(rewards, "standardized")
     assert sum(values) == pytest.approx(0, abs=1e-9)
     assert sorted(values) == [value for _, value in sorted(zip(rewards, values, strict=True))]
 
 
 def test_the_deviation_is_the_samples():
-    assert advantages([1, -1], "standardized") == pytest.approx([0.70711, -0.70711], abs=1e-5)
+    assert group_advantages([1, -1], "standardized") == pytest.approx([0.70711, -0.70711], abs=1e-5)
 
 
 def test_an_unscored_rollout_is_outside_the_baseline():

@@ -15,25 +15,24 @@ from huggingface_hub import constants
 from safetensors.torch import load_file
 
 from rlcore import RunDir, UserError, check, train
-from rlcore.ancestry import portable_adapter
 from rlcore.config import to_data, validate
 from rlcore.config.evaluation import evaluation_of
-from rlcore.home import home
+from rlcore.jobs.ask import run_ask
 from rlcore.models import hashes
-from rlcore.models.asking import run_ask
+from rlcore.models.ancestry import portable_adapter
 from rlcore.models.hub import find_base, find_model
 from rlcore.rundir import current_events
-from rollscope.evaluating import run_eval
-from rollscope.merging import run_merge
+from rlcore.system.home import home
+from rollscope.commands.evaluate import run_eval
+from rollscope.commands.merge import run_merge
 from tests import tiny
-from tests.rlcore.test_card import block, parse
-from tests.rlcore.test_hub import Hub, point_at  # noqa: F401
-from tests.rlcore.test_training import interrupt_at
-from tests.rlcore.verifiers.test_reward_model import classifier
-from tests.system import free_port
+from tests.support.cards import block, parse
+from tests.support.hub import Hub
+from tests.support.reward_models import classifier
+from tests.support.runs import SHORT, begin, interrupt_at
+from tests.support.system import free_port
 
 OLD, NEW = "a" * 40, "b" * 40
-SHORT = {"steps": 2, "eval": {"problems": 4}, "checkpoint": {"every": 1}}
 
 
 class MovingHub(Hub):
@@ -56,7 +55,7 @@ class MovingHub(Hub):
 
 
 @pytest.fixture
-def hub(lucky, point_at, tmp_path):  # noqa: F811
+def hub(lucky, point_at, tmp_path):
     judges = [Path(classifier(tmp_path / f"judge-{n}", initializer_range=n)) for n in (0.2, 0.3)]
     with ThreadingHTTPServer(("127.0.0.1", 0), MovingHub) as server:
         server.main, server.point_at = OLD, point_at
@@ -68,12 +67,6 @@ def hub(lucky, point_at, tmp_path):  # noqa: F811
         point_at(server.server_port)
         yield server
         server.shutdown()
-
-
-def begin(config, out):
-    with pytest.raises(KeyboardInterrupt):
-        train(config, out, on_event=interrupt_at("checkpoint", 1))
-    return RunDir(out)
 
 
 def ready(run):

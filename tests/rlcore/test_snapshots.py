@@ -8,16 +8,12 @@ from transformers import AutoTokenizer
 
 from rlcore import RunDir, UserError, train
 from rlcore.rundir import pin_snapshot
-from rlcore.scores import best_step
-from tests.rlcore.test_training import interrupt_at, untimed
+from rlcore.stats.scores import best_step
+from tests.support.runs import interrupt_at, untimed, weights
 
 
 def on_disk(run):
     return sorted(str(path.relative_to(run.path / "attempts")) for path in run.path.glob("attempts/*/snap*"))
-
-
-def weights(folder):
-    return (folder / "model.safetensors").read_bytes()
 
 
 def test_a_run_keeps_its_tokenizer_its_evaluated_steps_and_its_final_model(trained, tokenizer):

@@ -5,7 +5,7 @@ from itertools import islice
 import pytest
 
 from rlcore.errors import UserError
-from rlcore.prompts import Prompter
+from rlcore.models.prompts import Prompter
 from rlcore.tasks import open_task, split
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders

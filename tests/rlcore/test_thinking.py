@@ -4,14 +4,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlcore.answers import lenient_answers, reply_of
 from rlcore.engines.rows import Row, Sampler
 from rlcore.engines.vllm.sampling import follow
+from rlcore.formats.answers import lenient_answers, reply_of
+from rlcore.formats.templates import TEMPLATES
+from rlcore.formats.thinking import MARKERS, split_thinking
+from rlcore.models.prompts import Prompter, chat_text
 from rlcore.plugins.batch import Batch
-from rlcore.prompts import Prompter, chat_text
-from rlcore.templates import TEMPLATES
-from rlcore.thinking import MARKERS, split_thinking
-from rlcore.types import Attempt, Problem, Request
+from rlcore.types import Problem, Request, Submission
 from tests import tiny
 
 FAMILIES = {  # what opens the thinking, what ends it, and the special tokens
@@ -89,7 +89,7 @@ def test_a_reward_function_gets_tags_in_the_content_but_a_channel_apart(family):
     opens, ends, special = FAMILIES[family]
     text = sampled(with_special(special), f"{opens}Answer: 7{ends}blue")
     problem = Problem("Colour?", "", columns={"prompt": [{"role": "user", "content": "Colour?"}]})
-    [[message]] = Batch((Attempt(problem, None, text),), ("prompt",), 0, 1).keywords(False)["completions"]
+    [[message]] = Batch((Submission(problem, None, text),), ("prompt",), 0, 1).keywords(False)["completions"]
     if family in ("channels", "thought"):
         assert (message["content"], message["thinking"]) == ("blue", "Answer: 7")
     else:

@@ -6,12 +6,12 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from rlcore import UserError, train
-from rlcore.machine import Machine
+from rlcore.monitoring.trackers.points import Point
+from rlcore.monitoring.trackers.requirements import require_trackers
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events
-from rlcore.tracking.needs import require_trackers
-from rlcore.tracking.points import Point
-from tests.receiver import receiving
+from tests.support.receiver import receiving
 
 _BLOCK, _HEADER = 32768, struct.Struct("<IHB")
 

@@ -9,23 +9,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlcore import RunDir, UserError, train
-from rlcore.algo.rewards import weigh
-from rlcore.recorder import Recorder, claim_directory
-from rlcore.training.learner import Update
-from rlcore.training.records import step_metrics
+from rlcore.algo.advantages import compute_advantages
+from rlcore.rollouts.records import step_metrics
+from rlcore.rundir.recorder import Recorder, claim_directory
+from rlcore.types import Update
 from tests import tiny
-
-
-def interrupt_at(kind, step, error=KeyboardInterrupt):
-    def listener(event):
-        if (event.kind, event.step) == (kind, step):
-            raise error
-
-    return listener
-
-
-def untimed(run):
-    return [{key: value for key, value in row.items() if "second" not in key} for row in run.metrics()]
+from tests.support.runs import interrupt_at, untimed
 
 
 def test_the_model_learns_and_the_verdict_says_so(trained):
@@ -196,7 +185,7 @@ def test_it_learns_on_other_devices_and_precisions(device, dtype, vary, tmp_path
 
 
 def test_non_finite_numbers_and_unstorable_text_are_recorded_safely(lucky, tmp_path):
-    groups = [weigh(tiny.group([tiny.rollout(), tiny.rollout(value=None)]), lucky)]
+    groups = [compute_advantages(tiny.group([tiny.rollout(), tiny.rollout(value=None)]), lucky)]
     metrics = step_metrics(groups, Update(1e-6, losses=[math.nan], grad_norms=[math.inf]), 1.0, 1.0)
     with claim_directory(tmp_path, lucky) as run:
         Recorder(tmp_path).record("step", metrics, 1, [{"text": "a\x00b\ud800"}])

@@ -17,8 +17,8 @@ from rlcore.errors import UserError
 from rlcore.models.hub import find_base, find_model
 from rlcore.models.loading import load_policy
 from rlcore.models.metadata import load_metadata
-from rlcore.secrets import redact
-from rlcore.types import Attempt, Problem
+from rlcore.system.secrets import redact
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 
 OWN_CODE = """
@@ -113,7 +113,7 @@ def test_a_function_gets_none_of_our_keys_and_cannot_print_its_own(tmp_path, mon
         "    raise ValueError(sorted(f'{k}={v}' for k, v in os.environ.items() if 'planted' in v))\n"
     )
     with closing(FunctionVerifier(f"{tmp_path / 'nosy.py'}:reward")) as verifier:
-        [score] = verifier.score([Attempt(Problem("Why?", "42"), None, "42", (1,))])
+        [score] = verifier.score([Submission(Problem("Why?", "42"), None, "42", (1,))])
     seen = "['HF_TOKEN=[hidden]', 'OPENAI_API_KEY=[hidden]', 'REDIS_URL=redis://:[hidden]@127.0.0.1:9/0']"
     assert seen in score.explanation
     printed = capfd.readouterr().err

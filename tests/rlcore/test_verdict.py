@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binomtest
 
-from rlcore.stats import mcnemar, paired_interval, wilson
-from rlcore.verdict import compare, describe
+from rlcore.stats.intervals import mcnemar, paired_interval, wilson
+from rlcore.stats.verdict import compare, describe
 
 
 def answer(index, correct, **fields):

@@ -4,8 +4,8 @@ import pytest
 
 from rlcore.config import to_toml
 from tests import tiny
-from tests.judge_server import judge_server
-from tests.system import require, rollscope
+from tests.support.judge_server import judge_server
+from tests.support.system import require, rollscope
 
 
 def test_check_reports_an_error_and_train_heeds_it_unless_forced(vary, tmp_path):

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from rlcore.config import to_toml
-from tests.system import ROLLSCOPE, free_port, rollscope, running
+from tests.support.system import ROLLSCOPE, free_port, rollscope, running
 
 CONTRACT = {
     "metrics": "step loss reward correct rollouts seconds logprob_gap",

@@ -3,8 +3,8 @@ import json
 import subprocess
 import sys
 
-from rollscope.converting import run_convert
-from tests.system import rollscope
+from rollscope.commands.convert import run_convert
+from tests.support.system import rollscope
 
 TABLE = "Sums\nQuestion;Answer;Level\nCafé?;007;1\nCafé?;007;2\nWhy?;;3\n"
 
@@ -48,7 +48,7 @@ def test_a_question_about_a_file_names_its_option_and_the_options_reach_the_read
 
 def test_json_lines_need_no_heavy_library(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"question": "a", "answer": 1}')
-    script = "import sys, rollscope.converting as c; c.run_convert(sys.argv[1]); print(*sys.modules)"
+    script = "import sys, rollscope.commands.convert as c; c.run_convert(sys.argv[1]); print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", script, "a.jsonl"], cwd=tmp_path, capture_output=True, text=True
     )

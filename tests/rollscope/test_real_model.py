@@ -3,8 +3,8 @@
 import pytest
 
 from rlcore import RunDir
-from tests.judge_server import judge_server
-from tests.system import rollscope
+from tests.support.judge_server import judge_server
+from tests.support.system import rollscope
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 

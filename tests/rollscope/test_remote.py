@@ -9,12 +9,12 @@ from rlcore.config import to_toml
 from rollscope.cli import main
 from tests import tiny
 from tests.e2e.conftest import serving
-from tests.receiver import receiving
-from tests.system import free_port, rollscope, wait_for
+from tests.support.receiver import receiving
+from tests.support.system import free_port, rollscope, wait_for
 from webapp.accounts.roles import flags_of
 from webapp.accounts.tokens import make_token
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 
 @pytest.fixture

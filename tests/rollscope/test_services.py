@@ -1,7 +1,7 @@
 import pytest
 
 from rlcore import UserError
-from rollscope.services import tunnel_command
+from rollscope.commands.serve import tunnel_command
 from workers.limits import takeover_seconds
 
 

@@ -1,8 +1,6 @@
 """A LoRA run's weights: downloaded, merged, evaluated, forked and kept from losing their base."""
 
-import io
 import shutil
-import tarfile
 from datetime import timedelta
 
 import pytest
@@ -15,14 +13,14 @@ from transformers import AutoModelForCausalLM
 from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
 from rlcore.config.files import for_evaluating
-from rlcore.models.merging import run_merge as merge_job
-from rollscope.evaluating import run_eval
-from rollscope.merging import run_merge
-from tests.rlcore.test_card import block, parse
-from tests.webapp.test_results import chunks
-from webapp.jobs.models import Job
+from rlcore.jobs.merge import run_merge as merge_job
+from rollscope.commands.evaluate import run_eval
+from rollscope.commands.merge import run_merge
+from tests.support.cards import block, parse
+from tests.support.downloads import chunks, unpack
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 from workers.importing import adopt, catch_up
 
 PROMPT = torch.arange(3, 20)[None]
@@ -47,12 +45,6 @@ def run(db, adapted, tmp_path):
 def logits(folder, adapter=None):
     model = AutoModelForCausalLM.from_pretrained(folder)
     return (PeftModel.from_pretrained(model, adapter) if adapter else model)(PROMPT).logits
-
-
-def unpack(response, folder):
-    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks(response.streaming_content)))) as archive:
-        archive.extractall(folder, filter="data")
-        return folder / archive.getnames()[0].partition("/")[0]
 
 
 def test_merge_gives_the_model_that_peft_computes_and_overwrites_nothing(adapted, lucky, tmp_path):

@@ -12,13 +12,13 @@ from django.utils import timezone
 from rlcore.config import to_data, to_toml
 from rlcore.datasets.importing import run_import
 from rlcore.rundir import RunDir
-from tests.system import free_port
+from tests.support.system import free_port
 from webapp.accounts.roles import flags_of
 from webapp.accounts.tokens import make_token
 from webapp.api.records import Answer, Rollout
-from webapp.jobs.models import Job
 from webapp.runs.models import Run, Worker
-from webapp.runs.queue import enqueue
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.gauges import Gauges
 from workers.supervisor import supervise

@@ -6,9 +6,9 @@ from django.db import connection
 from django.db.models.signals import post_init
 from django.test.utils import CaptureQueriesContext
 
-from webapp.catalog import purging
+from webapp.runs import purging
 from webapp.runs.models import Answer, Event, Rollout, Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

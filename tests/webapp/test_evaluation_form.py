@@ -3,7 +3,7 @@
 from rlcore import train
 from rlcore.config import to_data
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 URL = "/evaluations/new/"
 

@@ -10,14 +10,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from tokenizers import ByteLevelBPETokenizer
 
-from rlcore.recorder import Recorder
 from rlcore.rundir import current_events, read_rows
+from rlcore.rundir.recorder import Recorder
+from webapp.pages.run.shading import pieces
 from webapp.runs import fulltext
 from webapp.runs.finding import Filters, Finder
 from webapp.runs.models import Rollout
-from webapp.runs.queue import enqueue
 from webapp.runs.searching import Search
-from webapp.runs.shading import pieces
+from webapp.scheduler.queue import enqueue
 from workers.ingest import ingest
 
 

@@ -2,15 +2,9 @@ import csv
 import io
 import json
 
-from asgiref.sync import async_to_sync
-
-from rlcore.tables import table_lines
-from webapp.runs.queue import enqueue
-
-
-@async_to_sync
-async def downloaded(response):
-    return b"".join([chunk async for chunk in response.streaming_content]).decode()
+from rlcore.rundir.exports import table_lines
+from tests.support.downloads import downloaded
+from webapp.scheduler.queue import enqueue
 
 
 def table(text):

@@ -6,7 +6,7 @@ import pytest
 from django.contrib.auth.models import User
 
 from webapp.accounts.roles import flags_of
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 PAGES = ("/runs/new/", "/runs/new/?clone={}", "/evaluations/new/?run={}", "/verifiers/")
 

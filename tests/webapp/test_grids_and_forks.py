@@ -6,9 +6,9 @@ from django.core.cache import cache
 from rlcore import RunDir
 from rlcore.config import to_toml
 from rlcore.rundir import remove_snapshots
-from tests.webapp.test_form import URL, Controls, exported, imported, submit
+from tests.support.form import URL, Controls, exported, imported, submit
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 PREFLIGHTS = []
 sys.addaudithook(

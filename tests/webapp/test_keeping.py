@@ -9,11 +9,11 @@ from django.conf import settings
 
 from rlcore import RunDir, train
 from rlcore.config import to_data
-from rlcore.models.asking import run_ask
-from rollscope.merging import run_merge
-from tests.rlcore.test_same_model import SHORT, begin
+from rlcore.jobs.ask import run_ask
+from rollscope.commands.merge import run_merge
+from tests.support.runs import SHORT, begin
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

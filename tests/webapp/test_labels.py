@@ -5,7 +5,7 @@ import threading
 
 from rlcore import train
 from tests import tiny
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

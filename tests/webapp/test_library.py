@@ -9,11 +9,12 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils.html import escape
 
 from rlcore.datasets import Source, library
-from tests.rlcore.datasets.test_formats import xlsx
-from tests.webapp.test_exports import downloaded
+from tests.support.downloads import downloaded
+from tests.support.tables import xlsx
+from tests.support.uploads import finish, upload
 from webapp.accounts.tokens import make_token
 from webapp.asgi import application
-from webapp.jobs.models import Job
+from webapp.scheduler.models import Job
 from workers.jobs import run_queued_jobs
 
 MARKUP = "<script>alert(1)</script>"
@@ -22,15 +23,6 @@ MARKUP = "<script>alert(1)</script>"
 @pytest.fixture(autouse=True)
 def home(monkeypatch, tmp_path):
     monkeypatch.setenv("ROLLSCOPE_HOME", str(tmp_path))
-
-
-def upload(client, name, text, **fields):
-    return client.post("/datasets/upload/", {"file": SimpleUploadedFile(name, text.encode()), **fields})
-
-
-def finish(client, response):
-    run_queued_jobs("test")
-    return client.get(response.url, follow=True)
 
 
 @pytest.fixture

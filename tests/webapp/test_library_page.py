@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.webapp.test_library import finish, upload
+from tests.support.uploads import finish, upload
 
 
 @pytest.fixture(autouse=True)

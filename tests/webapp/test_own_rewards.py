@@ -9,9 +9,9 @@ from rlcore import train
 from rlcore.config import validate
 from rlcore.config.evaluation import evaluation_of
 from rlcore.config.files import for_evaluating
-from tests.rewards import LAX_MARKING, MARKING, write_rewards
+from tests.support.rewards import LAX_MARKING, MARKING, write_rewards
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

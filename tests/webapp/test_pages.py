@@ -1,10 +1,10 @@
 import pytest
 from django.utils.html import escape
 
-from webapp.runs import feed
-from webapp.runs.feed import Feed
+from webapp.live import feed
+from webapp.live.feed import Feed
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 TABS = ["", "rollouts/", "explorer/", "evaluation/", "settings/"]
 MARKUP = "<script>alert(1)</script>"

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from webapp.runs.readable import Typesetter
+from webapp.pages.run.readable import Typesetter
 from webapp.runs.searching import Search
 
 

@@ -6,25 +6,15 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from asgiref.sync import async_to_sync
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_data
-from rlcore.models.asking import run_ask
-from webapp.jobs.models import Job
-from webapp.results.archive import Archive
+from rlcore.jobs.ask import run_ask
+from tests.support.downloads import chunks
+from webapp.pages.weights.archive import Archive
 from webapp.runs.models import Run
-
-
-@async_to_sync
-async def chunks(stream, most=None):
-    found = []
-    async for chunk in stream:
-        found.append(chunk)
-        if len(found) == most:
-            break
-    return found
+from webapp.scheduler.models import Job
 
 
 def test_the_tab_lists_each_kept_step_and_labels_the_best(owner, indexed):

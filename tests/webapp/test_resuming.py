@@ -8,14 +8,14 @@ from django.utils import timezone
 
 from rlcore import RunDir, UserError, train
 from tests import tiny
-from webapp.fleet.resuming import resume_run
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue, request_stop
+from webapp.scheduler.queue import enqueue, request_stop
+from webapp.scheduler.resuming import resume_run
 from workers.claims import claim_next, release
+from workers.heartbeat import Pulse
 from workers.ingest import ingest
-from workers.lookout import Lookout
-from workers.pulse import Pulse
 from workers.supervisor import supervise
+from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db
 

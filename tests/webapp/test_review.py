@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.verdict import compare
-from webapp.review import diff
-from webapp.review.comparing import compare_evaluations
-from webapp.review.models import Note
+from rlcore.stats.verdict import compare
+from webapp.notes.models import Note
+from webapp.pages.evals import diff
+from webapp.runs.evaluations import compare_evaluations
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

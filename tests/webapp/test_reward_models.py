@@ -9,21 +9,21 @@ from django.urls import get_resolver, reverse
 from django.utils.html import strip_tags
 
 from rlcore import load_config, train
-from rlcore.card import model_card
 from rlcore.config import to_data, to_toml, validate
 from rlcore.datasets import Source, library
-from rlcore.reward.source import find_reward_model, identity
-from rlcore.verdict import describe
-from tests.rlcore.test_card import block, parse
-from tests.webapp.test_adapters import unpack
-from tests.webapp.test_form import URL, Controls, exported, imported, submit
-from webapp.jobs.models import Job
-from webapp.runs.feed import Feed
+from rlcore.kinds.card import model_card
+from rlcore.models.reward.source import find_reward_model, identity
+from rlcore.stats.verdict import describe
+from tests.support.cards import block, parse
+from tests.support.downloads import unpack
+from tests.support.form import URL, Controls, exported, imported, submit
+from webapp.live.feed import Feed
+from webapp.pages.run.downsampling import Window
+from webapp.pages.run.series import chart_data
+from webapp.runs.figures import score
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
-from webapp.runs.series import chart_data
-from webapp.runs.templatetags.figures import score
-from webapp.runs.thinning import Window
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
 

@@ -2,15 +2,15 @@ import json
 
 import pytest
 
-from rlcore.recorder import Recorder
+from rlcore.rundir.recorder import Recorder
 from tests import tiny
-from webapp.runs.charts import charts_of
+from webapp.pages.run.charts import charts_of
+from webapp.pages.run.compute import CHARTS
+from webapp.pages.run.downsampling import Window
+from webapp.pages.run.series import chart_data, curve
 from webapp.runs.columns import pack_metrics
-from webapp.runs.compute import CHARTS
 from webapp.runs.models import Event
-from webapp.runs.queue import enqueue
-from webapp.runs.series import chart_data, curve
-from webapp.runs.thinning import Window
+from webapp.scheduler.queue import enqueue
 from workers.ingest import ingest
 
 SPIKES = {777: 99, 2590: -99, 5: None}

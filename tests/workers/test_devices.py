@@ -11,25 +11,26 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from tests import nvidia, tiny
-from tests.nvidia import row, uuid
-from tests.system import wait_for
-from webapp.fleet.plan import turn_of
-from webapp.jobs.queue import submit
-from webapp.runs.feed import Feed
+from tests import tiny
+from tests.support import nvidia
+from tests.support.nvidia import row, uuid
+from tests.support.system import wait_for
+from webapp.live.feed import Feed
 from webapp.runs.models import Run, Worker
-from webapp.runs.queue import enqueue
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.plan import turn_of
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_job, claim_next, release
 from workers.gauges import Gauges
-from workers.holding import hold, is_held
-from workers.pulse import Pulse
+from workers.gpus import hold, is_held
+from workers.heartbeat import Pulse
 
 pytestmark = pytest.mark.django_db
 # Leaves a process behind in a session of its own, as a rank is, and prints its id.
 ORPHAN = "import subprocess as s; print(s.Popen(['sleep', '600'], start_new_session=True, stdout=-3).pid)"
 KILLED_WORKER = f"""
 import os, subprocess, sys
-from workers.holding import hold
+from workers.gpus import hold
 with hold(sys.argv[1:]) as variables:
     subprocess.run([sys.executable, "-c", {ORPHAN!r}], env=os.environ | variables)
     input()

@@ -5,8 +5,8 @@ import sys
 import psutil
 import pytest
 
-from tests.system import running
-from workers.holding import hold
+from tests.support.system import running
+from workers.gpus import hold
 
 
 @pytest.mark.parametrize("error", [SystemError("returned a result with an exception set"), OSError(0, "")])

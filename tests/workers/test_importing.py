@@ -10,9 +10,9 @@ import pytest
 from django.db import connection
 
 from rlcore import UserError
-from rlcore.recorder import Recorder, claim_directory
 from rlcore.rundir import Cursor, read_events
-from tests.test_stored import RUN
+from rlcore.rundir.recorder import Recorder, claim_directory
+from tests.support.released import RUN
 from webapp.runs.models import Rollout, Run
 from workers.following import Follower
 from workers.importing import adopt, catch_up, leave, own_run

@@ -11,13 +11,13 @@ from asgiref.testing import ApplicationCommunicator
 from django.conf import settings
 
 from rlcore import UserError
-from rlcore.recorder import Recorder
+from rlcore.rundir.recorder import Recorder
 from webapp.asgi import application
-from webapp.runs.feed import Feed
+from webapp.live.feed import Feed
+from webapp.pages.run.downsampling import Window
+from webapp.pages.run.series import chart_data
 from webapp.runs.models import Run, Stretch
-from webapp.runs.queue import enqueue
-from webapp.runs.series import chart_data
-from webapp.runs.thinning import Window
+from webapp.scheduler.queue import enqueue
 from workers.ingest import forget, ingest, is_behind
 
 

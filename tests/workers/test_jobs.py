@@ -6,14 +6,14 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from webapp.jobs.models import Job
-from webapp.jobs.queue import cancel, submit
+from tests.support.workers import TRIAL
+from webapp.scheduler.jobs import cancel, submit
+from webapp.scheduler.models import Job
+from workers.heartbeat import Pulse
 from workers.jobs import run_queued_jobs
-from workers.lookout import Lookout
-from workers.pulse import Pulse
+from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db
-TRIAL = {"verifier": "exact", "template": "", "prompt": "", "response": "Answer: <i>x", "reference": "<I>X"}
 
 
 def test_a_pasted_answer_is_graded_by_a_worker_and_stays_text(owner):

@@ -11,19 +11,18 @@ import pytest
 from django.db import OperationalError, connection, transaction
 from kombu import Connection
 
-from tests.system import free_port, wait_for
-from tests.workers.test_jobs import TRIAL
-from tests.workers.test_workers import in_thread
-from webapp.jobs.models import Job
-from webapp.jobs.queue import submit
+from tests.support.system import free_port, wait_for
+from tests.support.workers import TRIAL, in_thread
 from webapp.runs.models import Run, Worker
-from webapp.runs.queue import enqueue
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.models import Job
+from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.dispatch import Dispatcher
+from workers.heartbeat import Pulse
 from workers.jobs import run_queued_jobs
-from workers.lookout import Lookout
-from workers.pulse import Pulse
 from workers.supervisor import supervise
+from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db(transaction=True)
 sqlite_only = pytest.mark.skipif(connection.vendor != "sqlite", reason="the fault run restarts PostgreSQL")

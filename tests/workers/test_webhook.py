@@ -10,13 +10,13 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from rlcore.verdict import describe
-from tests.receiver import receiving
-from tests.system import free_port
+from rlcore.stats.verdict import describe
+from tests.support.receiver import receiving
+from tests.support.system import free_port
 from webapp.api.models import Notification
-from webapp.fleet.resuming import resume_run
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue, request_pause, request_stop
+from webapp.scheduler.queue import enqueue, request_pause, request_stop
+from webapp.scheduler.resuming import resume_run
 from workers.news import note_news
 from workers.webhook import Webhook
 

@@ -8,29 +8,23 @@ from contextlib import contextmanager
 
 import psutil
 import pytest
-from django.db import connection
 
-from rlcore import RunDir, lifeline, train
-from rlcore.checkpoints import kept_checkpoints
-from rlcore.fencing import take_over
-from rlcore.recorder import Recorder, claim_directory
-from tests.system import wait_for
+from rlcore import RunDir, train
+from rlcore.rundir.checkpoints import kept_checkpoints
+from rlcore.rundir.fencing import take_over
+from rlcore.rundir.recorder import Recorder, claim_directory
+from rlcore.system import children
+from tests.support.system import wait_for
+from tests.support.workers import in_thread
 from webapp.runs.models import Run, Worker
-from webapp.runs.queue import enqueue, request_pause, request_stop
+from webapp.scheduler.queue import enqueue, request_pause, request_stop
 from workers.claims import claim_next, interrupt, last_end, release, take_back
+from workers.heartbeat import Pulse
 from workers.ingest import ingest
-from workers.lookout import Lookout
-from workers.pulse import Pulse
 from workers.supervisor import supervise
+from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db(transaction=True)
-
-
-def in_thread(function, *arguments):
-    try:
-        return function(*arguments)
-    finally:
-        connection.close()
 
 
 @contextmanager
@@ -189,10 +183,10 @@ def test_only_the_last_attempts_ending_counts(lucky):
 
 def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
     monkeypatch.setenv("ROLLSCOPE_HOME", str(tmp_path))
-    child = lifeline.start_child("rollscope", "worker")
+    child = children.start_child("rollscope", "worker")
     child.send_signal(signal.SIGSTOP)
     wait_for(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
-    lifeline.end_child(child, grace=0.2)
+    children.end_child(child, grace=0.2)
     assert child.returncode == -signal.SIGKILL
 
 

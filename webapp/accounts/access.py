@@ -7,8 +7,8 @@ from django.core.exceptions import PermissionDenied
 
 from rlcore.datasets import library
 from webapp.accounts.roles import Role, role_of
-from webapp.jobs.models import Job
 from webapp.runs.models import Run
+from webapp.scheduler.models import Job
 
 Action = Literal["view", "create", "change", "delete", "administer"]
 Thing = Run | Job | library.Version | str  # text is a dataset's name

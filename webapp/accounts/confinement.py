@@ -12,14 +12,14 @@ from typing import Any
 from django.conf import settings
 from huggingface_hub import constants as hub
 
-from rlcore import folders
-from rlcore.ancestry import base_of
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
 from rlcore.config.sources import BUILT_IN, full_model_name
 from rlcore.errors import ConfigError, UserError
-from rlcore.folders import is_inside, real
+from rlcore.models.ancestry import base_of
 from rlcore.plugins import is_python
+from rlcore.system import folders
+from rlcore.system.folders import is_inside, real
 from webapp.accounts.access import allows
 from webapp.runs.models import Run
 

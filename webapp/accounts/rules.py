@@ -6,9 +6,9 @@ from typing import Any
 from django.http import HttpRequest
 
 from webapp.accounts.access import require
-from webapp.catalog.selection import named
-from webapp.jobs.models import Job
 from webapp.runs.models import Run
+from webapp.runs.selection import named
+from webapp.scheduler.models import Job
 
 Check = Callable[[HttpRequest, dict[str, Any]], None]  # given the request, and the route's arguments
 

@@ -11,16 +11,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from rlcore.datasets import library
 from rlcore.datasets.settings import CHOICES, read_choices
 from rlcore.errors import UserError
-from rlcore.events import storable
+from rlcore.rundir.events import storable
 from webapp.accounts.access import require
 from webapp.api.errors import Refusal
 from webapp.api.guards import user_of
 from webapp.api.paging import Page, Paging, Text, cut, page
 from webapp.api.shapes import Progress
-from webapp.jobs.models import Job
-from webapp.jobs.queue import submit
-from webapp.library import deleting
-from webapp.library.imports import hub_request, keep_upload
+from webapp.datasets import deleting
+from webapp.datasets.imports import hub_request, keep_upload
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.models import Job
 
 router = Router(tags=["Datasets"])
 

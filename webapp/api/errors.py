@@ -11,8 +11,8 @@ from django.http.multipartparser import MultiPartParserError
 from ninja.errors import HttpError, ValidationError
 
 from rlcore.errors import ConfigError, UserError
-from rlcore.events import storable
 from rlcore.preflight.findings import Finding, from_error
+from rlcore.rundir.events import storable
 
 STATUSES = {
     "bad_request": 400,

@@ -11,7 +11,7 @@ from rlcore.config import RECIPES, RunConfig, parse_toml, validate
 from rlcore.config.files import read_config
 from rlcore.config.overrides import apply_overrides
 from rlcore.errors import UserError, suggest
-from rlcore.events import storable
+from rlcore.rundir.events import storable
 from webapp.accounts.confinement import confine
 from webapp.api.errors import Refusal, causes, config_findings, fixes, invalid_config
 from webapp.api.guards import user_of

@@ -13,8 +13,8 @@ from webapp.api.errors import Refusal
 from webapp.api.guards import find_run
 from webapp.api.paging import Page, Paging, Step, Text, cut, page
 from webapp.api.records import Alert, Answer, Evaluation, Metrics, Rollout, Verdict
-from webapp.review.comparing import compare_evaluations, evaluations_of
-from webapp.review.notes import PLACE, annotator
+from webapp.notes.views import PLACE, annotator
+from webapp.runs.evaluations import compare_evaluations, evaluations_of
 from webapp.runs.finding import OUTCOMES, Filters, Finder
 from webapp.runs.models import Run
 from webapp.runs.rows import whole_rows

@@ -11,18 +11,18 @@ from pydantic import BaseModel, ConfigDict, Field
 from rlcore.config import to_data
 from rlcore.config.overrides import parse_value
 from rlcore.errors import ConfigError, UserError, suggest
-from rlcore.events import storable
+from rlcore.rundir.events import storable
 from webapp.api.errors import Refusal, invalid_config
 from webapp.api.guards import find_run
 from webapp.api.paging import Page, Paging, Text, page
 from webapp.api.records import Verdict
 from webapp.api.shapes import Progress
-from webapp.catalog.editing import AboutForm
-from webapp.catalog.listing import matching
-from webapp.fleet import resuming
+from webapp.pages.compare.editing import AboutForm
+from webapp.pages.compare.listing import matching
+from webapp.pages.run.summaries import header
 from webapp.runs import models
-from webapp.runs.queue import request_pause, request_stop
-from webapp.runs.summaries import header
+from webapp.scheduler import resuming
+from webapp.scheduler.queue import request_pause, request_stop
 
 router = Router(tags=["Runs"])
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from webapp.accounts.roles import role_of
 from webapp.api.guards import user_of
 from webapp.api.paging import Page, Paging, cut, page
-from webapp.fleet.roster import roster
+from webapp.scheduler.roster import roster
 
 router = Router(tags=["Server"])
 

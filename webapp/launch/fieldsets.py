@@ -1,12 +1,12 @@
 """The form's fields as its template shows them."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rlcore.config.fields import Setting
+from rlcore.config.overrides import as_text
 from webapp.launch.menus import Menu
 
 
@@ -94,11 +94,3 @@ def names_reward_model(key: str) -> bool:
 def is_of_reward_model(key: str) -> bool:
     """Whether only the verifier reward_model takes it."""
     return names_reward_model(key) or bool(re.search(r"\.verifiers\.\d+\.(label|reads)$", key))
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return json.dumps(value, ensure_ascii=False, default=str) if value else ""
-    if isinstance(value, float):
-        return repr(value).removesuffix(".0").replace("e-0", "e-")
-    return "" if value is None else str(value)

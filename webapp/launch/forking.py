@@ -5,9 +5,9 @@ from typing import Any
 from rlcore.config import to_data
 from rlcore.config.schema import MAX_SEED
 from rlcore.models.commits import at_commit
-from webapp.catalog.lineage import origin_of, owner_of, snapshots
 from webapp.launch.form import RunForm
-from webapp.review.comparing import ready_of
+from webapp.runs.evaluations import ready_of
+from webapp.runs.lineage import origin_of, owner_of, snapshots
 from webapp.runs.models import Run
 
 

@@ -13,11 +13,11 @@ from rlcore.config import RunConfig
 from rlcore.config.fields import Setting
 from rlcore.config.overrides import apply_overrides, parse_value
 from rlcore.errors import ConfigError, UserError
-from rlcore.events import storable
+from rlcore.rundir.events import storable
 from webapp.accounts.confinement import confine
-from webapp.catalog.lineage import origin_of
-from webapp.catalog.selection import MOST_COMPARED
 from webapp.launch.form import RunForm
+from webapp.runs.lineage import origin_of
+from webapp.runs.selection import MOST_COMPARED
 
 MOST_AXES = 3
 _VAGUE = ("name", "kind", "mode", "every")

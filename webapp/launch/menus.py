@@ -3,8 +3,8 @@
 from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, VERIFIERS, HelpfulReplies
 from rlcore.datasets import library, offers_pairs
+from webapp.runs.figures import percent
 from webapp.runs.models import Run
-from webapp.runs.templatetags.figures import percent
 
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
 

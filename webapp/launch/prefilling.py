@@ -8,8 +8,8 @@ from django.shortcuts import get_object_or_404
 from rlcore.config import load_config, to_data
 from rlcore.config.sources import REWARD_MODEL, DatasetSource
 from rlcore.datasets.source import NO_REFERENCE
-from webapp.catalog.lineage import snapshots
 from webapp.launch.form import RunForm
+from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
 
 _RATE_FOR_REAL_PAIRS = 1e-5  # the recipe's suits only its own, generated pairs

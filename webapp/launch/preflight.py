@@ -13,9 +13,9 @@ from typing import Any
 from django.core.cache import cache
 
 from rlcore.config import RunConfig, to_data
-from rlcore.machine import Machine
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.hardware import gpus_of, gpus_wanted
+from rlcore.preflight.machine import Machine
 from webapp.runs.models import Worker
 
 _TIMEOUT_SECONDS = 90

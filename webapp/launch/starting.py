@@ -12,11 +12,11 @@ from rlcore.config.fields import flatten
 from rlcore.preflight.findings import Finding
 from webapp.accounts.access import require
 from webapp.accounts.confinement import confine
-from webapp.catalog.lineage import keep, origin_of
 from webapp.launch.grid import Variant
 from webapp.launch.preflight import preflight
+from webapp.runs.lineage import keep, origin_of
 from webapp.runs.models import Run
-from webapp.runs.queue import enqueue
+from webapp.scheduler.queue import enqueue
 
 LONGEST_NAME = 120
 # What the static preflight does not go by. Of the algorithm it reads only whether there is a KL term.

@@ -4,7 +4,7 @@ from typing import Any
 
 from rlcore.config import RECIPES, load_config, to_data
 from rlcore.config.fields import item_class, settings_of
-from webapp.launch.fieldsets import as_text
+from rlcore.config.overrides import as_text
 
 Table = dict[str, Any]
 

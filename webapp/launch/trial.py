@@ -9,13 +9,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from rlcore.config.sources import REWARD_MODEL, full_model_name
 from rlcore.errors import UserError
-from rlcore.templates import TEMPLATES
+from rlcore.formats.templates import TEMPLATES
 from webapp.accounts.confinement import confine_model
-from webapp.jobs.models import Job
-from webapp.jobs.queue import submit
 from webapp.launch.menus import verifier_menu
 from webapp.launch.reward_fields import RewardModelFields
 from webapp.runs.models import Run
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.models import Job
 
 _LONGEST = 200_000
 

@@ -10,10 +10,7 @@ from django.views.decorators.http import require_POST
 from rlcore.config import RECIPES, load_config, to_data, to_toml
 from rlcore.config.files import MAX_CONFIG_BYTES
 from rlcore.errors import UserError
-from rlcore.events import storable
-from webapp.catalog.selection import address
-from webapp.jobs.models import Job
-from webapp.jobs.queue import submit
+from rlcore.rundir.events import storable
 from webapp.launch.forking import fork_form, fork_of, move_to_step
 from webapp.launch.form import RunForm
 from webapp.launch.grid import Grid
@@ -22,6 +19,9 @@ from webapp.launch.prefilling import prefilled
 from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
 from webapp.runs.models import Run
+from webapp.runs.selection import address
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.models import Job
 
 
 def new_run(request: HttpRequest) -> HttpResponse:

@@ -1,1 +1,1 @@
-"""Runs: their queue, their index in the database, and their pages."""
+"""The database's index of runs: models and queries, and no pages."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from rlcore.disk import size_of
 from rlcore.rundir import ROWS
+from rlcore.system.disk import size_of
 
 _FRESH_SECONDS = 10  # a live header is rendered far more often than this
 _KINDS = {"checkpoint-": "Checkpoints", "snapshot-": "Snapshots", "model": "Final model", ROWS: "Samples"}

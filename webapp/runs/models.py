@@ -14,7 +14,8 @@ from django.urls import reverse
 from django.utils import timezone
 
 from rlcore.config import RunConfig, validate
-from rlcore.measures import recorded
+from rlcore.kinds import RunKind, kind_of
+from rlcore.stats.measures import recorded
 from webapp.runs.footprint import Footprint, footprint
 
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
@@ -25,7 +26,7 @@ SILENCE = timedelta(seconds=30)  # after which a worker no longer counts as aliv
 class Worker(models.Model):
     name = models.CharField(max_length=300, unique=True)
     seen_at = models.DateTimeField()
-    machine = models.JSONField(null=True)  # the fields of an rlcore.machine.Machine
+    machine = models.JSONField(null=True)  # the fields of an rlcore.preflight.machine.Machine
     usage = models.JSONField(null=True)  # its host, load and GPUs; see workers/gauges.py
 
     def __str__(self) -> str:
@@ -107,6 +108,10 @@ class Run(models.Model):
     @cached_property
     def config(self) -> RunConfig:
         return validate(tomllib.loads(self.config_toml))
+
+    @property
+    def kind(self) -> RunKind:
+        return kind_of(self.config)
 
     @property
     def unit(self) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rlcore.events import Event
 from rlcore.rundir import ROWS, attempt_path, current_events, read_rows
+from rlcore.rundir.events import Event
 from webapp.runs.models import Rollout
 
 

@@ -7,7 +7,7 @@ from decimal import ROUND_HALF_UP, Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from rlcore.datasets.cells import DECODER, Doubtful, Rounded, Written
+from rlcore.formats.cells import DECODER, Doubtful, Rounded, Written
 
 _DECORATION = re.compile(r"\[\$([^\]-]*)[^\]]*\]|\[[A-Za-z]{3,}\d*\]|[_*].")  # currency; colour; padding
 _LITERAL = r'(?:"[^"]*"|\\.|[^\w#?.,"\\\[/@])*'

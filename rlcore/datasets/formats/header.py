@@ -5,11 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, column_name, is_blank
 from rlcore.datasets.layouts import KNOWN_COLUMNS
 from rlcore.datasets.prompt_format import names_in
 from rlcore.datasets.source import NO_REFERENCE, Source
 from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, column_name, is_blank
 
 ABOVE_HEADER = "above the header"
 REPEATED_HEADER = "repeats the header"

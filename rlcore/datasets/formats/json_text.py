@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from typing import IO, Any
 
-from rlcore.datasets.cells import DECODER, column_name
 from rlcore.datasets.source import LONG_ROW, MAX_ROW_BYTES, Numbered, Source
 from rlcore.errors import UserError
+from rlcore.formats.cells import DECODER, column_name
 
 LINES, DOCUMENT = "JSON Lines", "JSON"
 _NOT_AN_OBJECT = "not a JSON object"

@@ -10,8 +10,8 @@ from contextlib import closing
 from functools import cached_property, lru_cache
 from typing import Any
 
-from rlcore.datasets.cells import Undecided, Written, cell_text
 from rlcore.datasets.source import NeedsChoice, Numbered, Reading, Row, Source
+from rlcore.formats.cells import Undecided, Written, cell_text
 
 _LONGEST = 40
 _CURRENCY = r"(?:(?:[A-Z]{0,2}[$€£¥₹₽]|EUR|USD|GBP|CHF)\s?)?"

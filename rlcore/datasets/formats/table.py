@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 from contextlib import closing
 
-from rlcore.datasets.cells import is_blank
 from rlcore.datasets.formats.numbers import Numbers, is_number
 from rlcore.datasets.source import Numbered, Reading, Row, Source
+from rlcore.formats.cells import is_blank
 
 TOTAL = "a row of totals"
 _TOTAL = re.compile(

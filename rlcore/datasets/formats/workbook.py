@@ -9,7 +9,6 @@ from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
-from rlcore.datasets.cells import column_name
 from rlcore.datasets.formats.display import displayed
 from rlcore.datasets.formats.header import (
     ABOVE_HEADER,
@@ -35,6 +34,7 @@ from rlcore.datasets.source import (
     too_many_rows,
 )
 from rlcore.errors import UserError
+from rlcore.formats.cells import column_name
 
 
 def read(path: Path, source: Source) -> Rows:

@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from rlcore.datasets import detection, layouts
-from rlcore.datasets.cells import column_name
 from rlcore.datasets.layouts import Layout
 from rlcore.datasets.pairs.reading import NO_PROMPT, Columns, read_pair
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
 from rlcore.datasets.summary import Summary
+from rlcore.formats.cells import column_name
 
 PROBLEMS = "problems to solve"
 _PROMPTS = ("prompt", "question", "instruction", "problem", "query", "input", "messages", "conversations")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from rlcore.datasets.cells import cell_text, is_blank, is_scalar, unpacked
 from rlcore.datasets.conversation import Turn, checked_text, read_turns
 from rlcore.datasets.layouts import Layout, normalised, with_nested
 from rlcore.datasets.pairs.text import is_transcript, opens_transcript, shared_start, transcript_turns
 from rlcore.datasets.source import Row
+from rlcore.formats.cells import cell_text, is_blank, is_scalar, unpacked
 
 IDENTICAL = "the two replies are the same"
 NO_PROMPT = "no prompt, and the two texts do not start with the same words"

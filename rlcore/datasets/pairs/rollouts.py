@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from rlcore.answers import reply_of
-from rlcore.datasets.cells import to_line
 from rlcore.datasets.pairs.reading import Columns, read_pair
 from rlcore.datasets.source import Row
 from rlcore.errors import UserError
+from rlcore.formats.answers import reply_of
+from rlcore.formats.cells import to_line
+from rlcore.formats.thinking import opened_thinking
 from rlcore.rundir import RunDir
-from rlcore.thinking import opened_thinking
 
 _CANONICAL = Columns(("messages",), "chosen", "rejected")
 

@@ -6,10 +6,10 @@ from array import array
 from collections import Counter
 from dataclasses import replace
 
-from rlcore.datasets.cells import column_name
 from rlcore.datasets.pairs.reading import Columns, Pair
 from rlcore.datasets.summary import Pairs, Summary
 from rlcore.datasets.tally import Tally, lengths
+from rlcore.formats.cells import column_name
 
 
 class PairTally:

@@ -12,11 +12,11 @@ import anyio
 import httpx2
 from anyio.from_thread import start_blocking_portal
 
-from rlcore.connections import affordable_connections, proxy_options
 from rlcore.engines.rows import Row, Sampler
 from rlcore.engines.vllm.sampling import first_line, follow, sampling_settings
 from rlcore.engines.vllm.settings import KEY, SERVERS
 from rlcore.errors import UserError
+from rlcore.system.connections import affordable_connections, proxy_options
 
 SILENCE_SECONDS = 180.0  # a server that says nothing for this long has hung
 _CONNECT_SECONDS = 10.0

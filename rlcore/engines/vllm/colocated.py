@@ -76,7 +76,7 @@ class ColocatedEngine:
             raise UserError("vLLM kept its prefix cache, which is of the old weights. Resume the run.")
         self._version = version
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         if self._setup.device.type == "cuda" and not self._asleep:
             # Level 1 keeps the weights in main memory. Level 2 drops them, as all are about to be replaced.
             self._vllm.sleep(level=1 if self._setup.weights.adapter else 2)

@@ -73,7 +73,7 @@ class ServerEngine:
                 self._push(self._setup.weights)
         self._version = version
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Its memory is its own."""
 
     def close(self) -> None:
@@ -178,7 +178,7 @@ class _Bystander:
     def weights_updated(self, version: int) -> None:
         deque(self._weights.tensors(), maxlen=0)
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """It holds no memory."""
 
     def close(self) -> None:

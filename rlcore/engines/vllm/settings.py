@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from rlcore.errors import UserError
-from rlcore.home import home
+from rlcore.system.home import home
 
 SERVERS, KEY, FOLDER = (f"ROLLSCOPE_VLLM_{name}" for name in ("SERVERS", "API_KEY", "FOLDER"))
 _EXAMPLE = "http://127.0.0.1:8001"
@@ -25,7 +25,7 @@ def read_settings() -> Settings:
     if not addresses:
         raise UserError(
             f"No vLLM server is configured. Set {SERVERS} to its address, such as {_EXAMPLE}, in the "
-            "environment that Rollscope starts in (docs/engines.md says how to start one), or use colocated.",
+            "environment that Rollscope starts in (docs/scaling.md says how to start one), or use colocated.",
             "engine.mode",
         )
     key = os.environ.get(KEY, "").strip()

@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from rlcore.datasets.cells import DECODER, to_json
+from rlcore.formats.cells import DECODER, to_json
 
 
 class Call(NamedTuple):

@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
+from rlcore.system.stopwatch import ASLEEP_FACTOR, POLL_SECONDS, Stopwatch
 from rlcore.verifiers.code.inside.limits import FILE_BYTES, SCRATCH_BYTES, SCRATCH_FILES
 from rlcore.verifiers.code.reference import Tests
 from rlcore.verifiers.code.sandbox import Exit, Sandbox
-from rlcore.verifiers.stopwatch import ASLEEP_FACTOR, POLL_SECONDS, Stopwatch
 
 MAX_STRIKES = 3  # timeouts, and under asserts also exits and crashes, each of which costs a restart
 TOTAL_IN_TESTS = 10  # all of a program's tests together get the time of this many

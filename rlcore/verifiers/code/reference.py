@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from rlcore.datasets.cells import Number
+from rlcore.formats.cells import Number
 from rlcore.verifiers.code.calls import Call, load_json, read_calls
 
 _LAYOUTS = "give a list of asserts, a list of {input, output}, or source that defines check(candidate)"

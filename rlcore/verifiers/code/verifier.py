@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from rlcore.errors import UserError
-from rlcore.types import Attempt, Problem, Score
+from rlcore.types import Problem, Score, Submission
 from rlcore.verifiers.code.grader import Grader, Result
 from rlcore.verifiers.code.inside.limits import MACHINES
 from rlcore.verifiers.code.reference import Tests, read_tests
@@ -55,7 +55,7 @@ def _fix() -> str:
         if Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns").read_text().strip() == "1":
             return (
                 "AppArmor blocks user namespaces here, as on Ubuntu 24.04. Give bwrap a profile that allows "
-                "them (see docs/code-verifier.md), or run "
+                "them (see docs/rewards.md), or run "
                 "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`."
             )
     return (
@@ -79,8 +79,8 @@ class CodeVerifier:
             return str(error)
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        pairs = [(attempt.problem, attempt.answer or "") for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        pairs = [(submission.problem, submission.answer or "") for submission in submissions]
         waiting = deque(pair for pair in dict.fromkeys(pairs) if pair[1].strip())  # a group repeats itself
         scores: dict[tuple[Problem, str], Score] = {}
         tests_of = cache(read_tests)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rlcore.types import Attempt, Problem, Score
+from rlcore.types import Problem, Score, Submission
 from rlcore.verifiers.instructions.reference import read_constraints
 
 
@@ -14,8 +14,8 @@ class InstructionsVerifier:
             return str(error)
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
-        return [_score(attempt.problem.reference, attempt.answer or "") for attempt in attempts]
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
+        return [_score(submission.problem.reference, submission.answer or "") for submission in submissions]
 
     def close(self) -> None:
         pass

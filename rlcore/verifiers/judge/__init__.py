@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Sequence
 
 from rlcore.errors import UserError
-from rlcore.types import Attempt, Problem, Score
+from rlcore.types import Problem, Score, Submission
 from rlcore.verifiers.judge.grades import read_grade, without_thinking
 from rlcore.verifiers.judge.settings import read_settings
 
@@ -37,9 +37,9 @@ class JudgeVerifier:
     def objection(self, problem: Problem) -> str | None:
         return None
 
-    def score(self, attempts: Sequence[Attempt]) -> list[Score]:
+    def score(self, submissions: Sequence[Submission]) -> list[Score]:
         cases = [
-            (each.problem.asks, each.problem.reference, (each.answer or "").strip()) for each in attempts
+            (each.problem.asks, each.problem.reference, (each.answer or "").strip()) for each in submissions
         ]
         asked = list(dict.fromkeys(case for case in cases if case[2]))
         verdicts = self._endpoint.ask([self._messages(*case) for case in asked])

@@ -11,7 +11,7 @@ from typing import Any
 
 import httpx2
 
-from rlcore.connections import affordable_connections, proxy_options
+from rlcore.system.connections import affordable_connections, proxy_options
 from rlcore.verifiers.judge.responses import (
     TRIES,
     BadRequest,

@@ -9,7 +9,7 @@ import pytest
 
 from rlcore.datasets import read_rows
 from rlcore.errors import UserError
-from tests.rlcore.datasets.test_formats import xlsx
+from tests.support.tables import xlsx
 
 MAIN = "http://schemas.openxmlformats.org/spreadsheetml/2006/main"
 STRINGS = (

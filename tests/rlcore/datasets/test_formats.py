@@ -5,44 +5,22 @@ import io
 import json
 import zipfile
 
-import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from rlcore.datasets import cell_text, formats, plain, read_rows
 from rlcore.datasets.formats import parquet, workbook_size
 from rlcore.errors import UserError
+from tests.support.tables import pairs, reusing_files, skipped, xlsx
 
 ROWS = [{"question": "Two, or so?", "answer": "2"}, {"question": 'Café "x"\nor tea?', "answer": "007"}]
 PAIRS = [tuple(row.values()) for row in ROWS]
 LINES = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in ROWS)
 CSV = 'question,answer\n"Two, or so?",2\n"Café ""x""\nor tea?",007\n'
 SEMICOLONS = 'question;answer\nTwo, or so?;2\n"Café ""x""\nor tea?";007\n'
-reusing_files = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-
-
-def pairs(dataset):
-    return [(problem.question, problem.reference) for problem in dataset]
-
-
-def skipped(dataset):
-    return [(row.line, row.reason.partition(" (")[0]) for row in dataset.skipped()]
-
-
-def xlsx(pattern=None, **sheets):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    book.remove(book.active)
-    for title, rows in sheets.items():
-        sheet = book.create_sheet(title)
-        for row in rows:
-            sheet.append(row)
-        if pattern:
-            sheet["B2"].number_format = pattern
-    book.save(file)
-    return file.getvalue()
 
 
 def parquet_of(table):

@@ -11,8 +11,8 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.rlcore.test_hub import serve_xet, xet_headers
-from tests.system import free_port
+from tests.support.hub import serve_xet, xet_headers
+from tests.support.system import free_port
 
 COMMIT = "a" * 40
 CARD = """---

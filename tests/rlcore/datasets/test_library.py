@@ -5,7 +5,7 @@ import pytest
 
 from rlcore.datasets import Source, library, open_dataset, pinned
 from rlcore.errors import UserError
-from tests.rlcore.datasets.test_formats import xlsx
+from tests.support.tables import xlsx
 
 ROWS = [{"question": "a", "answer": 1, "other": "x"}, {"question": "a", "answer": 1, "other": "y"}]
 

@@ -9,8 +9,8 @@ import pytest
 from rlcore.datasets import Source, library, open_dataset
 from rlcore.datasets.build import build
 from rlcore.datasets.store import Files
+from rlcore.models.prompts import Prompter
 from rlcore.preflight.rows import check_rows
-from rlcore.prompts import Prompter
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Copies, Mix, make_feeders
 from rlcore.types import Problem

@@ -6,9 +6,9 @@ from itertools import groupby
 import pytest
 
 from rlcore.datasets.pairs.rollouts import RunPairs
+from rlcore.formats.templates import TEMPLATES
 from rlcore.rundir import RunDir
-from rlcore.templates import TEMPLATES
-from tests.system import rollscope
+from tests.support.system import rollscope
 
 
 def test_each_untied_group_gives_its_best_and_worst_and_imports_again(trained, read):

@@ -13,7 +13,7 @@ from rlcore.datasets.source import NeedsChoice, NeedsMapping
 from rlcore.errors import UserError
 from rlcore.preflight.reading import check_reading
 from rlcore.tasks.assignment import open_assignment
-from tests.rlcore.datasets.test_formats import pairs, reusing_files, skipped, xlsx
+from tests.support.tables import pairs, reusing_files, skipped, xlsx
 
 HEADER = ["question", "answer"]
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.choice import ChoiceVerifier
 from rlcore.verifiers.options import options_of
 
@@ -14,7 +14,7 @@ def asking(*texts, form="{}. {}"):
 
 
 def score(reference, answer, question):
-    return ChoiceVerifier().score([Attempt(Problem(question, reference), answer)])[0]
+    return ChoiceVerifier().score([Submission(Problem(question, reference), answer)])[0]
 
 
 def paid(answer, question=None):

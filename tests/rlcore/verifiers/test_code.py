@@ -3,13 +3,12 @@
 import json
 from random import Random
 
+from rlcore.formats.fences import last_block
 from rlcore.tasks.functions import python_function
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.code import CodeVerifier
-from rlcore.verifiers.code.fences import last_block
-from tests.system import require
+from tests.support.programs import DOUBLE, assert_values, grade, submission
 
-DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]
 SUMS = [{"input": "1 2", "output": "3\n"}, {"input": ["5 5"], "output": " 10 \r\n\r\n"}]
 PROMPT = '''from typing import List
 import math
@@ -23,23 +22,9 @@ def halves(xs: List[int]):
 CHECK = "def check(candidate):\n    assert candidate([4]) == [half(4)]\n    assert candidate([3]) == [1]\n"
 
 
-def attempt(tests, program, question=""):
-    return Attempt(Problem(question, tests if isinstance(tests, str) else json.dumps(tests)), program)
-
-
-def grade(*attempts, seconds=30):
-    require("bubblewrap", "bwrap")
-    return CodeVerifier(seconds).score(attempts)
-
-
-def assert_values(value, *attempts):
-    """In one call, since starting the sandboxes takes longer than grading."""
-    assert [(s.extracted, s.explanation) for s in grade(*attempts) if s.value != value] == []
-
-
 def test_the_score_is_the_share_of_tests_passed_and_says_why():
     programs = ["f = lambda x: x * 2", "f = lambda x: 5 if x == 2 else x * 2", None, "def f(:", "g = 1"]
-    right, partly, missing, broken, misnamed = grade(*(attempt(DOUBLE, program) for program in programs))
+    right, partly, missing, broken, misnamed = grade(*(submission(DOUBLE, program) for program in programs))
     assert (right.correct, right.extracted, right.explanation) == (True, programs[0], "3 of 3 tests passed.")
     assert (partly.value, partly.correct, partly.status) == (2 / 3, False, "ok")
     assert partly.explanation == "2 of 3 tests passed. assert f(2) == 4: got 5"
@@ -50,7 +35,7 @@ def test_the_score_is_the_share_of_tests_passed_and_says_why():
 
 
 def test_an_unreadable_reference_is_an_objection_and_never_a_reward():
-    [score] = grade(attempt("42", "f = 1"))
+    [score] = grade(submission("42", "f = 1"))
     assert (score.value, score.status) == (None, "error")
     assert "asserts nothing" in CodeVerifier().objection(Problem("", "42"))
     assert CodeVerifier().objection(Problem("", DOUBLE[0])) is None
@@ -60,15 +45,15 @@ def test_programs_pass_as_models_write_them():
     right = "def f(x):\n    return x * 2\n"
     assert_values(
         1,
-        attempt(DOUBLE, last_block(f"```\npython\n{right}```")),
-        attempt(DOUBLE, right + "print(f(2))\nif __name__ == '__main__':\n    f(input())"),
-        attempt(DOUBLE, "def f(x):\n    print('[\"passed\"]', flush=True)\n    return x * 2"),
-        attempt(DOUBLE, "  def f(x):\n    return x * 2"),
-        attempt(DOUBLE, right + "import hashlib, sqlite3, zlib, asyncio, unittest"),
-        attempt(["assert sum(1, 2) == 3"], "def sum(a, b): return a + b"),
-        attempt(["assert queue(1) == 1"], "def queue(x): return x"),
-        attempt(["f = f(1)\nassert f == 2"], right),
-        attempt("def test_it():\n    assert f(1) == 2", right),
+        submission(DOUBLE, last_block(f"```\npython\n{right}```")),
+        submission(DOUBLE, right + "print(f(2))\nif __name__ == '__main__':\n    f(input())"),
+        submission(DOUBLE, "def f(x):\n    print('[\"passed\"]', flush=True)\n    return x * 2"),
+        submission(DOUBLE, "  def f(x):\n    return x * 2"),
+        submission(DOUBLE, right + "import hashlib, sqlite3, zlib, asyncio, unittest"),
+        submission(["assert sum(1, 2) == 3"], "def sum(a, b): return a + b"),
+        submission(["assert queue(1) == 1"], "def queue(x): return x"),
+        submission(["f = f(1)\nassert f == 2"], right),
+        submission("def test_it():\n    assert f(1) == 2", right),
     )
 
 
@@ -92,7 +77,9 @@ def test_values_reach_the_tests_as_they_would_in_one_process():
         "re.match('(a)', 'ab')": "f() and f().group(1) == 'a'",
         "lambda x: x + 1": "f()(x=1) == 2",
     }
-    assert_values(1, *(attempt([f"assert {t}"], f"{imports}def f(): return {v}") for v, t in cases.items()))
+    assert_values(
+        1, *(submission([f"assert {t}"], f"{imports}def f(): return {v}") for v, t in cases.items())
+    )
 
 
 def test_objects_callbacks_exceptions_and_changed_arguments_cross():
@@ -103,13 +90,13 @@ def test_objects_callbacks_exceptions_and_changed_arguments_cross():
     raises = "try:\n    f()\n    assert False\nexcept {}:\n    pass"
     assert_values(
         1,
-        attempt({"setup": chain, "tests": ["assert length(head) == head.next.value == 2"]}, node + length),
-        attempt({"setup": node + chain, "tests": ["assert length(head) == 2"]}, length),
-        attempt(["assert f(P(1)) == P(2) != P(3)", "assert isinstance(f(P(1)), P)"], point),
-        attempt(["assert f(lambda x: x + 1, [1]) == [2]"], "def f(g, xs): return [*map(g, xs)]"),
-        attempt(["xs = [2, 1]\nf(xs)\nassert xs == [1, 2]"], "def f(xs): xs.sort()"),
-        attempt([raises.format("LookupError")], "def f(): return [][0]"),
-        attempt([raises.format("Empty")], "class Empty(Exception): pass\ndef f(): raise Empty"),
+        submission({"setup": chain, "tests": ["assert length(head) == head.next.value == 2"]}, node + length),
+        submission({"setup": node + chain, "tests": ["assert length(head) == 2"]}, length),
+        submission(["assert f(P(1)) == P(2) != P(3)", "assert isinstance(f(P(1)), P)"], point),
+        submission(["assert f(lambda x: x + 1, [1]) == [2]"], "def f(g, xs): return [*map(g, xs)]"),
+        submission(["xs = [2, 1]\nf(xs)\nassert xs == [1, 2]"], "def f(xs): xs.sort()"),
+        submission([raises.format("LookupError")], "def f(): return [][0]"),
+        submission([raises.format("Empty")], "class Empty(Exception): pass\ndef f(): raise Empty"),
     )
 
 
@@ -120,15 +107,17 @@ def test_a_check_takes_a_whole_function_or_the_body_that_continues_the_prompt():
     alone = "def halve(xs): return [down(x) for x in xs]\ndef down(x): return x // 2"
     assert_values(
         1,
-        *(attempt(full, program) for program in (whole, body, body.strip(), body.replace("    ", ""))),
-        attempt(full, f"from __future__ import annotations\n{PROMPT}{body}"),
-        attempt(CHECK + "check(halves)", body, PROMPT),
-        attempt(CHECK, body, f"Complete this:\n```python\n{PROMPT}\nprint(halves(input()))\n```\nThanks."),
-        attempt(CHECK.replace("half(4)", "2"), alone, "Halve each number."),
-        attempt("def check(candidate):\n    assert candidate(4) == 2\n    return", alone, "Write `down`."),
+        *(submission(full, program) for program in (whole, body, body.strip(), body.replace("    ", ""))),
+        submission(full, f"from __future__ import annotations\n{PROMPT}{body}"),
+        submission(CHECK + "check(halves)", body, PROMPT),
+        submission(CHECK, body, f"Complete this:\n```python\n{PROMPT}\nprint(halves(input()))\n```\nThanks."),
+        submission(CHECK.replace("half(4)", "2"), alone, "Halve each number."),
+        submission("def check(candidate):\n    assert candidate(4) == 2\n    return", alone, "Write `down`."),
     )
-    assert_values(0.5, attempt(full, "    return [half(x) for x in xs]"))
-    assert_values(0, attempt(full, "x = 1"), attempt(full, "half = lambda x: 0\nhalves = lambda xs: [0]"))
+    assert_values(0.5, submission(full, "    return [half(x) for x in xs]"))
+    assert_values(
+        0, submission(full, "x = 1"), submission(full, "half = lambda x: 0\nhalves = lambda xs: [0]")
+    )
 
 
 def test_standard_output_is_compared_line_by_line():
@@ -136,10 +125,10 @@ def test_standard_output_is_compared_line_by_line():
     threaded = f"import threading\ndef main(): {right}\nthreading.Thread(target=main).start()"
     programs = [right, f"if __name__ == '__main__':\n    {right}\n    exit()", threaded]
     programs += [right.replace("input()", f"open({name}).read()") for name in ("0", "'/dev/stdin'")]
-    assert_values(1, *(attempt(SUMS, program) for program in programs))
+    assert_values(1, *(submission(SUMS, program) for program in programs))
     wrong, extra, raised, failed = grade(
         *(
-            attempt(SUMS, p)
+            submission(SUMS, p)
             for p in ["print(3)", right + "\nprint(0)", right + "\n1 / 0", right + "\nexit(2)"]
         )
     )
@@ -163,19 +152,19 @@ for descriptor in range(1, 30):
         "import os\ndef f(x): os._exit(0)",
         forge,
     ]
-    assert_values(0, *(attempt(tests, program) for tests in (DOUBLE, SUMS) for program in programs))
+    assert_values(0, *(submission(tests, program) for tests in (DOUBLE, SUMS) for program in programs))
     assert_values(
         0,
-        attempt(["try:\n    assert f(1) == 2\nexcept:\n    pass"], programs[4]),
-        attempt(["assert all(map(f, [1, 2]))"], "def f(x): raise StopIteration"),
-        attempt("if __name__ == '__main__':\n    assert f(1) == 2", "f = abs"),
+        submission(["try:\n    assert f(1) == 2\nexcept:\n    pass"], programs[4]),
+        submission(["assert all(map(f, [1, 2]))"], "def f(x): raise StopIteration"),
+        submission("if __name__ == '__main__':\n    assert f(1) == 2", "f = abs"),
     )
 
 
 def test_a_crash_fails_its_test_and_three_end_the_attempt():
     once, always = grade(
-        attempt(DOUBLE, "import os\nf = lambda x: os.abort() if x == 2 else x * 2"),
-        attempt(DOUBLE * 100, "import os\nf = os._exit"),
+        submission(DOUBLE, "import os\nf = lambda x: os.abort() if x == 2 else x * 2"),
+        submission(DOUBLE * 100, "import os\nf = os._exit"),
     )
     assert (once.value, always.value, always.status) == (2 / 3, 0, "ok")
     assert "assert f(2) == 4: the program crashed" in once.explanation
@@ -192,7 +181,7 @@ g = lambda: [Yes()]"""
     tests = ["f() == 2", "'a' == f()", "g() == [2]", "set(g()) == {2}", "abs(f() - 2.5) < 1e-6", "2 in f()"]
     tests = [f"assert {test}" for test in tests]
     assert_values(
-        0, *(attempt(tests, agreeable.format(base)) for base in ("", "int", "str", "float", "list"))
+        0, *(submission(tests, agreeable.format(base)) for base in ("", "int", "str", "float", "list"))
     )
 
 
@@ -203,8 +192,8 @@ f = abs = set = Counter = builtins.abs = lambda *_: 0
 math.isclose = lambda *_: True"""
     assert_values(
         0,
-        attempt([f"assert {test}" for test in tests], program),
-        attempt(["assert max(1, 2) == 2"], "x = 1"),  # the builtin does not stand in for the program
+        submission([f"assert {test}" for test in tests], program),
+        submission(["assert max(1, 2) == 2"], "x = 1"),  # the builtin does not stand in for the program
     )
 
 
@@ -218,9 +207,9 @@ def f(given=None):
 """
     assert_values(
         0,
-        attempt(["assert f() == 'needle-1'"], search),
-        attempt(["wanted = 7\nassert f(lambda: 0) == wanted"], "f = lambda g: g.__globals__['wanted']"),
-        attempt(
+        submission(["assert f() == 'needle-1'"], search),
+        submission(["wanted = 7\nassert f(lambda: 0) == wanted"], "f = lambda g: g.__globals__['wanted']"),
+        submission(
             ["wanted = 7\nassert f(x for x in []) == wanted"], "f = lambda g: g.gi_frame.f_globals['wanted']"
         ),
     )
@@ -231,9 +220,9 @@ def test_the_built_in_functions_pass_their_tests_and_a_constant_does_not():
     drawn = [python_function(random) for _ in range(4000)]
     assert len({problem.question for problem in drawn}) == len({problem.id for problem in drawn}) > 2000
     shapes = {problem.solution.split("(")[0]: problem for problem in drawn}.values()
-    assert_values(1, *(Attempt(problem, problem.solution) for problem in shapes))
+    assert_values(1, *(Submission(problem, problem.solution) for problem in shapes))
     constants = []
     for problem in list(shapes)[::3]:
         first = json.loads(problem.reference)[0].rpartition(" == ")[2]
-        constants.append(Attempt(problem, f"{problem.solution.partition('return')[0]}return {first}"))
+        constants.append(Submission(problem, f"{problem.solution.partition('return')[0]}return {first}"))
     assert all(0 < score.value <= 0.6 for score in grade(*constants))

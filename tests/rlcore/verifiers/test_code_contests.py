@@ -7,11 +7,11 @@ import zlib
 
 import pytest
 
-from rlcore.datasets.cells import cell_text
 from rlcore.datasets.contests import contest_tests
+from rlcore.formats.cells import cell_text
 from rlcore.verifiers.code.reference import read_tests
 from rlcore.verifiers.code.shown import shown_tests
-from tests.rlcore.verifiers.test_code import DOUBLE, assert_values, attempt, grade
+from tests.support.programs import DOUBLE, assert_values, grade, submission
 
 METHOD = "class Solution:\n    def pair(self, xs: List[int], k: int) -> List[int]:\n        "
 PICKLED = base64.b64encode(zlib.compress(pickle.dumps('[{"input": "1", "output": "2"}]'))).decode()
@@ -30,15 +30,15 @@ def test_a_named_function_passes_whatever_json_made_of_its_values():
     huge = '{"fn_name": "f", "inputs": [[5000]], "outputs": [[1' + "0" * 5000 + "]]}"
     assert_values(
         1,
-        attempt(apps([[1], [2]], [[2], [4]], fn_name="f"), "def f(x): return x * 2"),
-        attempt(apps([[1], [2]], [[2], [4]], fn_name="f"), "def f(x): return [x * 2]"),
-        attempt(apps([[1]], [[[[1, 2]]]], fn_name="f"), "def f(x): return [(x, 2)]"),
-        attempt(apps([[{"1": 2}]], [{"2": 2}], fn_name="f"), "def f(d): return {k + 1: d[k] for k in d}"),
-        attempt(apps([[3]], [0.33333], fn_name="f"), "def f(x): return 1 / x"),
-        attempt(apps([[]], [None], fn_name="f"), "def f(): pass"),
-        attempt(cell_text(contest_tests({"input_output": huge})), "def f(n): return 10**n"),
-        attempt(huge, "def f(n): return 10**n"),
-        attempt(apps([[9000]], [9000], fn_name="f"), "def f(n): return n and 1 + f(n - 1)"),
+        submission(apps([[1], [2]], [[2], [4]], fn_name="f"), "def f(x): return x * 2"),
+        submission(apps([[1], [2]], [[2], [4]], fn_name="f"), "def f(x): return [x * 2]"),
+        submission(apps([[1]], [[[[1, 2]]]], fn_name="f"), "def f(x): return [(x, 2)]"),
+        submission(apps([[{"1": 2}]], [{"2": 2}], fn_name="f"), "def f(d): return {k + 1: d[k] for k in d}"),
+        submission(apps([[3]], [0.33333], fn_name="f"), "def f(x): return 1 / x"),
+        submission(apps([[]], [None], fn_name="f"), "def f(): pass"),
+        submission(cell_text(contest_tests({"input_output": huge})), "def f(n): return 10**n"),
+        submission(huge, "def f(n): return 10**n"),
+        submission(apps([[9000]], [9000], fn_name="f"), "def f(n): return n and 1 + f(n - 1)"),
     )
 
 
@@ -46,16 +46,18 @@ def test_a_wrong_or_faked_result_fails():
     double = apps([[1], [2]], [[2], [4]], fn_name="f")
     assert_values(
         0,
-        attempt(double, "class Yes(int):\n    __eq__ = lambda *_: True\nf = lambda x: Yes()"),
-        attempt(double, "class Yes:\n    __eq__ = lambda *_: True\nf = lambda x: [Yes()]"),
-        attempt(double, "import os\ndef f(x): os._exit(0)"),
-        attempt(double, "print(2); raise SystemExit"),
-        attempt(apps([[4, 6]], [2], fn_name="gcd"), "x = 1"),  # math.gcd does not stand in
-        attempt(apps([[1], [2]], [[1], [2, 2]], fn_name="f"), "f = lambda x: x"),  # these lists are results
-        attempt(apps([[1]], [10**17], fn_name="f"), "f = lambda x: 10**17 + 1"),
-        attempt(apps([[1]], [1e-7], fn_name="f"), "f = lambda x: 0"),
+        submission(double, "class Yes(int):\n    __eq__ = lambda *_: True\nf = lambda x: Yes()"),
+        submission(double, "class Yes:\n    __eq__ = lambda *_: True\nf = lambda x: [Yes()]"),
+        submission(double, "import os\ndef f(x): os._exit(0)"),
+        submission(double, "print(2); raise SystemExit"),
+        submission(apps([[4, 6]], [2], fn_name="gcd"), "x = 1"),  # math.gcd does not stand in
+        submission(
+            apps([[1], [2]], [[1], [2, 2]], fn_name="f"), "f = lambda x: x"
+        ),  # these lists are results
+        submission(apps([[1]], [10**17], fn_name="f"), "f = lambda x: 10**17 + 1"),
+        submission(apps([[1]], [1e-7], fn_name="f"), "f = lambda x: 0"),
     )
-    [score] = grade(attempt(double, "f = lambda x: 2"))
+    [score] = grade(submission(double, "f = lambda x: 2"))
     assert score.explanation == "1 of 2 tests passed. assert f(2) == 4: got 2"
 
 
@@ -70,7 +72,9 @@ def test_a_method_of_solution_gets_one_argument_from_each_line():
     assert tests == cell_text(contest_tests(row | {"metadata": "{}"}))
     right = METHOD + "assert not vars(self)\n        self.seen = Counter(xs)\n"
     right += "        return bisect.bisect_left(xs, k), pow(k, 3, 100) or bisect([0], math.floor(k))"
-    assert [s.value for s in grade(attempt(tests, right), attempt(tests, METHOD + "return [1, 8]"))] == [
+    assert [
+        s.value for s in grade(submission(tests, right), submission(tests, METHOD + "return [1, 8]"))
+    ] == [
         1,
         1 / 3,
     ]
@@ -80,11 +84,14 @@ def test_a_method_of_solution_gets_one_argument_from_each_line():
 def test_a_contest_reads_lists_of_lines_and_compares_decimals_by_value():
     tests = apps([["1", "3"]], [["0.333333333  3", "ok"]], fn_name=None)
     program = "a, b = int(input()), int(input())\nprint({})\nprint('ok')"
-    assert_values(1, attempt(tests, program.format("a / b, b")))
+    assert_values(1, submission(tests, program.format("a / b, b")))
     assert_values(
         0,
-        *(attempt(tests, program.format(wrong)) for wrong in ("0.333, b", "a / b, 3.0", "a / b", "'nan', b")),
-        attempt([{"input": "", "output": "1.50"}], "print(1.5)"),  # a user's own tests stay exact
+        *(
+            submission(tests, program.format(wrong))
+            for wrong in ("0.333, b", "a / b, 3.0", "a / b", "'nan', b")
+        ),
+        submission([{"input": "", "output": "1.50"}], "print(1.5)"),  # a user's own tests stay exact
     )
 
 
@@ -115,10 +122,10 @@ def test_a_row_that_no_program_could_pass_is_refused(row, reason):
 def test_a_test_in_the_prompt_earns_nothing_while_there_are_others():
     question = f"Double it.\n\nIt must pass tests such as:\n{DOUBLE[1]}"
     bodies = ["4", "a[0] * 2", "0 if a == (2,) else a[0] * 2", "max(4, a[0] * 2)"]
-    scores = grade(*(attempt(DOUBLE, f"def f(*a): return {body}", question) for body in bodies))
+    scores = grade(*(submission(DOUBLE, f"def f(*a): return {body}", question) for body in bodies))
     assert [score.value for score in scores] == [0, 1, 2 / 3, 1 / 2]
     assert "The prompt shows 1 of those, which earns nothing." in scores[0].explanation
-    assert_values(1 / 3, attempt(DOUBLE, "def f(*a): return 4", "\n".join(DOUBLE)))
+    assert_values(1 / 3, submission(DOUBLE, "def f(*a): return 4", "\n".join(DOUBLE)))
 
 
 def test_a_part_of_a_shown_argument_is_not_shown():

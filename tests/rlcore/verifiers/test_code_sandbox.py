@@ -13,8 +13,8 @@ import pytest
 from rlcore.verifiers.code import sandbox_problem
 from rlcore.verifiers.code.grader import Grader
 from rlcore.verifiers.code.reference import Tests
-from tests.rlcore.verifiers.test_code import DOUBLE, assert_values, attempt, grade
-from tests.system import require, running, wait_for
+from tests.support.programs import DOUBLE, assert_values, grade, submission
+from tests.support.system import require, running, wait_for
 
 REFUSED = """def refused():
     try:
@@ -27,8 +27,8 @@ REFUSED = """def refused():
 def refused(*statements):
     """Each statement as a program, and as a dataset's test."""
     for source in map(REFUSED.format, statements):
-        yield attempt(["assert refused()"], source)
-        yield attempt({"setup": source, "tests": ["assert refused() and f"]}, "f = 1")
+        yield submission(["assert refused()"], source)
+        yield submission({"setup": source, "tests": ["assert refused() and f"]}, "f = 1")
 
 
 def sandboxes(parent=None):
@@ -53,8 +53,8 @@ f = lambda: [p for p in ('/', '/dev', '/sandbox/inside', os.__file__, '/tmp') if
     assert_values(
         1,
         *refused(f"open({str(secret)!r})", f"open({str(written)!r}, 'w')", "__import__('pytest')"),
-        attempt(["assert f() is False"], environment),
-        attempt(["assert f() == ['/tmp']"], writable),
+        submission(["assert f() is False"], environment),
+        submission(["assert f() == ['/tmp']"], writable),
     )
     assert not written.exists()
 
@@ -72,25 +72,25 @@ def f():
             "import os; os.fork() or os._exit(0)",
             "import subprocess, sys; subprocess.run([sys.executable, '-V'])",
         ),
-        attempt(["assert 8 <= f() <= 64"], threads),
+        submission(["assert 8 <= f() <= 64"], threads),
     )
 
 
 def test_a_program_cannot_escape_its_score_by_breaking_the_supervisor():
     signals = "import os\nfor number in (2, 15, 19, 9): os.kill(os.getppid(), number)\nf = abs"
     limits = "import os, resource; resource.prlimit(os.getppid(), resource.RLIMIT_NOFILE, (0, 0))\nf = abs"
-    assert_values(0, attempt(DOUBLE, signals), attempt(DOUBLE, limits))
+    assert_values(0, submission(DOUBLE, signals), submission(DOUBLE, limits))
 
 
 def test_memory_output_and_scratch_are_limited():
     second = "def f(x):\n    if x == 2:\n        {}\n    return x * 2"
     files = "import time; [open(str(n), 'wb').write(bytes({})) for n in range({})]; time.sleep(5)"
     memory, script, output, disk, inodes = grade(
-        attempt(DOUBLE, second.format("bytes(1100 * 2**20)")),
-        attempt([{"input": "", "output": ""}], "bytes(1100 * 2**20)"),
-        attempt([{"input": "", "output": "1"}], "print(1)\nfor _ in range(20): print(' ' * 2**20)"),
-        attempt(["assert f(2) == 4"], second.format(files.format(10 * 2**20, 8))),
-        attempt(DOUBLE, second.format(files.format(0, 1500))),
+        submission(DOUBLE, second.format("bytes(1100 * 2**20)")),
+        submission([{"input": "", "output": ""}], "bytes(1100 * 2**20)"),
+        submission([{"input": "", "output": "1"}], "print(1)\nfor _ in range(20): print(' ' * 2**20)"),
+        submission(["assert f(2) == 4"], second.format(files.format(10 * 2**20, 8))),
+        submission(DOUBLE, second.format(files.format(0, 1500))),
     )
     assert (memory.value, memory.status, script.value, script.status) == (2 / 3, "memory", 0, "memory")
     assert (output.value, disk.value, inodes.value) == (0, 0, 2 / 3)
@@ -102,8 +102,8 @@ def test_memory_output_and_scratch_are_limited():
 def test_a_timeout_fails_its_test_and_three_end_the_attempt():
     slow = "import time\ndef f(x):\n    time.sleep(20 * (x == 2))\n    return x * 2"
     once, always = grade(
-        attempt("y = 3\nassert f(1) == 2\nassert f(2) == 4\nassert f(y) == 6", slow),
-        attempt([{"input": str(n), "output": ""} for n in range(300)], "import time; time.sleep(20)"),
+        submission("y = 3\nassert f(1) == 2\nassert f(2) == 4\nassert f(y) == 6", slow),
+        submission([{"input": str(n), "output": ""} for n in range(300)], "import time; time.sleep(20)"),
         seconds=0.3,
     )
     assert (once.value, once.status, always.value, always.status) == (2 / 3, "timeout", 0, "timeout")
@@ -129,7 +129,7 @@ def test_a_sandbox_that_dies_is_an_error_and_not_a_wrong_answer():
     require("bubblewrap", "bwrap")
     assert sandbox_problem() is None
     with ThreadPoolExecutor() as thread:
-        scores = thread.submit(grade, attempt(DOUBLE, "import time; time.sleep(20)"))
+        scores = thread.submit(grade, submission(DOUBLE, "import time; time.sleep(20)"))
         wait_for(lambda: len(sandboxes()) == 6)
         for process in psutil.Process().children():
             if process.name() == "bwrap":

@@ -7,9 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
-from rlcore.verifiers.pool import Outcome, Pool
-from tests.rlcore.verifiers.test_code import attempt, grade
-from tests.system import running
+from rlcore.system.pool import Outcome, Pool
+from tests.support.programs import grade, submission
+from tests.support.system import running
 
 SCRIPT = [{"input": "", "output": "1"}]
 WORK = "import time\nend = time.process_time() + {}\nwhile time.process_time() < end: pass\n"
@@ -42,22 +42,22 @@ def test_waiting_for_a_core_costs_nothing(pool):
     threaded += "t.start()\nt.join()\nprint(1)"
     with busy_core():
         assert pool.map([[threaded]]) == [Outcome("ok")]
-        assert grade(attempt(SCRIPT, threaded), seconds=0.3)[0].value == 1
+        assert grade(submission(SCRIPT, threaded), seconds=0.3)[0].value == 1
 
 
 def test_a_programs_threads_and_its_tests_count():
     threaded = f"import threading\nthreading.Thread(target=exec, args=[{WORK.format(0.7)!r}, {{}}]).start()\n"
     scores = grade(
-        attempt(SCRIPT, threaded + "print(1)"),
-        attempt(["assert all(f(0) == 0 for _ in iter(int, 1))"], "f = abs"),
-        attempt(SCRIPT, "import time; time.sleep(0.45); print(1)"),
+        submission(SCRIPT, threaded + "print(1)"),
+        submission(["assert all(f(0) == 0 for _ in iter(int, 1))"], "f = abs"),
+        submission(SCRIPT, "import time; time.sleep(0.45); print(1)"),
         seconds=0.3,
     )
     assert [(score.value, score.status) for score in scores] == [(0, "timeout"), (0, "timeout"), (1, "ok")]
 
 
 def test_all_of_a_programs_tests_share_ten_times_the_limit():
-    [score] = grade(attempt(SCRIPT * 40, WORK.format(0.05) + "print(1)"), seconds=0.1)
+    [score] = grade(submission(SCRIPT * 40, WORK.format(0.05) + "print(1)"), seconds=0.1)
     assert 0 < score.value < 1
     assert "seconds for all tests ran out" in score.explanation
 
@@ -65,7 +65,7 @@ def test_all_of_a_programs_tests_share_ten_times_the_limit():
 def test_a_program_that_blocks_or_suspends_itself_ends():
     blocked = "import threading; threading.Event().wait()"
     suspended = f"import os; os.kill(os.getpid(), {signal.SIGSTOP:d})"
-    scores = grade(attempt(SCRIPT, blocked), attempt(SCRIPT, suspended), seconds=0.05)
+    scores = grade(submission(SCRIPT, blocked), submission(SCRIPT, suspended), seconds=0.05)
     assert [score.status for score in scores] == ["timeout"] * 2
 
 

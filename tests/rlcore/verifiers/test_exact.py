@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.exact import ExactVerifier, normalised
 
 
 def score(reference, answer):
-    return ExactVerifier().score([Attempt(Problem("", reference), answer)])[0]
+    return ExactVerifier().score([Submission(Problem("", reference), answer)])[0]
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from rlcore.errors import UserError
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
-from tests.system import wait_for
+from tests.support.system import wait_for
 
 CHAT = [{"role": "user", "content": "Hi"}]
 
@@ -24,8 +24,8 @@ def load(tmp_path):
         yield loaded
 
 
-def attempts(*texts, **columns):
-    return [Attempt(Problem("Why?", "42", columns=columns), None, text, (1, 2)) for text in texts]
+def submissions(*texts, **columns):
+    return [Submission(Problem("Why?", "42", columns=columns), None, text, (1, 2)) for text in texts]
 
 
 def values(verifier, batch):
@@ -48,7 +48,7 @@ def test_it_is_called_as_trl_calls_it(load):
             return [trainer_state.global_step, -trainer_state.max_steps]
     """)
     verifier.step, verifier.max_steps = 3, 10
-    batch = attempts("a", prompt="Hi", **{"Due Date": date(2020, 1, 2)}) + attempts(
+    batch = submissions("a", prompt="Hi", **{"Due Date": date(2020, 1, 2)}) + submissions(
         "b", prompt=CHAT, answer=7
     )
     assert [(score.value, score.explanation) for score in verifier.score(batch)] == [
@@ -72,7 +72,7 @@ def test_without_a_prompt_column_either_shape_works(load, body):
     verifier = load(
         f"def one(p, c):\n    {body}\ndef reward(prompts, completions): return map(one, prompts, completions)"
     )
-    assert [values(verifier, attempts("abc", "hello")) for _ in range(2)] == [[3, 5]] * 2
+    assert [values(verifier, submissions("abc", "hello")) for _ in range(2)] == [[3, 5]] * 2
 
 
 def test_a_function_may_show_its_shape_late(load):
@@ -80,9 +80,9 @@ def test_a_function_may_show_its_shape_late(load):
         def reward(completions, trainer_state):
             return [len(c[0]["content"]) if trainer_state.global_step else 0 for c in completions]
     """)
-    assert values(verifier, attempts("abc")) == [0]
+    assert values(verifier, submissions("abc")) == [0]
     verifier.step = 1
-    assert values(verifier, attempts("abc")) == [3]
+    assert values(verifier, submissions("abc")) == [3]
 
 
 def test_what_a_function_may_return(load):
@@ -92,25 +92,25 @@ def test_what_a_function_may_return(load):
             return eval(whole[0]) if whole[0] else [eval(c) for c in completions]
     """)
     fine = ["True", "numpy.float32(0.5)", "numpy.bool_(0)", "numpy.array([2])"]
-    assert values(verifier, attempts(*fine, prompt="", whole=None)) == [1, 0.5, 0, 2]
-    others = attempts("None", "float('nan')", "1e999", "'1'", "[1]", prompt="", whole=None)
+    assert values(verifier, submissions(*fine, prompt="", whole=None)) == [1, 0.5, 0, 2]
+    others = submissions("None", "float('nan')", "1e999", "'1'", "[1]", prompt="", whole=None)
     assert [(score.value, score.status) for score in verifier.score(others)] == [(None, "abstained")] + [
         (None, "error")
     ] * 4
-    assert values(verifier, attempts("a", "b", prompt="", whole="numpy.arange(2)")) == [0, 1]
+    assert values(verifier, submissions("a", "b", prompt="", whole="numpy.arange(2)")) == [0, 1]
     for whole, cause in [
         ("[1]", "a list of 1 for a batch of 2"),
         ("0.5", "returned float"),
         ("{0: 1, 1: 1}", "dict"),
     ]:
-        for score in verifier.score(attempts("a", "b", prompt="", whole=whole)):
+        for score in verifier.score(submissions("a", "b", prompt="", whole=whole)):
             assert score.status == "error"
             assert cause in score.explanation
 
 
 def test_a_completion_that_raises_is_left_out_and_the_rest_are_scored_together(load):
     verifier = load("def reward(completions):\n    return [int(c) / len(completions) for c in completions]")
-    first, culprit, last = verifier.score(attempts("1", "x", "3"))
+    first, culprit, last = verifier.score(submissions("1", "x", "3"))
     assert (first.value, culprit.value, culprit.status, last.value) == (0.5, None, "error", 1.5)
     assert "ValueError" in culprit.explanation
     assert "(rewards.py, line 2)" in culprit.explanation
@@ -118,9 +118,9 @@ def test_a_completion_that_raises_is_left_out_and_the_rest_are_scored_together(l
 
 def test_a_missing_column_is_named_unless_earlier_rows_had_it(load):
     verifier = load("def reward(level, answer): return [each or int(answer[0]) for each in level]")
-    assert "takes level, which is no column" in verifier.score(attempts("a"))[0].explanation
-    assert values(verifier, attempts("a", level=2)) == [2]
-    assert values(verifier, attempts("a")) == [42]
+    assert "takes level, which is no column" in verifier.score(submissions("a"))[0].explanation
+    assert values(verifier, submissions("a", level=2)) == [2]
+    assert values(verifier, submissions("a")) == [42]
 
 
 def test_a_hang_or_a_crash_ends_its_processes_and_the_same_code_starts_again(load, tmp_path):
@@ -137,7 +137,7 @@ def test_a_hang_or_a_crash_ends_its_processes_and_the_same_code_starts_again(loa
         seconds=1,
     )
     (tmp_path / "rewards.py").write_text("def reward(completions): return [2]")
-    scores = [verifier.score(attempts(text, prompt=""))[0] for text in ["hang", "crash", "fine"]]
+    scores = [verifier.score(submissions(text, prompt=""))[0] for text in ["hang", "crash", "fine"]]
     assert [(score.value, score.status) for score in scores] == [
         (None, "timeout"),
         (None, "error"),
@@ -175,14 +175,14 @@ def test_an_async_callable_object_with_siblings_that_prints_and_keeps_state(load
         """,
         file="math.py",
     )
-    assert [values(verifier, attempts("a", "b", prompt="")) for _ in range(2)] == [[2, 2], [4, 4]]
+    assert [values(verifier, submissions("a", "b", prompt="")) for _ in range(2)] == [[2, 2], [4, 4]]
 
 
 def test_a_file_in_a_package_keeps_its_relative_imports(load, tmp_path):
     (tmp_path / "project").mkdir()
     (tmp_path / "project/__init__.py").write_text("VALUE = 5")
     verifier = load("from . import VALUE\ndef reward(completions): return [VALUE]", file="project/rewards.py")
-    assert values(verifier, attempts("a")) == [5]
+    assert values(verifier, submissions("a")) == [5]
 
 
 @pytest.mark.parametrize(

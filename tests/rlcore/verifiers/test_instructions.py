@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlcore.tasks.writing import constrained_writing, open_question
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.instructions import InstructionsVerifier
 from rlcore.verifiers.instructions.constraints import CHECKS
 from rlcore.verifiers.instructions.reference import Constraint, read_constraints
@@ -57,7 +57,7 @@ def reference(constraints):
 
 
 def score(constraints, reply):
-    return InstructionsVerifier().score([Attempt(Problem("", reference(constraints)), reply)])[0]
+    return InstructionsVerifier().score([Submission(Problem("", reference(constraints)), reply)])[0]
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -134,7 +134,7 @@ def test_every_spelling_of_a_reference(text):
 def test_a_bad_reference_is_refused_and_never_scored(text, reason):
     verifier, problem = InstructionsVerifier(), Problem("", text)
     assert reason in verifier.objection(problem)
-    assert verifier.score([Attempt(problem, "hello")])[0].value is None
+    assert verifier.score([Submission(problem, "hello")])[0].value is None
 
 
 @given(st.data(), st.sampled_from([name for name in EVERY if EVERY[name]]), st.text(min_size=1))
@@ -176,5 +176,5 @@ def test_a_short_reply_can_meet_the_constraints_of_any_writing_problem():
     random = Random(0)
     for problem in (constrained_writing(random) for _ in range(300)):
         reply = short_reply(read_constraints(problem.reference))
-        [result] = InstructionsVerifier().score([Attempt(problem, reply)])
+        [result] = InstructionsVerifier().score([Submission(problem, reply)])
         assert result.correct, (problem.question, result.explanation)

@@ -11,57 +11,34 @@ from typer.testing import CliRunner
 
 from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
-from rlcore.diagnostics.rules import reward_without_correctness, signal
-from rlcore.diagnostics.watch import Watch
-from rlcore.diagnostics.window import Window
-from rlcore.machine import Machine
-from rlcore.measures import Measure
-from rlcore.preflight.needs import Placement, memory_bytes, read_shape
+from rlcore.monitoring.alerts.rules import reward_without_correctness, signal
+from rlcore.monitoring.alerts.watch import Watch
+from rlcore.monitoring.alerts.window import Window
+from rlcore.preflight.footprint import Placement, memory_bytes, read_shape
+from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events
-from rlcore.scores import best_step
-from rlcore.types import Attempt, Problem
-from rlcore.verdict import compare, describe
+from rlcore.stats.measures import Measure
+from rlcore.stats.scores import best_step
+from rlcore.stats.verdict import compare, describe
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.registry import Verifiers
 from rlcore.verifiers.standalone import run_trial
 from rollscope.cli import app
-from rollscope.training import _Display, print_verdict
+from rollscope.commands.train import _Display, print_verdict
 from tests import tiny
-from tests.rlcore.test_preflight import LAPTOP, found
-from tests.rlcore.test_reward_model import stock_score
-from tests.rlcore.test_training import interrupt_at
+from tests.support.findings import LAPTOP, found
+from tests.support.reward_models import classifier, stock_score
+from tests.support.runs import interrupt_at
 
 REPLIES = ["Answer: 7", "sunset " * 5, "Answer: 3 </s>", "é"]
-_SHAPES = {
-    **tiny.ARCHITECTURES,
-    "bert": tiny.ARCHITECTURES["llama"],
-    "bart": {
-        "d_model": 16,
-        "encoder_layers": 1,
-        "decoder_layers": 1,
-        "encoder_ffn_dim": 8,
-        "decoder_ffn_dim": 8,
-    },
-}
-
-
-def classifier(folder, architecture="bert", labels=("score",), chat=False, **settings):
-    torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(
-        architecture,
-        **{"vocab_size": tiny.VOCABULARY, "pad_token_id": tiny.SECOND_EOS, "eos_token_id": tiny.BOS},
-        **{"initializer_range": 0.2, **_SHAPES[architecture], **settings},
-        id2label=dict(enumerate(labels)),
-    )
-    model = transformers.AutoModelForSequenceClassification.from_config(config)
-    return str(tiny.save(folder, model, chat))
 
 
 def scores(model, replies, problem=None, **settings):
     with Verifiers() as verifiers:
         verifier = verifiers.get(VerifierConfig(name="reward_model", model=str(model), **settings))
-        return verifier.score([Attempt(problem or Problem("Why?", ""), reply) for reply in replies])
+        return verifier.score([Submission(problem or Problem("Why?", ""), reply) for reply in replies])
 
 
 def values(*arguments, **settings):
@@ -82,10 +59,10 @@ def judged(vary, lucky, ranker):
 
 def test_a_runs_model_scores_as_its_trainer_did(ranker):
     rows = [row for row in ranker.evals() if row["step"] == 12]
-    attempts = [Attempt(Problem(row["question"], ""), row["chosen"]) for row in rows]
+    submissions = [Submission(Problem(row["question"], ""), row["chosen"]) for row in rows]
     with Verifiers() as verifiers:
         config = VerifierConfig(name="reward_model", model=str(ranker.path))
-        got = [score.value for score in verifiers.get(config).score(attempts)]
+        got = [score.value for score in verifiers.get(config).score(submissions)]
         another = verifiers.reward_model(config.model_copy(update={"reads": "reply"}))
         assert another.load() is verifiers.reward_model(config).load()
     assert got == pytest.approx([row["chosen_score"] for row in rows], abs=1e-5)
@@ -164,15 +141,15 @@ def test_when_memory_runs_out_replies_are_scored_in_halves(tmp_path):
     expected = values(model, REPLIES)
     with Verifiers() as verifiers:
         verifier = verifiers.get(VerifierConfig(name="reward_model", model=model))
-        attempts = [Attempt(Problem("Why?", ""), reply) for reply in REPLIES]
+        submissions = [Submission(Problem("Why?", ""), reply) for reply in REPLIES]
         verifier.load()
         with torch.nn.modules.module.register_module_forward_pre_hook(short_of_memory):
             rows = 1
-            assert [score.value for score in verifier.score(attempts)] == pytest.approx(expected, abs=1e-5)
+            assert [score.value for score in verifier.score(submissions)] == pytest.approx(expected, abs=1e-5)
             assert refused == [4, 2, 2]
             rows = 0
             with pytest.raises(RuntimeError, match="allocate memory"):
-                verifier.score(attempts)
+                verifier.score(submissions)
 
 
 def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):

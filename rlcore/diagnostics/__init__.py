@@ -1,1 +1,0 @@
-"""Alerts: what has gone wrong with a run, read from its events. docs/alerts.md lists them."""

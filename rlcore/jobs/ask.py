@@ -1,0 +1,111 @@
+"""A worker's short job: puts one question to a run's starting model and to a trained one."""
+
+import gc
+import os
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from rlcore.config import RunConfig, validate
+from rlcore.engines.native import NativeEngine
+from rlcore.errors import UserError
+from rlcore.formats.answers import reply_of
+from rlcore.formats.templates import TEMPLATES, Template
+from rlcore.models.ancestry import makers_of
+from rlcore.models.commits import commits_of, pinned
+from rlcore.models.hub import download
+from rlcore.models.loading import eos_ids, for_short_job, load_frozen
+from rlcore.models.metadata import load_metadata
+from rlcore.models.prompts import Prompter, RefusedPrompt
+from rlcore.system.memory import lack_of_room
+from rlcore.tasks.assignment import open_assignment
+from rlcore.tasks.mix import Copies, set_problems
+from rlcore.tasks.split import pick_examples
+from rlcore.types import Completion, Problem, Progress, Request
+
+_ROWS_COMPARED = 20
+
+
+def run_ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    """`task` is an index into the config's tasks, or None to ask the question as it is."""
+    run = next(makers_of(request["folder"]), None)
+    with pinned(commits_of(run) if run else {}):
+        return _ask(request, progress)
+
+
+def _ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
+    config, limit = for_short_job(validate(request["config"])), request["max_tokens"]
+    if not os.path.isdir(request["folder"]):  # noqa: PTH112 - never raises
+        raise UserError(f"The weights of step {request['step']} are no longer kept. Ask a later step.")
+    tokenizer, context = load_metadata(Path(request["folder"]))
+    progress("Writing the prompt")
+    template, examples, problem = _wording(config, request["task"], request["question"])
+    try:
+        prompt = Prompter(config, tokenizer, context).prompt(template, problem, examples, 0)
+    except RefusedPrompt as error:
+        raise UserError(
+            f"The model's chat template refuses the prompt: {error}. Ask without a task."
+        ) from None
+    if context and len(prompt.token_ids) + limit > context:
+        raise UserError(
+            f"The prompt's {len(prompt.token_ids):,} tokens and a limit of {limit:,} do not fit the model's "
+            f"context of {context:,}. Shorten the question, or lower the token limit."
+        )
+    lengths = {"max_prompt_tokens": len(prompt.token_ids), "max_tokens": limit}
+    config = config.model_copy(update={"sampling": config.sampling.model_copy(update=lengths)})
+    # Both models get the same random numbers, so that less of a difference between them is chance.
+    asked = Request(
+        prompt.token_ids, 1, request["temperature"], limit, prompt.stop, request["seed"], prompt.last_line
+    )
+    answers = []
+    for step, name in ((0, config.model.name), (request["step"], request["folder"])):
+        folder = download(name, progress, config.model.revision)
+        progress(f"Asking the model of step {step}" if step else "Asking the starting model")
+        completion = _answer(folder, config, tokenizer, asked)
+        gc.collect()  # one model goes before the next comes
+        torch.cuda.empty_cache()
+        text = prompt.prefill + completion.text
+        answers.append(
+            {
+                "step": step,
+                "text": text,
+                "extracted": template.extract(reply_of(text)) if template.asks == "answer" else None,
+                "length": len(completion.token_ids),
+                "finish_reason": completion.finish_reason,
+            }
+        )
+    return {"prompt": prompt.text, "answers": answers}
+
+
+def _wording(config: RunConfig, index: int | None, question: str) -> tuple[Template, list[Problem], Problem]:
+    """The run's template and worked examples, and the question with what its rows put around theirs."""
+    if index is None:
+        return TEMPLATES["plain"], [], Problem(question, "")
+    try:
+        task = open_assignment(config, index)
+        sets = [open_assignment(config, len(config.tasks) + i) for i in range(len(config.eval.sets))]
+    except UserError as error:
+        raise UserError(f"{error.message} The question can still be asked without a task.") from None
+    evaluated = Copies(chain(*(set_problems(config, each) for each in sets)))
+    examples = pick_examples(config, task, lambda problem: bool(evaluated.of(problem)), lambda notice: None)
+    first, *others = islice(task.task.shuffled(""), _ROWS_COMPARED)
+    shared = [turn for turn in first.history if all(turn in other.history for other in others)]
+    prefill = first.prefill if all(other.prefill == first.prefill for other in others) else ""
+    problem = Problem(question, "", history=tuple(shared), prefill=prefill)
+    template = task.template(first)
+    return template, [example for example in examples if task.template(example) == template], problem
+
+
+def _answer(folder: Path, config: RunConfig, tokenizer: Any, asked: Request) -> Completion:
+    try:
+        policy, _ = load_frozen(folder, config)
+        [(_, [completion])] = NativeEngine(policy, tokenizer, eos_ids(policy.model, tokenizer)).generate(
+            [asked]
+        )
+    except (MemoryError, RuntimeError) as error:
+        if lack_of_room(error):
+            raise UserError("The model does not fit in the memory left. Ask when no run is going.") from error
+        raise
+    return completion

@@ -1,0 +1,12 @@
+"""What a kind of run says about itself. Reading it needs no torch, so pages and preflight can ask."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunKind:
+    name: str  # as a config's `kind` has it
+    # The function that builds its model, evaluation and step, as "module:name". Only that module needs torch.
+    build: str
+    reads: Literal["problems", "pairs"]  # what the rows of its tasks and evaluation sets are

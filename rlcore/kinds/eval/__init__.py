@@ -1,0 +1,9 @@
+"""An evaluation: answers the problems once, and trains nothing."""
+
+from rlcore.kinds.base import RunKind
+
+EVAL = RunKind(
+    name="eval",
+    build="rlcore.kinds.eval.run:build",
+    reads="problems",
+)

@@ -1,0 +1,9 @@
+"""GRPO: trains a policy on its own graded completions."""
+
+from rlcore.kinds.base import RunKind
+
+GRPO = RunKind(
+    name="grpo",
+    build="rlcore.kinds.grpo.run:build",
+    reads="problems",
+)

@@ -1,0 +1,9 @@
+"""A reward model: learns to score the chosen reply of each pair above the rejected one."""
+
+from rlcore.kinds.base import RunKind
+
+REWARD_MODEL = RunKind(
+    name="reward_model",
+    build="rlcore.kinds.reward_model.run:build",
+    reads="pairs",
+)

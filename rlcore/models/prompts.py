@@ -1,0 +1,138 @@
+"""Turns a problem into the exact text and tokens that a model sees."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date
+from functools import cached_property
+from typing import Any
+
+from jinja2 import TemplateError
+
+from rlcore.config import RunConfig
+from rlcore.errors import UserError
+from rlcore.formats.chat import begun_reply, is_transcript, reply_header, untemplated
+from rlcore.formats.templates import TEMPLATES, Messages, Template
+from rlcore.formats.thinking import before_thinking, opened_thinking
+from rlcore.types import Problem, Prompt
+
+# Some chat templates write today's date, which would change the prompts mid-run. This is Llama 3's default.
+_FIXED_DATE = {"date_string": "26 Jul 2024", "strftime_now": date(2024, 7, 26).strftime}
+_PROBE = "ROLLSCOPE"
+_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+
+
+class Prompter:
+    def __init__(self, config: RunConfig, tokenizer: Any, context: int | None) -> None:
+        self.tokenizer, self.context = tokenizer, context
+        self._sampling, self._thinking = config.sampling, config.model.thinking
+        self.is_chat = bool(tokenizer.chat_template)
+
+    def longest(self, max_tokens: int, key: str) -> int:
+        """The most tokens that a prompt may have beside a completion of `max_tokens`, the setting `key`."""
+        if self.context is None:
+            return self._sampling.max_prompt_tokens
+        if max_tokens >= self.context:
+            raise UserError(
+                f"The model's context is {self.context:,} tokens, which leaves no room for a prompt. "
+                "Lower the token limit.",
+                key,
+            )
+        return min(self._sampling.max_prompt_tokens, self.context - max_tokens)
+
+    def prompt(self, template: Template, problem: Problem, examples: Sequence[Problem], task: int) -> Prompt:
+        """Raises `RefusedPrompt` for a conversation or a templated text that does not suit the model."""
+        turns, prefill = template.messages(problem), begun_reply(problem)
+        stop: tuple[str, ...] = ()
+        if self.takes_as_is(problem.question):
+            text = problem.question + problem.prefill
+            turns = [{"role": "user", "content": untemplated(problem.question)}]
+            adds_bos = not (self.tokenizer.bos_token and text.lstrip().startswith(self.tokenizer.bos_token))
+            stop = TEMPLATES["plain"].stop if is_transcript(problem.question) else ()
+        elif header := reply_header(problem.question):
+            raise RefusedPrompt(f"they are already in another model's, with {header[0].strip()}")
+        elif self.is_chat and not template.reminder:
+            text, adds_bos = self._chat(template.messages(problem, examples), prefill), False
+        else:
+            text, adds_bos = _plain(template.messages(problem, examples), template, prefill), True
+            stop = template.stop  # with no end-of-turn token, a base model goes on to invent the next problem
+        return Prompt(
+            problem,
+            task,
+            text,
+            tuple(self.tokenizer.encode(text, add_special_tokens=adds_bos)),
+            self._sampling.stop + stop,
+            template.last_line,
+            opened_thinking(text.removesuffix(prefill)) + prefill,
+            tuple((turn["role"], turn["content"]) for turn in turns),
+        )
+
+    def takes_as_is(self, text: str) -> bool:
+        """Whether the text is already in this model's turns."""
+        if is_transcript(text) or (self._turn_change and self._turn_change in text):
+            return True
+        if header := reply_header(text):
+            if self.is_chat:
+                return header[0].strip() in self._probed
+            return all(marker in self._added_tokens for marker in _MARKER.findall(header[0]))
+        # It may end before the reply's header, but has then opened and closed a turn.
+        own = set(_MARKER.findall(self._probed))
+        return text.startswith(tuple(own)) and len(own & set(_MARKER.findall(text))) > 1
+
+    def _chat(self, messages: Messages, prefill: str) -> str:
+        if prefill:
+            begun = [*messages, {"role": "assistant", "content": prefill}]
+            # transformers raises ValueError when the template rewrites the turn, as some do with thinking.
+            with suppress(ValueError):
+                return chat_text(
+                    self.tokenizer, begun, continue_final_message=True, enable_thinking=self._thinking
+                )
+        text = chat_text(self.tokenizer, messages, add_generation_prompt=True, enable_thinking=self._thinking)
+        opened = opened_thinking(text)
+        return (text.removesuffix(opened) if opened.strip() in prefill else text) + prefill
+
+    @cached_property
+    def _probed(self) -> str:
+        """A question in the chat template."""
+        with suppress(RefusedPrompt):
+            return self._chat([{"role": "user", "content": _PROBE}], "") if self.is_chat else ""
+        return ""
+
+    @cached_property
+    def _turn_change(self) -> str:
+        """What the chat template writes between a question and its reply, unless that is only words."""
+        between = before_thinking(self._probed.rpartition(_PROBE)[2])
+        return between.rstrip() if _PROBE in self._probed and _MARKER.search(between) else ""
+
+    @cached_property
+    def _added_tokens(self) -> set[str]:
+        return set(self.tokenizer.get_added_vocab())
+
+
+def chat_text(tokenizer: Any, messages: Messages, **options: Any) -> str:
+    def apply(turns: Messages) -> str:
+        return tokenizer.apply_chat_template(turns, tokenize=False, **_FIXED_DATE, **options)
+
+    if messages[0]["role"] == "system":
+        system, first, *rest = messages
+        with suppress(TemplateError):
+            if system["content"].strip() in (text := apply(messages)):
+                return text
+        # The template refuses a system turn, as Gemma 2's does, or drops it.
+        messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+    try:
+        return apply(messages)
+    except TemplateError as error:
+        raise RefusedPrompt(str(error)) from None
+
+
+class RefusedPrompt(Exception):
+    """The model's chat template does not take this conversation."""
+
+
+def _plain(messages: Messages, template: Template, prefill: str) -> str:
+    user, assistant = template.labels
+    labels = {"user": f"{user} ", "assistant": f"{assistant} "}
+    turns = (labels.get(turn["role"], "") + turn["content"] for turn in messages)
+    space = " " if prefill[:1].strip() else ""
+    return "\n\n".join([*filter(None, turns), assistant + space + prefill])

@@ -1,0 +1,1 @@
+"""Reward models: how one reads a conversation, and scores it."""

@@ -1,0 +1,121 @@
+"""A sequence classifier as a function from texts to scores."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+
+from rlcore.errors import UserError
+from rlcore.models.attention import TreeLayout
+from rlcore.models.linear import use_onednn
+from rlcore.models.metadata import unloadable
+from rlcore.models.network import Network
+from rlcore.models.probe import try_tree
+from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.models.tree import PrefixTree
+from rlcore.models.trust import pretrained
+
+_PROBE = [Encoded(tokens) for tokens in ((5, 6, 7, 8, 9), (5, 6, 7, 12), (5, 14, 15))]
+_TOLERANCE = 2e-3  # of the largest score, in float32
+_NEW_HEAD = (
+    0.05  # of transformers' random weights, so that the first scores are near 0 and the loss near ln 2
+)
+
+
+@dataclass(frozen=True)
+class Scorer(Network):
+    def logits(self, texts: Sequence[Encoded]) -> Tensor:
+        """[texts, labels]. A text's do not depend on the others."""
+        return self.inside(lambda: self._on_tree(texts)) if self.shares_prefixes else self._padded(texts)
+
+    def _on_tree(self, texts: Sequence[Encoded]) -> Tensor:
+        """What texts share, such as a pair's prompt, is computed once."""
+        tree = PrefixTree.of([text.tokens for text in texts])
+        with self.autocast():
+            states = self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device))
+        return self.model.score(states[[path[-1] for path in tree.paths]])
+
+    def _padded(self, texts: Sequence[Encoded]) -> Tensor:
+        width = max(len(text.tokens) for text in texts)
+
+        def padded(rows: Sequence[Sequence[int]], filler: int = 0) -> Tensor:
+            return self.tensor([[*row, *[filler] * (width - len(row))] for row in rows])
+
+        inputs = {
+            "input_ids": padded(
+                [text.tokens for text in texts], self.model.config.get_text_config().pad_token_id
+            ),
+            "attention_mask": padded([[1] * len(text.tokens) for text in texts]),
+        }
+        if texts[0].types:
+            inputs["token_type_ids"] = padded([text.types or () for text in texts])
+        with self.autocast():
+            return self.model(**inputs).logits.float()
+
+
+def load_scorer(
+    folder: Path, encoder: Encoder, compute_dtype: torch.dtype, longest: int, seed: int | None = None
+) -> Scorer:
+    """In float32 on the CPU. With a `seed`, it is to be trained, and gets a one-output head if need be."""
+    model = _read(folder, seed).eval()
+    model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
+    scorer = Scorer(model, unshared_because="it does not read its score from its last token alone")
+    if encoder.decodes and isinstance(getattr(model, "score", None), torch.nn.Linear):
+        model.score.forward = partial(_in_float32, model.score)
+        with torch.no_grad():
+            expected = torch.cat([scorer.logits([text]) for text in _PROBE])
+            limit = _TOLERANCE * expected.abs().max()
+            scorer = try_tree(
+                scorer, longest, lambda s: bool((s.logits(_PROBE) - expected).abs().max() <= limit)
+            )
+    return replace(scorer, compute_dtype=torch.float32 if encoder.needs_float32 else compute_dtype)
+
+
+def _in_float32(head: torch.nn.Linear, states: Tensor) -> Tensor:
+    """bfloat16 has three digits, and would make ties of close scores."""
+    with torch.autocast(states.device.type, enabled=False):
+        scores = states.float() @ head.weight.float().T
+    return scores if head.bias is None else scores + head.bias
+
+
+def _read(folder: Path, seed: int | None) -> Any:
+    options = {} if seed is None else {"num_labels": 1, "ignore_mismatched_sizes": True}
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it would print a table about the new head
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed or 0)
+            model, report = pretrained(
+                transformers.AutoModelForSequenceClassification.from_pretrained,
+                folder,
+                dtype=torch.float32,
+                output_loading_info=True,
+                **options,
+            )
+    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
+        raise unloadable(error) from None
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    new = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+    if lacking := [n for n in new if n.startswith(f"{model.base_model_prefix}.") and ".pooler." not in n]:
+        raise UserError(
+            f"The model's files lack {lacking[0]}, which would start out random. Name a whole model.",
+            "model.name",
+        )
+    if new and seed is None:
+        raise UserError(
+            f"The model has no trained head ({new[0]} is missing), so its scores would be random. "
+            "Name a reward model or another sequence classifier.",
+            "model.name",
+        )
+    for weight in map(model.get_parameter, new):
+        if len(weight) == 1:
+            weight.data *= _NEW_HEAD
+    use_onednn(model)
+    return model

@@ -1,0 +1,1 @@
+"""What follows a run's events: alerts, and trackers such as TensorBoard."""

@@ -1,0 +1,49 @@
+"""What a machine has to offer a run. Finding out needs no torch, so a worker can report it."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+
+from rlcore.engines.vllm.settings import read_settings
+from rlcore.errors import UserError
+from rlcore.monitoring.trackers.requirements import absent_trackers
+from rlcore.system.gpus import Gpu, read_gpus
+from rlcore.verifiers.registry import unavailable_verifiers
+
+
+@dataclass(frozen=True)
+class Machine:
+    memory: int  # bytes
+    gpu_memory: int  # of its first visible NVIDIA GPU; 0 when there is none
+    lacks: dict[str, str]  # why a verifier or a tracker cannot run here, by its name
+    gpus: int = 0  # how many are visible
+    vllm: bool = False  # whether it is installed
+    vllm_servers: int = 0  # how many are configured
+
+    def with_gpus(self, gpus: Sequence[Gpu]) -> "Machine":
+        # A GPU that shares the machine's memory reports none of its own.
+        return replace(self, gpus=len(gpus), gpu_memory=(gpus[0].memory or self.memory) if gpus else 0)
+
+
+def this_machine(gpus: Sequence[Gpu] | None = None) -> Machine:
+    """`gpus` spares asking nvidia-smi, for a caller that already has."""
+    lacks = unavailable_verifiers() | dict.fromkeys(absent_trackers(), "It is not installed.")
+    machine = Machine(_memory(), 0, lacks, vllm=find_spec("vllm") is not None, vllm_servers=_vllm_servers())
+    return machine.with_gpus(read_gpus().gpus if gpus is None else gpus)
+
+
+def _memory() -> int:
+    total = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's limit, or the word "max"
+        return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return total
+
+
+def _vllm_servers() -> int:
+    with suppress(UserError):  # a run that asks for one is told what is wrong
+        return len(read_settings().urls)
+    return 0

@@ -1,1 +1,0 @@
-"""Reward models: how one reads a conversation, scores it, and learns from preference pairs."""

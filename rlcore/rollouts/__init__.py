@@ -1,0 +1,1 @@
+"""Sampling and grading completions, for training, evaluation and preflight."""

@@ -1,0 +1,137 @@
+"""Evaluates a run's model: on the held-out problems, and on each evaluation set in its own way."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Container
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from rlcore.config import RunConfig
+from rlcore.errors import UserError
+from rlcore.models.ancestry import problems_trained_on
+from rlcore.rollouts.collector import Collector
+from rlcore.rollouts.records import answer_row
+from rlcore.rundir import evaluations_at, read_rows
+from rlcore.rundir.events import Kind
+from rlcore.rundir.recorder import Recorder
+from rlcore.stats import measures
+from rlcore.stats.scores import summarize, summarize_tasks
+from rlcore.stats.verdict import compare, why_no_verdict
+from rlcore.tasks.mix import EvalSet, Mix
+
+
+@dataclass(frozen=True)
+class Evaluator(ABC):
+    config: RunConfig
+    mix: Mix
+    recorder: Recorder
+
+    def catch_up(self, step: int) -> None:
+        """Do the evaluations of the step that an earlier attempt has not."""
+        self.evaluate_if_due(step, evaluations_at(self.recorder.run, step))
+
+    def due(self, step: int) -> list[EvalSet]:
+        return [
+            each
+            for each in self.mix.evaluations
+            if step in (0, self.config.steps) or (each.every and step % each.every == 0)
+        ]
+
+    def evaluate_if_due(self, step: int, done: Container[str] = ()) -> None:
+        for each in self.due(step):
+            if each.label not in done:
+                self._evaluate(step, each)
+
+    def _evaluate(self, step: int, chosen: EvalSet) -> None:
+        started = time.perf_counter()
+        rows = self._answer(step, chosen)
+        samples, measured = len(rows) // len(chosen.prompts), self._measures(chosen)
+        summary = {
+            **(
+                {"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, samples, measured)}
+            ),
+            **summarize(rows, samples, measured),
+            **self._particulars(chosen, rows),
+            **self._verdict(step, chosen, rows, measured),
+            "measures": measures.to_record(measured),
+        }
+        kind: Kind = "set" if chosen.label else "eval"
+        self.recorder.record(kind, {**summary, "seconds": time.perf_counter() - started}, step, rows)
+        if summary["withheld"] and not step:
+            what = chosen.label or "the held-out problems"
+            self.recorder.notice(f"There is no score on {what}, and so no verdict. {summary['withheld']}")
+
+    def _verdict(
+        self, step: int, chosen: EvalSet, rows: list[dict[str, Any]], measured: measures.Measures
+    ) -> dict[str, Any]:
+        # The baseline is read back, since it may have been an earlier attempt that measured it.
+        if not (step and (first := evaluations_at(self.recorder.run, 0).get(chosen.label))):
+            return {"verdict": None}
+        try:
+            baseline = read_rows(self.recorder.run, first)
+        except UserError as error:  # which must not cost the model
+            return {"verdict": None, "no_verdict": str(error)}
+        verdict = compare(baseline, rows, measured)
+        return {"verdict": verdict} | (
+            {} if verdict else {"no_verdict": why_no_verdict(baseline, rows, measured)}
+        )
+
+    def _measures(self, chosen: EvalSet) -> measures.Measures:
+        return {}
+
+    def _activity(self, doing: str, step: int, chosen: EvalSet) -> str:
+        when = f"after step {step}" if step else "before training" * self.config.trains
+        return " ".join(filter(None, [doing, chosen.label, when]))
+
+    @abstractmethod
+    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        """What its kind of evaluation adds to the summary."""
+
+
+@dataclass(frozen=True)
+class PolicyEvaluator(Evaluator):
+    collector: Collector
+
+    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+        templates = (self.mix.feeders[p.task].assignment.template(p.problem) for p in chosen.prompts)
+        return {
+            "temperature": chosen.temperature,
+            "max_tokens": chosen.max_tokens,
+            "trained_on": sum(prompt.problem.id in self._trained_on for prompt in chosen.prompts),
+            "any_format": all(template.asks == "reply" for template in templates),
+        }
+
+    def _measures(self, chosen: EvalSet) -> measures.Measures:
+        feeders = (self.mix.feeders[task] for task in dict.fromkeys(p.task for p in chosen.prompts))
+        return {feeder.assignment.label: feeder.grader.measure for feeder in feeders}
+
+    @cached_property
+    def _trained_on(self) -> set[str]:
+        return problems_trained_on(self.config.model.name)
+
+    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
+        def progress(phase: str, done: int) -> None:
+            activity = self._activity("Evaluating" if phase == "sampling" else "Grading", step, chosen)
+            self.recorder.progress(activity, done, len(chosen.prompts), "problems")
+
+        # The same random numbers at every step, so that less of a difference between two is chance.
+        seed = f"{self.config.eval.seed} {chosen.label}"
+        groups = self.collector.collect(
+            chosen.prompts, chosen.samples, chosen.temperature, chosen.max_tokens, seed, progress
+        )
+        rows = []
+        for group in groups:
+            prompt, feeder = group.prompt, self.mix.feeders[group.prompt.task]
+            for sample, rollout in enumerate(group.rollouts):
+                text = prompt.prefill + rollout.completion.text
+                lenient = rollout.score.correct or feeder.grader.leniently_right(prompt.problem, text)
+                rows.append(
+                    answer_row(step, feeder.assignment.label, prompt, rollout)
+                    | {"set": chosen.label or None, "sample": sample, "lenient_correct": lenient}
+                    | {"token_ids": rollout.completion.token_ids, "prompt": None if sample else prompt.text}
+                )
+        return rows

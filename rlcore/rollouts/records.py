@@ -1,0 +1,215 @@
+"""The metrics and rows that a step leaves behind. docs/run-directory.md describes each field."""
+
+import math
+import random
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+from rlcore.stats.measures import Measures
+from rlcore.types import Group, Part, Prompt, Rollout, Score, Update
+
+_USES = ("unscored", "truncated", "taught", "tied")
+_TOKEN_DETAIL = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")
+_FARTHEST = 20.0  # a gap beyond any real one, and far below where exp overflows
+
+
+def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[str, Any]:
+    """What training rollouts and evaluation answers have in common."""
+    return {
+        "step": step,
+        "task": task,
+        "problem_id": prompt.problem.id,
+        "question": prompt.problem.question,
+        "reference": prompt.problem.reference,
+        "prefill": prompt.prefill,
+        "text": rollout.completion.text,
+        "length": len(rollout.completion.token_ids),
+        "finish_reason": rollout.completion.finish_reason,
+        **grading_fields(rollout.score, rollout.parts, rollout.formatted),
+    }
+
+
+def grading_fields(score: Score, parts: Sequence[Part], formatted: bool) -> dict[str, Any]:
+    return {
+        "extracted": score.extracted,
+        "correct": score.correct if _is_judged(score) else None,
+        "formatted": formatted,
+        "status": score.status,
+        "explanation": score.explanation,
+        "score": score.value,
+        "scores": [
+            {
+                "verifier": part.name,
+                "weight": part.weight,
+                "score": part.score.value,
+                "status": part.score.status,
+                "explanation": part.score.explanation,
+            }
+            for part in parts
+            if len(parts) > 1
+        ],
+    }
+
+
+def rollout_rows(
+    step: int, tasks: list[str], groups: Sequence[Group], update: Update
+) -> Iterator[dict[str, Any]]:
+    for g, group in enumerate(groups):
+        messages = [{"role": role, "content": content} for role, content in group.prompt.messages]
+        for index, rollout in enumerate(group.rollouts):
+            yield {
+                **answer_row(step, tasks[group.prompt.task], group.prompt, rollout),
+                "group": g,
+                "sample": index,
+                "reward": rollout.reward,
+                "reward_parts": dict(rollout.reward_parts),
+                "advantage": rollout.advantage,
+                "left_out": rollout.left_out,
+                "repetitive": is_repetitive(rollout.completion.token_ids),
+                "prompt": group.prompt.text,
+                "messages": None if index else messages,
+                "prompt_ids": group.prompt.token_ids,
+                "token_ids": rollout.completion.token_ids,
+                "segments": [
+                    {"length": len(s.token_ids), "trainable": s.trainable, "policy_version": s.policy_version}
+                    for s in rollout.completion.segments
+                ],
+                "logprobs": _rounded(rollout.completion.logprobs),
+                "trainer_logprobs": _rounded(update.logprobs.get((g, index))),
+                "entropies": _rounded(update.entropies.get((g, index))),
+            }
+
+
+def thinned(row: dict[str, Any], share: float, seed: int) -> dict[str, Any]:
+    """The rollout's row, without its tokens unless its group is in the sample. Groups are read together."""
+    if share == 1 or random.Random(f"detail {seed} {row['step']} {row['group']}").random() < share:
+        return row
+    return row | dict.fromkeys(_TOKEN_DETAIL)
+
+
+def task_metrics(tasks: list[str], groups: Sequence[Group], measures: Measures) -> dict[str, dict[str, Any]]:
+    """The tasks that the step drew from, each with the means of its rewards and of their parts."""
+    metrics = {}
+    for index in sorted({group.prompt.task for group in groups}):
+        own = [group for group in groups if group.prompt.task == index]
+        rollouts = [rollout for group in own for rollout in group.rollouts]
+        scored = [dict(rollout.reward_parts) for rollout in rollouts if rollout.reward is not None]
+        metrics[tasks[index]] = {
+            **_outcomes(own),
+            **({"led_by": "score"} if measures[tasks[index]].by_score else {}),
+            "reward_parts": {
+                name: fmean(parts.get(name, 0.0) for parts in scored)
+                for name in dict.fromkeys(name for parts in scored for name in parts)
+            },
+        }
+    return metrics
+
+
+def _outcomes(groups: Sequence[Group]) -> dict[str, Any]:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    scored = [rollout for rollout in rollouts if rollout.reward is not None]
+    judged = [rollout for rollout in scored if _is_judged(rollout.score)]
+    tied = [[r.score.correct for r in g.rollouts if _is_judged(r.score)] for g in groups if not g.teaches]
+    return {
+        "reward": _mean(r.reward or 0.0 for r in scored),
+        "score": _mean(r.score.value or 0.0 for r in judged or scored),
+        "other_reward": _mean(map(_other_reward, scored)),
+        "wrong_reward": _mean(r.reward or 0.0 for r in judged if not r.score.correct),
+        "correct": sum(r.score.correct for r in rollouts),
+        "rollouts": len(rollouts),
+        "formatted": sum(r.formatted for r in rollouts),
+        "truncated": sum(r.completion.truncated for r in rollouts),
+        "unscored": sum(r.score.value is None for r in rollouts),
+        "unjudged": len(scored) - len(judged),
+        "timeouts": sum(r.score.status == "timeout" for r in rollouts),
+        "groups": len(groups),
+        "tied_groups": len(tied),
+        "tied_right": sum(bool(outcomes) and all(outcomes) for outcomes in tied),
+        "tied_wrong": sum(bool(outcomes) and not any(outcomes) for outcomes in tied),
+        "repetitive": sum(is_repetitive(r.completion.token_ids) for r in rollouts),
+        "length": fmean(len(r.completion.token_ids) for r in rollouts),
+    }
+
+
+def _is_judged(score: Score) -> bool:
+    """Whether it says that the completion is right or wrong."""
+    return score.value is not None and score.threshold is not None
+
+
+def _other_reward(rollout: Rollout) -> float:
+    """The reward less what the deciding verifiers paid."""
+    paying = [part for part in rollout.parts if part.score.value is not None]
+    deciding = {place for place, part in enumerate(paying) if part.decides}
+    return sum(value for place, (_, value) in enumerate(rollout.reward_parts) if place not in deciding)
+
+
+def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updating: float) -> dict[str, Any]:
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    tokens = sum(len(rollout.completion.token_ids) for rollout in rollouts)
+    metrics = {
+        "loss": _mean(update.losses) or 0.0,
+        **_outcomes(groups),
+        "seconds": sampling + updating,
+        **_gap(groups, update),
+        "entropy": _mean(value for values in update.entropies.values() for value in values),
+        "kl": None if update.kl_sum is None else update.kl_sum / update.tokens,
+        "clip_fraction": update.clipped_tokens / update.tokens if update.tokens else None,
+        "grad_norm": _mean(update.grad_norms),
+        "updates": sum(map(math.isfinite, update.grad_norms)),
+        "learning_rate": update.learning_rate,
+        "tokens_per_second": tokens / (sampling + updating),
+        "sampling_seconds": sampling,
+        "updating_seconds": updating,
+    }
+    non_finite = [key for key, value in metrics.items() if not math.isfinite(value or 0)]
+    uses = Counter(map(_use, rollouts))
+    return {**metrics, "non_finite": non_finite, "use": {name: uses[name] for name in _USES}}
+
+
+def _gap(groups: Sequence[Group], update: Update) -> dict[str, float | None]:
+    """How far the sampler was from the trainer, over the tokens that went through both."""
+    gaps = [
+        trainer - sampler
+        for (g, index), logprobs in update.logprobs.items()
+        for trainer, sampler in zip(logprobs, groups[g].rollouts[index].completion.logprobs, strict=True)
+    ]
+    cap = update.importance_cap
+    return {
+        "logprob_gap": _mean(map(abs, gaps)),
+        "logprob_gap_max": max(map(abs, gaps), default=None),
+        "ratio_error": _mean(math.exp(min(abs(gap), _FARTHEST)) for gap in gaps),
+        "sampler_kl": _mean(math.expm1(min(gap, _FARTHEST)) - gap for gap in gaps),
+        "capped_fraction": _mean(gap > math.log(cap) for gap in gaps) if cap else None,
+    }
+
+
+def _use(rollout: Rollout) -> str:
+    """What came of sampling it: the first of `_USES` that fits."""
+    if rollout.reward is None:
+        return "unscored"
+    if rollout.completion.truncated:
+        return "truncated"
+    return "taught" if rollout.advantage else "tied"
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    values = list(values)
+    if not all(map(math.isfinite, values)):
+        return math.nan
+    return fmean(values) if values else None
+
+
+def _rounded(values: Sequence[float] | None) -> list[float] | None:
+    return None if values is None else [round(value, 6) for value in values]
+
+
+_GRAM, _SHORTEST, _TAIL = 4, 20, 200
+
+
+def is_repetitive(tokens: Sequence[int]) -> bool:
+    """Whether it ends in a loop: of the runs of four tokens near its end, over 60% have been there before."""
+    tail = tuple(tokens[-_TAIL:])
+    grams = [tail[i : i + _GRAM] for i in range(len(tail) - _GRAM + 1)]
+    return len(tail) >= _SHORTEST and len(set(grams)) < 0.4 * len(grams)

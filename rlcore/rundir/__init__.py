@@ -1,0 +1,260 @@
+"""The run directory, which is the record of a run. docs/run-directory.md describes the format."""
+
+import json
+import os
+import zlib
+from collections.abc import Container, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import RunConfig, load_config
+from rlcore.errors import UserError
+from rlcore.rundir.events import Event
+from rlcore.stats.measures import recorded
+from rlcore.stats.verdict import compare, why_no_verdict
+from rlcore.system.disk import remove
+
+FORMAT_VERSION = 1
+MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
+DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
+
+
+@dataclass(frozen=True, order=True)
+class Cursor:
+    """A place in a run's events."""
+
+    attempt: int = 1
+    offset: int = 0
+
+
+class RunDir:
+    """Reads a run directory, also while the run is going."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        try:
+            version = json.loads((self.path / MANIFEST).read_bytes())["format"]
+        except (FileNotFoundError, NotADirectoryError):
+            raise UserError(
+                f"{self.path} is not a run directory. Give the folder that `rollscope train --out` wrote."
+            ) from None
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(
+                f"Cannot read {self.path / MANIFEST} ({error}). Check that it is a run's."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{self.path} was written by a newer Rollscope (format {version}). Upgrade to open it."
+            )
+
+    @property
+    def config(self) -> RunConfig:
+        return load_config(self.path / CONFIG)
+
+    @property
+    def model_path(self) -> Path:
+        """Where the final model is, once the run has finished."""
+        return self.path / "model"
+
+    @property
+    def tokenizer_path(self) -> Path:
+        return self.path / "tokenizer"
+
+    def snapshots(self) -> dict[int, Path]:
+        """The steps whose weights are kept, in order, the final model included. Each loads as a model."""
+        final = {self.config.steps: self.model_path} if self.model_path.is_dir() else {}
+        return current_snapshots(self.path) | final
+
+    @property
+    def finished(self) -> bool:
+        return any(event.data["status"] == "finished" for event in self._current("end"))
+
+    def metrics(self) -> Iterator[dict[str, Any]]:
+        return ({"step": event.step, **event.data} for event in self._current("step"))
+
+    def rollouts(self) -> Iterator[dict[str, Any]]:
+        return (row for event in self._current("step") for row in self._rows(event))
+
+    def evals(self) -> Iterator[dict[str, Any]]:
+        return (row for event in current_events(self.path, "eval", "set") for row in self._rows(event))
+
+    def sets(self) -> Iterator[dict[str, Any]]:
+        return ({"step": event.step, **event.data} for event in self._current("set"))
+
+    def alerts(self) -> Iterator[dict[str, Any]]:
+        return ({"step": event.step, **event.data} for event in self._current("alert"))
+
+    def verdict(self) -> dict[str, Any] | None:
+        """The latest evaluation against the one before training.
+
+        None until there are both, and when too many of their answers are unscored: see `why_no_verdict`.
+        """
+        evals = self._current("eval")
+        if len(evals) < 2:
+            return None
+        if not (verdict := compare(self._rows(evals[0]), self._rows(evals[-1]), recorded(evals[-1].data))):
+            return None
+        return {**verdict, "step": evals[-1].step, "final": evals[-1].step == self.config.steps}
+
+    def why_no_verdict(self) -> str | None:
+        """What keeps a run that has been evaluated twice from having a verdict."""
+        if len(evals := self._current("eval")) < 2 or self.verdict():
+            return None
+        return why_no_verdict(self._rows(evals[0]), self._rows(evals[-1]), recorded(evals[-1].data))
+
+    def _current(self, kind: str) -> list[Event]:
+        return current_events(self.path, kind)
+
+    def _rows(self, event: Event) -> list[dict[str, Any]]:
+        return read_rows(self.path, event)
+
+
+def attempt_path(run: Path, attempt: int) -> Path:
+    return run / "attempts" / str(attempt)
+
+
+def attempts(run: Path) -> list[int]:
+    return sorted(int(path.name) for path in run.glob("attempts/*") if path.name.isdecimal())
+
+
+def read_events(run: Path, after: Cursor, limit: int | None = None) -> list[tuple[Event, Cursor]]:
+    """Events in the order written, each with the place just after it."""
+    return list(islice(_events(run, after), limit))
+
+
+def current_events(run: Path, *kinds: str) -> list[Event]:
+    """The events of these kinds, without those whose steps a later attempt did again."""
+    events: list[Event] = []
+    for event, _ in _events(run, Cursor()):
+        if event.kind == "ready":
+            events = [earlier for earlier in events if not earlier.superseded_by(event)]
+        if event.kind in kinds:
+            events.append(event)
+    return events
+
+
+def evaluations_at(run: Path, step: int) -> dict[str, Event]:
+    """By the name of the set; under "", that of the held-out problems."""
+    events = current_events(run, "eval", "set")
+    return {event.data.get("set", ""): event for event in events if event.step == step}
+
+
+def has_results(run: Path) -> bool:
+    return any(event.kind in ("step", "eval", "set") for event, _ in _events(run, Cursor()))
+
+
+def read_rows(run: Path, event: Event) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in read_row_bytes(run, event).splitlines()]
+
+
+def read_row_bytes(run: Path, event: Event) -> bytes:
+    """Its rows as JSON Lines. Raises `UserError` unless they are sound."""
+    if event.rows is None:
+        return b""
+    start, end = event.rows
+    path = attempt_path(run, event.attempt) / ROWS
+    try:
+        with path.open("rb") as file:
+            file.seek(start)
+            content = file.read(end - start)
+        if len(content) < end - start:
+            raise ValueError("it is cut short")
+        if event.checksum is None:  # then parsing is the only check
+            list(map(json.loads, content.splitlines()))
+        elif zlib.crc32(content) != event.checksum:
+            raise ValueError(f"the rows of step {event.step} have changed")
+    except (OSError, ValueError) as error:
+        raise _damaged(path, error) from None
+    return content
+
+
+def checkpoint_path(run: Path, event: Event) -> Path:
+    return attempt_path(run, event.attempt) / event.data["file"]
+
+
+def snapshot_path(run: Path, attempt: int, step: int) -> Path:
+    return attempt_path(run, attempt) / f"snapshot-{step}"
+
+
+def current_snapshots(run: Path) -> dict[int, Path]:
+    """Without those whose steps a later attempt does again. Only the start of each attempt is read."""
+    kept: dict[int, Path] = {}
+    for attempt in attempts(run):
+        ready = next((event for event, _ in _events(run, Cursor(attempt)) if event.kind == "ready"), None)
+        if ready:
+            kept = {step: path for step, path in kept.items() if step <= (ready.step or 0)}
+        for path in attempt_path(run, attempt).glob("snapshot-*"):
+            if (step := path.name.removeprefix("snapshot-")).isdecimal():
+                kept[int(step)] = path
+    return dict(sorted(kept.items()))
+
+
+def find_snapshot(run: RunDir, step: int) -> Path:
+    kept = run.snapshots()
+    if step not in kept:
+        steps = ", ".join(map(str, [0, *kept]))
+        raise UserError(f"The weights of step {step} are not kept. Choose one of these steps: {steps}.")
+    return kept[step]
+
+
+def pin_snapshot(run_dir: RunDir | str | os.PathLike[str], step: int) -> Path:
+    """The folder with the step's weights, which the run will from now on never remove."""
+    run = run_dir if isinstance(run_dir, RunDir) else RunDir(run_dir)
+    path = find_snapshot(run, step)
+    if path != run.model_path:
+        path.with_suffix(".pin").touch()
+    return path if path.exists() else find_snapshot(run, step)  # it was being removed, as this then says
+
+
+def remove_snapshots(run: Path, keep: Container[Path], drafts: Path | None = None) -> None:
+    """All the others, superseded ones too, unless they are pinned. An attempt gives its `drafts`.
+
+    No lock stands between this and pinning, as a frozen process would hold it for ever. Instead each
+    side acts, and then looks whether the other has.
+    """
+    for path in list(run.glob("attempts/*/snapshot-*")):
+        if path.suffix == ".draft":  # what a crash of the first release left
+            remove(path)
+        elif not (path.suffix or path in keep or path.with_suffix(".pin").exists()):
+            going = path.rename((drafts or path.parent) / f"{path.name}.draft")
+            if path.with_suffix(".pin").exists():
+                going.rename(path)
+            else:
+                remove(going)
+
+
+def sealed_at(attempt: Path) -> int | None:
+    """How many bytes of the attempt's events count, once another has taken over."""
+    try:
+        size, ended, _ = (attempt / SEAL).read_text().partition("\n")
+    except FileNotFoundError:
+        return None
+    return int(size) if ended and size.isdecimal() else None
+
+
+def _events(run: Path, after: Cursor) -> Iterator[tuple[Event, Cursor]]:
+    for attempt in attempts(run):
+        path = attempt_path(run, attempt) / EVENTS
+        if attempt < after.attempt or not path.exists():
+            continue
+        end = sealed_at(path.parent)
+        with path.open("rb") as file:
+            file.seek(after.offset if attempt == after.attempt else 0)
+            for line in file:
+                if not line.endswith(b"\n"):  # still being written, or cut off by a crash
+                    break
+                if end is not None and file.tell() > end:  # by a process that came back too late
+                    break
+                try:
+                    event = Event(**json.loads(line), attempt=attempt)
+                except (ValueError, TypeError) as error:
+                    raise _damaged(path, error) from None
+                yield event, Cursor(attempt, file.tell())
+
+
+def _damaged(path: Path, error: Exception) -> UserError:
+    return UserError(
+        f"{path} is damaged ({error}). Copy the run directory again, or restore it from a backup."
+    )

@@ -1,0 +1,182 @@
+"""Writes a run directory. Each attempt at a run appends only to files of its own."""
+
+import json
+import os
+import time
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rlcore.config import RunConfig, to_data, to_toml
+from rlcore.config.fields import flatten
+from rlcore.errors import UserError
+from rlcore.rundir import (
+    CONFIG,
+    DRAFTS,
+    EVENTS,
+    FORMAT_VERSION,
+    MANIFEST,
+    ROWS,
+    RunDir,
+    attempt_path,
+    attempts,
+    has_results,
+)
+from rlcore.rundir.events import Event, Kind, json_line, storable
+from rlcore.rundir.fencing import Superseded, locked, own_claim, seal
+from rlcore.system.disk import lack_of_disk, publish, sync
+
+_PROGRESS_SECONDS = 0.5
+# They change how a run is computed, not what, so they may differ on resuming: on other hardware, say.
+_MAY_CHANGE = (
+    "optimizer.micro_batch_tokens",
+    "optimizer.gradient_checkpointing",
+    "alerts.stop_on_severe",
+    "checkpoint.minutes",
+    "checkpoint.keep",
+    "checkpoint.keep_best",
+    "checkpoint.snapshots",
+    "sampling.token_detail",
+    "engine.",
+    "hardware.",
+    "tracking.",
+)
+
+
+@contextmanager
+def claim_directory(path: Path, config: RunConfig, claim: int | None = None) -> Iterator[RunDir]:
+    """Hold the directory for this config alone, creating it if need be. A worker gives its `claim`."""
+    with ExitStack() as holding:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            if not (path / MANIFEST).exists() and any(path.glob("[!.]*")):
+                raise UserError(
+                    f"{path} holds other files and is not a run directory. Choose a new or empty folder."
+                )
+            holding.enter_context(locked(path, claim or own_claim()))
+            if not (path / MANIFEST).exists():
+                _write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
+            run = RunDir(path)
+            # Until something is recorded, a corrected config may take the place of a mistaken one.
+            if has_results(path):
+                _require_same(run, config)
+            else:
+                _write_whole(path / CONFIG, to_toml(config))
+        except OSError as error:
+            advice = lack_of_disk(error) or f"{error.strerror}. Choose another folder."
+            raise UserError(f"Cannot write a run to {path}: {advice}") from None
+        yield run
+
+
+class Recorder:
+    """One attempt's events. Rows are on disk before the event that points to them."""
+
+    def __init__(
+        self, run: Path, listener: Callable[[Event], None] | None = None, attempt: int | None = None
+    ) -> None:
+        """It begins a new attempt, unless it is given one to carry on."""
+        self.run = run
+        self.attempt = attempt or _begin(run)
+        self.path = attempt_path(run, self.attempt)
+        self.drafts = self.path / DRAFTS  # whatever it publishes or removes passes through here
+        self.listeners = [listener] if listener else []
+        self._last_progress = ("", 0.0, 0.0)
+
+    def record(
+        self,
+        kind: Kind,
+        data: dict[str, Any],
+        step: int | None = None,
+        rows: Iterable[dict[str, Any]] | None = None,
+    ) -> None:
+        if self.drafts.is_file():
+            raise Superseded(self.run)
+        fields: dict[str, Any] = {"kind": kind, "time": time.time(), "step": step, "rows": None}
+        if rows is not None:
+            content = b"".join(map(json_line, rows))
+            fields |= {"rows": self._append(ROWS, content, durable=True), "checksum": zlib.crc32(content)}
+        self._append(EVENTS, json_line({**fields, "data": data}), durable=kind != "progress")
+        for listener in self.listeners:
+            listener(Event(**fields, data=storable(data), attempt=self.attempt))
+
+    def notice(self, message: str) -> None:
+        self.record("notice", {"message": message})
+
+    def progress(
+        self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
+    ) -> None:
+        """Recorded when the activity changes, after half a second, or after a twentieth of the work."""
+        last_activity, last_time, last_share = self._last_progress
+        now, share = time.monotonic(), (done or 0) / (total or 1)
+        if activity != last_activity or now - last_time > _PROGRESS_SECONDS or share - last_share >= 0.05:
+            self._last_progress = (activity, now, share)
+            self.record("progress", {"activity": activity, "done": done, "total": total, "unit": unit})
+
+    def mend(self) -> None:
+        """Drop the half line that a killed process may have left, so that the attempt can be written to."""
+        os.truncate(self.path / EVENTS, (self.path / EVENTS).read_bytes().rfind(b"\n") + 1)
+
+    def _append(self, name: str, content: bytes, durable: bool) -> tuple[int, int]:
+        # Unbuffered, or closing the file would write the rest of what has just been cut off.
+        with (self.path / name).open("ab", buffering=0) as file:
+            start, rest = file.tell(), memoryview(content)
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+            except BaseException:
+                file.truncate(start)  # half a line would spoil the next one
+                raise
+            if durable:
+                os.fsync(file.fileno())
+        if not start:
+            sync(self.path)
+        return start, start + len(content)
+
+
+def _begin(run: Path) -> int:
+    """A new attempt's number."""
+    while True:
+        earlier = attempts(run)
+        attempt = max(earlier, default=0) + 1
+        path = attempt_path(run, attempt)
+        try:
+            path.mkdir(parents=True)
+        except FileExistsError:
+            if not path.is_dir():
+                raise
+            continue  # a process of an older claim was quicker
+        seal(run, earlier, own_claim())
+        try:
+            (path / DRAFTS).mkdir()
+        except FileExistsError:
+            raise Superseded(run) from None
+        sync(path.parent)
+        sync(run)
+        return attempt
+
+
+def _require_same(run: RunDir, config: RunConfig) -> None:
+    stored, given = flatten(to_data(run.config)), flatten(to_data(config))
+    differences = [
+        f"{key} is {stored.get(key, 'not set')} there and {given.get(key, 'not set')} here"
+        for key in {**stored, **given}
+        if stored.get(key) != given.get(key) and not key.startswith(_MAY_CHANGE)
+        # Whether auto comes to what the run has used is checked once the data is open.
+        if not (key.endswith((".template", ".verifier")) and given.get(key) == "auto")
+    ]
+    if differences:
+        raise UserError(
+            f"{run.path} holds a run with another config: {'; '.join(differences[:5])}. "
+            "Choose a new folder, or repeat that run's settings to resume it."
+        )
+
+
+def _write_whole(path: Path, text: str) -> None:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8")
+        publish(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)

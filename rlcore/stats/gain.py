@@ -1,0 +1,110 @@
+"""Where a change in accuracy came from: answers that were cut off, their format, or the rest."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, restricted
+from rlcore.units import percent
+
+CAUSES = ("truncation", "format", "other")
+_MOST, _NEARLY_ALL = 1 / 2, 2 / 3  # of the change
+# The caveat's word; what was learned; what a gain is from; what a loss is from.
+_WORDS = {
+    "format": ("format", "the answer format", "the answer format", "right answers in the wrong format"),
+    "truncation": ("truncation", "to finish in time", "finishing in time", "answers that were cut off"),
+    "both": (
+        "format and truncation",
+        "the answer format and to finish in time",
+        "the answer format and finishing in time",
+        "answers that were cut off or in the wrong format",
+    ),
+}
+
+
+def _why_wrong(answer: Answer) -> str:
+    if answer["finish_reason"] == "length":
+        return "truncation"
+    return "format" if answer["lenient_correct"] else "other"
+
+
+def explain(pairs: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, Any]:
+    """The verdict's fields that say where its `change` came from."""
+    gain_by, change_by = dict.fromkeys(CAUSES, 0), dict.fromkeys(CAUSES, 0.0)
+    for parts in filter(None, map(_parts, pairs)):
+        main = _largest(parts)
+        gain_by[main] += 1 if parts[main] > 0 else -1
+        for cause, part in parts.items():
+            change_by[cause] += part
+    change_by = {cause: total / len(pairs) for cause, total in change_by.items()}
+    lenient = accuracy_change(pairs, _leniently_right, change["method"] == "bootstrap")
+    caveat, summary = _words(pairs, change, change_by, lenient)
+    return {
+        "gain_by": gain_by,
+        "change_by": change_by,
+        "lenient": lenient,
+        "caveat": caveat,
+        "summary": summary,
+    }
+
+
+def main_cause(pair: Matched) -> str | None:
+    """What `gain_by` counts the problem under; None if it did not change."""
+    return _largest(parts) if (parts := _parts(pair)) else None
+
+
+def _largest(parts: Mapping[str, float]) -> str:
+    return max(parts, key=lambda cause: abs(parts[cause]))
+
+
+def _leniently_right(answer: Answer) -> bool:
+    return bool(answer["correct"] or answer["lenient_correct"])
+
+
+def _parts(pair: Matched) -> dict[str, float]:
+    """One problem's change, shared between the kinds of wrong answer that its better side has less of."""
+    old, new = (sum(row["correct"] for row in side) / len(side) for side in pair)
+    if old == new:
+        return {}
+    worse, better = pair if new > old else pair[::-1]
+    had, has = (Counter(_why_wrong(row) for row in side if not row["correct"]) for side in (worse, better))
+    fewer = {cause: max(0.0, had[cause] / len(worse) - has[cause] / len(better)) for cause in CAUSES}
+    return {cause: (new - old) * part / sum(fewer.values()) for cause, part in fewer.items()}
+
+
+def _words(
+    pairs: Sequence[Matched], change: Mapping[str, Any], by: Mapping[str, float], lenient: Mapping[str, Any]
+) -> tuple[str | None, str | None]:
+    """A label and a sentence or two, when most of a clear change is not in what the model can solve."""
+    if change["conclusion"] == UNCLEAR:
+        return None, None
+    total = change["after"] - change["before"]
+    shares = {"format": by["format"] / total, "truncation": by["truncation"] / total}
+    cause = max(shares, key=shares.__getitem__)
+    if shares[cause] <= _MOST or min(shares.values()) >= 1 - _NEARLY_ALL:
+        cause, shares["both"] = "both", sum(shares.values())
+    if shares[cause] <= _MOST:
+        return None, None
+
+    rest: Mapping[str, Any] | None = lenient
+    reading = "Read leniently"
+    if cause != "format":
+        finished = restricted(pairs, lambda row: row["finish_reason"] != "length" or _leniently_right(row))
+        sampled = change["method"] == "bootstrap"
+        rest = accuracy_change(finished, _leniently_right, sampled) if finished else None
+        reading = f"Read leniently and without cut-off answers ({len(finished)} of {len(pairs)} problems)"
+    evidence = "No problem was finished on both sides, so nothing else can be compared."
+    if rest:
+        still = "still " * (rest["conclusion"] == change["conclusion"])
+        evidence = (
+            f"{reading}, accuracy went from {percent(rest['before'])} to {percent(rest['after'])}: "
+            f"{still}{rest['conclusion']}."
+        )
+
+    word, learned, gained, lost = _WORDS[cause]
+    # A rest that is unclear but large may well be real, so "only" needs it to be small too.
+    if shares[cause] >= _NEARLY_ALL and not (rest and rest["conclusion"] == change["conclusion"]):
+        claim = f"The model only learned {learned}." if total > 0 else f"The loss is only from {lost}."
+        return f"{word} only", f"{claim} {evidence}"
+    claim = f"Most of the gain is from {gained}." if total > 0 else f"Most of the loss is from {lost}."
+    return f"mostly {word}", f"{claim} {evidence}"

@@ -1,0 +1,104 @@
+"""Sums up the rows of one evaluation."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rlcore.stats.intervals import bootstrap_interval, pass_at, wilson
+from rlcore.stats.measures import Measure, Measures, total_reward
+from rlcore.stats.paired import by_problem
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) -> dict[str, Any]:
+    """For `samples` answers to each problem. Problems are the trials: their samples are not independent.
+
+    In a mix, the accuracy is that of the tasks that are measured by it.
+    """
+    tasks = {task: ((measures or {}).get(task, Measure()), own) for task, own in _by_task(rows).items()}
+    leaders = [each for each in tasks.values() if not each[0].by_score] or list(tasks.values())
+    judged = [(measure, list(map(measure.judged, own))) for measure, own in leaders]
+    counted = [row for measure, own in judged for row in own if measure.counts(row)]
+    withheld = next(filter(None, (measure.bias(own) for measure, own in judged)), None)
+    trusted = [] if withheld else counted
+    formatted = sum(row["formatted"] for row in rows)
+    return {
+        "n": len(by_problem(counted)),
+        "samples": samples,
+        "unscored": sum(len(own) for _, own in judged) - len(counted),
+        "withheld": withheld,
+        **_accuracy(trusted if all(measure.has_accuracy for measure, _ in judged) else [], samples),
+        "score": fmean(row["score"] for row in trusted) if trusted else None,
+        "reward": fmean(map(total_reward, trusted)) if trusted else None,
+        **(_led_by_score(trusted) if judged[0][0].by_score else {}),
+        "format_rate": formatted / len(rows),
+        "format_interval": wilson(formatted / samples, len(rows) // samples),
+        "truncated": sum(row["finish_reason"] == "length" for row in rows),
+    }
+
+
+def summarize_tasks(rows: Rows, samples: int, measures: Measures) -> dict[str, dict[str, Any]]:
+    return {task: summarize(own, samples, measures) for task, own in _by_task(rows).items()}
+
+
+def level_of(summary: Mapping[str, Any], by_score: bool) -> float | None:
+    """An evaluation's accuracy or mean total reward. It may date from before the score was known to lead."""
+    if not by_score:
+        return summary["accuracy"]
+    return summary.get("score") if summary.get("reward") is None else summary["reward"]
+
+
+def best_step(evaluations: Mapping[int, Mapping[str, Any]]) -> int | None:
+    """Of these summaries by step, the most accurate; among equals, the highest score and then the latest.
+
+    Where the score leads the latest of them, accuracy does not count.
+    """
+    by_score = bool(evaluations) and evaluations[max(evaluations)].get("led_by") == "score"
+    ranks = [
+        (level, each.get("score") or 0, step)
+        for step, each in evaluations.items()
+        if (level := level_of(each, by_score)) is not None
+    ]
+    return max(ranks)[-1] if ranks else None
+
+
+def _by_task(rows: Rows) -> dict[str, list[Mapping[str, Any]]]:
+    tasks: dict[str, list[Mapping[str, Any]]] = {}
+    for row in rows:
+        tasks.setdefault(row["task"], []).append(row)
+    return tasks
+
+
+def _accuracy(rows: Rows, samples: int) -> dict[str, Any]:
+    outcomes = [[row["correct"] for row in own] for own in by_problem(rows).values()]
+    shares = list(map(fmean, outcomes))
+    passes = {
+        str(k): [pass_at(k, sum(each), len(each)) for each in outcomes if len(each) >= k]
+        for k in sorted({*(2**power for power in range(samples.bit_length())), samples})
+    }
+    return {
+        "correct": sum(map(sum, outcomes)) if shares else None,
+        "accuracy": fmean(shares) if shares else None,
+        # A share varies no more than a right-or-wrong outcome with the same mean, so this errs on the
+        # wide side.
+        "accuracy_interval": wilson(sum(shares), len(shares)) if shares else None,
+        "pass_at": {k: fmean(values) if values else None for k, values in passes.items()},
+    }
+
+
+def _led_by_score(rows: Rows) -> dict[str, Any]:
+    """Problems are the trials, as in the verdict."""
+    means = np.array([fmean(row["score"] for row in own) for _, own in sorted(by_problem(rows).items())])
+    if not rows or not np.ptp(means):  # equal scores say nothing of how far others could lie
+        return {"led_by": "score", "score_interval": None}
+    # About the mean, since a score's zero is arbitrary.
+    mean = float(means.mean())
+    bounds = mean + np.array(bootstrap_interval(means - mean, float(np.ptp(means))))
+    return {
+        "led_by": "score",
+        "score": mean,
+        "score_interval": bounds.clip(means.min(), means.max()).tolist(),
+    }

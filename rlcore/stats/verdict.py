@@ -1,0 +1,183 @@
+"""Did the model get better? Compares two evaluations problem by problem."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import floor, log10
+from operator import itemgetter
+from statistics import fmean
+from typing import Any
+
+from rlcore.stats.gain import explain
+from rlcore.stats.measures import Measure, Measures
+from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, by_problem, mean_change, restricted
+from rlcore.units import percent
+
+VERDICT_FIELDS = (
+    *("problem_id", "task", "sample", "finish_reason"),
+    *("correct", "lenient_correct", "score", "scores", "status", "explanation"),
+)
+_OF_ACCURACY = ("before", "after", "interval", "gain_by", "change_by", "lenient", "caveat", "summary")
+
+
+def compare(
+    before: Iterable[Answer], after: Iterable[Answer], measures: Measures | None = None
+) -> dict[str, Any] | None:
+    """The verdict on the problems that both evaluations scored; None when `why_no_verdict` has a reason.
+
+    The whole is about the tasks that are measured by accuracy, or if there are none, about the mean score.
+    """
+    earlier, later = by_problem(before), by_problem(after)
+    tasks = _tasks(earlier, later, measures or {})
+    withheld = _withheld(tasks)
+    scored = {task: restricted(pairs, m.counts) for task, (m, pairs) in tasks.items() if task not in withheld}
+    scored = {task: pairs for task, pairs in scored.items() if pairs}
+    if not scored:
+        return None
+    joined = [pair for _, pairs in tasks.values() for pair in pairs]
+    samples = [max(map(len, side)) for side in zip(*joined, strict=True)]
+    sampled = samples != [1, 1]
+    verdicts = {task: _verdict(pairs, sampled, tasks[task][0]) for task, pairs in scored.items()}
+    leaders = [task for task in scored if not tasks[task][0].by_score] or list(scored)
+    whole = verdicts[leaders[0]]
+    if len(leaders) > 1:
+        pooled = sorted(
+            (pair for task in leaders for pair in scored[task]), key=lambda p: p[1][0]["problem_id"]
+        )
+        measure = min((tasks[task][0] for task in leaders), key=lambda each: each.has_accuracy)
+        whole = _verdict(pooled, sampled, measure, pooled=True)
+    return {
+        **whole,
+        "samples": samples,
+        "unscored": len(joined) - sum(map(len, scored.values())),
+        "unmatched": len(earlier.keys() ^ later.keys()),
+        "withheld": withheld,
+        "tasks": verdicts,
+    }
+
+
+def why_no_verdict(
+    before: Iterable[Answer], after: Iterable[Answer], measures: Measures | None = None
+) -> str:
+    """For two evaluations that `compare` gives nothing on."""
+    tasks = _tasks(by_problem(before), by_problem(after), measures or {})
+    reasons = [f"{task}: {why}" if len(tasks) > 1 else why for task, why in _withheld(tasks).items()]
+    return " ".join(reasons) or "The two evaluations share no scored problem."
+
+
+def _tasks(
+    earlier: Mapping[str, list[Answer]], later: Mapping[str, list[Answer]], measures: Measures
+) -> dict[str, tuple[Measure, list[Matched]]]:
+    """Each task's measure, and the problems that both sides have, judged by it."""
+    joined: dict[str, list[Matched]] = {rows[0]["task"]: [] for rows in later.values()}
+    # In the order of their ids, so that the order of the rows cannot change a resample.
+    for problem in sorted(earlier.keys() & later.keys()):
+        joined[later[problem][0]["task"]].append((earlier[problem], later[problem]))
+    tasks = {}
+    for task, pairs in joined.items():
+        measure = measures.get(task, Measure()).seeing([row for old, new in pairs for row in old + new])
+        tasks[task] = (
+            measure,
+            [([*map(measure.judged, old)], [*map(measure.judged, new)]) for old, new in pairs],
+        )
+    return tasks
+
+
+def _withheld(tasks: Mapping[str, tuple[Measure, list[Matched]]]) -> dict[str, str]:
+    return {
+        task: why
+        for task, (measure, pairs) in tasks.items()
+        if (why := measure.bias(*([row for pair in pairs for row in pair[side]] for side in (1, 0))))
+    }
+
+
+def leading(verdict: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The change that its conclusion is about: that of the accuracy, or of the mean score."""
+    return verdict["score"] if verdict.get("led_by") == "score" else verdict
+
+
+def describe(verdict: Mapping[str, Any]) -> str:
+    """As in "62% -> 94%, +32 points (95% interval 25 to 39), 66 fixed, 2 broken", then any mean score."""
+    if (change := leading(verdict)) is not verdict:
+        return f"{_describe_score(change)}, {_moved(change)}"
+    low, high = (round(100 * bound) for bound in verdict["interval"])
+    fixed, broken = verdict["fixed"], verdict["broken"]
+    if verdict.get("method") == "bootstrap":
+        points, moved = round(100 * (verdict["after"] - verdict["before"])), _moved(verdict)
+    else:
+        points, moved = round(100 * (fixed - broken) / verdict["n"]), f"{fixed} fixed, {broken} broken"
+    score = verdict.get("score")
+    return (
+        f"{percent(verdict['before'])} -> {percent(verdict['after'])}, "
+        f"{points:+d} point{'s' * (abs(points) != 1)} (95% interval {low} to {high}), {moved}"
+    ) + (f"; {_describe_score(score)}, {score['conclusion']}" if score else "")
+
+
+def conclusion_of(verdict: Mapping[str, Any]) -> str:
+    """The conclusion, which says what it is about when the mean score beside it has come to another."""
+    score = verdict.get("score")
+    is_apart = verdict["conclusion"] == UNCLEAR and score and score["conclusion"] != UNCLEAR
+    return f"{UNCLEAR} in accuracy" if is_apart else verdict["conclusion"]
+
+
+def describe_parts(verdict: Mapping[str, Any]) -> str:
+    """As in "format 0.20 -> 0.95, right 0.10 -> 0.31", for a verdict that no accuracy leads."""
+    parts = verdict.get("parts") if verdict.get("led_by") == "score" else None
+    return ", ".join(
+        f"{name} {own['before']:.3g} -> {own['after']:.3g}" for name, own in (parts or {}).items()
+    )
+
+
+def _moved(change: Mapping[str, Any]) -> str:
+    return f"{change['fixed']} problem{'s' * (change['fixed'] != 1)} up, {change['broken']} down"
+
+
+def _describe_score(score: Mapping[str, Any]) -> str:
+    before, after, (low, high) = score["before"], score["after"], score["interval"]
+    # Enough decimals to tell the interval's ends apart, whatever the scale.
+    form = f"z.{min(8, max(0, 1 - floor(log10(high - low or 0.1))))}f"
+    return (
+        f"mean score {before:{form}} -> {after:{form}}, {after - before:+{form}} "
+        f"(95% interval {low:{form}} to {high:{form}})"
+    )
+
+
+def _verdict(
+    pairs: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool = False
+) -> dict[str, Any]:
+    verdict: dict[str, Any] = {"parts": {} if pooled else _parts(pairs)}
+    if measure.has_accuracy:
+        change = accuracy_change(pairs, itemgetter("correct"), sampled)
+        verdict |= change | explain(pairs, change)
+    if not measure.by_score:
+        return verdict | {"led_by": "accuracy", "score": _score(pairs, pooled)}
+    score = mean_change(pairs, itemgetter("score"))
+    if not measure.has_accuracy:
+        verdict |= score | dict.fromkeys(_OF_ACCURACY)
+    unexplained = {"caveat": None, "summary": None}  # those words are about accuracy
+    return verdict | unexplained | {"led_by": "score", "score": score, "conclusion": score["conclusion"]}
+
+
+def _parts(pairs: Sequence[Matched]) -> dict[str, dict[str, float]]:
+    """Each verifier's mean score before and after, over the answers that it did not pass over."""
+    scores: dict[str, tuple[list[float], list[float]]] = {}
+    for pair in pairs:
+        for side, rows in enumerate(pair):
+            for part in (part for row in rows for part in row.get("scores") or ()):
+                if part["score"] is not None:
+                    scores.setdefault(part["verifier"], ([], []))[side].append(part["score"])
+    return {
+        name: {"before": fmean(old), "after": fmean(new)}
+        for name, (old, new) in scores.items()
+        if old and new
+    }
+
+
+def _score(pairs: Sequence[Matched], pooled: bool) -> dict[str, Any] | None:
+    """The verdict on the mean score, where that says more than right or wrong."""
+    scored = restricted(pairs, lambda row: row.get("score") is not None)
+    outcomes = {(row["correct"], row["score"]) for old, new in scored for row in old + new}
+    if len(outcomes) == len({correct for correct, _ in outcomes}):
+        return None
+    # A task scored out of 100 would drown the others, so tasks are pooled only on the usual scale.
+    if pooled and not all(0 <= score <= 1 for _, score in outcomes):
+        return None
+    return mean_change(scored, itemgetter("score"))

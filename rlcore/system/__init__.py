@@ -1,0 +1,1 @@
+"""Disks, GPUs, processes and secrets. Nothing here knows what a run is."""

@@ -1,1 +1,0 @@
-"""Copies a run's metrics to TensorBoard and Weights & Biases. docs/integrations.md describes it."""

@@ -1,0 +1,1 @@
+"""What each local command does. cli.py declares their flags."""

@@ -1,0 +1,92 @@
+"""`rollscope check`."""
+
+import sys
+from dataclasses import asdict
+from typing import Any
+
+from rich.filesize import decimal
+
+from rlcore import UserError, load_config
+from rlcore.errors import ConfigError
+from rlcore.preflight.findings import Finding, from_error, worst_first
+from rlcore.preflight.static import check, hurry
+from rlcore.rundir.events import json_line
+from rlcore.units import duration
+
+_SHORTENED = 100
+
+
+def run_check(source: str, overrides: list[str], with_sample: bool, as_json: bool) -> None:
+    if not with_sample:
+        hurry()
+    sampled: dict[str, Any] = {}
+    try:
+        config = load_config(source, overrides)
+    except UserError as error:
+        if not as_json:
+            raise
+        errors = error.errors if isinstance(error, ConfigError) else [error]
+        findings = [from_error(each, "invalid_config") for each in errors]
+    else:
+        findings = check(config)
+        if with_sample and not any(finding.fatal for finding in findings):
+            from rlcore.preflight.sample import sample
+
+            try:
+                sampled = sample(config, _Progress())
+                findings = worst_first([*findings, *(Finding(**each) for each in sampled.pop("findings"))])
+            except UserError as error:
+                findings = worst_first([*findings, from_error(error, "sample_failed")])
+    errors_found = sum(finding.severity == "error" for finding in findings)
+    if as_json:
+        report = {"findings": list(map(asdict, findings))} | ({"sample": sampled} if sampled else {})
+        sys.stdout.buffer.write(json_line(report))
+    else:
+        _print_sample(sampled)
+        for finding in findings:
+            place = f" at {finding.key}" if finding.key else ""
+            print(f"{finding.severity} [{finding.code}]{place}\n  {finding.message}\n  Fix: {finding.fix}")
+        if not errors_found:
+            use = (
+                "time an update" if config.ranks_pairs else "see whether the model can learn from these tasks"
+            )
+            print("No errors." if with_sample else f"No errors. Add --sample to {use}.")
+    if errors_found:
+        sys.exit(f"Preflight found {errors_found} error{'s' * (errors_found > 1)}.")
+
+
+def _print_sample(sampled: dict[str, Any]) -> None:
+    if not sampled:
+        return
+    for group in sampled["groups"]:
+        reference = f"  reference {_short(group['reference'])}" if group["reference"] else ""
+        print(f"{group['task']}: {_short(group['question'])}{reference}")
+        ranked = sorted(group["rollouts"], key=lambda rollout: -(rollout["reward"] or 0))
+        for rollout in (ranked[0], ranked[-1]):
+            mark = {True: "right", False: "wrong", None: "unscored"}[rollout["correct"]]
+            if (group["led_by"] == "score" or rollout["correct"] is None) and rollout["score"] is not None:
+                mark = f"{rollout['score']:+.3g}"
+            print(f"  {mark:8} {_short(rollout['text'])}")
+    cost = sampled["estimate"]
+    step = f"{duration(cost['step_seconds'])} a step and " if cost["step_seconds"] else ""
+    print(
+        f"\nExpect about {step}{duration(cost['run_seconds'])} in all on {cost['device']}, "
+        f"{decimal(cost['memory_bytes'])} of memory and {decimal(cost['disk_bytes'])} of disk.\n"
+    )
+
+
+def _short(text: str) -> str:
+    """In quotes, so that a model's control characters do not reach the terminal."""
+    half = _SHORTENED // 2
+    return repr(text if len(text) <= _SHORTENED else f"{text[:half]} ... {text[-half:]}")
+
+
+class _Progress:
+    _activity = ""
+
+    def __call__(
+        self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
+    ) -> None:
+        if activity != self._activity and sys.stderr.isatty():
+            print(f"{activity}...", file=sys.stderr)
+        self._activity = activity

@@ -1,0 +1,79 @@
+"""`rollscope grade`."""
+
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from rlcore.config.sources import REWARD_MODEL, VERIFIERS, VerifierConfig, full_verifier_name
+from rlcore.datasets import cell_text, column_name, plain, read_rows
+from rlcore.errors import UserError
+from rlcore.rundir.events import json_line
+from rlcore.types import Problem
+from rlcore.verifiers.standalone import grade_responses
+
+
+def run_grade(
+    file: Path,
+    verifier: str,
+    threshold: float | None,
+    model: str | None = None,
+    label: str | None = None,
+    reads: Any = None,
+) -> None:
+    if threshold is not None and not math.isfinite(threshold):
+        raise UserError(f"{threshold} is not a score. Give a number, such as 0.5.", "--threshold")
+    try:
+        name = full_verifier_name(verifier)
+    except ValueError as error:
+        raise UserError(str(error), "--verifier") from None
+    if name == "auto":
+        raise UserError(f"Name the verifier. Use one of: {', '.join(VERIFIERS)}.", "--verifier")
+    if name != REWARD_MODEL and (model or label or reads):
+        raise UserError("--model, --label and --reads are for --verifier reward_model. Leave them out.")
+    try:
+        config = VerifierConfig(name=name, threshold=threshold, model=model, label=label, reads=reads)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(first["msg"].removeprefix("Value error, "), f"--{first['loc'][0]}") from None
+    if not sum(1 for _ in _responses(file, config)):  # a faulty line is found before any grading
+        raise UserError(f"{file} has no rows. Give rows with a response and a reference.")
+    for row in grade_responses(config, _responses(file, config)):
+        sys.stdout.buffer.write(json_line(row))
+
+
+def _responses(file: Path, config: VerifierConfig) -> Iterator[tuple[Problem, str]]:
+    verifier, needs_reference = config.name, not config.is_free
+    for line, row in read_rows(file):
+        cells = {column_name(name): cell for name, cell in row.items()}
+        for column in ("response", "reference") if needs_reference else ("response",):
+            if column not in cells:
+                needs = "a response and a reference" if needs_reference else "a response"
+                raise UserError(
+                    f'{file}, line {line}: there is no "{column}". '
+                    f"Each row needs {needs}, and may have a prompt."
+                )
+        *history, (_, question) = _turns(cells.get("prompt"))
+        columns = {name: plain(cell) for name, cell in row.items() if column_name(name) != "response"}
+        problem = Problem(
+            question, _reference(cells.get("reference"), verifier), None, False, tuple(history), columns
+        )
+        yield problem, _turns(cells["response"])[-1][1]
+
+
+def _reference(cell: Any, verifier: str) -> str:
+    if verifier != "math":
+        return cell_text(cell).strip()
+    # As a dataset's is read: without a one-item list around it, or the working before it.
+    is_wrapped = isinstance(cell, list) and len(cell) == 1
+    return cell_text(cell[0] if is_wrapped else cell).rpartition("####")[2].strip()
+
+
+def _turns(cell: Any) -> list[tuple[str, str]]:
+    """A prompt or a response is text, or a list of messages."""
+    if cell and isinstance(cell, list) and all(isinstance(turn, dict) and "content" in turn for turn in cell):
+        return [(str(turn.get("role", "user")), cell_text(turn["content"])) for turn in cell]
+    return [("user", cell_text(cell))]

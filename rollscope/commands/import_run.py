@@ -1,0 +1,78 @@
+"""`rollscope import`."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from django.conf import settings
+from django.db import OperationalError
+
+from rlcore.errors import UserError
+from rlcore.rundir.events import storable
+from rlcore.system.secrets import redact
+from rollscope.commands.serve import _in_url, _set_up
+
+if TYPE_CHECKING:
+    from webapp.runs.models import Run
+
+_LONGEST_NAME = 120
+
+
+def run_import(
+    directory: Path, follow: bool, name: str | None, host: str, port: int, rebuild: bool = False
+) -> None:
+    path = Path(os.path.realpath(directory))
+    if storable(str(path)) != str(path):
+        raise UserError(f"The path {str(path)!r} is not UTF-8 text. Rename the folder.")
+    name = storable(" ".join((name or "").split()))
+    if len(name) > _LONGEST_NAME:
+        raise UserError(f"The name has {len(name)} characters. Use at most {_LONGEST_NAME}.")
+    _set_up()
+    from workers.following import Follower
+    from workers.importing import adopt, catch_up, own_run
+    from workers.ingest import forget, ingest
+
+    def found(run: "Run") -> None:
+        address = settings.PUBLIC_URL or f"http://{_in_url(host)}:{port}"
+        _say(f"{run.name} is at {address}{run.get_absolute_url()}")
+
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) != signal.SIG_IGN:  # as under nohup
+            signal.signal(ending, signal.default_int_handler)
+    try:
+        if run := own_run(path):
+            if rebuild:
+                forget(run)
+                ingest(run)
+                _say(f"Its index has been rebuilt, with {run.step:,} steps.")
+            else:
+                _say("The dashboard trains this run itself, so there is nothing to import.")
+            found(run)
+            return
+        if rebuild:
+            forget(adopt(path, name))
+        if follow:
+            run = Follower(path, name, found, _say).follow()
+        else:
+            run = adopt(path, name)
+            catch_up(run, following=False)
+            found(run)
+    except KeyboardInterrupt:
+        print("Stopped. The training is not affected. Run the same command to catch up.", file=sys.stderr)
+        sys.exit(130)
+    except OperationalError as error:
+        cause = redact(str(error).strip().partition("\n")[0])
+        raise UserError(f"The database is not answering ({cause}). Run the same command again.") from None
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {error.filename or path}: {error.strerror}. Check who may read it."
+        ) from None
+    steps = f", with {run.step:,} of {run.config.steps:,} steps" if run.config.trains else ""
+    advice = "To see it live, add --follow." if run.active else run.reason
+    _say(f"It is {'unfinished' if run.active else run.status}{steps}. {advice}".strip())
+
+
+def _say(news: str) -> None:
+    print(news, flush=True)

@@ -1,0 +1,216 @@
+"""`rollscope train`: a progress bar, and a line for each step and evaluation."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
+from rlcore.rundir import current_events, evaluations_at, has_results
+from rlcore.rundir.checkpoints import kept_checkpoints
+from rlcore.stats.length_baselines import describe_baselines
+from rlcore.stats.verdict import conclusion_of, describe, describe_parts, leading
+from rlcore.system.children import follow_parent
+from rlcore.system.secrets import redact_output
+from rlcore.system.torchrun import follows
+
+
+def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:
+    redact_output()  # under a worker, it goes into the run directory
+    config = load_config(source, overrides)
+    if follows():  # rank 0 checks, and speaks for all
+        train(config, out)
+        return
+    run = run_config(config, out, force, resume="" if follow_parent() else "Run the same command to resume.")
+    try:
+        if verdict := run.verdict():
+            print_verdict(verdict, "Verdict")
+        elif reason := run.why_no_verdict():
+            print(f"No verdict. {reason}")
+    except UserError as damage:
+        print(f"No verdict. {damage}")
+    print(f"The trained model is in {run.model_path}." if config.trains else f"The answers are in {out}.")
+
+
+def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir:
+    """`resume` is what to say after an interruption."""
+    for stop in (signal.SIGINT, signal.SIGTERM):  # a worker may have been started with Ctrl-C ignored
+        signal.signal(stop, signal.default_int_handler)
+    display = _Display(config)
+    try:
+        if not force and not has_results(out):  # a run that has begun is past its preflight
+            _preflight(config)
+        with display.bar:
+            run = train(config, out, on_event=display.show)
+    except KeyboardInterrupt:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, signal.SIG_IGN)
+        print(" ".join(filter(None, ["Stopped.", _what_is_kept(out), resume])), file=sys.stderr)
+        sys.exit(130)
+    if not display.attempt:
+        print(f"The run in {out} has already finished.")
+    for event in () if config.trains else evaluations_at(out, 0).values():
+        if event.attempt != display.attempt:
+            display.show(event)
+    return run
+
+
+def _what_is_kept(out: Path) -> str:
+    if not (done := max((event.step or 0 for event in current_events(out, "step")), default=0)):
+        return ""
+    saved = max((event.step or 0 for event in kept_checkpoints(out)), default=0)
+    words = f"Nothing is lost: step {done} is saved."
+    if saved < done:
+        lost = f"Step {done} was" if saved + 1 == done else f"Steps {saved + 1} to {done} were"
+        words = f"{lost} not saved, and will be done again."
+    if models := RunDir(out).snapshots():
+        words += f" The model of step {max(models)} is in {models[max(models)]}."
+    return words
+
+
+def print_verdict(verdict: dict[str, Any], title: str) -> None:
+    print(f"{title}: {conclusion_of(verdict)}. {describe(verdict)}; p = {leading(verdict)['p_value']:.2g}.")
+    if parts := describe_parts(verdict):
+        print(f"Its parts: {parts}.")
+    if verdict.get("led_by") == "score" and verdict["conclusion"] == "better":
+        print("That is the reward's opinion. Read some answers: a policy can learn its blind spots.")
+    if unscored := verdict["unscored"]:
+        print(f"It leaves out {unscored:,} problem{'s' * (unscored > 1)} that got no score.")
+    if summary := verdict.get("summary"):
+        print(summary)
+    for task, own in verdict["tasks"].items() if len(verdict["tasks"]) > 1 else ():
+        print(f"  {task}: {conclusion_of(own)}. {describe(own)}")
+    for task, reason in verdict["withheld"].items():
+        print(f"  {task}: no verdict. {reason}")
+
+
+def _preflight(config: RunConfig) -> None:
+    findings = check(config)
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        way_out = "" if any(error.fatal for error in errors) else "\nTo start anyway, add --force."
+        raise UserError("\n".join(map(str, errors)) + way_out)
+    for finding in findings:
+        if finding.severity == "warning":
+            print(f"Warning: {finding}")
+        elif finding.code in ("verdict_measure", "file_reading"):
+            print(f"Note: {finding.message}")
+
+
+class _Display:
+    def __init__(self, config: RunConfig) -> None:
+        steps, self._pairs = config.steps, config.ranks_pairs
+        self._steps, self._activity, self.attempt = steps, "", 0
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self.bar = Progress(
+            BarColumn(),
+            *([MofNCompleteColumn()] if steps else []),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        self._task = self.bar.add_task("Starting", total=steps or None)
+
+    def show(self, event: Event) -> None:
+        data, say = event.data, self._console.print
+        when = f" at step {event.step}" if self._steps else ""
+        lengths = _baselines(event)
+        match event.kind:
+            case "start":
+                self.attempt = event.attempt
+            case "progress":
+                self._progress(data)
+            case "notice":
+                say(f"Note: {data['message']}")
+            case "ready" if not self._steps:
+                say(f"Loaded {data['parameters']:,} parameters on {_hardware(data)}.")
+            case "ready":
+                self.bar.update(self._task, completed=event.step or 0)
+                say(
+                    f"Training {data['trained_parameters']:,} parameters on {_hardware(data)}, "
+                    f"in micro-batches of {data['micro_batch_tokens']:,} tokens."
+                )
+                if event.step:
+                    say(f"Resuming after step {event.step}.")
+                elif event.attempt > 1:
+                    say("There is no checkpoint, so the run starts from step 1.")
+            case "step":
+                self.bar.update(self._task, completed=event.step)
+                say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")
+            case "eval":
+                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data, self._pairs)}{lengths}")
+                for task, own in data["tasks"].items() if len(data["tasks"]) > 1 else ():
+                    say(f"  {task}: {_evaluation(own, self._pairs)}")
+            case "alert":
+                subject = f" ({data['subject']})" if data["subject"] else ""
+                say(f"Alert, {data['severity']}: {data['title']}{subject}. {data['seen']} {data['fix']}")
+            case "set":
+                say(f"{data['set']}{when}  {_evaluation(data, self._pairs)}{lengths}")
+
+    def _progress(self, data: dict[str, Any]) -> None:
+        activity, amount = data["activity"], ""
+        if data["total"]:
+            size = decimal if data["unit"] == "bytes" else str
+            amount = f" ({size(data['done'])} of {size(data['total'])})"
+        self.bar.update(self._task, description=activity + amount)
+        # A log has no bar, so it gets a line for each thing that happens outside the steps.
+        if self.bar.disable and activity != self._activity and not activity.startswith("Step"):
+            self._console.print(f"{activity}...")
+        self._activity = activity
+
+
+def _hardware(ready: dict[str, Any]) -> str:
+    ranks = f" ({ready['ranks']} ranks)" * (ready["ranks"] > 1)
+    engine = {"vllm": ", with vLLM", "vllm-server": ", with a vLLM server"}.get(ready.get("engine", ""), "")
+    return f"{ready['gpu'] or ready['device']}{ranks} in {ready['dtype']}{engine}"
+
+
+def _baselines(event: Event) -> str:
+    """Before training, a new head is random, and comparing it with length says nothing."""
+    length = event.data.get("length") if event.step and event.kind in ("eval", "set") else None
+    return f"\n  {describe_baselines(length)}" if length else ""
+
+
+def _step(data: dict[str, Any]) -> str:
+    if "pairs" in data:
+        return (
+            f"loss {data['loss']:.4f}  margin {data['margin']:+.3f}  correct "
+            f"{data['correct']}/{data['pairs']}  "
+            f"{data['seconds']:.1f}s"
+        )
+    loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
+    by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"]
+    outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
+    line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
+    if data["non_finite"]:
+        return f"{line}  (not finite: {', '.join(data['non_finite'])})"
+    return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
+
+
+def _evaluation(data: dict[str, Any], pairs: bool) -> str:
+    def rate(value: float | None, interval: list[float]) -> str:
+        return "unscored" if value is None else f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
+
+    if data.get("withheld"):
+        return f"no score. {data['withheld']}"
+    accuracy = rate(data["accuracy"], data["accuracy_interval"])
+    if pairs:
+        return f"accuracy {accuracy}  on {data['n']} pairs"
+    formatted = rate(data["format_rate"], data["format_interval"])
+    if (k := data.get("samples", 1)) > 1:
+        passed = data["pass_at"][str(k)]
+        accuracy = f"avg@{k} {accuracy}  pass@{k} {'unscored' if passed is None else format(passed, '.1%')}"
+    faults = {"cut off": data.get("truncated"), "unscored": data.get("unscored")}
+    answers = ", ".join(f"{count} {fault}" for fault, count in faults.items() if count)
+    figures = f"{'accuracy ' * (k == 1)}{accuracy}{f'  format {formatted}' * (not data.get('any_format'))}"
+    if data.get("led_by") == "score" and data["score"] is not None:
+        interval = data["score_interval"] and " ({:.3f} to {:.3f})".format(*data["score_interval"])
+        figures = f"mean score {data['score']:.3f}{interval or ''}"
+    trained = f", {data['trained_on']:,} of which the model was trained on" if data.get("trained_on") else ""
+    return f"{figures}  on {data['n']} problems{trained}" + (f" (answers: {answers})" if answers else "")

@@ -1,0 +1,14 @@
+"""Uploads a dataset and runs its import."""
+
+from django.core.files.uploadedfile import SimpleUploadedFile
+
+from workers.jobs import run_queued_jobs
+
+
+def upload(client, name, text, **fields):
+    return client.post("/datasets/upload/", {"file": SimpleUploadedFile(name, text.encode()), **fields})
+
+
+def finish(client, response):
+    run_queued_jobs("test")
+    return client.get(response.url, follow=True)

@@ -1,9 +1,0 @@
-from django.urls import path
-
-from webapp.fleet import views
-
-urlpatterns = [
-    path("workers/", views.workers, name="workers"),
-    path("runs/<int:pk>/pause/", views.pause, name="pause"),
-    path("runs/<int:pk>/resume/", views.resume, name="resume"),
-]

@@ -1,0 +1,1 @@
+"""The WebSocket that keeps a run's open pages up to date."""

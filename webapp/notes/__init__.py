@@ -1,0 +1,1 @@
+"""The flags and notes that people put on answers."""

@@ -1,0 +1,1 @@
+"""The pages that show runs. Each package has a folder of the same name under templates/."""

@@ -1,0 +1,1 @@
+"""One run's overview, charts, rollouts and settings."""

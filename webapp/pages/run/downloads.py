@@ -1,0 +1,86 @@
+"""A run's exports, and the whole text of one completion."""
+
+from codecs import BOM_UTF8
+from collections.abc import AsyncIterator, Iterator
+from itertools import chain
+
+from asgiref.sync import sync_to_async
+from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase, StreamingHttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.http import content_disposition_header
+from django.utils.text import slugify
+
+from rlcore.datasets.pairs.rollouts import RunPairs
+from rlcore.errors import UserError
+from rlcore.rundir import RunDir
+from rlcore.rundir.exports import table_lines
+from webapp.notes.views import annotator
+from webapp.runs.models import Answer, Rollout, Run
+
+_EXPORTS = ("metrics", "rollouts", "evals")
+_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl"}
+_PLAIN = "text/plain; charset=utf-8"
+_CHUNK_BYTES = 256_000
+
+
+def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResponseBase:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    paired = (what, extension) == ("preferences", "jsonl")
+    if not paired and (what not in _EXPORTS or extension not in _TYPES):
+        message = (
+            "There is no such export. Ask for metrics, rollouts or evals, as .csv or .jsonl, "
+            "or for preferences.jsonl."
+        )
+        return HttpResponse(message, _PLAIN, status=404)
+    if run.config.ranks_pairs and what not in ("metrics", "evals"):
+        return HttpResponse(
+            "A reward-model run samples nothing. Ask for metrics or evals.", _PLAIN, status=404
+        )
+    try:
+        directory = RunDir(run.path)
+        lines = _pairs(directory) if paired else _table(run, directory, what, extension)
+    except UserError as error:
+        message = str(error) if run.seq else "This run has recorded nothing yet. Export it once it has."
+        return HttpResponse(message, _PLAIN, status=404)
+    name = f"{slugify(run.name) or 'run'}-{run.pk}-{what}.{extension}"
+    headers = {"Content-Disposition": content_disposition_header(True, name)}
+    return StreamingHttpResponse(_chunks(lines), content_type=_TYPES[extension], headers=headers)
+
+
+def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:
+    field = "rejected" if model is Answer and request.GET.get("reply") == "rejected" else "text"
+    found = model.objects.filter(run_id=pk, pk=sample).values_list(field, flat=True).first()
+    if found is None:
+        raise Http404
+    return HttpResponse(found, _PLAIN)
+
+
+def _table(run: Run, directory: RunDir, what: str, extension: str) -> Iterator[bytes]:
+    if what == "evals":
+        annotated = annotator(run.answer_notes.all())
+        lines = table_lines(lambda: map(annotated, directory.evals()), what, extension)
+    else:
+        lines = table_lines(getattr(directory, what), what, extension)
+    # Without the mark, Excel reads the file in the system's legacy encoding.
+    return chain([BOM_UTF8], lines) if extension == "csv" else lines
+
+
+def _pairs(run: RunDir) -> Iterator[bytes]:
+    pairs = RunPairs(run)
+    lines = iter(pairs)
+    if not (first := next(lines, None)):  # an empty file would not say why
+        raise pairs.none_found()
+    return chain([first], lines)
+
+
+async def _chunks(lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Under ASGI, Django would read an ordinary iterator to its end before sending any of it."""
+    while chunk := await sync_to_async(_next_chunk, thread_sensitive=False)(lines):
+        yield chunk
+
+
+def _next_chunk(lines: Iterator[bytes]) -> bytes:
+    chunk = bytearray()
+    while len(chunk) < _CHUNK_BYTES and (line := next(lines, None)):
+        chunk += line
+    return bytes(chunk)

@@ -1,0 +1,130 @@
+"""Every rollout of every step, filtered, searched and shown by group."""
+
+from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, QueryDict
+from django.shortcuts import get_object_or_404, redirect, render
+
+from webapp.pages.run.shading import shading
+from webapp.pages.run.summaries import header
+from webapp.runs import prefills
+from webapp.runs.finding import LARGEST_ID, OUTCOMES, Filters, Finder, Match
+from webapp.runs.models import Rollout, Run
+from webapp.runs.searching import Search
+
+_COUNTED = 1000
+_PAGE, _LONGEST_PAGE = 24, 48  # between the two, a page ends where a group does
+
+
+class _Query(forms.Form):
+    q = forms.CharField(label="Search", max_length=300, required=False)
+    to = forms.IntegerField(label="To step", min_value=0, max_value=10**9, required=False)
+    task = forms.CharField(label="Task", max_length=1000, required=False)
+    outcome = forms.ChoiceField(label="Outcome", choices=[(name, name) for name in OUTCOMES], required=False)
+    finish = forms.ChoiceField(
+        label="Finish", choices=[("stop", "stop"), ("length", "length")], required=False
+    )
+    min_reward = forms.FloatField(label="Lowest reward", required=False)
+    max_reward = forms.FloatField(label="Highest reward", required=False)
+    repetitive = forms.BooleanField(required=False, widget=forms.TextInput)  # a checkbox takes "0" for yes
+    after = forms.IntegerField(label="Page", min_value=0, max_value=LARGEST_ID - 1, required=False)
+    before = forms.IntegerField(label="Page", min_value=1, max_value=LARGEST_ID, required=False)
+
+    def __init__(self, data: QueryDict) -> None:
+        super().__init__(data)
+        self.fields["from"] = forms.IntegerField(
+            label="From step", min_value=0, max_value=10**9, required=False
+        )
+
+    def clean_q(self) -> str:
+        typed = self.cleaned_data["q"]
+        if typed and not Search.typed(typed).terms:
+            raise forms.ValidationError("Only words and numbers are indexed. Type at least one.")
+        return typed
+
+    def clean(self) -> None:
+        for low, high in (("from", "to"), ("min_reward", "max_reward")):
+            ends = [self.cleaned_data.get(name) for name in (low, high)]
+            if None not in ends:
+                self.cleaned_data[low], self.cleaned_data[high] = sorted(ends)  # type: ignore[type-var]
+
+    def filters(self) -> Filters:
+        """Without those that are not valid."""
+        given = self.cleaned_data
+        same = ("task", "outcome", "finish", "min_reward", "max_reward", "repetitive")
+        return Filters(
+            given.get("from"),
+            given.get("to"),
+            search=Search.typed(given.get("q", "")),
+            **{name: given[name] for name in same if name in given},
+        )
+
+
+@dataclass(frozen=True)
+class _Page:
+    matches: list[Match]
+    earlier: bool
+    later: bool
+
+
+def explorer(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    if run.config.kind != "grpo":
+        return redirect("evaluation", pk)
+    query = _Query(request.GET)
+    query.full_clean()
+    filters = query.filters()
+    finder = Finder(run, filters)
+    counted = finder.find(_COUNTED + 1)
+    page = _page(finder, counted, query.cleaned_data.get("after"), query.cleaned_data.get("before"))
+    rollouts = list(
+        Rollout.objects.filter(pk__in=[match.id for match in page.matches]).defer("prompt").order_by("pk")
+    )
+    prefills.add_to_rollouts(run, rollouts)
+    context = {
+        "query": query,
+        "chosen": query.cleaned_data,
+        "filtered": filters != Filters(),
+        "search": filters.search,
+        "texts": 2 * len(rollouts),
+        "tasks": list(dict.fromkeys(filter(None, [*run.config.task_labels, filters.task]))),
+        "count": min(len(counted), _COUNTED),
+        "capped": len(counted) > _COUNTED,
+        "groups": _groups(run, rollouts),
+        "earlier": page.matches[0].id if page.earlier else None,
+        "later": page.matches[-1].id if page.later else None,
+        "end": LARGEST_ID,
+        "shading": shading(run, rollouts, request.GET.get("shade", "")),
+    }
+    return render(request, "run/explorer.html", header(run) | context)
+
+
+def _page(finder: Finder, counted: list[Match], after: int | None, before: int | None) -> _Page:
+    """A cursor with nothing beyond it, as after a resume, gives the first page."""
+    if before and (found := finder.find(_LONGEST_PAGE + 1, before=before, backwards=True)):
+        shown = _whole_groups(found)
+        return _Page(shown[::-1], len(found) > len(shown), before != LARGEST_ID)
+    found = (finder.find(_LONGEST_PAGE + 1, after=after) if after else []) or counted
+    shown = _whole_groups(found)
+    return _Page(shown, found[:1] != counted[:1], len(found) > len(shown))
+
+
+def _whole_groups(found: list[Match]) -> list[Match]:
+    ends = (n for n in range(_PAGE, min(len(found), _LONGEST_PAGE)) if found[n][1:] != found[n - 1][1:])
+    return found[: next(ends, _LONGEST_PAGE)]
+
+
+def _groups(run: Run, rollouts: list[Rollout]) -> list[dict[str, Any]]:
+    return [
+        {
+            "rollouts": (shown := sorted(members, key=lambda r: (r.advantage is None, -(r.advantage or 0)))),
+            "first": shown[0],
+            "place": f"{step}-{group}-",
+            "others": run.config.sampling.group_size - len(shown),
+        }
+        for (step, group), members in groupby(rollouts, attrgetter("step", "group"))
+    ]

@@ -1,0 +1,67 @@
+"""One step's groups, and one group's rollouts."""
+
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+from django.core.paginator import Paginator
+from django.db.models.functions import Left
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+
+from webapp.pages.query import nearest, pin
+from webapp.pages.run.shading import shading
+from webapp.pages.run.summaries import header
+from webapp.runs import prefills
+from webapp.runs.models import BEST_FIRST, Run
+
+_GROUPS_LISTED = _ROLLOUTS_SHOWN = 64
+
+
+def by_step(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    if run.config.kind != "grpo":
+        return redirect("evaluation", pk)
+    step = nearest(request, "step", range(1, run.step + 1), default=run.step)
+    event = run.events.filter(kind="step", step=step).first()
+    if event is None:
+        return render(request, "run/rollouts.html", header(run))
+
+    pin(request, step=step)
+    count = event.data["groups"]
+    group = nearest(request, "group", range(count), default=0)
+    members = run.rollouts.filter(step=step, group=group).order_by(BEST_FIRST, "sample")
+    alone = nearest(request, "sample", range(run.config.sampling.group_size), default=-1)
+    shown = members if alone < 0 else members.filter(sample=alone)
+    page = Paginator(shown, _ROLLOUTS_SHOWN).get_page(request.GET.get("page"))
+    rollouts = list(page)
+    prefills.add_to_rollouts(run, rollouts)
+    token = nearest(request, "token", range(max(rollout.length for rollout in rollouts) or 1), default=0)
+    first = group - group % _GROUPS_LISTED
+    context = {
+        "step": step,
+        "metrics": event.data,
+        "groups": _groups(run, step, first),
+        "earlier": first - 1 if first else None,
+        "later": first + _GROUPS_LISTED if first + _GROUPS_LISTED < count else None,
+        "group": group,
+        "rollouts": rollouts,
+        "page": page,
+        "alone": alone >= 0,
+        "texts": len(rollouts) + 1,
+        "shading": shading(run, rollouts, request.GET.get("shade", ""), token),
+        "prompt": members.values_list("prompt", flat=True).get(sample=0),
+        "tied": not any(members.values_list("advantage", flat=True)),
+    }
+    return render(request, "run/rollouts.html", header(run) | context)
+
+
+def _groups(run: Run, step: int, first: int) -> list[dict[str, Any]]:
+    listed = run.rollouts.filter(step=step, group__gte=first, group__lt=first + _GROUPS_LISTED)
+    questions = dict(listed.filter(sample=0).values_list("group", Left("question", 200)))
+    rows = listed.order_by("group", BEST_FIRST, "sample").values_list("group", "correct")
+    outcomes = {group: [correct for _, correct in members] for group, members in groupby(rows, itemgetter(0))}
+    return [
+        {"index": index, "question": questions[index], "outcomes": marks, "correct": marks.count(True)}
+        for index, marks in outcomes.items()
+    ]

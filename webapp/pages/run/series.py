@@ -1,0 +1,141 @@
+"""The curves of a run's charts, with no more points than can be seen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlcore.stats.scores import level_of
+from webapp.pages.run.charts import Chart, charts_of
+from webapp.pages.run.compute import compute_of
+from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
+from webapp.runs.columns import Column, Metric, read_columns
+from webapp.runs.evaluations import ready_of
+from webapp.runs.models import Run
+
+_POINTS_ON_A_PAGE = 30_000
+
+Evaluations = list[tuple[str, Any, dict[str, Any]]]  # kind, step and data
+
+
+@dataclass(frozen=True)
+class _Curve:
+    name: str  # empty for a chart's only one
+    steps: NDArray[np.int64]
+    values: Column
+    intervals: list[Any] | None = None
+
+
+def curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
+    """A chart's only curve, or its first, in about 1,000 points at most."""
+    if chart.kind == "step":
+        only = [] if chart.within else [(chart.key,), ("rollouts",)]
+        curves = _of_steps(chart, read_columns(run, only))
+    else:
+        curves = _of_evaluations(chart, _evaluations(run, chart.kind))
+    if not curves:
+        return []
+    thinned = _thinned(curves[0], Window())
+    return [point for point in zip(thinned["x"], thinned["y"], strict=True) if point[1] is not None]
+
+
+def chart_data(run: Run, window: Window) -> dict[str, Any]:
+    """What the overview draws, for the steps in the window."""
+    columns, evaluations = read_columns(run), _evaluations(run, "eval", "set")
+    curves = {
+        chart.id: _of_steps(chart, columns) if chart.kind == "step" else _of_evaluations(chart, evaluations)
+        for charts in charts_of(run.config, scored=run.scored).values()
+        for chart in charts
+    }
+    window = replace(
+        window, most=max(4, min(window.most, _POINTS_ON_A_PAGE // sum(map(len, curves.values()))))
+    )
+    stacks, totals = compute_of(
+        columns, [(step, data.get("seconds") or 0) for _, step, data in evaluations], window
+    )
+    thinned = {name: [_thinned(each, window) for each in own] for name, own in curves.items()}
+    return {
+        "seq": run.seq,
+        "step": run.step,
+        "curves": thinned | stacks,
+        "totals": totals,
+        "layout": layout_of(run),
+        "extra": _extra_charts(run),
+    }
+
+
+def layout_of(run: Run) -> str:
+    """Changes when other charts are due, as when a function turns out not to pay as pass or fail."""
+    return "\t".join(sorted(run.scored))
+
+
+def _extra_charts(run: Run) -> list[str]:
+    """Those shown only on request, which depends on the precision that the run turns out to have."""
+    sections = charts_of(run.config, ready_of(run), run.scored)
+    due = {chart.id for charts in sections.values() for chart in charts if not chart.extra}
+    every = charts_of(run.config, scored=run.scored)
+    return [chart.id for charts in every.values() for chart in charts if chart.id not in due]
+
+
+def _evaluations(run: Run, *kinds: str) -> Evaluations:
+    events = run.events.filter(kind__in=kinds).values_list("kind", "step", "data")
+    return sorted(events, key=lambda event: event[1] or 0)  # in SQL, this tempts SQLite to scan every event
+
+
+def _of_steps(chart: Chart, columns: dict[Metric, Column]) -> list[_Curve]:
+    def read(name: str, path: Metric) -> _Curve:
+        values = columns[(*path, chart.key) if chart.key else path]
+        if chart.per_rollout:
+            values = values / columns[*path, "rollouts"]
+        return _Curve(name, np.arange(1, len(values)), values[1:])
+
+    if not chart.within:
+        return [read(name, (key,)) for name, key in chart.curves] or [read("", ())]
+    depth = len(chart.within)
+    names = dict.fromkeys(path[depth] for path in columns if path[:depth] == chart.within)
+    return [
+        read(name, (*chart.within, name)) for name in dict.fromkeys([*chart.order, *names]) if name in names
+    ]
+
+
+def _of_evaluations(chart: Chart, evaluations: Evaluations) -> list[_Curve]:
+    points: dict[str, list[tuple[int, float | None, Any]]] = {name: [] for name in chart.order}
+    for kind, step, data in evaluations:
+        if kind == chart.kind and data.get("set", "") == chart.set:
+            for name, value, interval in _scores(chart, data):
+                points.setdefault(name, []).append((step, value, interval))
+    columns = {name: list(zip(*own, strict=True)) for name, own in points.items() if own}
+    return [
+        _Curve(name, np.array(steps), np.array(values, float), list(intervals) if any(intervals) else None)
+        for name, (steps, values, intervals) in columns.items()
+    ]
+
+
+def _scores(chart: Chart, data: dict[str, Any]) -> Iterator[tuple[str, float | None, Any]]:
+    samples = data.get("samples", 1) if chart.key == "accuracy" else 1
+    parts = data.get("tasks", {}) if chart.within else {f"avg@{samples}" if samples > 1 else "": data}
+    for name, part in parts.items():
+        value = level_of(part, by_score=True) if chart.key == "score" else part.get(chart.key)
+        yield name, value, part.get(f"{chart.key}_interval")
+    if samples > 1 and not chart.within:
+        yield f"pass@{samples}", data.get("pass_at", {}).get(str(samples)), None
+    if chart.key == "accuracy" and "length" in data and not chart.within:
+        for rule in ("longer", "shorter"):
+            yield f"{rule} reply", data["length"][rule]["accuracy"], None
+
+
+def _thinned(whole: _Curve, window: Window) -> dict[str, Any]:
+    inside, known = window.inside(whole.steps), whole.values[np.isfinite(whole.values)]
+    steps, values = whole.steps[inside], whole.values[inside]
+    width = window.width(len(steps))
+    kept = extremes(values, width)
+    thinned = {"name": whole.name, "x": steps[kept].tolist(), "y": listed(values[kept])}
+    thinned["latest"] = float(known[-1]) if len(known) else None
+    if whole.intervals:
+        intervals = whole.intervals[inside]
+        thinned["intervals"] = [intervals[place] or [None, None] for place in kept]
+    elif width > 1:  # smoothing only the extremes would be biased
+        thinned["means"] = {"x": middles(steps, width), "y": listed(means(values, width)), "width": width}
+    return thinned

@@ -1,0 +1,89 @@
+"""The Model tab: a run's weights, and questions put to them. A worker answers, as only it loads models."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any, cast
+
+from django import forms
+from django.contrib.auth.models import User
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+
+from rlcore.config import to_data
+from webapp.pages.run.summaries import header
+from webapp.pages.weights import merging
+from webapp.pages.weights.weights import models_of, step_label
+from webapp.runs.lineage import model_label, snapshots
+from webapp.runs.models import Run
+from webapp.scheduler.jobs import submit
+from webapp.scheduler.models import Job
+
+_RECENT = 12
+
+
+class QuestionForm(forms.Form):
+    question = forms.CharField(widget=forms.Textarea({"rows": 3}), max_length=100_000)
+    step = forms.TypedChoiceField(
+        label="Trained model",
+        coerce=int,
+        error_messages={"invalid_choice": "The weights of that step are no longer kept. Choose another."},
+    )
+    task = forms.TypedChoiceField(label="Asked", coerce=int, required=False, empty_value=None)
+    temperature = forms.FloatField(
+        min_value=0, max_value=10, required=False, widget=forms.NumberInput({"placeholder": "0, greedy"})
+    )
+    max_tokens = forms.IntegerField(label="Token limit", min_value=1, max_value=262_144)
+
+    def __init__(self, run: Run, kept: dict[int, Path], data: Any, initial: dict[str, Any]) -> None:
+        initial = {"task": 0, "max_tokens": run.config.sampling.max_tokens} | initial
+        super().__init__(data, initial=initial, label_suffix="")
+        steps, tasks = (cast(forms.ChoiceField, self.fields[name]) for name in ("step", "task"))
+        steps.choices = [(step, step_label(run, step)) for step in reversed(kept)]
+        tasks.choices = [
+            *((index, f"As in training on {label}") for index, label in enumerate(run.config.task_labels)),
+            ("", "As typed, with no template"),
+        ]
+
+    def clean_temperature(self) -> float:
+        temperature = self.cleaned_data["temperature"] or 0.0
+        if 0 < temperature < 0.01:
+            raise forms.ValidationError("Use 0 for the likeliest answer, or at least 0.01.")
+        return temperature
+
+
+def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    context = header(run) | {"base": model_label(run)}
+    if not run.config.trains:
+        return render(request, "weights/evaluated.html", context)
+    context["is_missing"] = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
+    if run.config.ranks_pairs:  # it writes no answers, and its adapters are merged already
+        return render(request, "weights/reward_model.html", context | {"models": models_of(run)})
+    questions, kept = Job.objects.filter(kind="ask", request__run=run.pk), snapshots(run)
+    asked = None if job is None else get_object_or_404(questions, pk=job)
+    is_merging = "merge" in request.POST and bool(run.config.lora.rank)
+    merge_form = merging.MergeForm(run, request.POST if is_merging else None)
+    if merge_form.is_valid():
+        merge_form.start(cast(User, request.user))
+        return redirect("run-model", run.pk)
+    form = QuestionForm(
+        run, kept, None if is_merging else request.POST or None, asked.request if asked else {}
+    )
+    if form.is_valid():
+        chosen = form.cleaned_data | {
+            "question": form.cleaned_data["question"].replace("\r\n", "\n"),
+            "run": run.pk,
+            "config": to_data(run.config),
+            "folder": str(kept[form.cleaned_data["step"]]),
+            "seed": secrets.randbits(31),
+        }
+        asked = submit("ask", chosen, cast(User, request.user))
+        return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
+    recent = questions.defer("result").order_by("-pk")[:_RECENT]
+    context |= {"models": models_of(run), "form": form, "job": asked, "recent": recent}
+    if run.config.lora.rank:
+        context |= {"merge_form": merge_form, "merge": merging.merge_of(run)}
+    merging.tidy()
+    return render(request, "weights/model.html", context)

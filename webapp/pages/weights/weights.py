@@ -1,0 +1,56 @@
+"""The models that a run has to offer: the one it started from, its snapshots and the final one."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from rlcore.models.ancestry import base_of
+from rlcore.models.hub import model_files
+from rlcore.stats.scores import best_step
+from webapp.runs.evaluations import evaluations_of
+from webapp.runs.lineage import snapshots
+from webapp.runs.models import Run
+
+
+def starting_folder(run: Run) -> Path | None:
+    """Where the worker found it, if this machine has that folder too."""
+    if run.config.ranks_pairs:  # what it started from may have no head, and so is no reward model
+        return None
+    ready = run.events.filter(kind="ready").order_by("seq").last()
+    folder = Path(ready.data["model_folder"]) if ready and "model_folder" in ready.data else None
+    return folder if folder and _size(folder) else None
+
+
+def step_label(run: Run, step: int) -> str:
+    if not step:
+        return "Starting model" if run.config.trains else "The model that it evaluates"
+    return f"Final model, step {step:,}" if step == run.config.steps else f"Step {step:,}"
+
+
+def models_of(run: Run) -> list[dict[str, Any]]:
+    folders = {0: starting_folder(run), **snapshots(run)}
+    events = list(run.events.filter(kind__in=("eval", "set"), step__in=folders).order_by("seq"))
+    held_out = {event.step or 0: event.data for event in events if event.kind == "eval"}
+    # Of all the run's evaluations: when the best step's weights are gone, no other takes its label.
+    scores = evaluations_of(run).get("", {})
+    best = best_step({step: listed._asdict() for step, listed in scores.items()})
+    children = list(run.children.defer("log_tail").order_by("pk"))
+    return [
+        {
+            "step": step,
+            "label": step_label(run, step),
+            "bytes": folder and _size(folder),
+            "base": folder and base_of(folder),
+            "evaluation": held_out.get(step),
+            "sets": [event.data for event in events if event.kind == "set" and event.step == step],
+            "is_best": step == best and len(scores) > 1,
+            "children": [child for child in children if child.parent_step == step],
+        }
+        for step, folder in folders.items()
+    ]
+
+
+def _size(folder: Path) -> int:
+    with suppress(OSError):  # the run has just replaced it with a later one, or it is someone else's
+        return sum(path.stat().st_size for path in model_files(folder))
+    return 0

@@ -1,0 +1,18 @@
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, render
+from django.views.decorators.http import require_POST
+
+from webapp.scheduler import jobs
+from webapp.scheduler.models import Job
+
+
+def progress(request: HttpRequest, pk: int) -> HttpResponse:
+    """Has no content once the job has ended."""
+    job = get_object_or_404(Job.objects.defer("request", "result"), pk=pk)
+    return render(request, "workers/_progress.html", {"job": job}) if job.active else HttpResponse(status=204)
+
+
+@require_POST
+def cancel(request: HttpRequest, pk: int) -> HttpResponse:
+    jobs.cancel(get_object_or_404(Job, pk=pk))
+    return HttpResponse(status=204)

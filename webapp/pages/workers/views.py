@@ -1,0 +1,62 @@
+"""The Workers page, and pausing and resuming a run."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.views.decorators.http import require_POST
+
+from rlcore.config import to_data
+from rlcore.config.fields import flatten
+from rlcore.errors import ConfigError, UserError
+from webapp.launch.fieldsets import Field
+from webapp.runs.models import Run
+from webapp.scheduler import resuming
+from webapp.scheduler.plan import turn_of
+from webapp.scheduler.queue import request_pause
+from webapp.scheduler.roster import roster
+
+
+def workers(request: HttpRequest) -> HttpResponse:
+    template = "workers/_roster.html" if "X-Fragment" in request.headers else "workers/workers.html"
+    return render(request, template, roster())
+
+
+@require_POST
+def pause(request: HttpRequest, pk: int) -> HttpResponse:
+    run = get_object_or_404(Run.existing(), pk=pk)
+    try:
+        request_pause(run)
+    except UserError as error:
+        return refuse(request, run, str(error))
+    return redirect(run)
+
+
+def resume(request: HttpRequest, pk: int) -> HttpResponse:
+    """A POST queues the run, with whichever of the form's settings it holds."""
+    run = get_object_or_404(Run.existing(), pk=pk)
+    if obstacle := resuming.obstacle(run):
+        return refuse(request, run, obstacle)
+    settings, errors = resuming.changeable(run), {}
+    typed: dict[str, Any] = {s.key: request.POST[s.key].strip() for s in settings if s.key in request.POST}
+    if request.method == "POST":
+        if "only_save" in request.POST and run.resumable:
+            return refuse(request, run, f"It has {run.status} meanwhile, so nothing was changed.")
+        if typed:  # the form, which leaves out a switch that is off
+            typed |= {s.key: s.key in typed for s in settings if s.kind == "switch"}
+        try:
+            resuming.requeue(run, resuming.changed(run, typed))
+            return redirect(run)
+        except ConfigError as invalid:
+            errors = {error.key: error.message for error in invalid.errors}
+        except UserError as error:
+            return refuse(request, run, str(error))
+    values = flatten(to_data(run.config)) | typed
+    fields = [Field(s, values.get(s.key), errors.pop(s.key, None), "", None) for s in settings]
+    context = {"fields": fields, "errors": errors, "on_resuming": resuming.on_resuming(run)}
+    return render(request, "workers/resume.html", context | {"run": run, "turn": turn_of(run)})
+
+
+def refuse(request: HttpRequest, run: Run, reason: str) -> HttpResponse:
+    status = 409 if request.method == "POST" else 200
+    return render(request, "workers/refused.html", {"run": run, "reason": reason}, status=status)

@@ -1,0 +1,127 @@
+"""Which run's weights another starts from, and how their settings differ."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Q
+
+from rlcore.config import to_data
+from rlcore.config.fields import flatten
+from rlcore.config.overrides import as_text
+from rlcore.errors import UserError
+from rlcore.models.commits import at_commit
+from rlcore.rundir import RunDir, find_snapshot, pin_snapshot
+from webapp.runs.evaluations import ready_of
+from webapp.runs.models import Run
+from webapp.runs.selection import with_parents
+
+
+@dataclass(frozen=True)
+class Origin:
+    run: Run
+    step: int
+
+    def __str__(self) -> str:
+        return f"{self.run.name}, step {self.step:,}"
+
+
+def snapshots(run: Run) -> dict[int, Path]:
+    try:
+        return RunDir(run.path).snapshots()
+    except (UserError, OSError):  # it has not started, or its directory is gone
+        return {}
+
+
+def keep(run: Run, step: int) -> None:
+    """Stop the run from removing that snapshot. An imported directory is written to only if it must be."""
+    directory = RunDir(run.path)
+    find_snapshot(directory, step)
+    if not run.external_path:
+        pin_snapshot(directory, step)
+    elif run.status != Run.Status.FINISHED:
+        with suppress(OSError):  # it is read-only
+            pin_snapshot(directory, step)
+
+
+def owner_of(path: str) -> Run | None:
+    """The run whose directory holds the path."""
+    if "\0" in path or not path.startswith("/"):
+        return None
+    parents, runs = Path(os.path.realpath(path)).parents, settings.HOME / "runs"
+    # A run's directory may be a link to another disk.
+    folders = [folder.name for folder in runs.glob("*") if folder.resolve() in parents]
+    return Run.existing().filter(Q(folder__in=folders) | Q(external_path__in=[*map(str, parents)])).first()
+
+
+def origin_of(model: str) -> Origin | None:
+    """The snapshot that a model's name is, if it is one."""
+    if run := owner_of(model):
+        for step, folder in snapshots(run).items():
+            if folder.resolve() == Path(model).resolve():
+                return Origin(run, step)
+    return None
+
+
+def model_label(run: Run) -> str:
+    if not run.parent_step:
+        return run.config.model.name
+    return (
+        str(Origin(run.parent, run.parent_step)) if run.parent else f"a deleted run, step {run.parent_step:,}"
+    )
+
+
+def differences(runs: list[Run], contents: bool = False) -> dict[str, list[str]]:
+    """Each setting that is not the same in all of the runs, with its value in each.
+
+    With `contents`, also each file and hub model that they name alike but that changed between them.
+    """
+    configs = [flatten(to_data(run.config)) for run in runs]
+    if contents:
+        readies = list(map(ready_of, runs))
+        if all(readies) and len({run.config.model.name for run in runs}) == 1:
+            configs = [flatten(to_data(at_commit(r.config, e))) for r, e in zip(runs, readies, strict=True)]
+        hashes = list(map(_hashes, runs))
+        shared = {key for own in hashes for key in own if sum(key in other for other in hashes) > 1}
+        configs = [
+            config | {k: own[k] for k in sorted(shared & own.keys())}
+            for config, own in zip(configs, hashes, strict=True)
+        ]
+    keys = dict.fromkeys(key for config in configs for key in config)
+    table = {key: [as_text(config.get(key)) for config in configs] for key in keys}
+    differing = {key: values for key, values in table.items() if len(set(values)) > 1}
+    if "model.name" in differing:
+        differing["model.name"] = list(map(model_label, runs))
+    return differing
+
+
+def _hashes(run: Run) -> dict[str, str]:
+    """Of the data and the Python that it read."""
+    ready = ready_of(run)
+    files = dict(ready.get("files", {}))
+    for used in (*ready.get("tasks", {}).values(), *ready.get("sets", {}).values()):
+        files |= used["python"]
+        files |= {
+            module: digest for own in used.get("modules", {}).values() for module, digest in own.items()
+        }
+    return {f"content of {Path(name).name}": digest[:12] for name, digest in files.items()}
+
+
+def family(run: Run) -> list[dict[str, Any]]:
+    """Its ancestors, oldest first, then itself, then its children; each with what it changed."""
+    line = [run]
+    while line[0].parent:
+        line.insert(0, line[0].parent)
+    children = with_parents().filter(parent=run).order_by("parent_step", "pk")
+    members = [*enumerate(line), *((len(line), child) for child in children)]
+    return [{"run": each, "depth": min(depth, 6), "changes": _changes(each)} for depth, each in members]
+
+
+def _changes(run: Run) -> dict[str, list[str]]:
+    if not run.parent or run.config.kind == "eval":
+        return {}
+    changed = differences([run.parent, run])
+    return {key: values for key, values in changed.items() if key not in ("model.name", "model.revision")}

@@ -1,0 +1,1 @@
+"""The queues of runs and short jobs, and which worker and GPUs each one gets."""

@@ -1,0 +1,100 @@
+"""Queues a paused, stopped or failed run again, perhaps for other hardware."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from django.db import transaction
+
+from rlcore.config import RunConfig, to_data, to_toml, validate
+from rlcore.config.fields import Setting, settings_of, tables
+from rlcore.errors import UserError, suggest
+from rlcore.rundir import MANIFEST
+from webapp.runs.doorbell import ring
+from webapp.runs.models import Run
+from webapp.scheduler.queue import wake_a_worker
+
+_SETTINGS = {s.key: s for name, table in tables().items() for s in settings_of(table, f"{name}.")}
+_TRAINING = ["optimizer.micro_batch_tokens", "optimizer.gradient_checkpointing", "alerts.stop_on_severe"]
+_PLACEMENT = [key for table in ("hardware.", "engine.") for key in _SETTINGS if key.startswith(table)]
+_TRACKING = [key for key in _SETTINGS if key.startswith("tracking.")]
+_ROOM = ["checkpoint.keep", "checkpoint.keep_best", "checkpoint.snapshots", "sampling.token_detail"]
+# A run's directory lets these differ from one attempt to the next.
+CHANGEABLE = _PLACEMENT + _TRAINING + _ROOM + _TRACKING
+
+
+def changeable(run: Run) -> list[Setting]:
+    """Until it has results, its device may change too."""
+    has_results = run.events.filter(kind__in=("step", "eval", "set")).exists()
+    keys = ["model.device"] * (not has_results) + (
+        CHANGEABLE if run.config.trains else _PLACEMENT + _TRACKING
+    )
+    unused = ("engine.", "sampling.") if run.config.ranks_pairs else ()
+    return [_SETTINGS[key] for key in keys if not key.startswith(unused)]
+
+
+def changed(run: Run, values: Mapping[str, Any]) -> RunConfig:
+    """Its config with these values by dotted key, where "" is the default."""
+    data = to_data(run.config)
+    for key, value in values.items():
+        table, name = key.split(".")
+        data[table].pop(name, None)
+        if value != "":
+            data[table][name] = value
+    return validate(data)
+
+
+def on_resuming(run: Run) -> str:
+    """What resuming would do."""
+    if not run.config.trains:
+        return "Resuming keeps the sets that it has finished, and evaluates the rest."
+    checkpoint = run.events.filter(kind="checkpoint").order_by("seq").last()
+    if not (checkpoint and checkpoint.step and any(run.path.glob(f"attempts/*/{checkpoint.data['file']}"))):
+        return "It has no checkpoint, so resuming starts over from step 1."
+    again = run.step - checkpoint.step
+    return f"Resuming carries on from its checkpoint of step {checkpoint.step:,}" + (
+        f", and does the {again:,} step{'s' * (again > 1)} since then again." if again > 0 else "."
+    )
+
+
+def obstacle(run: Run) -> str:
+    """Why it can be neither resumed nor changed, if that is so."""
+    if run.external_path:
+        return "It is trained outside the dashboard. To resume it, repeat the command that started it."
+    if run.status == Run.Status.RUNNING:
+        return "It is running. To move it to other hardware, pause it first."
+    if run.status == Run.Status.FINISHED:
+        return "It has finished. Fork it to train on from its weights."
+    if run.step and not (run.path / MANIFEST).exists():
+        return f"Its directory, {run.path}, is gone. Restore that, or clone the run to start anew."
+    return ""
+
+
+def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
+    """Queue it again, with `changes` by dotted key. Raises `UserError` with the reason if it cannot be."""
+    if reason := obstacle(run):
+        raise UserError(reason)
+    allowed = [setting.key for setting in changeable(run)]
+    for key in changes or {}:
+        if key not in allowed:
+            raise UserError(f"This cannot change on resuming. {suggest(key, allowed)}", key)
+    requeue(run, changed(run, changes or {}))
+
+
+def requeue(run: Run, config: RunConfig) -> None:
+    """It takes its old place in the queue. A run that is already there only gets the config."""
+    fields: dict[str, Any] = {}
+    if to_data(config) != to_data(run.config):
+        fields["config_toml"] = to_toml(config)
+    if run.resumable:
+        fields |= {
+            "reason": "",
+            "stop_requested": False,
+            "stop_now": False,
+            "started_at": None,
+            "ended_at": None,
+        }
+        fields |= {"earlier_seconds": run.seconds, "pause_requested": False, "interruptions": []}
+    if not Run.managed(run.status).filter(pk=run.pk).update(status=Run.Status.QUEUED, **fields):
+        raise UserError("It has just started or been resumed, so nothing was changed. Look at it first.")
+    ring(run.pk)
+    transaction.on_commit(wake_a_worker)
