@@ -10,3 +10,7 @@ class RunKind:
     # The function that builds its model, evaluation and step, as "module:name". Only that module needs torch.
     build: str
     reads: Literal["problems", "pairs"]  # what the rows of its tasks and evaluation sets are
+    trains: bool  # whether it takes steps, and so has weights, checkpoints and a verdict
+    samples: bool  # whether its model writes completions, and so needs an engine and verifiers
+    noun: str  # one such run, as in "New evaluation"
+    unit: str  # what its evaluations count, as in "200 held-out problems"

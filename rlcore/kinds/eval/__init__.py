@@ -6,4 +6,8 @@ EVAL = RunKind(
     name="eval",
     build="rlcore.kinds.eval.run:build",
     reads="problems",
+    trains=False,
+    samples=True,
+    noun="evaluation",
+    unit="problem",
 )

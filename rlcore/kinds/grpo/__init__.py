@@ -6,4 +6,8 @@ GRPO = RunKind(
     name="grpo",
     build="rlcore.kinds.grpo.run:build",
     reads="problems",
+    trains=True,
+    samples=True,
+    noun="run",
+    unit="problem",
 )

@@ -6,4 +6,8 @@ REWARD_MODEL = RunKind(
     name="reward_model",
     build="rlcore.kinds.reward_model.run:build",
     reads="pairs",
+    trains=True,
+    samples=False,
+    noun="reward model",
+    unit="pair",
 )
