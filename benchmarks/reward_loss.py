@@ -38,7 +38,9 @@ def ours(model: str, source: str, margins: bool, centering: float) -> tuple[list
         }
     )
     trainer = World().build(RewardTrainer, config)
-    mix = mix_pairs(config, open_assignments(config, {}, _unheard), Encoder(trainer.folder), _unheard)
+    mix = mix_pairs(
+        config, open_assignments(config, "pairs", {}, _unheard), Encoder(trainer.folder), _unheard
+    )
     pairs = [
         replace(pair, preference=replace(pair.preference, margin=index / 4))
         for index, pair in enumerate(cast(list[PairPrompt], mix.draw(8)))

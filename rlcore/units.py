@@ -1,6 +1,11 @@
 """Quantities as the pages and the command line write them."""
 
 
+def counted(count: int, noun: str) -> str:
+    """The count with its noun, as in "1 pair" and "1,200 pairs"."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def duration(seconds: float) -> str:
     minutes = round(seconds / 60)
     if seconds < 90:

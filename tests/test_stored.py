@@ -6,6 +6,7 @@ from contextlib import closing
 
 from rlcore import RunDir, train
 from rlcore.config import to_data, validate
+from rlcore.kinds import kind_of
 from rlcore.models.prompts import Prompter
 from rlcore.rundir import current_events
 from rlcore.tasks.assignment import open_assignments
@@ -66,7 +67,7 @@ def test_its_config_still_draws_the_same_prompts_so_a_resumed_run_is_the_same(to
     data["tasks"][0]["source"] = str(tiny.write_lucky_numbers(tmp_path / "lucky.jsonl"))
     config, notify = validate(data), [].append
     with Verifiers() as verifiers:
-        assignments = open_assignments(config, {}, notify)
+        assignments = open_assignments(config, kind_of(config).reads, {}, notify)
         mix = Mix(
             config, make_feeders(config, assignments, Prompter(config, tokenizer, None), verifiers, notify)
         )

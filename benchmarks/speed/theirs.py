@@ -102,7 +102,7 @@ def _job(config: RunConfig) -> dict[str, Any]:
     folder, [task] = find_model(config.model.name), config.tasks
     prompter, unheard = Prompter(config, *load_metadata(folder)), list[str]().append
     with Verifiers() as verifiers:
-        assignments = open_assignments(config, {}, unheard)
+        assignments = open_assignments(config, "problems", {}, unheard)
         mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, unheard))
         prompts = mix.draw(config.steps * config.sampling.prompts_per_step)
     return {

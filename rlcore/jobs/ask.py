@@ -13,6 +13,7 @@ from rlcore.engines.native import NativeEngine
 from rlcore.errors import UserError
 from rlcore.formats.answers import reply_of
 from rlcore.formats.templates import TEMPLATES, Template
+from rlcore.kinds import kind_of
 from rlcore.models.ancestry import makers_of
 from rlcore.models.commits import commits_of, pinned
 from rlcore.models.hub import download
@@ -84,8 +85,11 @@ def _wording(config: RunConfig, index: int | None, question: str) -> tuple[Templ
     if index is None:
         return TEMPLATES["plain"], [], Problem(question, "")
     try:
-        task = open_assignment(config, index)
-        sets = [open_assignment(config, len(config.tasks) + i) for i in range(len(config.eval.sets))]
+        task = open_assignment(config, kind_of(config).reads, index)
+        sets = [
+            open_assignment(config, kind_of(config).reads, len(config.tasks) + i)
+            for i in range(len(config.eval.sets))
+        ]
     except UserError as error:
         raise UserError(f"{error.message} The question can still be asked without a task.") from None
     evaluated = Copies(chain(*(set_problems(config, each) for each in sets)))

@@ -16,7 +16,7 @@ from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 def regraded(config: RunConfig, set_name: str, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     """The rows, graded as `config` grades that set. Those of problems that it lacks stay as they are."""
-    assignments = open_assignments(config, unavailable_verifiers(), _unheard)
+    assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard)
     prompter = Prompter(
         config, *load_metadata(find_model(config.model.name, config.model.revision, weights=False))
     )

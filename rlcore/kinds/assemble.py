@@ -7,6 +7,7 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.engines.probe import probe_engine
+from rlcore.kinds import kind_of
 from rlcore.kinds.grpo.run import Grpo
 from rlcore.kinds.outputs import how_it_runs, save_final_model, save_tokenizer
 from rlcore.kinds.reward_model.run import train_reward_model
@@ -37,7 +38,12 @@ def _run_job(config: RunConfig, run: RunDir, recorder: Recorder, world: World) -
     require_trackers(config)
     recorder.progress("Reading the tasks")
     assignments = open_assignments(
-        config, unavailable_verifiers(), recorder.notice, recorder.progress, began_plain(run)
+        config,
+        kind_of(config).reads,
+        unavailable_verifiers(),
+        recorder.notice,
+        recorder.progress,
+        began_plain(run),
     )
     inputs = describe_inputs(config, assignments)
     if has_results(run.path):

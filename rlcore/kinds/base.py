@@ -14,3 +14,8 @@ class RunKind:
     samples: bool  # whether its model writes completions, and so needs an engine and verifiers
     noun: str  # one such run, as in "New evaluation"
     unit: str  # what its evaluations count, as in "200 held-out problems"
+
+    @property
+    def has_rollouts(self) -> bool:
+        """Whether its steps record groups of graded completions."""
+        return self.trains and self.samples

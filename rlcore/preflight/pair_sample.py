@@ -25,7 +25,7 @@ _MOST_PAIRS = 32
 
 def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """With no `tasks` and no `groups`, since nothing is sampled."""
-    assignments = open_assignments(config, {}, lambda notice: None, progress)
+    assignments = open_assignments(config, "pairs", {}, lambda notice: None, progress)
     encoder = Encoder(download(config.model.name, progress, config.model.revision))
     progress("Choosing the pairs")
     mix, wanted = (

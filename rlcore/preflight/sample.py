@@ -64,7 +64,7 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
 
 def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     sampling = config.sampling
-    assignments = open_assignments(config, unavailable_verifiers(), _unheard, progress)
+    assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard, progress)
     with ExitStack() as stack:
         verifiers = stack.enter_context(Verifiers(config))
         load_reward_models(assignments, verifiers, progress)

@@ -22,6 +22,7 @@ from rlcore.config import RunConfig, validate
 from rlcore.datasets import NotTaskData
 from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.models.prompts import Prompter
 from rlcore.monitoring.trackers.requirements import missing_trackers
@@ -133,7 +134,7 @@ def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) 
         if is_hub_silent and HUB_ID.fullmatch(source.source):
             continue
         try:
-            assignment = open_assignment(config, index, opened)
+            assignment = open_assignment(config, kind_of(config).reads, index, opened)
         except UserError as error:
             is_hub_silent |= isinstance((error.__cause__ or error).__context__, httpx.TimeoutException)
             is_other_data = isinstance(error.__cause__, NotTaskData)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
@@ -105,6 +105,7 @@ class Assignment:
 
 def open_assignments(
     config: RunConfig,
+    reads: Literal["problems", "pairs"],
     lacks: Mapping[str, str],
     notify: Callable[[str], None],
     progress: Callable[[str, int | None, int | None], None] = lambda *_: None,
@@ -113,7 +114,8 @@ def open_assignments(
     """The tasks and then the evaluation sets, without the optional tasks that this machine cannot grade."""
     opened: list[Assignment] = []
     for index, label in enumerate([*config.task_labels, *config.set_labels]):
-        assignment = open_assignment(config, index, opened, partial(progress, f"Reading {label}"), plain_only)
+        reading = partial(progress, f"Reading {label}")
+        assignment = open_assignment(config, reads, index, opened, reading, plain_only)
         if not (lack := assignment.lack(lacks, opened)):
             opened.append(assignment)
         elif may_go_without(config, assignment, opened):
@@ -131,6 +133,7 @@ def may_go_without(config: RunConfig, assignment: Assignment, kept: Sequence[Ass
 
 def open_assignment(
     config: RunConfig,
+    reads: Literal["problems", "pairs"],
     index: int,
     earlier: Sequence[Assignment] = (),
     progress: Callable[[int, int | None], None] | None = None,
@@ -143,7 +146,7 @@ def open_assignment(
     label = [*config.task_labels, *config.set_labels][index]
     tasks = [each for each in earlier if is_set and each.index < len(config.tasks)]
     try:
-        if config.ranks_pairs:
+        if reads == "pairs":
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
         source, task, followed = _opened(source, tasks, progress, plain_only)
     except UserError as error:

@@ -105,7 +105,7 @@ class Mix(Generic[F]):
         held_out = EvalSet("", self.held_out, own.samples, config.temperature_of(own), limit, own.every)
         self.evaluations = [each for each in (held_out, *self.sets) if each.prompts]
         self.drawn = 0
-        if config.trains:
+        if config.steps:
             self._start_streams(config.seed)
         elif self.evaluations:
             asked = [*(split.held_out for split in self.splits), *(each.prompts for each in self.sets)]

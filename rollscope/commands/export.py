@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.rundir import RunDir
 from rlcore.rundir.exports import table_lines
 from rlcore.rundir.soundness import missing_steps
@@ -28,7 +29,7 @@ def _preferences(run: RunDir, form: str) -> None:
 
     if form != "jsonl":  # a CSV export guards cells against spreadsheets, which would change the replies
         raise UserError("Preferences are exported as JSON Lines only. Leave out --format.")
-    pairs = RunPairs(run)
+    pairs = RunPairs(run, kind_of(run.config).has_rollouts)
     sys.stdout.buffer.writelines(pairs)
     sys.stdout.buffer.flush()
     print(*pairs.account(), sep="\n", file=sys.stderr)

@@ -63,7 +63,7 @@ def configured(tmp_path, prompts, model="some/model", **task):
 
 
 def opened(config):
-    return open_assignments(config, {}, lambda _: None)[0]
+    return open_assignments(config, "problems", {}, lambda _: None)[0]
 
 
 def prompts_of(config, tokenizer):

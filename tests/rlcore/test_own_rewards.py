@@ -59,12 +59,14 @@ def test_the_function_that_takes_the_answer_decides_wherever_it_stands(notebook)
     ],
 )
 def test_which_verifiers_decide(rewarded_by, verifiers, deciders):
-    [task] = open_assignments(rewarded_by(*verifiers), {}, print)
+    [task] = open_assignments(rewarded_by(*verifiers), "problems", {}, print)
     assert [each.name.rpartition(":")[2] for each in task.verifiers if each.decides] == deciders
 
 
 def test_the_tasks_threshold_goes_to_the_decider(rewarded_by):
-    [task] = open_assignments(rewarded_by("formatted", "tenths", task={"threshold": 0.5}), {}, print)
+    [task] = open_assignments(
+        rewarded_by("formatted", "tenths", task={"threshold": 0.5}), "problems", {}, print
+    )
     assert [(each.decides, each.threshold) for each in task.verifiers] == [(False, None), (True, 0.5)]
 
 
@@ -145,7 +147,7 @@ def test_a_set_is_asked_and_graded_as_the_run_unless_it_says_otherwise(rewarded_
     )
     sets = [{"source": sums}, {"source": sums, "verifier": "math"}, {"source": programs}]
     config = rewarded_by("formatted", "correct", task={"system": "Be lucky."}, eval={"sets": sets})
-    task, same, own, other = open_assignments(config, {}, print)
+    task, same, own, other = open_assignments(config, "problems", {}, print)
     problem = next(same.task.shuffled(""))
     assert (same.verifiers, same.template(problem)) == (task.verifiers, task.template(problem))
     assert [(each.verifier_names, each.template_name) for each in (own, other)] == [
@@ -159,7 +161,7 @@ def test_a_set_takes_the_system_prompt_and_prompt_format_of_the_task(rewarded_by
     mapped = [{"prompt": [system, {"role": "user", "content": f"{i}+1?"}], "answer": i + 1} for i in range(9)]
     task = {"source": tiny.write_rows(tmp_path / "train.jsonl", mapped), "template": "auto"}
     sets = [{"source": tiny.write_rows(tmp_path / "test.jsonl", [{"question": "9+9?", "answer": "18"}])}]
-    _, own = open_assignments(rewarded_by("correct", task=task, eval={"sets": sets}), {}, print)
+    _, own = open_assignments(rewarded_by("correct", task=task, eval={"sets": sets}), "problems", {}, print)
     problem = next(own.task.shuffled(""))
     assert own.template(problem).messages(problem) == [system, {"role": "user", "content": "9+9?"}]
 
@@ -167,7 +169,7 @@ def test_a_set_takes_the_system_prompt_and_prompt_format_of_the_task(rewarded_by
     task = {"source": tiny.write_rows(tmp_path / "a.jsonl", rows[1:]), "prompt_format": "{a}+{b}?"}
     sets = [{"source": tiny.write_rows(tmp_path / "b.jsonl", rows[:1])}]
     config = rewarded_by("math", task=task | {"reference_column": "total"}, eval={"sets": sets})
-    [problem] = open_assignments(config, {}, print)[1].task.shuffled("")
+    [problem] = open_assignments(config, "problems", {}, print)[1].task.shuffled("")
     assert (problem.question, problem.reference) == ("0+2?", "2")
 
 
@@ -180,7 +182,7 @@ def test_a_set_takes_the_system_prompt_and_prompt_format_of_the_task(rewarded_by
     ],
 )
 def test_a_built_in_task_yields_its_format_to_the_users_system_prompt(vary, system, template):
-    [task] = open_assignments(vary(tasks=[{"source": "sum_digits", "system": system}]), {}, print)
+    [task] = open_assignments(vary(tasks=[{"source": "sum_digits", "system": system}]), "problems", {}, print)
     assert task.template_name == template
 
 
@@ -199,7 +201,7 @@ def test_a_set_with_the_working_gives_the_reward_the_bare_answer_as_training_did
         }
     ]
     _, own = open_assignments(
-        rewarded_by("same", file=tmp_path / "r.py", task=task, eval={"sets": sets}), {}, print
+        rewarded_by("same", file=tmp_path / "r.py", task=task, eval={"sets": sets}), "problems", {}, print
     )
     [problem] = own.task.shuffled("")
     with Verifiers() as verifiers:

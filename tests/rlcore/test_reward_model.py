@@ -26,7 +26,7 @@ from tests.support.runs import interrupt_at, untimed
 
 def trainer_and_pairs(config, count=5):
     trainer = World().build(RewardTrainer, config)
-    mix = mix_pairs(config, open_assignments(config, {}, print), Encoder(trainer.folder), print)
+    mix = mix_pairs(config, open_assignments(config, "pairs", {}, print), Encoder(trainer.folder), print)
     return trainer, mix.draw(count)
 
 
@@ -188,7 +188,10 @@ def test_long_pairs_are_left_out_and_counted_and_no_held_out_prompt_is_trained_o
     )
     notices = []
     mix = mix_pairs(
-        config, open_assignments(config, {}, print), Encoder(tmp_path / config.model.name), notices.append
+        config,
+        open_assignments(config, "pairs", {}, print),
+        Encoder(tmp_path / config.model.name),
+        notices.append,
     )
     drawn = mix.draw(100)
     assert mix.left_out >= 14

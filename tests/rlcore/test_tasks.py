@@ -19,7 +19,7 @@ def mix(tokenizer):
 
         def build(notices=None, lacks=None, **tables):
             config, notify = tiny.config(**tables), ([] if notices is None else notices).append
-            assignments = open_assignments(config, lacks or {}, notify)
+            assignments = open_assignments(config, "problems", lacks or {}, notify)
             prompter = Prompter(config, tokenizer, None)
             return Mix(config, make_feeders(config, assignments, prompter, verifiers, notify))
 

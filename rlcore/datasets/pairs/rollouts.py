@@ -12,6 +12,7 @@ from rlcore.formats.answers import reply_of
 from rlcore.formats.cells import to_line
 from rlcore.formats.thinking import opened_thinking
 from rlcore.rundir import RunDir
+from rlcore.units import counted
 
 _CANONICAL = Columns(("messages",), "chosen", "rejected")
 
@@ -19,8 +20,8 @@ _CANONICAL = Columns(("messages",), "chosen", "rejected")
 class RunPairs:
     """Canonical lines, to be read once, and then the account of them."""
 
-    def __init__(self, run: RunDir) -> None:
-        if run.config.kind != "grpo":
+    def __init__(self, run: RunDir, has_rollouts: bool) -> None:
+        if not has_rollouts:
             raise UserError(
                 "Only a GRPO run has groups of rollouts to make pairs of. Export its evals instead."
             )
@@ -42,9 +43,9 @@ class RunPairs:
 
     def account(self) -> list[str]:
         return [
-            f"{_some(self.pairs, 'pair')} from {_some(self.groups, 'group')}",
-            *(f"Left out {_some(count, 'group')}: {reason}" for reason, count in self._left_out.items()),
-            *(f"In {_some(count, 'pair')}, {note}" for note, count in self._notes.items()),
+            f"{counted(self.pairs, 'pair')} from {counted(self.groups, 'group')}",
+            *(f"Left out {counted(count, 'group')}: {reason}" for reason, count in self._left_out.items()),
+            *(f"In {counted(count, 'pair')}, {note}" for note, count in self._notes.items()),
         ]
 
     def none_found(self) -> UserError:
@@ -86,7 +87,3 @@ def _reply(row: Row) -> str:
     """With its prefill, and without its thinking, which a verifier does not grade."""
     unrecorded = opened_thinking(row["prompt"]) if _truncated(row) else ""  # in runs that stored no prefill
     return reply_of(row.get("prefill", unrecorded) + row["text"])
-
-
-def _some(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -36,7 +36,7 @@ def opened(write):
         name = str(write(source)) if isinstance(source, list) else source.replace("own.py", str(code))
         task = {"source": name, "examples": 0, "verifier": f"{code}:{reward}" if reward else "auto"}
         config = tiny.config(tasks=[task | settings], eval={"problems": 10})
-        return config, open_assignments(config, {}, print)[0]
+        return config, open_assignments(config, "problems", {}, print)[0]
 
     return open_
 

@@ -56,7 +56,7 @@ def with_groups(trained, tmp_path):
         (folder := tmp_path / "attempts/1").mkdir(parents=True)
         (folder / "rows.jsonl").write_text(rows)
         (folder / "events.jsonl").write_text(json.dumps(step) + "\n")
-        return RunPairs(RunDir(tmp_path))
+        return RunPairs(RunDir(tmp_path), has_rollouts=True)
 
     return recorded
 

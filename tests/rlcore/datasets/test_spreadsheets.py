@@ -75,7 +75,7 @@ def test_preflight_says_what_was_chosen_for_the_user(write):
     def findings(saved_in, **settings):
         path = write(table([HEADER, ["What is £5 more?", 7]]).encode(saved_in), "a.csv")
         config = validate({"model": {"name": "some/model"}, "tasks": [{"source": str(path), **settings}]})
-        return list(check_reading(open_assignment(config, 0)))
+        return list(check_reading(open_assignment(config, "problems", 0)))
 
     [finding] = findings("cp1252")
     assert (finding.key, 'cp1252, as in "£5 more?"' in finding.message) == ("tasks.0.encoding", True)

@@ -12,6 +12,7 @@ from django.utils.text import slugify
 
 from rlcore.datasets.pairs.rollouts import RunPairs
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.rundir import RunDir
 from rlcore.rundir.exports import table_lines
 from webapp.notes.views import annotator
@@ -66,7 +67,7 @@ def _table(run: Run, directory: RunDir, what: str, extension: str) -> Iterator[b
 
 
 def _pairs(run: RunDir) -> Iterator[bytes]:
-    pairs = RunPairs(run)
+    pairs = RunPairs(run, kind_of(run.config).has_rollouts)
     lines = iter(pairs)
     if not (first := next(lines, None)):  # an empty file would not say why
         raise pairs.none_found()
