@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.code import CodeVerifier
+from rlcore.verifiers.code.verifier import CodeVerifier
 
 # Reference solutions get longer than the default: MBPP 123's is a brute-force search of several seconds.
 RIGHT_SECONDS, WRONG_SECONDS = 30, 1

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.instructions import InstructionsVerifier
-from rlcore.verifiers.instructions.reference import read_constraints
+from rlcore.verifiers.instructions import InstructionsVerifier, read_constraints
 
 # Not all: the labels come from another checker, with its own sentence splitter.
 LEAST_AGREEMENT = 0.98

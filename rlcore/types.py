@@ -143,8 +143,8 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Part:
-    """One verifier's say on a completion."""
+class VerifierScore:
+    """One verifier's score of a completion, with how it counts towards the reward."""
 
     name: str
     score: Score
@@ -158,7 +158,7 @@ class Rollout:
     completion: Completion
     score: Score  # the one that decides whether it is correct; no value if any verifier failed
     formatted: bool
-    parts: tuple[Part, ...] = ()
+    verifier_scores: tuple[VerifierScore, ...] = ()
     reward_parts: tuple[tuple[str, float], ...] = ()
     advantage: float = 0.0
     left_out: Literal["unscored", "too_short", "truncated", "tied"] | None = None

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from rlcore.config import RunConfig
 from rlcore.config.algorithm import Advantage
 from rlcore.config.tasks import TaskConfig
-from rlcore.types import Group, Part, Rollout, Score
+from rlcore.types import Group, Rollout, Score, VerifierScore
 
 _EPSILON = 1e-6
 # A gradient grows with the reward, and its norm sums squares in float32, which ends at 3e38.
@@ -63,7 +63,7 @@ def _admitted(rollout: Rollout, config: RunConfig) -> Rollout:
 
 def _earned(rollout: Rollout, task: TaskConfig) -> dict[str, float]:
     """The first verifier's share of right is spread from the reward when wrong to the reward when right."""
-    parts = rollout.parts or (Part("answer", rollout.score),)
+    parts = rollout.verifier_scores or (VerifierScore("answer", rollout.score),)
     earned = {}
     for part in parts:
         if (value := part.score.value) is None:  # it abstained

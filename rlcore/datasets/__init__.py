@@ -4,11 +4,10 @@ from rlcore.datasets import library
 from rlcore.datasets.formats import read_rows
 from rlcore.datasets.library import pinned
 from rlcore.datasets.opening import open_dataset
-from rlcore.datasets.pairs.finding import offers_pairs
+from rlcore.datasets.pairs import offers_pairs
 from rlcore.datasets.source import NeedsChoice, NeedsMapping, NotTaskData, Source
 from rlcore.datasets.store import Dataset
 from rlcore.datasets.summary import Summary
-from rlcore.formats.cells import cell_text, column_name, plain
 
 __all__ = [
     "Dataset",
@@ -17,12 +16,9 @@ __all__ = [
     "NotTaskData",
     "Source",
     "Summary",
-    "cell_text",
-    "column_name",
     "library",
     "offers_pairs",
     "open_dataset",
     "pinned",
-    "plain",
     "read_rows",
 ]

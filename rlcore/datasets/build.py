@@ -1,19 +1,20 @@
 """One pass over a source's rows that writes its dataset."""
 
+import pickle
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from hashlib import blake2b
 from itertools import chain, dropwhile, islice
+from typing import Any
 
 from rlcore.datasets import detection, layouts
-from rlcore.datasets.canonical import Example, read_example
+from rlcore.datasets.canonical import CanonicalRow, read_example
 from rlcore.datasets.choices import AnswerSurvey, option_columns
 from rlcore.datasets.formats.json_text import LINES
 from rlcore.datasets.layouts import Layout
-from rlcore.datasets.pairs.finding import detect
-from rlcore.datasets.pairs.reading import read_pair
-from rlcore.datasets.pairs.tally import PairTally
+from rlcore.datasets.pairs import detect, read_pair
 from rlcore.datasets.question import read_question
 from rlcore.datasets.repeats import Repeats, is_game, takes_reference
 from rlcore.datasets.source import (
@@ -28,10 +29,9 @@ from rlcore.datasets.source import (
     Source,
     too_many_rows,
 )
-from rlcore.datasets.spool import TOO_DEEP, Spool
 from rlcore.datasets.store import OFFSETS, Files, reward_columns
 from rlcore.datasets.summary import Summary, describe_reasons
-from rlcore.datasets.tally import CONFLICT, REPEAT, REPEATED_PAIR, Tally
+from rlcore.datasets.tally import CONFLICT, REPEAT, REPEATED_PAIR, PairTally, Tally
 from rlcore.errors import UserError
 from rlcore.formats.cells import cell_text, column_name, is_blank, to_line, whole
 
@@ -47,6 +47,54 @@ _PAIR = (
     '{"prompt": "Say hello.", "chosen": "Hello!", "rejected": "No."}',
     "pair, with a prompt, a chosen and a rejected reply",
 )
+TOO_DEEP = "nested too deeply"
+
+
+class Spool:
+    """Its file has no name, so it loads only what it wrote itself."""
+
+    def __init__(self) -> None:
+        self._file, self._count = tempfile.TemporaryFile(), 0  # noqa: SIM115
+        self._errors: list[Exception] = []  # a cell may hold one, which pickle could not rebuild
+
+    def append(self, line: int, row: Row | str) -> None:
+        start = self._file.tell()
+        try:
+            _Pickler(self._file, self._errors).dump((line, row))
+        except RecursionError:
+            self._file.seek(start)
+            return self.append(line, TOO_DEEP)
+        self._count += 1
+        return None
+
+    def __iter__(self) -> Iterator[tuple[int, Row | str]]:
+        self._file.seek(0)
+        for _ in range(self._count):
+            yield _Unpickler(self._file, self._errors).load()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+class _Pickler(pickle.Pickler):
+    def __init__(self, file: Any, errors: list[Exception]) -> None:
+        super().__init__(file, protocol=1)  # later ones cannot rebuild the cells that are subclasses of str
+        self._errors = errors
+
+    def persistent_id(self, value: Any) -> int | None:
+        if not isinstance(value, Exception):
+            return None
+        self._errors.append(value)
+        return len(self._errors) - 1
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, file: Any, errors: list[Exception]) -> None:
+        super().__init__(file)
+        self._errors = errors
+
+    def persistent_load(self, index: int) -> Exception:
+        return self._errors[index]
 
 
 def build(
@@ -201,7 +249,9 @@ class _Writer:
         )
         self._seen[key] = line
         pairs.keep(line, pair)
-        return self.tally.keep(row, Example(pair.turns, None, {}, (), None, (pair.prompt_column, None)), "")
+        return self.tally.keep(
+            row, CanonicalRow(pair.turns, None, {}, (), None, (pair.prompt_column, None)), ""
+        )
 
     def _write(self, canonical: bytes, original: bytes) -> None:
         self._ends = (self._ends[0] + len(canonical), self._ends[1] + len(original))

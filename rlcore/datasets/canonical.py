@@ -6,11 +6,9 @@ from typing import Any
 
 from rlcore.datasets import layouts
 from rlcore.datasets.choices import LETTERS, Options, asks_for_letter
-from rlcore.datasets.contests import contest_tests
 from rlcore.datasets.conversation import Turn, checked_text, holds_messages, read_turns
 from rlcore.datasets.layouts import MADE_OF_PARTS, Layout
 from rlcore.datasets.question import Question, read_question
-from rlcore.datasets.references import Checks, looks_like, named_verifiers, pair_up, require_readable
 from rlcore.datasets.source import Row
 from rlcore.formats.cells import as_reference, cell_text, column_name, is_blank, is_scalar, unpacked
 from rlcore.formats.chat import is_templated
@@ -19,10 +17,30 @@ _CALCULATOR_NOTE = re.compile(r"<<[^<>]*>>")  # GSM8K's working carries these
 _FINAL_LINE = re.compile(r"####[^\n]*$")
 _WORKED = (layouts.QUESTION_ANSWER.name, layouts.CHOICE.name)
 _CALLED = re.compile(r"(\w+)\(")
+Checks = tuple[tuple[str, str], ...]
+_VERIFIERS = {
+    "math": re.compile("math|gsm8k|strict_math"),
+    "instructions": re.compile("instructions|ifeval.*"),
+    "code": re.compile("code|code_stdio"),
+    "exact": re.compile("exact|string_matcher|string_f1|flan|puzzle|re_search"),
+    "judge": re.compile("judge|general-quality.*"),
+}
+_CONSTRAINTS = re.compile(r"""[\[{].*["']instruction_id(_list)?\\?["']""", re.DOTALL)
+_TESTS = re.compile(
+    r"""\[\s*["']\s*assert\b|\[\s*\{\s*["'](input|output)["']|\{.*["'](entry_point|tests)["']\s*:"""
+    r"""|\{\s*["'](fn_name["']\s*:.*["'])?inputs["']\s*:.*["']outputs["']\s*:"""
+    r"|(?:eJ|eN|gA[JMNSW])[A-Za-z0-9+/]{30,}={0,2}$",  # a pickle in base64, compressed or not
+    re.DOTALL,
+)
+_METHOD = re.compile(r"^[ \t]+def ([A-Za-z]\w*)\(self\b", re.MULTILINE)
+# The sites build these from the tests' lists with code of their own, which the datasets do not have.
+_NODES = re.compile(r"^[ \t]*def .*\b(?:Tree|List)?Node\b", re.MULTILINE)
+_RETURNS_NOTHING = re.compile(r"^[ \t]*def (?!__).*-> *None *:", re.MULTILINE)
+_READS_INPUT = re.compile(r"input\(|stdin")
 
 
 @dataclass(slots=True)
-class Example:
+class CanonicalRow:
     turns: list[Turn]
     reference: Any  # text, a list or an object; None when there is none
     extra: Row
@@ -40,7 +58,7 @@ class Example:
         return row | {"extra": self.extra} if self.extra else row
 
 
-def read_example(original: Row, layout: Layout) -> Example:
+def read_example(original: Row, layout: Layout) -> CanonicalRow:
     row = layouts.normalised(original)
     cells = layouts.with_nested(row, layout)
     question, column = read_question(cells, layout), layouts.reference_column(cells, layout)
@@ -70,7 +88,7 @@ def read_example(original: Row, layout: Layout) -> Example:
         require_readable(*check)
     if not checks and asks_for_letter(question.text, text):
         verifier = "choice"
-    return Example(
+    return CanonicalRow(
         question.turns,
         reference,
         extra,
@@ -190,3 +208,94 @@ def _list(row: Row, column: str, kind: Any) -> list[Any]:
     if not isinstance(items, list) or not items or not all(isinstance(item, kind) for item in items):
         raise ValueError(f'the "{column}" is not a list of {"texts" if kind is str else "objects"}')
     return items
+
+
+def named_verifiers(cell: Any) -> list[str]:
+    """Those that an open-instruct `dataset` cell names. Where it names none, it is an ordinary column."""
+    names = cell if isinstance(cell := unpacked(cell), list) else [cell]
+    found = [
+        next((ours for ours, theirs in _VERIFIERS.items() if theirs.fullmatch(str(name).strip().lower())), "")
+        for name in names
+    ]
+    if any(found) and not all(found):
+        raise ValueError(f"no verifier is called {cell_text(names[found.index('')])[:40]}")
+    return list(filter(None, found))
+
+
+def pair_up(verifiers: list[str], reference: Any) -> Checks:
+    if len(verifiers) < 2:
+        return tuple((verifier, cell_text(reference)) for verifier in verifiers)
+    if not isinstance(references := unpacked(reference), list) or len(references) != len(verifiers):
+        raise ValueError('the "dataset" and the "ground_truth" are lists of different lengths')
+    return tuple(zip(verifiers, (cell_text(item).strip() for item in references), strict=True))
+
+
+def looks_like(reference: str) -> str | None:
+    """`code` or `instructions`, when it has the shape of their references."""
+    if _TESTS.match(reference):
+        return "code"
+    return "instructions" if _CONSTRAINTS.match(reference) else None
+
+
+def require_readable(verifier: str, reference: str) -> None:
+    """Raises ValueError with the reason. Mathematics is slow to parse, and is checked when it is drawn."""
+    if verifier == "code":
+        from rlcore.verifiers.code.reference import read_tests
+
+        read_tests(reference)
+    elif verifier == "instructions":
+        from rlcore.verifiers.instructions import read_constraints
+
+        read_constraints(reference)
+
+
+def contest_tests(row: Row) -> Any:
+    """`inputs` and `outputs`, with the `fn_name` to call if they are not standard input and output.
+
+    Raises ValueError with the reason if the row has no tests that a right program could pass.
+    """
+    starter = cell_text(row.get("starter_code"))
+    inputs, outputs, function = _apps(row) if "input_output" in row else _live_code_bench(row, starter)
+    if not function:
+        if "class Solution" in starter and not _READS_INPUT.search(starter):
+            raise ValueError("the starter code is a class, but the tests name no method to call")
+        return {"inputs": inputs, "outputs": outputs, "contest": True}
+    if _NODES.search(starter):
+        raise ValueError("the function takes or returns a linked list or a tree, which its tests do not hold")
+    if _RETURNS_NOTHING.search(starter):
+        raise ValueError("the function returns nothing for its tests to compare")
+    return {"fn_name": function, "inputs": inputs, "outputs": outputs}
+
+
+def _apps(row: Row) -> tuple[list[Any], list[Any], str]:
+    if is_blank(row["input_output"]):
+        raise ValueError('no tests in "input_output"')
+    match unpacked(row["input_output"]):
+        case {"inputs": []}:
+            raise ValueError('no tests in "input_output"')
+        case {"inputs": list(inputs), "outputs": list(outputs)} as tests:
+            return inputs, outputs, cell_text(tests.get("fn_name"))
+    raise ValueError('the "input_output" is not JSON with lists of "inputs" and "outputs"')
+
+
+def _live_code_bench(row: Row, starter: str) -> tuple[list[Any], list[Any], str]:
+    """Private tests count only when they are JSON. The lite release pickles them, and no pickle is loaded."""
+    public, private = unpacked(row.get("public_test_cases")), unpacked(row.get("private_test_cases"))
+    tests = [] if is_blank(public) else public
+    if isinstance(tests, list) and isinstance(private, list):
+        tests = tests + private
+    if not tests and not is_blank(private):
+        raise ValueError("the only tests are not JSON, and a base64 pickle could run any code when loaded")
+    if not tests:
+        raise ValueError('no tests in "public_test_cases"')
+    if not isinstance(tests, list) or not all(
+        isinstance(test, dict) and {"input", "output"} <= set(test) for test in tests
+    ):
+        raise ValueError('the test cases are not a list of objects with an "input" and an "output"')
+    metadata = unpacked(row.get("metadata"))
+    function = cell_text(metadata.get("func_name")) if isinstance(metadata, dict) else ""
+    if not function and any(test.get("testtype") == "functional" for test in tests):
+        if len(methods := _METHOD.findall(starter)) != 1:
+            raise ValueError('the tests call a function, but no "func_name" in "metadata" says which')
+        function = methods[0]
+    return [test["input"] for test in tests], [test["output"] for test in tests], function

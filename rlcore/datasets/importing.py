@@ -13,9 +13,8 @@ from typing import Any
 
 from rlcore.datasets import library
 from rlcore.datasets.origin import Origin
-from rlcore.datasets.pairs.rollouts import RunPairs
-from rlcore.datasets.settings import COLUMNS, SETTINGS, read_choices
-from rlcore.datasets.source import NeedsChoice, NeedsMapping, Source
+from rlcore.datasets.run_pairs import RunPairs
+from rlcore.datasets.source import COLUMNS, SETTINGS, NeedsChoice, NeedsMapping, Source, read_choices
 from rlcore.errors import UserError
 from rlcore.rundir import RunDir
 

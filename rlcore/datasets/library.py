@@ -21,8 +21,7 @@ from filelock import FileLock
 
 from rlcore.datasets.formats import open_rows
 from rlcore.datasets.origin import Origin, locate
-from rlcore.datasets.settings import settings_for
-from rlcore.datasets.source import RowProgress, Source
+from rlcore.datasets.source import RowProgress, Source, settings_for
 from rlcore.datasets.store import Dataset, Files
 from rlcore.datasets.summary import RULES, Summary
 from rlcore.errors import UserError, suggest

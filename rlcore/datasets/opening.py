@@ -10,7 +10,7 @@ from rlcore.datasets import library
 from rlcore.datasets.build import build, has_secret_reference
 from rlcore.datasets.detection import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
-from rlcore.datasets.pairs.finding import PROBLEMS, not_pairs
+from rlcore.datasets.pairs import PROBLEMS, not_pairs
 from rlcore.datasets.repeats import taken_columns
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, RowProgress, Source
 from rlcore.datasets.store import Dataset, Files

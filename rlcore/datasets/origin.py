@@ -7,8 +7,15 @@ from pathlib import Path
 from rlcore import plugins
 from rlcore.datasets.build import build
 from rlcore.datasets.formats import open_rows
-from rlcore.datasets.settings import require_applicable
-from rlcore.datasets.source import NeedsChoice, NeedsMapping, Numbered, RowProgress, Rows, Source
+from rlcore.datasets.source import (
+    NeedsChoice,
+    NeedsMapping,
+    Numbered,
+    RowProgress,
+    Rows,
+    Source,
+    require_applicable,
+)
 from rlcore.datasets.store import Files
 from rlcore.datasets.summary import Summary
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from rlcore.formats import answers
-from rlcore.formats.fences import last_block
+from rlcore.formats.answers import last_block
 from rlcore.types import Problem
 
 Asks = Literal["answer", "program", "reply"]

@@ -22,8 +22,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignment
-from rlcore.tasks.mix import Copies, set_problems
-from rlcore.tasks.split import pick_examples
+from rlcore.tasks.mix import Copies, pick_examples, set_problems
 from rlcore.types import Completion, Problem, Progress, Request
 
 _ROWS_COMPARED = 20

@@ -36,7 +36,7 @@ def regraded(config: RunConfig, set_name: str, rows: Sequence[dict[str, Any]]) -
                 own, written, feeder.grader.grade(written), strict=True
             ):
                 lenient = grade.score.correct or feeder.grader.leniently_right(problem, text)
-                row |= grading_fields(grade.score, grade.parts, grade.formatted)
+                row |= grading_fields(grade.score, grade.verifier_scores, grade.formatted)
                 row |= {"task": feeder.assignment.label, "lenient_correct": lenient}
     return graded
 

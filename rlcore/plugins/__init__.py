@@ -1,7 +1,7 @@
 """Users' own reward functions and tasks. Their code runs only in child processes."""
 
+from rlcore.plugins.analysis import keywords_taken, module_hashes
 from rlcore.plugins.names import Plugin, available, is_python, source_hash
-from rlcore.plugins.reach import keywords_taken, module_hashes
 from rlcore.plugins.rows import task_rows
 
 __all__ = ["Plugin", "available", "is_python", "keywords_taken", "module_hashes", "source_hash", "task_rows"]

@@ -23,7 +23,7 @@ def task_rows(name: str, seconds: float = ROW_SECONDS, max_rows: int = MAX_ROWS)
     from rlcore.system.pool import Process  # the config schema imports this package, and needs none of it
 
     code = locate(name, "task")
-    process = Process("rlcore.plugins.task_child", environment={"PYTHONHASHSEED": "0"})  # the order of sets
+    process = Process("rlcore.plugins.child", environment={"PYTHONHASHSEED": "0"})  # the order of sets
 
     def ask(function: str, limit: float, *arguments: Any) -> Any:
         outcome = process.call(function, arguments, limit)
@@ -38,12 +38,12 @@ def task_rows(name: str, seconds: float = ROW_SECONDS, max_rows: int = MAX_ROWS)
         raise UserError(f"{name} failed: {cause}. Call it from Python to find the cause.")
 
     try:
-        ask("start", IMPORT_SECONDS, code)
+        ask("start_task", IMPORT_SECONDS, code)
         rows = size = 0
         waited = 0.0  # not the time that the caller spends on the rows
         while True:
             began = time.monotonic()
-            lines = ask("more", seconds)
+            lines = ask("next_rows", seconds)
             waited += time.monotonic() - began
             if not lines:
                 return

@@ -8,7 +8,7 @@ from rlcore.config.tasks import TaskConfig
 from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.assignment import Assignment
-from rlcore.verifiers.deciding import describe_deciders
+from rlcore.verifiers.grader import describe_deciders
 
 
 def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:

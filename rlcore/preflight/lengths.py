@@ -10,7 +10,7 @@ from rlcore.formats.chat import begun_reply, reply_header
 from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.references import severity_of, share_of
-from rlcore.tasks.feeder import BaseFeeder, Feeder
+from rlcore.tasks.mix import BaseFeeder, Feeder
 from rlcore.types import Problem, Prompt
 
 _THINKING_TOKENS = 1024

@@ -9,11 +9,10 @@ from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding, Severity
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
-from rlcore.verifiers.code.reference import read_tests
-from rlcore.verifiers.code.shown import shown_tests
+from rlcore.verifiers.choice import options_of
+from rlcore.verifiers.code.reference import read_tests, shown_tests
 from rlcore.verifiers.exact import accepted_texts
 from rlcore.verifiers.grader import READS_ANSWER, Grader
-from rlcore.verifiers.options import options_of
 
 _MOST_PROGRAMS = 4  # each is run in the sandbox
 _FUNCTION_TRIALS = 8

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from rlcore.datasets import Dataset, Summary, column_name, detection, layouts, library
+from rlcore.datasets import Dataset, Summary, detection, layouts, library
 from rlcore.datasets.choices import LETTERS, VARIABLES, find_options
 from rlcore.datasets.conversation import MEDIA
 from rlcore.datasets.media import media_columns
@@ -14,7 +14,7 @@ from rlcore.datasets.question import part_text, passage_columns, read_question
 from rlcore.datasets.repeats import is_id
 from rlcore.datasets.summary import RULES
 from rlcore.errors import UserError
-from rlcore.formats.cells import cell_text, is_blank, unpacked
+from rlcore.formats.cells import cell_text, column_name, is_blank, unpacked
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem

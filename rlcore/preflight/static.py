@@ -40,7 +40,7 @@ from rlcore.preflight.reward_models import check_reward_models, reward_model_byt
 from rlcore.preflight.rows import check_rows
 from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
 from rlcore.tasks.mix import Mix, make_feeders
-from rlcore.verifiers.deciding import describe_deciders
+from rlcore.verifiers.grader import describe_deciders
 from rlcore.verifiers.registry import Verifiers, unavailable
 
 if TYPE_CHECKING:

@@ -56,7 +56,7 @@ class Collector:
             for i in own:
                 graded = zip(sampled[i], grades, strict=False)  # takes the next group's worth
                 groups[i] = Group(
-                    prompts[i], tuple(Rollout(c, g.score, g.formatted, g.parts) for c, g in graded)
+                    prompts[i], tuple(Rollout(c, g.score, g.formatted, g.verifier_scores) for c, g in graded)
                 )
         self.grading_seconds += time.perf_counter() - started
         return [groups[index] for index in range(len(prompts))]

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from rlcore.stats.measures import Measures
-from rlcore.types import Group, Part, Prompt, Rollout, Score, Update
+from rlcore.types import Group, Prompt, Rollout, Score, Update, VerifierScore
 
 _USES = ("unscored", "truncated", "taught", "tied")
 _TOKEN_DETAIL = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")
@@ -27,11 +27,11 @@ def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[s
         "text": rollout.completion.text,
         "length": len(rollout.completion.token_ids),
         "finish_reason": rollout.completion.finish_reason,
-        **grading_fields(rollout.score, rollout.parts, rollout.formatted),
+        **grading_fields(rollout.score, rollout.verifier_scores, rollout.formatted),
     }
 
 
-def grading_fields(score: Score, parts: Sequence[Part], formatted: bool) -> dict[str, Any]:
+def grading_fields(score: Score, parts: Sequence[VerifierScore], formatted: bool) -> dict[str, Any]:
     return {
         "extracted": score.extracted,
         "correct": score.correct if _is_judged(score) else None,
@@ -140,7 +140,7 @@ def _is_judged(score: Score) -> bool:
 
 def _other_reward(rollout: Rollout) -> float:
     """The reward less what the deciding verifiers paid."""
-    paying = [part for part in rollout.parts if part.score.value is not None]
+    paying = [part for part in rollout.verifier_scores if part.score.value is not None]
     deciding = {place for place, part in enumerate(paying) if part.decides}
     return sum(value for place, (_, value) in enumerate(rollout.reward_parts) if place not in deciding)
 

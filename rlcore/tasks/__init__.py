@@ -8,8 +8,7 @@ from rlcore.config import sources
 from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
-from rlcore.tasks.replies import helpful_reply
-from rlcore.tasks.writing import constrained_writing, open_question
+from rlcore.tasks.writing import constrained_writing, helpful_reply, open_question
 from rlcore.types import Task
 
 _READING = ("subset", "split", "sheet", "header_row", "encoding", "decimal", "prompt_column")

@@ -12,7 +12,7 @@ from rlcore.config.sources import Source, VerifierConfig
 from rlcore.formats.chat import is_templated
 from rlcore.formats.templates import TEMPLATES, default_template
 from rlcore.plugins import is_python
-from rlcore.plugins.literals import strings_used
+from rlcore.plugins.analysis import strings_used
 from rlcore.types import Problem, Task
 from rlcore.verifiers.registry import PER_ROW
 

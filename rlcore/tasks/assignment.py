@@ -24,8 +24,7 @@ from rlcore.tasks.following import (
     suited_verifier,
 )
 from rlcore.types import Problem, Task
-from rlcore.verifiers.deciding import with_deciders
-from rlcore.verifiers.grader import Grader
+from rlcore.verifiers.grader import Grader, with_deciders
 from rlcore.verifiers.identity import identity
 from rlcore.verifiers.registry import PER_ROW, Verifiers
 

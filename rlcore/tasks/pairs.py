@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from rlcore.config import RunConfig
 from rlcore.models.reward.encoding import Encoded, Encoder
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.feeder import BaseFeeder, Notify
-from rlcore.tasks.mix import Mix
+from rlcore.tasks.mix import BaseFeeder, Mix, Notify
 from rlcore.types import Preference, Problem, Prompt
 
 

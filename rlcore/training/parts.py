@@ -14,8 +14,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter
 from rlcore.rollouts.collector import Collector
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.feeder import Notify
-from rlcore.tasks.mix import Mix, make_feeders
+from rlcore.tasks.mix import Mix, Notify, make_feeders
 from rlcore.training.trainer import Trainer
 from rlcore.types import Progress
 from rlcore.verifiers.registry import Verifiers

@@ -28,7 +28,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.perturbing import Perturbation
 from rlcore.models.policy import Pair, Policy
 from rlcore.models.weights import shard, whole
-from rlcore.tasks.feeder import Notify
+from rlcore.tasks.mix import Notify
 from rlcore.training.descent import Descent
 from rlcore.training.holder import Holder
 from rlcore.training.learner import Learner

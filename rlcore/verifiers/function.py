@@ -14,7 +14,7 @@ from rlcore.system.pool import Process
 from rlcore.types import Problem, Score, Submission
 
 SECONDS, SECONDS_EACH = 30.0, 3.0  # for a call, and more for each of its completions
-Result = dict[str, Any]  # of reward_child.call
+Result = dict[str, Any]  # of plugins.child.score_batch
 
 
 class _Lost(Exception):
@@ -31,7 +31,7 @@ class FunctionVerifier:
         self.max_steps = 0
         self._code, self._seconds, self._step_size = locate(name, "reward"), seconds, step_size
         self._name = self._code.attribute
-        self._process = Process("rlcore.plugins.reward_child")
+        self._process = Process("rlcore.plugins.child")
         self._lock = threading.Lock()
         self._columns: dict[str, None] = {}  # all seen so far: in some batch no row may have one
         self._wants_messages: bool | None = None
@@ -112,7 +112,7 @@ class FunctionVerifier:
                 self._start()
         except UserError as error:
             raise _Lost(Score(None, "error", None, str(error))) from None
-        outcome = self._process.call("call", [batch, messages], seconds := self._limit(batch))
+        outcome = self._process.call("score_batch", [batch, messages], seconds := self._limit(batch))
         if outcome.status == "ok":
             return dict(outcome.value)
         if outcome.status == "timeout":
@@ -121,7 +121,7 @@ class FunctionVerifier:
         raise _Lost(Score(None, "error", None, f"{self._name} failed: {outcome.value or 'out of memory'}."))
 
     def _start(self) -> None:
-        outcome = self._process.call("start", [self._code], IMPORT_SECONDS)
+        outcome = self._process.call("start_reward", [self._code], IMPORT_SECONDS)
         if outcome.status == "refused":
             raise UserError(outcome.value)
         if outcome.status != "ok":

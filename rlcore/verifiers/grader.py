@@ -9,13 +9,11 @@ from functools import cached_property
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
-from rlcore.formats.answers import lenient_answers, reply_of
-from rlcore.formats.fences import last_block
+from rlcore.formats.answers import last_block, lenient_answers, reply_of
 from rlcore.formats.templates import Template
 from rlcore.plugins import is_python
 from rlcore.stats.measures import Decider, Measure
-from rlcore.types import Part, Problem, Score, Submission, Tokens
-from rlcore.verifiers.deciding import with_deciders
+from rlcore.types import Problem, Score, Submission, Tokens, VerifierScore
 from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
@@ -28,7 +26,7 @@ Written = tuple[Problem, str, Tokens]  # a problem, all that the model wrote for
 @dataclass(frozen=True)
 class Grade:
     score: Score
-    parts: tuple[Part, ...]
+    verifier_scores: tuple[VerifierScore, ...]
     formatted: bool
 
 
@@ -48,7 +46,7 @@ class Grader:
     @property
     def measure(self) -> Measure:
         """What the task is measured by, given what its functions have paid so far."""
-        configs, names = self._configs, _part_names(self.configs)
+        configs, names = self._configs, _display_names(self.configs)
         if not any(each.decides for each in configs):
             return Measure("reward_model" if names == [REWARD_MODEL] else "reward")
         if any(each.name == PER_ROW for each in configs):
@@ -60,7 +58,7 @@ class Grader:
     def remember(self, measure: Measure) -> None:
         """Take up what its functions paid in an earlier submission."""
         paid = {each.name: each.paid for each in measure.deciders}
-        for config, name in zip(self.configs, _part_names(self.configs), strict=True):
+        for config, name in zip(self.configs, _display_names(self.configs), strict=True):
             self._note(config, paid.get(name, ()))
 
     def checks(self, problem: Problem) -> list[Check]:
@@ -107,11 +105,11 @@ class Grader:
         grades = []
         for own, in_format in zip(checks, formatted, strict=True):
             configs = [check.config for check in own]
-            parts = tuple(
-                self._part(config, name, next(unread[config]), by_reward)
-                for config, name in zip(configs, _part_names(configs), strict=True)
+            verifier_scores = tuple(
+                self._verifier_score(config, name, next(unread[config]), by_reward)
+                for config, name in zip(configs, _display_names(configs), strict=True)
             )
-            grades.append(Grade(_overall(parts), parts, in_format))
+            grades.append(Grade(_overall(verifier_scores), verifier_scores, in_format))
         return grades
 
     def leniently_right(self, problem: Problem, text: str) -> bool:
@@ -138,10 +136,14 @@ class Grader:
         if config.decides and (paid := self._decider(config).seeing(values).paid):
             self.verifiers.paid[config.name] = paid
 
-    def _part(self, config: VerifierConfig, name: str, score: Score, by_reward: bool) -> Part:
+    def _verifier_score(
+        self, config: VerifierConfig, name: str, score: Score, by_reward: bool
+    ) -> VerifierScore:
         decides = not by_reward and (config.decides or len(self.configs) == 1)
         threshold = self._decider(config).pass_mark if decides else None
-        return Part(name, replace(score, threshold=threshold), config.weight, config.is_reward, decides)
+        return VerifierScore(
+            name, replace(score, threshold=threshold), config.weight, config.is_reward, decides
+        )
 
 
 def task_measures(config: RunConfig, graders: Mapping[int, Grader]) -> dict[str, Measure]:
@@ -161,22 +163,73 @@ def _answer(verifier: str, template: Template, reply: str) -> str | None:
     return answer
 
 
-def _part_names(configs: Sequence[VerifierConfig]) -> list[str]:
+def _display_names(configs: Sequence[VerifierConfig]) -> list[str]:
     names = [short_name(each.name) for each in configs]
     return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
 
 
-def _overall(parts: Sequence[Part]) -> Score:
-    """The score that stands for a completion: a failure, else a decider's, else the total of its parts."""
-    spoken = [part for part in parts if part.score.status != "abstained"]
-    # A reward with a part missing cannot be compared with its group's, so one failure unscores it.
-    if failed := [part.score for part in spoken if part.score.value is None]:
+def _overall(verifier_scores: Sequence[VerifierScore]) -> Score:
+    """The score that stands for a completion: a failure, else a decider's, else the weighted total."""
+    counted = [each for each in verifier_scores if each.score.status != "abstained"]
+    # A reward with a term missing cannot be compared with its group's, so one failure unscores it.
+    if failed := [each.score for each in counted if each.score.value is None]:
         return failed[0]
-    if deciding := [part.score for part in spoken if part.decides]:
+    if deciding := [each.score for each in counted if each.decides]:
         return next((score for score in deciding if not score.correct), deciding[0])
-    if len(parts) == 1 or not spoken:
-        return parts[0].score
-    total = sum(part.weight * (part.score.value or 0) for part in spoken)
-    if silent := [part.score.explanation for part in parts if part.decides]:
-        return Score(total, "abstained", None, silent[0], threshold=None)
+    if len(verifier_scores) == 1 or not counted:
+        return verifier_scores[0].score
+    total = sum(each.weight * (each.score.value or 0) for each in counted)
+    if abstentions := [each.score.explanation for each in verifier_scores if each.decides]:
+        return Score(total, "abstained", None, abstentions[0], threshold=None)
     return Score(total, "ok", None, f"The verifiers' weighted scores add up to {total:g}.", threshold=None)
+
+
+def with_deciders(
+    verifiers: Sequence[VerifierConfig], threshold: float | None, takes_a_column: Callable[[str], bool]
+) -> tuple[VerifierConfig, ...]:
+    """The verifiers, with `decides` set on those that do, and the task's `threshold` handed to them."""
+    if len(verifiers) == 1 and verifiers[0].threshold is None:
+        verifiers = [verifiers[0].model_copy(update={"threshold": threshold})]
+    places = _deciding(verifiers, takes_a_column)
+    return tuple(
+        each.model_copy(
+            update={"decides": True, "threshold": threshold if each.threshold is None else each.threshold}
+        )
+        if place in places
+        else each
+        for place, each in enumerate(verifiers)
+    )
+
+
+def _deciding(verifiers: Sequence[VerifierConfig], takes_a_column: Callable[[str], bool]) -> list[int]:
+    def places(holds: Callable[[VerifierConfig], bool]) -> list[int]:
+        return [place for place, each in enumerate(verifiers) if holds(each)]
+
+    if chosen := places(lambda each: each.decides) or places(lambda each: not each.is_free)[:1]:
+        return chosen
+    readers = places(lambda each: is_python(each.name) and takes_a_column(each.name))
+    with_threshold = places(lambda each: each.threshold is not None and each.name != REWARD_MODEL)
+    has_rivals = readers or places(lambda each: each.name == REWARD_MODEL)
+    judges = [] if has_rivals else places(lambda each: each.name == "judge")[:1]
+    return next((each for each in (readers, with_threshold, judges) if len(each) == 1), [])
+
+
+def describe_deciders(verifiers: Sequence[VerifierConfig]) -> str:
+    """What the verdict will go by, as a sentence."""
+    deciders = [each for each in verifiers if each.decides]
+    if not deciders and [each.name for each in verifiers] == [REWARD_MODEL]:
+        return "The verdict goes by the reward model's mean score."
+    if not deciders:
+        return "No verifier decides what is correct, so the verdict goes by the mean total reward."
+    who = " and ".join(_called(each) for each in deciders)
+    sentence = f"{who} decide{'s' * (len(deciders) == 1)} what is correct, so the verdict goes by accuracy"
+    if open_ones := [_called(each) for each in deciders if is_python(each.name) and each.threshold is None]:
+        return (
+            f"{sentence}, provided that {' and '.join(open_ones)} pays as pass or fail: two values, the "
+            "higher at least 1. Otherwise it goes by the mean total reward."
+        )
+    return f"{sentence}."
+
+
+def _called(verifier: VerifierConfig) -> str:
+    return "each row's own verifier" if verifier.name == PER_ROW else short_name(verifier.name)

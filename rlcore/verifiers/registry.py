@@ -16,12 +16,15 @@ _CLASSES = {
     "math": "rlcore.verifiers.math:MathVerifier",
     "exact": "rlcore.verifiers.exact:ExactVerifier",
     "choice": "rlcore.verifiers.choice:ChoiceVerifier",
-    "code": "rlcore.verifiers.code:CodeVerifier",
+    "code": "rlcore.verifiers.code.verifier:CodeVerifier",
     "instructions": "rlcore.verifiers.instructions:InstructionsVerifier",
     "judge": "rlcore.verifiers.judge:JudgeVerifier",
     REWARD_MODEL: "rlcore.verifiers.reward_model:RewardModelVerifier",
 }
-_PROBLEMS = {"code": "rlcore.verifiers.code:sandbox_problem", "judge": "rlcore.verifiers.judge:judge_problem"}
+_PROBLEMS = {
+    "code": "rlcore.verifiers.code.verifier:sandbox_problem",
+    "judge": "rlcore.verifiers.judge:judge_problem",
+}
 
 
 def unavailable(name: str) -> str | None:

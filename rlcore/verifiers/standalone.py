@@ -8,8 +8,7 @@ from typing import Any
 
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig
 from rlcore.errors import UserError
-from rlcore.formats.answers import labelled_or_bare, reply_of
-from rlcore.formats.fences import last_block
+from rlcore.formats.answers import labelled_or_bare, last_block, reply_of
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python
 from rlcore.types import Problem, Score

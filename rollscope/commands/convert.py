@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from rlcore.datasets import Dataset, NeedsMapping, Source, Summary, library, open_dataset
-from rlcore.datasets.settings import read_choices
-from rlcore.datasets.source import NeedsChoice
+from rlcore.datasets.source import NeedsChoice, read_choices
 from rlcore.datasets.summary import Pairs
 from rlcore.errors import UserError
 from rlcore.plugins import is_python

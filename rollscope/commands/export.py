@@ -25,7 +25,7 @@ def run_export(directory: Path, what: str, format: str = "jsonl") -> None:  # no
 
 
 def _preferences(run: RunDir, form: str) -> None:
-    from rlcore.datasets.pairs.rollouts import RunPairs
+    from rlcore.datasets.run_pairs import RunPairs
 
     if form != "jsonl":  # a CSV export guards cells against spreadsheets, which would change the replies
         raise UserError("Preferences are exported as JSON Lines only. Leave out --format.")

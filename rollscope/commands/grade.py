@@ -9,8 +9,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from rlcore.config.sources import REWARD_MODEL, VERIFIERS, VerifierConfig, full_verifier_name
-from rlcore.datasets import cell_text, column_name, plain, read_rows
+from rlcore.datasets import read_rows
 from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, column_name, plain
 from rlcore.rundir.events import json_line
 from rlcore.types import Problem
 from rlcore.verifiers.standalone import grade_responses

@@ -16,7 +16,7 @@ from rlcore.config.fields import flatten
 from rlcore.config.files import read_config
 from rlcore.config.overrides import apply_overrides, expand_mix, locate
 from rlcore.config.sources import BUILT_IN
-from rlcore.datasets.settings import CHOICES
+from rlcore.datasets.source import CHOICES
 from rlcore.datasets.summary import RULES
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable

@@ -12,8 +12,8 @@ from rlcore.formats.templates import TEMPLATES
 from rlcore.system.pool import Outcome, Pool
 from rlcore.types import Problem, Submission
 from rlcore.verifiers.math import MathVerifier
-from rlcore.verifiers.moments import same_moment
-from rlcore.verifiers.numbers import read_number
+from rlcore.verifiers.math.moments import same_moment
+from rlcore.verifiers.math.numbers import read_number
 
 
 @pytest.fixture(scope="module")

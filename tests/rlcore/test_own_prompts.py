@@ -10,8 +10,7 @@ from rlcore.models.prompts import Prompter
 from rlcore.plugins.batch import Batch
 from rlcore.preflight.static import check
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.mix import make_feeders
-from rlcore.tasks.split import pick_examples
+from rlcore.tasks.mix import make_feeders, pick_examples
 from rlcore.types import Problem, Submission
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny

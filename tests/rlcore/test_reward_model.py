@@ -18,7 +18,7 @@ from rlcore.stats.length_baselines import describe_baselines, length_baselines
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.generated import Generated
 from rlcore.tasks.pairs import mix_pairs
-from rlcore.tasks.replies import helpful_reply
+from rlcore.tasks.writing import helpful_reply
 from tests import tiny
 from tests.support.reward_models import changed, stock_score
 from tests.support.runs import interrupt_at, untimed

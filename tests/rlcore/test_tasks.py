@@ -6,7 +6,7 @@ import pytest
 
 from rlcore.errors import UserError
 from rlcore.models.prompts import Prompter
-from rlcore.tasks import open_task, split
+from rlcore.tasks import open_task
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers
@@ -138,7 +138,7 @@ def test_a_subset_is_seeded_and_not_a_prefix_however_large(mix, tmp_path, monkey
     subset = set(questions(mix(**tables).draw(45)))
     assert len(subset) == 15
     assert subset not in ({f"a {i}" for i in range(15)}, set(questions(mix(**tables, seed=1).draw(15))))
-    monkeypatch.setattr(split, "_EAGER_SUBSET", 10)
+    monkeypatch.setattr("rlcore.tasks.mix._EAGER_SUBSET", 10)
     assert Counter(questions(mix(**tables).draw(45))) == dict.fromkeys(subset, 3)
 
 

@@ -3,7 +3,7 @@
 import json
 
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.code import CodeVerifier
+from rlcore.verifiers.code.verifier import CodeVerifier
 from tests.support.system import require
 
 DOUBLE = ["assert f(1) == 2", "assert f(2) == 4", "assert f(3) == 6"]

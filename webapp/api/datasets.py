@@ -9,7 +9,7 @@ from ninja import File, Form, Query, Router, Status, UploadedFile
 from pydantic import BaseModel, ConfigDict, Field
 
 from rlcore.datasets import library
-from rlcore.datasets.settings import CHOICES, read_choices
+from rlcore.datasets.source import CHOICES, read_choices
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable
 from webapp.accounts.access import require

@@ -12,8 +12,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from rlcore.datasets import importing, library
-from rlcore.datasets.settings import CHOICES, SETTINGS
-from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES, Reading
+from rlcore.datasets.source import CHOICES, HUB_ID, MAX_FILE_BYTES, SETTINGS, Reading
 from rlcore.errors import UserError
 from webapp.accounts.access import allows, require
 from webapp.datasets.limits import TOO_LARGE

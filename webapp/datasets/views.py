@@ -11,8 +11,7 @@ from django.shortcuts import render
 
 from rlcore.config.sources import DatasetSource, VerifierConfig
 from rlcore.datasets import Dataset, importing, library, offers_pairs
-from rlcore.datasets.settings import settings_for
-from rlcore.datasets.source import MAX_FILE_BYTES, MAX_ROWS
+from rlcore.datasets.source import MAX_FILE_BYTES, MAX_ROWS, settings_for
 from rlcore.datasets.summary import Lengths
 from rlcore.errors import UserError
 from rlcore.formats.cells import unpacked, whole

@@ -8,20 +8,20 @@ from functools import partial
 from itertools import dropwhile, islice
 from typing import IO
 
-from rlcore.datasets.formats.header import (
+from rlcore.datasets.formats.table import (
     ABOVE_HEADER,
     MAX_COLUMNS,
     REPEATED_HEADER,
     SEARCHED_ROWS,
     column_names,
     find_header,
+    interpreted,
     known_names,
     looks_like_names,
     named_cells,
     no_header_there,
     width,
 )
-from rlcore.datasets.formats.table import interpreted
 from rlcore.datasets.source import (
     LONG_ROW,
     MAX_ROW_BYTES,

@@ -1,19 +1,104 @@
 """What CSV files and workbooks have in common once their cells have names."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from typing import Any
 
 from rlcore.datasets.formats.numbers import Numbers, is_number
-from rlcore.datasets.source import Numbered, Reading, Row, Source
-from rlcore.formats.cells import is_blank
+from rlcore.datasets.layouts import KNOWN_COLUMNS
+from rlcore.datasets.prompt_format import names_in
+from rlcore.datasets.source import NO_REFERENCE, Numbered, Reading, Row, Source
+from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, column_name, is_blank
 
+ABOVE_HEADER = "above the header"
+REPEATED_HEADER = "repeats the header"
+SEARCHED_ROWS = 50
+MAX_COLUMNS = 16_384  # as in Excel
+Cells = Sequence[Any]
+_TITLE_ROWS = 6
+# A few words, perhaps numbered, and neither a sentence nor a date.
+_NAME = re.compile(r"[^\W\d][\w'/&-]*(?:[ .:]+[^\W\d][\w'/&-]*){0,3}(?:[ .:]+\d{1,2})?(?: ?\(.*\))?[.:]?|#")
 TOTAL = "a row of totals"
 _TOTAL = re.compile(
     r"(?:grand |sub[- ]?)?totals?|total général|totale|totaal|(?:gesamt|zwischen)summe|gesamt(?:ergebnis)?"
     r"|итого|合计|总计|合計|小計|小计"
 )
 _TOTAL_IF_LAST = re.compile(r"sum|summe|somme|suma|ergebnis|razem|всего|average")
+
+
+def width(cells: Cells) -> int:
+    """Without the empty cells at the end."""
+    count = len(cells)
+    while count and is_blank(cells[count - 1]):
+        count -= 1
+    return count
+
+
+def given_names(source: Source) -> set[str]:
+    """The columns that the user has named."""
+    given = [source.prompt_column, source.reference_column, source.chosen_column, source.rejected_column]
+    given += names_in(source.prompt_format or "")
+    return {column_name(name) for name in given if name} - {NO_REFERENCE}
+
+
+def known_names(cells: Cells, source: Source) -> int:
+    names = {column_name(cell) for cell in cells if isinstance(cell, str)}
+    return len(names & (KNOWN_COLUMNS | given_names(source)))
+
+
+def looks_like_names(cells: Cells) -> bool:
+    texts = [cell_text(cell).strip() for cell in cells if not is_blank(cell)]
+    return all(len(text) <= 60 and _NAME.fullmatch(text) for text in texts)
+
+
+def find_header(rows: Sequence[Cells], source: Source) -> int:
+    """Its index among the first rows, none of which is blank."""
+    filled = [sum(not is_blank(cell) for cell in cells) for cells in rows]
+    known = [known_names(cells, source) for cells in rows]
+    if max(known) >= 2:
+        return next(index for index, count in enumerate(known) if count >= 2)
+    usual = max(Counter(filled).items(), key=lambda item: (item[1], item[0]))[0]
+    if known[0] and filled[0] == 1 and not any(known[1:]):  # one column, whose cells may hold commas
+        return 0
+    # Most titles are one cell, and the header of a table that pandas saved has no name for the index.
+    wide = [index for index, count in enumerate(filled) if count >= min(usual, max(2, usual - 1))]
+    if with_known := [index for index in wide[:_TITLE_ROWS] if known[index]]:
+        return with_known[0]
+    names = [looks_like_names(rows[index]) for index in wide]
+    if not any(names[:_TITLE_ROWS]) or (first := names.index(True)) == len(names) - 1:
+        return wide[0]
+    # A title can look like names too. Where the data does not, the header is the last row that does.
+    end = [*names, False].index(False, first)
+    return wide[end - 1 if end < min(len(names), _TITLE_ROWS + 1) and not any(names[end:]) else first]
+
+
+def no_header_there(source: Source) -> UserError:
+    return UserError(
+        f"{source.name} has no column names in row {source.header_row}. Set header_row to the row that has "
+        "them, counting from 1, or leave it out."
+    )
+
+
+def column_names(header: Cells, source: Source) -> list[str]:
+    """A column with no name has an empty one."""
+    names = [cell_text(cell).strip() for cell in header[: width(header)]]
+    for name, count in Counter(map(column_name, filter(None, names))).items():
+        if count > 1:
+            raise UserError(f'{source.name} has {count} columns named "{name}". Give each its own name.')
+    return names
+
+
+def named_cells(names: list[str], cells: Cells) -> dict[str, Any]:
+    row = {}
+    for index, cell in enumerate(cells):
+        if index < len(names) and names[index]:
+            row[names[index]] = cell
+        elif not is_blank(cell):
+            row[f"column {index + 1}"] = cell
+    return row
 
 
 def interpreted(

@@ -2,16 +2,17 @@
 
 import ast
 import base64
+import json
 import re
 import sys
 import warnings
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from rlcore.formats.cells import Number
-from rlcore.verifiers.code.calls import Call, load_json, read_calls
+from rlcore.formats.cells import DECODER, Number, to_json
 
 _LAYOUTS = "give a list of asserts, a list of {input, output}, or source that defines check(candidate)"
 _PICKLED = "the tests are a base64 pickle, which could run any code when loaded (convert them to JSON)"
@@ -20,6 +21,64 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/\s]{16,}+={0,2}")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _UNPARSEABLE = (SyntaxError, ValueError, TypeError, RecursionError, MemoryError)
 _FILE = "<reference>"
+# Statements quote, space and rule off their examples in many ways, none of which counts.
+_TOKEN = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d]\w*|==+>?|[-=]>|[^\w\s'\"`]")
+_RULE = re.compile(r"-{3,}|\*\*")
+_NUMBERED = re.compile(r"((?:sample|example) (?:in|out)put) *#?\d+|((?:in|out)put) *(?:#\d+|\d+:)")
+_WORD = r"(?:(?!input )(?:[^\W\d]\w*|[-:#,.)]) )"
+_GIVES = r"(?:outputs?|prints?|returns?|gives?|answer|result|==+>?|[-=]>|\u2192|\u279e) "
+_TO_RESULT = rf"{_WORD}{{0,5}}{_GIVES}{_WORD}{{0,3}}"
+_NEXT_ARGUMENT = r"(?:, )?(?:\w+ = )?"
+
+
+class Call(NamedTuple):
+    """Each value is JSON text, to be decoded in the sandbox, where an integer may have any length."""
+
+    arguments: tuple[str, ...]
+    result: str
+
+    def written(self, function: str) -> str:
+        """As an assert, short enough for an explanation."""
+        arguments, result = (
+            text if len(text) <= 80 else text[:80] + "..."
+            for text in (", ".join(self.arguments), self.result)
+        )
+        return f"assert {function}({arguments}) == {result}"
+
+
+def load_json(text: str) -> Any:
+    """Like json.loads, but an integer too long for Python to convert is kept as it was typed."""
+    return json.loads(text, parse_int=DECODER.parse_int)
+
+
+def read_calls(inputs: list[Any], outputs: list[Any]) -> tuple[tuple[Call, ...], bool]:
+    """The calls, and whether each result was taken out of a one-item list that may be part of it.
+
+    LiveCodeBench gives text, with one JSON argument on each line. APPS and TACO give a list of arguments,
+    and put every result of most problems in a list of its own.
+    """
+    wrapped = False
+    if all(isinstance(given, str) for given in inputs):
+        try:
+            inputs = [[load_json(line) for line in given.split("\n") if line.strip()] for given in inputs]
+            outputs = [load_json(result) if isinstance(result, str) else result for result in outputs]
+        except (ValueError, RecursionError):
+            raise ValueError("an argument or a result is not JSON (put one JSON value on a line)") from None
+    elif not all(isinstance(given, list) for given in inputs):
+        raise ValueError("an input is not a list of arguments (give each call's arguments as a list)")
+    elif wrapped := all(isinstance(result, list) and len(result) == 1 for result in outputs):
+        outputs = [result for [result] in outputs]
+    pairs = zip(inputs, outputs, strict=True)
+    return tuple(Call(tuple(map(_json, given)), _json(result)) for given, result in pairs), wrapped
+
+
+def _json(value: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False)  # which keeps Infinity and NaN
+    except TypeError:
+        return to_json(value)
+
+
 warnings.filterwarnings("ignore", module=_FILE)  # datasets are full of "\d" in plain strings
 
 
@@ -216,3 +275,43 @@ def _source(node: ast.AST) -> str:
         return ast.unparse(node)
     except _UNPARSEABLE:
         raise ValueError("a test is nested too deeply, or holds too long a number (simplify it)") from None
+
+
+def shown_tests(tests: Tests, question: str) -> frozenset[int]:
+    """The indexes of the tests that stand in the question, word for word or as an example with its result."""
+    text = " " + _tokens(_NUMBERED.sub(r"\1\2", question.lower()))
+    shown = [
+        *(_assert_is_shown(source, text) for source in tests.asserts),
+        *(_is_shown([given], expected, text) for given, expected in tests.cases),
+        *(_is_shown(*call, text) for call in tests.calls),
+    ]
+    return frozenset(index for index, is_shown in enumerate(shown) if is_shown)
+
+
+def _tokens(text: str) -> str:
+    """Each followed by a space, and with JSON's constants spelled as Python's."""
+    tokens = _TOKEN.findall(_RULE.sub(" ", text.lower()))
+    return "".join("none " if token == "null" else f"{token} " for token in tokens)
+
+
+def _assert_is_shown(source: str, text: str) -> bool:
+    if len(source) > 2 * len(text):
+        return False
+    if f" {_tokens(source)}" in text:
+        return True
+    match parse_tests(source):
+        case [ast.Assert(ast.Compare(ast.Call(args=[_, *_] as given), [ast.Eq() | ast.Is()], [result]))]:
+            written = [ast.get_source_segment(source, node) or "" for node in (*given, result)]
+            return _is_shown(written[:-1], written[-1], text)
+    return False
+
+
+def _is_shown(arguments: Sequence[str], result: str, text: str) -> bool:
+    if sum(map(len, (*arguments, result))) > 2 * len(text):
+        return False
+    *given, expected = parts = [_tokens(part) for part in (*arguments, result)]
+    if not all(part in text for part in parts):
+        return False
+    start = r"(?<!\d )(?<= )"  # not the tail of a longer input
+    example = _NEXT_ARGUMENT.join(map(re.escape, given))
+    return bool(re.search(rf"{start}{example}(?:\) (?:= )?|{_TO_RESULT}){re.escape(expected)}", text))

@@ -11,9 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore.datasets import cell_text, formats, plain, read_rows
-from rlcore.datasets.formats import parquet, workbook_size
+from rlcore.datasets import formats, read_rows
+from rlcore.datasets.formats import parquet, workbook
 from rlcore.errors import UserError
+from rlcore.formats.cells import cell_text, plain
 from tests.support.tables import pairs, reusing_files, skipped, xlsx
 
 ROWS = [{"question": "Two, or so?", "answer": "2"}, {"question": 'Café "x"\nor tea?', "answer": "007"}]
@@ -195,7 +196,7 @@ def test_a_file_past_a_limit_is_refused_before_it_is_parsed(read, write, monkeyp
         list(read_rows(file.name))
     with pytest.raises(UserError, match="limit of 5,000,000 rows"):
         read(b"{}\n" * 5_000_001)
-    for module in (formats, parquet, workbook_size):
+    for module in (formats, parquet, workbook):
         monkeypatch.setattr(module, "MAX_FILE_BYTES", 50_000)
     rows = [{"question": "x" * 1000, "answer": "1"}] * 100
     small = {

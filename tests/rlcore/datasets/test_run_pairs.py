@@ -5,7 +5,7 @@ from itertools import groupby
 
 import pytest
 
-from rlcore.datasets.pairs.rollouts import RunPairs
+from rlcore.datasets.run_pairs import RunPairs
 from rlcore.formats.templates import TEMPLATES
 from rlcore.rundir import RunDir
 from tests.support.system import rollscope

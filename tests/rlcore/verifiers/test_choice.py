@@ -3,8 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.choice import ChoiceVerifier
-from rlcore.verifiers.options import options_of
+from rlcore.verifiers.choice import ChoiceVerifier, options_of
 
 METALS = ("neon", "sulfur", "tin", "argon")
 

@@ -3,10 +3,10 @@
 import json
 from random import Random
 
-from rlcore.formats.fences import last_block
+from rlcore.formats.answers import last_block
 from rlcore.tasks.functions import python_function
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.code import CodeVerifier
+from rlcore.verifiers.code.verifier import CodeVerifier
 from tests.support.programs import DOUBLE, assert_values, grade, submission
 
 SUMS = [{"input": "1 2", "output": "3\n"}, {"input": ["5 5"], "output": " 10 \r\n\r\n"}]

@@ -7,10 +7,9 @@ import zlib
 
 import pytest
 
-from rlcore.datasets.contests import contest_tests
+from rlcore.datasets.canonical import contest_tests
 from rlcore.formats.cells import cell_text
-from rlcore.verifiers.code.reference import read_tests
-from rlcore.verifiers.code.shown import shown_tests
+from rlcore.verifiers.code.reference import read_tests, shown_tests
 from tests.support.programs import DOUBLE, assert_values, grade, submission
 
 METHOD = "class Solution:\n    def pair(self, xs: List[int], k: int) -> List[int]:\n        "

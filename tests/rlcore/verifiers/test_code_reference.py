@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rlcore.formats.fences import last_block
+from rlcore.formats.answers import last_block
 from rlcore.verifiers.code.reference import Tests, read_tests
 
 ASSERTS = ("assert f(1) == 2", "assert f(2) == 4")

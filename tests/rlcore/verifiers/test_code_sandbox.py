@@ -10,9 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from rlcore.verifiers.code import sandbox_problem
-from rlcore.verifiers.code.grader import Grader
 from rlcore.verifiers.code.reference import Tests
+from rlcore.verifiers.code.verifier import Harness, sandbox_problem
 from tests.support.programs import DOUBLE, assert_values, grade, submission
 from tests.support.system import require, running, wait_for
 
@@ -113,7 +112,7 @@ def test_a_timeout_fails_its_test_and_three_end_the_attempt():
 
 def test_one_program_leaves_nothing_for_the_next_or_after_the_call():
     require("bubblewrap", "bwrap")
-    grader, tests = Grader(30), Tests(("assert f() == [[], False]",))
+    grader, tests = Harness(30), Tests(("assert f() == [[], False]",))
     program = """import builtins, os
 found = [os.listdir('/tmp'), hasattr(builtins, 'note')]
 builtins.note = open('/tmp/note', 'w')
@@ -141,8 +140,8 @@ def test_a_sandbox_that_dies_is_an_error_and_not_a_wrong_answer():
 
 def test_nothing_survives_the_workers_death():
     require("bubblewrap", "bwrap")
-    script = """from rlcore.verifiers.code.grader import *
-Grader(60).grade('import time; time.sleep(60)', Tests(('assert f()',)), '')"""
+    script = """from rlcore.verifiers.code.verifier import *
+Harness(60).grade('import time; time.sleep(60)', Tests(('assert f()',)), '')"""
     with running([sys.executable, "-c", script]) as worker:
         started = wait_for(lambda: len(found := sandboxes(worker.pid)) == 6 and found)
         worker.kill()
@@ -167,7 +166,11 @@ def test_without_a_sandbox_it_refuses_and_says_what_to_do(tmp_path, bwrap, advic
         (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{bwrap}\n")
         (tmp_path / "bwrap").chmod(0o755)
         path += os.pathsep + os.environ["PATH"]
-    command = [sys.executable, "-c", "from rlcore.verifiers.code import CodeVerifier; CodeVerifier()"]
+    command = [
+        sys.executable,
+        "-c",
+        "from rlcore.verifiers.code.verifier import CodeVerifier; CodeVerifier()",
+    ]
     error = subprocess.run(command, env={"PATH": path}, capture_output=True, text=True).stderr.splitlines()[
         -1
     ]

@@ -7,10 +7,8 @@ from hypothesis import strategies as st
 
 from rlcore.tasks.writing import constrained_writing, open_question
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.instructions import InstructionsVerifier
-from rlcore.verifiers.instructions.constraints import CHECKS
-from rlcore.verifiers.instructions.reference import Constraint, read_constraints
-from rlcore.verifiers.instructions.text import count_sentences
+from rlcore.verifiers.instructions import Constraint, InstructionsVerifier, read_constraints
+from rlcore.verifiers.instructions.constraints import CHECKS, count_sentences
 
 ENGLISH = "the weather is lovely this morning and we are going for a walk"
 GERMAN = "das wetter ist heute sehr gut und wir gehen zusammen spazieren"

@@ -15,8 +15,7 @@ from hypothesis import strategies as st
 
 from rlcore.errors import UserError
 from rlcore.types import Problem, Submission
-from rlcore.verifiers.judge import JudgeVerifier, endpoint, judge_problem, throttle
-from rlcore.verifiers.judge.grades import read_grade
+from rlcore.verifiers.judge import JudgeVerifier, endpoint, judge_problem, read_grade
 from rlcore.verifiers.judge.settings import read_settings
 from tests.support.judge_server import Response, judge_server
 from tests.support.system import running, wait_for
@@ -37,7 +36,7 @@ def configure(monkeypatch):
 def judged(configure, monkeypatch):
     """Starts a server with this answer, and a verifier that asks it."""
     monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.001)
-    monkeypatch.setattr(throttle, "FIRST_GAP", 0.001)
+    monkeypatch.setattr(endpoint, "FIRST_GAP", 0.001)
     with ExitStack() as stack:
 
         def start(answer, rubric=None, seconds=60, login="", **settings):
@@ -211,7 +210,7 @@ def test_a_rate_limit_uses_up_no_tries(judged, limit):
 
 
 def test_a_rate_limit_that_never_lifts_is_waited_for_once(judged, monkeypatch):
-    monkeypatch.setattr(throttle, "PATIENCE", 0.2)
+    monkeypatch.setattr(endpoint, "PATIENCE", 0.2)
     server, verifier = judged(Response(429), CONCURRENCY="2")
     batch = submissions(*"abcdefghij")
     assert all("rate limit lasts too long" in score.explanation for score in verifier.score(batch))
@@ -224,10 +223,10 @@ def test_a_rate_limit_that_never_lifts_is_waited_for_once(judged, monkeypatch):
 
 def test_ctrl_c_ends_the_wait_for_a_rate_limit():
     script = """import signal
-from rlcore.types import Attempt, Problem
+from rlcore.types import Problem, Submission
 from rlcore.verifiers.judge import JudgeVerifier
 signal.signal(signal.SIGINT, signal.default_int_handler)
-JudgeVerifier().score([Attempt(Problem("Why?", ""), str(n)) for n in range(20)])"""
+JudgeVerifier().score([Submission(Problem("Why?", ""), str(n)) for n in range(20)])"""
     with (
         judge_server(Response(429, headers={"Retry-After": 300})) as server,
         running(

@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import ceil
 
 from rlcore.verifiers.exact import normalised
-from rlcore.verifiers.numbers import read_number
+from rlcore.verifiers.math.numbers import read_number
 
 FATES = ("learned", "forgotten", "unsteady", "never-solved", "always-solved", "unscored")
 _SOLVED = 0.5  # of a problem's samples

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.http import content_disposition_header
 from django.utils.text import slugify
 
-from rlcore.datasets.pairs.rollouts import RunPairs
+from rlcore.datasets.run_pairs import RunPairs
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.rundir import RunDir

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
 
-from rlcore.datasets.pairs.reading import Columns, read_pair
+from rlcore.datasets.pairs import Columns, read_pair
 from rlcore.datasets.source import Row
 from rlcore.errors import UserError
 from rlcore.formats.answers import reply_of

@@ -2,15 +2,17 @@
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
+from rlcore.datasets import detection, layouts
 from rlcore.datasets.conversation import Turn, checked_text, read_turns
 from rlcore.datasets.layouts import Layout, normalised, with_nested
-from rlcore.datasets.pairs.text import is_transcript, opens_transcript, shared_start, transcript_turns
-from rlcore.datasets.source import Row
-from rlcore.formats.cells import cell_text, is_blank, is_scalar, unpacked
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
+from rlcore.datasets.summary import Summary
+from rlcore.formats.cells import cell_text, column_name, is_blank, is_scalar, unpacked
 
 IDENTICAL = "the two replies are the same"
 NO_PROMPT = "no prompt, and the two texts do not start with the same words"
@@ -20,6 +22,34 @@ _MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
 _WINDOWS_BREAK = re.compile(r"(?<!\r)\r+\n")
 _DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
 Cell = str | list[Turn]
+_MARKER = re.compile(r"(?:^|\n\n)(Human|Assistant):")
+_ROLES = {"Human": "user", "Assistant": "assistant"}
+_PAUSE = re.compile(r"""\n|[.?!]["')”]*\s|[\u3002\uff1f\uff01]""")
+_SPACE = re.compile(r"\s")
+PROBLEMS = "problems to solve"
+_PROMPTS = ("prompt", "question", "instruction", "problem", "query", "input", "messages", "conversations")
+_REPLIES = (
+    ("chosen", "rejected"),
+    ("chosen_response", "rejected_response"),
+    ("chosen_messages", "rejected_messages"),
+    ("response_chosen", "response_rejected"),
+    ("text_chosen", "text_rejected"),
+    ("response_j", "response_k"),
+)
+_NEEDS = (
+    'A reward model needs a prompt with a better and a worse reply in each row, such as {"prompt": "Say '
+    'hello.", "chosen": "Hello!", "rejected": "No."}. If it has those under other names, name the chosen and '
+    "the rejected column."
+)
+_USES = {
+    PROBLEMS: 'It can be a task for GRPO (kind = "grpo"), and that run\'s best and worst rollouts can be '
+    "exported as pairs.",
+    detection.STEPWISE: "That trains a process reward model, which Rollscope does not; its prompts can be a "
+    "task for GRPO.",
+    detection.UNPAIRED: "That suits KTO, which Rollscope does not train; its prompts can be a task for GRPO, "
+    "and a good and a bad completion of one prompt make a pair.",
+    detection.PLAIN_TEXT: "That suits pretraining or supervised fine-tuning, which Rollscope does not do.",
+}
 
 
 @dataclass(frozen=True)
@@ -224,3 +254,128 @@ def _number(cell: Any) -> float:
         return float(text.replace(",", ".") if _DECIMAL_COMMA.fullmatch(text) else text)
     except ValueError:
         return math.nan
+
+
+def is_transcript(text: str) -> bool:
+    """Whether it is marked up as hh-rlhf is. The text comes stripped, as it does from a spreadsheet."""
+    return len({*_MARKER.findall(text)}) == 2
+
+
+def opens_transcript(text: str) -> bool:
+    """Stricter, for a prompt, which may well quote a dialogue."""
+    return text.startswith("Human:") or (is_transcript(text) and text.endswith("\n\nAssistant:"))
+
+
+def transcript_turns(text: str) -> list[Turn]:
+    """What comes before the first marker is a system prompt."""
+    before, *parts = _MARKER.split(text)
+    turns = [(_ROLES[name], content.strip()) for name, content in zip(parts[::2], parts[1::2], strict=True)]
+    return [("system", before.strip()), *turns] if before.strip() else turns
+
+
+def shared_start(first: str, second: str) -> int:
+    """How many characters of two unmarked texts are their prompt; 0 when they share not even a word.
+
+    Replies often begin alike, so the end of a line or a sentence is a likelier end than the last word.
+    """
+    differences = (
+        index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other
+    )
+    # "Go home" against "Go home now" leaves each a reply.
+    shared = first[: next(differences, max(min(len(first), len(second)) - 1, 0))]
+    for boundary in (_PAUSE, _SPACE):
+        if end := max((match.end() for match in boundary.finditer(shared)), default=0):
+            return end
+    return 0
+
+
+def reply_columns(names: Collection[str]) -> tuple[str, str] | None:
+    return next((both for both in _REPLIES if all(name in names for name in both)), None)
+
+
+def offers_pairs(summary: Summary) -> bool:
+    """Whether it holds pairs, or problems whose rows have a chosen and a rejected reply as well."""
+    return summary.holds == "pairs" or bool(reply_columns({*map(column_name, summary.columns)}))
+
+
+def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
+    """What reads as a task is one, unless pairs are asked for or their columns are named."""
+    named = source.chosen_column or source.rejected_column
+    if source.holds == "any" and named and (source.reference_column or NO_REFERENCE) != NO_REFERENCE:
+        raise NeedsMapping(
+            "Pairs have no reference. Name either the reference column, for a task, or the chosen and "
+            "the rejected column.",
+            sample,
+        )
+    if source.holds == "pairs" or (source.holds == "any" and named):
+        return _find_columns(sample, source)
+    try:
+        return detection.detect(sample, source)
+    except (NotTaskData, NeedsMapping) as error:
+        paired = any(reply_columns(layouts.normalised(row)) for row in sample)
+        if source.holds == "any" and isinstance(error, NotTaskData) and not paired:
+            raise NotTaskData(f"{error} {_NEEDS}") from None
+        if source.holds == "problems" or source.reference_column or not paired:
+            raise
+    return _find_columns(sample, source)
+
+
+def not_pairs(name: str, kind: str) -> NotTaskData:
+    return NotTaskData(f"{name} holds {kind}, not preference pairs. {_USES[kind]} {_NEEDS}")
+
+
+def _find_columns(sample: Sequence[Row], source: Source) -> Columns:
+    rows = [layouts.normalised(row) for row in sample]
+    names = {name for row in rows for name in row}
+    usual = reply_columns(names)
+    if not usual and not (source.chosen_column or source.rejected_column):
+        raise _without_pairs(rows, sample, source)
+    chosen, rejected = (
+        detection.existing(given or default, rows, sample, source)
+        for given, default in zip(
+            (source.chosen_column, source.rejected_column), usual or _REPLIES[0], strict=True
+        )
+    )
+    if chosen == rejected:
+        raise NeedsMapping(
+            f'"{chosen}" is named as both the chosen and the rejected column of {source.name}. Name two.',
+            sample,
+        )
+    if not source.prompt_column:
+        columns = Columns(
+            tuple(name for name in _PROMPTS if name not in (chosen, rejected)), chosen, rejected
+        )
+        # The rest would pass for implicit pairs whose prompt is "I" or "The".
+        if 2 * sum(_lacks_prompt(row, columns) for row in sample) > len(sample):
+            raise NeedsMapping(
+                f"{source.name} has chosen and rejected replies, but no prompt for them. Its columns are: "
+                f"{detection.listed_columns(sample)}. Name the prompt column, or add one.",
+                sample,
+            )
+        explicit = sum(any(name in row for name in columns.prompts) for row in rows)
+        return replace(columns, mostly_explicit=2 * explicit > len(rows))
+    if source.prompt_column.lower() == NO_REFERENCE:
+        return Columns((), chosen, rejected)
+    return Columns((detection.existing(source.prompt_column, rows, sample, source),), chosen, rejected)
+
+
+def _lacks_prompt(row: Row, columns: Columns) -> bool:
+    try:
+        read_pair(row, columns)
+    except (ValueError, RecursionError) as reason:
+        return str(reason) == NO_PROMPT
+    return False
+
+
+def _without_pairs(rows: list[Row], sample: Sequence[Row], source: Source) -> NotTaskData | NeedsMapping:
+    if (kind := detection.other_kind(rows)) in _USES:
+        return not_pairs(source.name, kind)
+    try:
+        detection.detect(sample, replace(source, prompt_column=None, reference_column=None))
+    except NeedsMapping:
+        return NeedsMapping(
+            f'{source.name} has no "chosen" and "rejected" columns. Its columns are: '
+            f"{detection.listed_columns(sample)}. Name the chosen column and the rejected column.",
+            sample,
+        )
+    return not_pairs(source.name, PROBLEMS)

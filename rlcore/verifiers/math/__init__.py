@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from rlcore.formats.answers import last_box
 from rlcore.system.pool import Outcome, Pool
 from rlcore.types import Problem, Score, Submission
+from rlcore.verifiers.choice import bare_letter, chosen, options_of, undressed
 from rlcore.verifiers.exact import same_text
-from rlcore.verifiers.moments import is_date, same_moment
-from rlcore.verifiers.notation import (
+from rlcore.verifiers.math.moments import is_date, same_moment
+from rlcore.verifiers.math.numbers import (
     has_thousands_comma,
+    read_number,
     respelled,
     with_decimal_point,
     with_exponent,
@@ -17,9 +19,7 @@ from rlcore.verifiers.notation import (
     without_mixed_fraction,
     writes_decimal_commas,
 )
-from rlcore.verifiers.numbers import read_number
-from rlcore.verifiers.options import bare_letter, chosen, options_of, undressed
-from rlcore.verifiers.quantities import Quantity, read_quantity
+from rlcore.verifiers.math.quantities import Quantity, read_quantity
 
 SECONDS = 5.0
 MEMORY_BYTES = 1024**3
@@ -48,7 +48,7 @@ def _has_words(text: str) -> bool:
 class MathVerifier:
     def __init__(self, seconds: float = SECONDS) -> None:
         self._seconds = seconds
-        self._pool = Pool("rlcore.verifiers.symbolic", seconds, MEMORY_BYTES)
+        self._pool = Pool("rlcore.verifiers.math.symbolic", seconds, MEMORY_BYTES)
         self._readable: dict[str, bool] = {}
 
     def objection(self, problem: Problem) -> str | None:

@@ -1,0 +1,226 @@
+"""Runs a user's file and describes its failures. Only child processes call this."""
+
+import asyncio
+import inspect
+import json
+import math
+import random
+import sys
+import time
+import traceback
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Set
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache, reduce
+from importlib import import_module
+from numbers import Real
+from pathlib import Path, PurePath
+from types import ModuleType
+from typing import Any
+
+from rlcore.errors import UserError, suggest
+from rlcore.plugins.batch import Batch, Watched
+from rlcore.plugins.names import Code
+from rlcore.plugins.source import import_roots
+from rlcore.system.secrets import redact, redact_output
+
+FAILURES = (Exception, SystemExit, asyncio.CancelledError)
+Graded = tuple[float | None, str, str]  # value, status, explanation
+_code: Code
+_function: Callable[..., Any]
+_BATCH_ROWS = 1000
+_BATCH_SECONDS = 0.05
+_lines: Iterator[str] = iter(())
+
+
+def load(code: Code) -> Callable[..., Any]:
+    redact_output()  # what it prints goes to the run's log
+    try:
+        module = import_module(code.module) if code.module else _run(code)
+    except FAILURES as error:
+        fix = (
+            "Install it in Rollscope's environment" if isinstance(error, ImportError) else "Correct the file"
+        )
+        raise UserError(f"Importing {code.path} failed: {describe(error, code)}. {fix}.") from None
+    try:
+        function: Any = reduce(getattr, code.attribute.split("."), module)
+    except AttributeError:
+        names = [name for name, value in vars(module).items() if callable(value)]
+        raise UserError(f"{code.path} has no {code.attribute}. {suggest(code.attribute, names)}") from None
+    if not callable(function) or inspect.isclass(function):
+        raise UserError(
+            f"{code.attribute} in {code.path} is not a function. Name a function or a callable object."
+        )
+    return function
+
+
+def finished(result: Any) -> Any:
+    """The result of a call, whether or not the function is async."""
+    return _loop().run_until_complete(result) if inspect.isawaitable(result) else result
+
+
+def describe(error: BaseException, code: Code) -> str:
+    """The exception, and the innermost line of the user's own that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if Path(frame.filename).parent == code.path.parent]
+    text = redact(f"{type(error).__name__}: {error}").removesuffix(": ")[:300]
+    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    # One for good: a client or a semaphore made at import belongs to the first loop that uses it.
+    return asyncio.new_event_loop()
+
+
+def _run(code: Code) -> ModuleType:
+    roots = import_roots(code.path)
+    package = code.path.parent.relative_to(roots[0]).parts
+    sys.path[:0] = map(str, roots)
+    name = ".".join([*package, code.path.stem])
+    module = ModuleType(f"{name}_" if name in sys.modules else name)  # a math.py must not replace math
+    module.__file__, module.__package__ = str(code.path), ".".join(package)
+    sys.modules[module.__name__] = module  # dataclasses and pickle look it up there
+    exec(compile(code.content, code.path, "exec"), vars(module))
+    return module
+
+
+def start_reward(code: Code) -> None:
+    global _code, _function
+    _code, _function = code, load(code)
+
+
+def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
+    """`mistyped` says that it raised as a function does when given the wrong shape."""
+    Watched.read.clear()
+    error = None
+    try:
+        scores = _scores(batch, messages)
+    except FAILURES as raised:
+        error = raised
+        scores = _failed(batch, f"raised {describe(raised, _code)}")
+    mistyped = isinstance(error, TypeError | AttributeError)
+    return {"scores": scores, "raised": error is not None, "mistyped": mistyped, "read": sorted(Watched.read)}
+
+
+def _scores(batch: Batch, messages: bool) -> list[Graded]:
+    notes: list[list[str]] = [[] for _ in batch.submissions]
+
+    def log_extra(column: str, values: Iterable[Any]) -> None:
+        for row, value in zip(notes, values, strict=False):
+            row.append(f" {column}: {redact(str(value)):.200}.")
+
+    keywords = batch.keywords(messages) | {"log_extra": log_extra, "log_metric": lambda name, value: None}
+    parameters = inspect.signature(_function).parameters.values()
+    named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    if missing := [each.name for each in named if each.default is each.empty and each.name not in keywords]:
+        return _failed(batch, f"takes {missing[0]}, which is no column. It can take {', '.join(keywords)}")
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        keywords = {each.name: keywords[each.name] for each in named if each.name in keywords}
+
+    returned = finished(_function(**keywords))
+    rewards = returned.tolist() if hasattr(returned, "tolist") else returned  # numpy, torch and pandas
+    if not isinstance(rewards, Iterable) or isinstance(rewards, str | bytes | Mapping | Set):
+        return _failed(
+            batch, f"returned {type(returned).__name__}. Return a list, with a number for each completion"
+        )
+    graded = [_graded(reward) for reward in rewards]
+    if len(graded) != len(notes):
+        return _failed(
+            batch, f"returned a list of {len(graded)} for a batch of {len(notes)}. Return one reward each"
+        )
+    return [
+        (value, status, text + "".join(row)) for (value, status, text), row in zip(graded, notes, strict=True)
+    ]
+
+
+def _graded(reward: Any) -> Graded:
+    name = _code.attribute
+    if hasattr(reward, "item") and math.prod(getattr(reward, "shape", ())) == 1:
+        reward = reward.item()
+    if reward is None:
+        return None, "abstained", f"{name} returned None."
+    if isinstance(reward, int) and abs(reward) > sys.float_info.max:
+        return None, "error", f"{name} returned a number that is too large to train on. Scale or clip it."
+    if not isinstance(reward, Real | Decimal) or not math.isfinite(reward):
+        return None, "error", f"{name} returned {reward!r:.100}. Return a finite number, or None to pass."
+    return float(reward), "ok", f"{name} returned {float(reward):g}."
+
+
+def _failed(batch: Batch, cause: str) -> list[Graded]:
+    return [(None, "error", f"{_code.attribute} {cause}.")] * len(batch.submissions)
+
+
+def start_task(code: Code) -> None:
+    import numpy  # a reward function may do without it
+
+    global _lines
+    # Before the import, which may draw numbers or set seeds of its own.
+    random.seed(0)
+    numpy.random.seed(0)
+    function = load(code)
+    try:
+        inspect.signature(function).bind()
+    except TypeError as error:
+        raise UserError(
+            f"{code.attribute} in {code.path} is no task: {error}. Give every argument a default."
+        ) from None
+    if torch := sys.modules.get("torch"):  # too slow to import for files that do not use it
+        torch.manual_seed(0)
+    _lines = _as_json(function, code)
+
+
+def next_rows() -> list[str]:
+    """The next rows; none at the end."""
+    lines, began = [], time.monotonic()
+    for line in _lines:
+        lines.append(line)
+        if len(lines) == _BATCH_ROWS or time.monotonic() - began > _BATCH_SECONDS:
+            break
+    return lines
+
+
+def _as_json(function: Callable[[], Any], code: Code) -> Iterator[str]:
+    name = f"{code.attribute} in {code.path}"
+    for number, row in enumerate(_rows(function, code, name), 1):
+        if not isinstance(row, Mapping):
+            raise UserError(
+                f"Row {number} of {name} is of type {type(row).__name__}. Give each row as a dict."
+            )
+        try:
+            yield json.dumps(row, default=_plain)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise UserError(
+                f"Row {number} of {name} cannot be stored: {error}. Use text, numbers, lists and dicts."
+            ) from None
+
+
+def _rows(function: Callable[[], Any], code: Code, name: str) -> Iterator[Any]:
+    try:
+        rows = finished(function())
+        if isinstance(rows, AsyncIterator):
+            end = object()
+            yield from iter(lambda: finished(anext(rows, end)), end)
+            return
+        if isinstance(rows, Iterable) and not isinstance(rows, str | Mapping):
+            yield from rows
+            return
+    except FAILURES as error:
+        raise UserError(f"{name} failed: {describe(error, code)}. Correct the function.") from None
+    raise UserError(
+        f"{name} returned {type(rows).__name__}, not rows. "
+        "Return a list of dicts or one split of a dataset, or yield dicts."
+    )
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # numpy and torch
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset | range):
+        return list(value)
+    if isinstance(value, date | Decimal | Fraction | PurePath):
+        return str(value)
+    raise TypeError(f"it holds a value of type {type(value).__name__}")
