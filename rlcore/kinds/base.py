@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from rlcore.kinds.display import Display
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunKind:
@@ -14,6 +16,7 @@ class RunKind:
     samples: bool  # whether its model writes completions, and so needs an engine and verifiers
     noun: str  # one such run, as in "New evaluation"
     unit: str  # what its evaluations count, as in "200 held-out problems"
+    display: Display
 
     @property
     def has_rollouts(self) -> bool:

@@ -2,10 +2,9 @@ import json
 
 import pytest
 
+from rlcore.kinds.grpo import GRPO
 from rlcore.rundir.recorder import Recorder
 from tests import tiny
-from webapp.pages.run.charts import charts_of
-from webapp.pages.run.compute import CHARTS
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, curve
 from webapp.runs.columns import pack_metrics
@@ -36,7 +35,7 @@ def long(db, lucky):
 
 
 def test_a_long_curve_keeps_its_spikes_and_a_zoom_has_every_step(long, django_assert_num_queries):
-    points = curve(long, charts_of(long.config)["Learning"][0])
+    points = curve(long, GRPO.display.sections(long.config)["Learning"][0])
     assert len(points) < 1010
     assert all(value == reward(step) for step, value in points)
     assert [point for point in points if abs(point[1]) > 1] == [(777, 99), (2590, -99)]
@@ -79,6 +78,6 @@ def test_the_phases_add_up_to_the_time_of_the_steps_and_evaluations(indexed, tra
     [("native", "float32", False), ("native", "bfloat16", True), ("vllm", "float32", True)],
 )
 def test_the_gap_is_among_the_eight_first_charts_when_there_can_be_one(engine, dtype, shown):
-    sections = charts_of(tiny.config(), {"engine": engine, "dtype": dtype})
-    first = [chart.key for charts in (*sections.values(), CHARTS) for chart in charts if not chart.extra]
+    sections = GRPO.display.sections(tiny.config(), {"engine": engine, "dtype": dtype})
+    first = [chart.key for charts in sections.values() for chart in charts if not chart.extra]
     assert (len(first), "logprob_gap" in first) == (8, shown)

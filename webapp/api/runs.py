@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from rlcore.config import to_data
 from rlcore.config.overrides import parse_value
 from rlcore.errors import ConfigError, UserError, suggest
+from rlcore.kinds import KINDS
 from rlcore.rundir.events import storable
 from webapp.api.errors import Refusal, invalid_config
 from webapp.api.guards import find_run
@@ -32,7 +33,7 @@ class Run(BaseModel):
     name: str
     url: str = Field(description="Its page.")
     owner: str | None
-    kind: str = Field(description="grpo, eval or reward_model.")
+    kind: str = Field(description=f"One of: {', '.join(KINDS)}.")
     model: str
     status: str = Field(description="queued, running, paused, finished, stopped or failed.")
     reason: str = Field(description="Why it failed or was stopped, if that is known.")

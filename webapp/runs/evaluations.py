@@ -94,7 +94,7 @@ def ready_of(run: Run) -> dict[str, Any]:
 
 
 def graders_of(run: Run, name: str) -> dict[str, list[Identity]]:
-    return {} if run.config.ranks_pairs else recorded_graders(run.config, ready_of(run), name)
+    return recorded_graders(run.config, ready_of(run), name) if run.kind.samples else {}
 
 
 @lru_cache(maxsize=256)

@@ -71,19 +71,10 @@ def describe_verdict(verdict: dict[str, Any]) -> str:
 
 
 @register.filter
-def data_label(run: Run) -> str:
-    """What a run trains on or, if it only evaluates, what it is evaluated on."""
-    config = run.config
-    if config.trains:
-        return ", ".join(config.task_labels)
-    return ", ".join([*(config.task_labels if config.eval.problems else []), *config.set_labels])
-
-
-@register.filter
 def step_name(run: Run, step: int) -> str:
     """Names the model that a run evaluated at a step. At 0 that is not one of its own."""
     if not step and run.parent_step:
         return f"step {run.parent_step} of its parent"
-    if run.config.trains:
+    if run.kind.trains:
         return f"step {step}"
     return "its parent's starting model" if run.parent_id else "the evaluated model"

@@ -121,7 +121,7 @@ def family(run: Run) -> list[dict[str, Any]]:
 
 
 def _changes(run: Run) -> dict[str, list[str]]:
-    if not run.parent or run.config.kind == "eval":
+    if not run.parent:
         return {}
     changed = differences([run.parent, run])
     return {key: values for key, values in changed.items() if key not in ("model.name", "model.revision")}

@@ -15,6 +15,7 @@ from django.utils import timezone
 
 from rlcore.config import RunConfig, validate
 from rlcore.kinds import RunKind, kind_of
+from rlcore.kinds.display import Display
 from rlcore.stats.measures import recorded
 from webapp.runs.footprint import Footprint, footprint
 
@@ -114,16 +115,15 @@ class Run(models.Model):
         return kind_of(self.config)
 
     @property
-    def unit(self) -> str:
-        """What it is evaluated on."""
-        return "pair" if self.config.ranks_pairs else "problem"
+    def display(self) -> Display:
+        return self.kind.display
 
     @cached_property
     def scored(self) -> frozenset[str]:
         """The labels of the tasks and sets that the score leads, where no answer is simply right or wrong."""
         config = self.config
         sources, labels = [*config.tasks, *config.eval.sets], [*config.task_labels, *config.set_labels]
-        if config.ranks_pairs or not any(each.is_free for source in sources for each in source.all_verifiers):
+        if not (self.kind.samples and any(each.is_free for s in sources for each in s.all_verifiers)):
             return frozenset()
         led = {
             label: each.all_verifiers[0].name == "reward_model"
@@ -171,7 +171,7 @@ class Run(models.Model):
 
     @property
     def pausable(self) -> bool:
-        return self.active and self.config.trains and not self.external_path
+        return self.active and self.kind.trains and not self.external_path
 
     @property
     def silent(self) -> bool:

@@ -1,6 +1,7 @@
 """An evaluation: answers the problems once, and trains nothing."""
 
 from rlcore.kinds.base import RunKind
+from rlcore.kinds.eval.display import DISPLAY
 
 EVAL = RunKind(
     name="eval",
@@ -10,4 +11,5 @@ EVAL = RunKind(
     samples=True,
     noun="evaluation",
     unit="problem",
+    display=DISPLAY,
 )

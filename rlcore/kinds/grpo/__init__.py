@@ -1,6 +1,7 @@
 """GRPO: trains a policy on its own graded completions."""
 
 from rlcore.kinds.base import RunKind
+from rlcore.kinds.grpo.display import DISPLAY
 
 GRPO = RunKind(
     name="grpo",
@@ -10,4 +11,5 @@ GRPO = RunKind(
     samples=True,
     noun="run",
     unit="problem",
+    display=DISPLAY,
 )

@@ -1,6 +1,7 @@
 """A reward model: learns to score the chosen reply of each pair above the rejected one."""
 
 from rlcore.kinds.base import RunKind
+from rlcore.kinds.reward_model.display import DISPLAY
 
 REWARD_MODEL = RunKind(
     name="reward_model",
@@ -10,4 +11,5 @@ REWARD_MODEL = RunKind(
     samples=False,
     noun="reward model",
     unit="pair",
+    display=DISPLAY,
 )

@@ -79,7 +79,7 @@ def size(path: Path, without: Collection[Path] = ()) -> int:
 
 def _named(run: Run) -> Iterator[tuple[str, str]]:
     config = run.config
-    yield config.model.name, "starts from it" if config.trains else "evaluates it"
+    yield config.model.name, run.display.start_use
     adapters = [config.model.name, *(snapshots(run).values() if config.lora.rank else ())]
     for base in dict.fromkeys(filter(None, map(base_of, adapters))):
         yield base, "has it as the base of a LoRA adapter"

@@ -37,9 +37,8 @@ def lines_of(runs: list[Run], join_seeds: bool) -> list[Line]:
         rest = to_toml(config.model_copy(update={"seed": 0}))
         # A repeat of a seed is no new draw, and evaluations do not go by the run's seed.
         is_repeat = any(other.config.seed == run.config.seed for other in groups.get(rest, []))
-        groups.setdefault(rest if join_seeds and run.config.trains and not is_repeat else run.pk, []).append(
-            run
-        )
+        is_joined = join_seeds and run.kind.trains and not is_repeat
+        groups.setdefault(rest if is_joined else run.pk, []).append(run)
     return [Line(index, members, _name(members)) for index, members in enumerate(groups.values())]
 
 

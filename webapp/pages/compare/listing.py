@@ -82,7 +82,7 @@ def _rows(runs: list[Run]) -> list[dict[str, Any]]:
     raised = sorted(alerts.values_list("run", "data"), key=lambda alert: RANKS[alert[1]["severity"]])
     worst = dict(raised)
     sets = defaultdict(list)
-    evaluations = [run for run in runs if run.config.kind == "eval"]
+    evaluations = [run for run in runs if not run.kind.trains]
     for pk, data in Event.objects.filter(run__in=evaluations, kind="set").values_list("run", "data"):
         sets[pk].append(data)
     grids = Run.objects.filter(grid__in={run.grid for run in runs} - {""}).values_list("grid")

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from math import ceil
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from rlcore.kinds.display import Chart
 from webapp.pages.compare.lines import Line
-from webapp.pages.run.charts import Chart, charts_of
 from webapp.pages.run.downsampling import means
 from webapp.pages.run.series import curve
 from webapp.runs.columns import read_columns
@@ -18,11 +19,6 @@ from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 
 _POINTS_ON_A_PAGE, _POINTS_IN_A_CURVE = 40_000, 500
-_SHOWN = {
-    "policy": ("reward", "correct", "accuracy", "entropy", "length", "formatted"),
-    "led by score": ("reward", "score", "length", "entropy"),
-    "reward model": ("pair-loss", "pair_accuracy", "held-out-pairs", "held-out-loss", "margin", "grad_norm"),
-}
 
 Curve = list[tuple[int, float]]
 
@@ -30,8 +26,6 @@ Curve = list[tuple[int, float]]
 def charts_for(runs: list[Run]) -> list[Chart]:
     """The charts with one curve for each run, and those of the sets that two of the runs share."""
     charts = {chart.id: chart for run in runs for chart in _own_charts(run)}
-    if not any(run.config.trains for run in runs):
-        charts = {name: chart for name, chart in charts.items() if chart.kind != "step"}
     unit = unit_of(runs)
     share = f"Share of {'pairs' if unit == 'pair' else 'samples'} that are right."
     sets = [
@@ -40,23 +34,25 @@ def charts_for(runs: list[Run]) -> list[Chart]:
         else Chart("accuracy", name, share, kind="set", format=".0%", set=name, id=f"set-{index}")
         for index, name in enumerate(common_sets(runs))
     ]
-    shown = dict.fromkeys(name for run in runs for name in _SHOWN[_sort_of(run)][: 5 if sets else 6])
+    shown = dict.fromkeys(name for run in runs for name in _compared(run)[: 5 if sets else 6])
     first = [replace(charts.pop(name), extra=False) for name in shown if name in charts]
     ordered = [*first[:3], *sets, *first[3:], *(replace(chart, extra=True) for chart in charts.values())]
     return [replace(c, healthy=f"On the held-out {unit}s.") if c.kind == "eval" else c for c in ordered]
 
 
 def unit_of(runs: list[Run]) -> str:
-    return "pair" if all(run.config.ranks_pairs for run in runs) else "problem"
+    """Returns what the runs' evaluations count. Where they differ, each is called a problem."""
+    units = {run.kind.unit for run in runs}
+    return units.pop() if len(units) == 1 else "problem"
 
 
 def _own_charts(run: Run) -> list[Chart]:
-    every = (chart for own in charts_of(run.config, ready_of(run), run.scored).values() for chart in own)
+    every = chain(*run.display.sections(run.config, ready_of(run), run.scored).values())
     return [chart for chart in every if not (chart.within or chart.set or chart.stacked or chart.curves)]
 
 
-def _sort_of(run: Run) -> str:
-    return "reward model" if run.config.ranks_pairs else "led by score" if run.led_by_score else "policy"
+def _compared(run: Run) -> tuple[str, ...]:
+    return run.display.compared_by_score if run.led_by_score else run.display.compared
 
 
 def common_sets(runs: list[Run]) -> list[str]:
@@ -118,7 +114,7 @@ def _curves(
 
 def _link(run: Run, chart: Chart) -> str:
     """It lacks only the step."""
-    has_rollouts = chart.kind == "step" and not run.config.ranks_pairs
+    has_rollouts = chart.kind == "step" and "rollouts" in run.display.tabs
     page, name = ("rollouts", "step") if has_rollouts else ("evaluation", "after")
     return (
         f"{reverse(page, args=[run.pk])}?{urlencode(({'set': chart.set} if chart.set else {}) | {name: ''})}"

@@ -33,7 +33,7 @@ class Evaluation:
     @property
     def asked(self) -> tuple[Any, ...]:
         """How the answers were sampled. Summaries stored by earlier releases were all of greedy ones."""
-        if self.run.config.ranks_pairs:
+        if not self.run.kind.samples:
             return ()
         limit = self.summary.get("max_tokens", self.run.config.sampling.max_tokens)
         return self.summary.get("samples", 1), self.summary.get("temperature", 0), limit

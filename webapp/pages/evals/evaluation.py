@@ -53,7 +53,7 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
         "is_reversed": is_reversed(before, after),
         "may_note": [side.run for side in sides if allows(request.user, "change", side.run)],
     }
-    if run.config.ranks_pairs:
+    if run.display.review == "pairs":
         return render(request, "evals/preferences.html", header(run) | context | review_pairs(request, sides))
 
     verdict = None

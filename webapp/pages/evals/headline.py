@@ -9,23 +9,14 @@ from webapp.runs.models import Run
 def headline(run: Run) -> dict[str, Any]:
     """Led by the held-out problems or, without them, by the first set."""
     evaluations = evaluations_of(run)
-    last = [steps[max(steps)].seq for steps in evaluations.values()]
-    summaries = dict(run.events.filter(seq__in=last).values_list("seq", "data"))
+    ends = [steps[end(steps)].seq for steps in evaluations.values() for end in (min, max)]
+    summaries = dict(run.events.filter(seq__in=ends).values_list("seq", "data"))
     results = [
-        _result(run, name, steps, summaries[seq])
-        for (name, steps), seq in zip(evaluations.items(), last, strict=True)
-        if seq in summaries  # a resumed run may have just dropped it
+        _result(run, name, steps, summaries[seq]) | {"start": summaries.get(steps[min(steps)].seq)}
+        for name, steps in evaluations.items()
+        if (seq := steps[max(steps)].seq) in summaries  # a resumed run may have just dropped it
     ]
-    if not results:
-        return {}
-    start = _start(run, evaluations[results[0]["set"]]) if run.config.ranks_pairs else {}
-    return {"lead": results[0], "others": results[1:], **start}
-
-
-def _start(run: Run, steps: dict[int, Listed]) -> dict[str, Any]:
-    """A reward model's first evaluation."""
-    first = run.events.filter(seq=steps[min(steps)].seq).values_list("data", flat=True).first()
-    return {"start": first}
+    return {"lead": results[0], "others": results[1:]} if results else {}
 
 
 def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ _FILTERS = {name: name.replace("-", " ").capitalize() for name in FATES} | {
 @never_cache  # Back must show the notes that were made meanwhile
 def by_problem(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    if run.config.ranks_pairs:
+    if "history" not in run.display.tabs:
         return redirect("evaluation", pk)
     evaluations = evaluations_of(run)
     name = request.GET["set"] if request.GET.get("set") in evaluations else next(iter(evaluations), "")

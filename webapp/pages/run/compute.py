@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from rlcore.units import duration
-from webapp.pages.run.charts import Chart
 from webapp.pages.run.downsampling import Window, listed, means, middles
 from webapp.runs.columns import Column, Metric
 
@@ -17,24 +16,6 @@ _USES = {
     "truncated": "were cut off",
     "unscored": "got no score",
 }
-CHARTS = [
-    Chart(
-        "time",
-        "Time by phase",
-        "Seconds in each step. Grading should be a small part.",
-        id="time",
-        stacked=True,
-    ),
-    Chart(
-        "use",
-        "What the rollouts taught",
-        "A tied rollout did no better or worse than its group. The more that teach, the better.",
-        format=".0%",
-        empty="This run was recorded before these shares were.",
-        id="use",
-        stacked=True,
-    ),
-]
 
 
 def compute_of(

@@ -33,10 +33,11 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
             "or for preferences.jsonl."
         )
         return HttpResponse(message, _PLAIN, status=404)
-    if run.config.ranks_pairs and what not in ("metrics", "evals"):
-        return HttpResponse(
-            "A reward-model run samples nothing. Ask for metrics or evals.", _PLAIN, status=404
+    if not run.kind.samples and what not in run.display.exports:
+        message = (
+            f"A {slugify(run.kind.noun)} run samples nothing. Ask for {' or '.join(run.display.exports)}."
         )
+        return HttpResponse(message, _PLAIN, status=404)
     try:
         directory = RunDir(run.path)
         lines = _pairs(directory) if paired else _table(run, directory, what, extension)

@@ -73,7 +73,7 @@ class _Page:
 
 def explorer(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    if run.config.kind != "grpo":
+    if "explorer" not in run.display.tabs:
         return redirect("evaluation", pk)
     query = _Query(request.GET)
     query.full_clean()

@@ -20,7 +20,7 @@ _GROUPS_LISTED = _ROLLOUTS_SHOWN = 64
 
 def by_step(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    if run.config.kind != "grpo":
+    if "rollouts" not in run.display.tabs:
         return redirect("evaluation", pk)
     step = nearest(request, "step", range(1, run.step + 1), default=run.step)
     event = run.events.filter(kind="step", step=step).first()

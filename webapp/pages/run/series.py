@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rlcore.kinds.display import Chart
 from rlcore.stats.scores import level_of
-from webapp.pages.run.charts import Chart, charts_of
 from webapp.pages.run.compute import compute_of
 from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
 from webapp.runs.columns import Column, Metric, read_columns
@@ -44,14 +45,17 @@ def curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
 def chart_data(run: Run, window: Window) -> dict[str, Any]:
     """What the overview draws, for the steps in the window."""
     columns, evaluations = read_columns(run), _evaluations(run, "eval", "set")
+    every = list(chain(*run.display.sections(run.config, scored=run.scored).values()))
+    # Which are shown at first depends on the precision that the run turns out to have.
+    due = chain(*run.display.sections(run.config, ready_of(run), run.scored).values())
+    shown = {chart.id for chart in due if not chart.extra}
     curves = {
         chart.id: _of_steps(chart, columns) if chart.kind == "step" else _of_evaluations(chart, evaluations)
-        for charts in charts_of(run.config, scored=run.scored).values()
-        for chart in charts
+        for chart in every
+        if not chart.stacked
     }
-    window = replace(
-        window, most=max(4, min(window.most, _POINTS_ON_A_PAGE // sum(map(len, curves.values()))))
-    )
+    room = _POINTS_ON_A_PAGE // max(1, sum(map(len, curves.values())))
+    window = replace(window, most=max(4, min(window.most, room)))
     stacks, totals = compute_of(
         columns, [(step, data.get("seconds") or 0) for _, step, data in evaluations], window
     )
@@ -62,21 +66,13 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
         "curves": thinned | stacks,
         "totals": totals,
         "layout": layout_of(run),
-        "extra": _extra_charts(run),
+        "extra": [chart.id for chart in every if chart.id not in shown],
     }
 
 
 def layout_of(run: Run) -> str:
     """Changes when other charts are due, as when a function turns out not to pay as pass or fail."""
     return "\t".join(sorted(run.scored))
-
-
-def _extra_charts(run: Run) -> list[str]:
-    """Those shown only on request, which depends on the precision that the run turns out to have."""
-    sections = charts_of(run.config, ready_of(run), run.scored)
-    due = {chart.id for charts in sections.values() for chart in charts if not chart.extra}
-    every = charts_of(run.config, scored=run.scored)
-    return [chart.id for charts in every.values() for chart in charts if chart.id not in due]
 
 
 def _evaluations(run: Run, *kinds: str) -> Evaluations:

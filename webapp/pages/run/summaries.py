@@ -1,24 +1,12 @@
 """What the pages and the live feed both show of a run."""
 
-from itertools import groupby
-from operator import attrgetter
 from statistics import fmean
 from typing import Any
 
-from django.db.models import F
-
 from webapp.pages.run.alerts import alerts_of
-from webapp.runs.evaluations import evaluations_of
-from webapp.runs.models import BEST_FIRST, Run
+from webapp.runs.models import Run
 from webapp.scheduler.plan import turn_of
 from webapp.scheduler.resuming import on_resuming
-
-_LATEST_GROUPS = 8
-_EXPORTS = {
-    "grpo": [("metrics", "Metrics"), ("rollouts", "Rollouts"), ("evals", "Evaluation answers and notes")],
-    "eval": [("evals", "Evaluation answers and notes")],
-    "reward_model": [("metrics", "Metrics"), ("evals", "Evaluated pairs and notes")],
-}
 
 
 def header(run: Run) -> dict[str, Any]:
@@ -27,7 +15,6 @@ def header(run: Run) -> dict[str, Any]:
         "run": run,
         "verdict": run.evaluation and run.evaluation["verdict"],
         "scored": run.scored,
-        "exports": _EXPORTS[run.config.kind],
         "alerts": alerts_of(run),
         "seconds_left": _seconds_left(run),
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
@@ -37,42 +24,14 @@ def header(run: Run) -> dict[str, Any]:
 
 
 def sidebar(run: Run) -> tuple[str, dict[str, Any]]:
-    """The template and context of what the overview shows beside its charts."""
-    if run.config.ranks_pairs:
-        return "run/_mistakes.html", {"run": run, **_worst_mistakes(run)}
-    return "run/_latest.html", {"run": run, "groups": latest_groups(run), "scored": run.scored}
+    """Returns the template and context of what the overview shows beside its charts."""
+    return run.display.template, {"run": run, "slot": "sidebar", "scored": run.scored}
 
 
-def sidebar_version(run: Run) -> tuple[int, bool]:
-    evaluations = run.events.filter(kind__in=("eval", "set"))
-    return evaluations.count() if run.config.ranks_pairs else run.step, run.active
-
-
-def _worst_mistakes(run: Run) -> dict[str, Any]:
-    """Of the evaluation that the header leads with."""
-    for name, steps in evaluations_of(run).items():
-        wrong = run.answers.filter(set=name, step=max(steps), correct=False)
-        worst = wrong.order_by(F("chosen_score") - F("rejected_score"), "problem_id")[:_LATEST_GROUPS]
-        return {"ranked": {"step": max(steps)}, "mistakes": worst}
-    return {}
-
-
-def latest_groups(run: Run) -> list[dict[str, Any]]:
-    """The last step's first groups, each with its best and its worst rollout."""
-    rollouts = run.rollouts.filter(step=run.step, group__lt=_LATEST_GROUPS).order_by(
-        "group", BEST_FIRST, "sample"
-    )
-    groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
-    return [
-        {
-            "task": members[0].task,
-            "outcomes": [rollout.correct for rollout in members],
-            "correct": sum(bool(rollout.correct) for rollout in members),
-            "best": members[0],
-            "shown": [members[0], members[-1]] if members[-1].advantage else [members[0]],
-        }
-        for members in groups
-    ]
+def sidebar_version(run: Run) -> tuple[Any, ...]:
+    """Returns a value that changes whenever the sidebar does."""
+    numbers = run.events.filter(seq__lte=run.seq).order_by("seq").values_list("seq", flat=True)
+    return run.active, *(numbers.filter(kind=kind).last() for kind in run.display.sidebar_events)
 
 
 def _seconds_left(run: Run) -> float | None:

@@ -1,12 +1,19 @@
 """Tags that show completions and questions."""
 
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
+from django.db.models import F
 from django.template import Context, Library
 
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
+from webapp.runs.evaluations import evaluations_of
+from webapp.runs.models import BEST_FIRST, Run
 from webapp.runs.searching import Search
+
+_IN_A_SIDEBAR = 8  # groups or pairs
 
 register = Library()
 
@@ -26,3 +33,32 @@ def readable(context: Context, text: str) -> Shown:
 @register.filter
 def tokens_of(shading: Shading, rollout_id: int) -> Shaded | None:
     return shading.rollouts.get(rollout_id)
+
+
+@register.simple_tag
+def latest_groups(run: Run) -> list[dict[str, Any]]:
+    """The last step's first groups, each with its best and its worst rollout."""
+    rollouts = run.rollouts.filter(step=run.step, group__lt=_IN_A_SIDEBAR).order_by(
+        "group", BEST_FIRST, "sample"
+    )
+    groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
+    return [
+        {
+            "task": members[0].task,
+            "outcomes": [rollout.correct for rollout in members],
+            "correct": sum(bool(rollout.correct) for rollout in members),
+            "best": members[0],
+            "shown": [members[0], members[-1]] if members[-1].advantage else [members[0]],
+        }
+        for members in groups
+    ]
+
+
+@register.simple_tag
+def worst_mistakes(run: Run) -> dict[str, Any]:
+    """The step of the evaluation that the header leads with, and the pairs that it ranked most wrongly."""
+    for name, steps in evaluations_of(run).items():
+        wrong = run.answers.filter(set=name, step=max(steps), correct=False)
+        worst = wrong.order_by(F("chosen_score") - F("rejected_score"), "problem_id")[:_IN_A_SIDEBAR]
+        return {"step": max(steps), "mistakes": worst}
+    return {}

@@ -9,10 +9,8 @@ from django.views.decorators.http import require_POST
 from rlcore.system.secrets import redact
 from webapp.launch.form import RunForm
 from webapp.launch.views import toml_download
-from webapp.pages.run import compute
-from webapp.pages.run.charts import charts_of
 from webapp.pages.run.series import layout_of
-from webapp.pages.run.summaries import header, sidebar
+from webapp.pages.run.summaries import header
 from webapp.pages.workers.views import refuse
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
@@ -21,21 +19,17 @@ from webapp.scheduler.queue import request_stop
 
 def overview(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    if run.config.kind == "eval":
-        return redirect("evaluation", pk)
-    sections = charts_of(run.config, ready_of(run), run.scored)
-    if not run.config.ranks_pairs:
-        sections["Where the compute went"] = compute.CHARTS
+    if "run" not in run.display.tabs:
+        return redirect(run.display.home, pk)
+    sections = run.display.sections(run.config, ready_of(run), run.scored)
     specs = [asdict(chart) for charts in sections.values() for chart in charts]
-    template, context = sidebar(run)
-    context |= {"sidebar": template, "sections": sections, "chart_specs": specs, "layout": layout_of(run)}
+    context = {"sections": sections, "chart_specs": specs, "layout": layout_of(run)}
     return render(request, "run/overview.html", header(run) | context)
 
 
 def settings(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    ready = run.events.filter(kind="ready").order_by("seq").last()
-    facts = ready.data if ready else {}
+    facts = ready_of(run)
     inputs = [*facts.get("tasks", {}).items(), *facts.get("sets", {}).items()]
     context = {"form": RunForm.of_config(run.config), "ready": facts, "inputs": inputs}
     return render(request, "run/settings.html", header(run) | context)

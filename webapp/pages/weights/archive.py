@@ -69,12 +69,10 @@ class Archive:
 def download(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
     run = get_object_or_404(Run.existing(), pk=pk)
     name = _name(run, step)
-    if not (run.config.trains and run.seq):
+    if not (run.kind.trains and run.seq):
         return _missing(request, run, "This run has no model of its own to download.")
-    if run.config.ranks_pairs and not step:
-        return _missing(
-            request, run, "A reward-model run keeps no weights from before training. Choose a later step."
-        )
+    if run.display.start_refusal and not step:
+        return _missing(request, run, run.display.start_refusal)
     try:
         directory = RunDir(run.path)
         folder = find_snapshot(directory, step) if step else starting_folder(run)

@@ -143,7 +143,7 @@ class EvaluationForm(RewardModelFields):
 
     def origin(self, config: RunConfig) -> tuple[Run | None, int | None]:
         """The run and step whose model it is, which may also have been typed as a folder."""
-        if self.run and self.run.config.trains and self.cleaned_data["step"] != _OTHER:
+        if self.run and self.run.kind.trains and self.cleaned_data["step"] != _OTHER:
             return self.run, int(self.cleaned_data["step"])
         origin = origin_of(config.model.name)
         return (origin.run, origin.step) if origin else (None, None)
@@ -171,7 +171,7 @@ class EvaluationForm(RewardModelFields):
 def new_evaluation(request: HttpRequest) -> HttpResponse:
     pk, step = request.GET.get("run", ""), request.GET.get("step", "")
     run = get_object_or_404(Run.existing(), pk=pk) if pk.isdecimal() and len(pk) < 19 else None
-    if run and run.config.ranks_pairs:
+    if run and not run.kind.samples:
         return redirect(f"{reverse('run-model', args=[run.pk])}#other-pairs")
     initial = {"step": step, "source": request.GET.get("source", "")}
     initial["model"] = "" if run else load_config("quickstart").model.name

@@ -55,12 +55,10 @@ class QuestionForm(forms.Form):
 
 def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    context = header(run) | {"base": model_label(run)}
-    if not run.config.trains:
-        return render(request, "weights/evaluated.html", context)
-    context["is_missing"] = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
-    if run.config.ranks_pairs:  # it writes no answers, and its adapters are merged already
-        return render(request, "weights/reward_model.html", context | {"models": models_of(run)})
+    is_missing = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
+    context = header(run) | {"base": model_label(run), "is_missing": is_missing, "models": models_of(run)}
+    if not run.display.takes_questions:
+        return render(request, run.display.model_page, context)
     questions, kept = Job.objects.filter(kind="ask", request__run=run.pk), snapshots(run)
     asked = None if job is None else get_object_or_404(questions, pk=job)
     is_merging = "merge" in request.POST and bool(run.config.lora.rank)
@@ -82,8 +80,8 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         asked = submit("ask", chosen, cast(User, request.user))
         return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
     recent = questions.defer("result").order_by("-pk")[:_RECENT]
-    context |= {"models": models_of(run), "form": form, "job": asked, "recent": recent}
+    context |= {"tab": "run-model", "form": form, "job": asked, "recent": recent}
     if run.config.lora.rank:
         context |= {"merge_form": merge_form, "merge": merging.merge_of(run)}
     merging.tidy()
-    return render(request, "weights/model.html", context)
+    return render(request, run.display.model_page, context)

@@ -7,23 +7,20 @@ from typing import Any
 from rlcore.models.ancestry import base_of
 from rlcore.models.hub import model_files
 from rlcore.stats.scores import best_step
-from webapp.runs.evaluations import evaluations_of
+from webapp.runs.evaluations import evaluations_of, ready_of
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
 
 
 def starting_folder(run: Run) -> Path | None:
     """Where the worker found it, if this machine has that folder too."""
-    if run.config.ranks_pairs:  # what it started from may have no head, and so is no reward model
-        return None
-    ready = run.events.filter(kind="ready").order_by("seq").last()
-    folder = Path(ready.data["model_folder"]) if ready and "model_folder" in ready.data else None
-    return folder if folder and _size(folder) else None
+    folder = None if run.display.start_refusal else ready_of(run).get("model_folder")
+    return Path(folder) if folder and _size(Path(folder)) else None
 
 
 def step_label(run: Run, step: int) -> str:
     if not step:
-        return "Starting model" if run.config.trains else "The model that it evaluates"
+        return run.display.start_label
     return f"Final model, step {step:,}" if step == run.config.steps else f"Step {step:,}"
 
 

@@ -1,0 +1,127 @@
+"""How the dashboard shows a kind of run, and the charts that several kinds share."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from rlcore.config import RunConfig
+
+
+@dataclass(frozen=True)
+class Chart:
+    """One chart of a run, which static/js/charts.js draws."""
+
+    key: str  # a field of the event's data
+    title: str
+    healthy: str  # one line on what it should look like
+    kind: Literal["step", "eval", "set"] = "step"  # of the events that it reads
+    per_rollout: bool = False  # a count, drawn as a share of the step's rollouts
+    format: str = ".3~g"  # in d3's notation
+    extra: bool = False  # shown on request
+    empty: str = ""  # why steps may leave it blank
+    within: tuple[str, ...] = ()  # the path to an object that has a curve for each of its keys
+    order: tuple[str, ...] = ()  # of those keys, so that a task has one colour in every chart
+    set: str = ""  # the evaluation set that it shows
+    id: str = ""  # the key, unless given
+    stacked: bool = False
+    curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
+
+
+Sections = dict[str, list[Chart]]  # by title
+
+
+@dataclass(frozen=True, kw_only=True)
+class Display:
+    """What the pages need to know of a kind of run. Each kind fills one in, in its own display.py."""
+
+    # Under webapp/templates. It extends kinds/base.html, and has the kind's own parts of each page.
+    template: str
+    tabs: dict[str, str]  # titles by route name. The first is the run's own page
+    exports: dict[str, str]  # titles by the name of a table in `rollscope export`
+    # Takes the config, the latest `ready` event's data (empty until there is one), and the labels of the
+    # tasks and sets that a score leads.
+    charts: Callable[[RunConfig, Mapping[str, Any], frozenset[str]], Sections]
+    compared: tuple[str, ...]  # the ids of the charts that a comparison of runs opens with
+    compared_by_score: tuple[str, ...] = ()  # in their place, where no verifier says what is right
+    review: Literal["answers", "pairs"] = "answers"  # what its evaluations' rows are
+    sidebar: str = ""  # the title of what the overview shows beside its charts
+    sidebar_events: tuple[str, ...] = ()  # the kinds of event after which that is drawn again
+    model_page: str = "weights/model.html"  # the Model tab's template
+    takes_questions: bool = True  # whether that tab puts questions to its weights, and merges its adapters
+    start_label: str = "Starting model"  # names the model of step 0
+    start_use: str = "starts from it"  # follows the run's name, as the reason to keep that model
+    start_refusal: str = ""  # why that model cannot be downloaded, if it cannot
+
+    @property
+    def home(self) -> str:
+        """The route name of the run's own page."""
+        return next(iter(self.tabs))
+
+    def sections(
+        self, config: RunConfig, ready: Mapping[str, Any] | None = None, scored: frozenset[str] = frozenset()
+    ) -> Sections:
+        """Returns the sections that have charts, with an id for each chart."""
+        return {
+            title: [replace(chart, id=chart.id or chart.key) for chart in charts]
+            for title, charts in self.charts(config, ready or {}, scored).items()
+            if charts
+        }
+
+
+GRADIENT_NORM = Chart(
+    "grad_norm", "Gradient norm", "Before clipping. Should be steady; spikes suggest too high a rate."
+)
+ACCURACY = Chart(
+    "accuracy",
+    "Evaluation accuracy",
+    "On held-out problems, with 95% intervals. Trust this one.",
+    kind="eval",
+    format=".0%",
+    empty="This run holds out no problems.",
+)
+MEAN_SCORE = Chart(
+    "score",
+    "Held-out score",
+    "The mean total reward. Should rise; read the answers too, as a policy can exploit a reward's flaws.",
+    kind="eval",
+    empty="This run holds out no problems.",
+)
+
+
+def by_task(
+    config: RunConfig, chart: Chart, healthy: str = "One task should not gain at the cost of another."
+) -> list[Chart]:
+    """Returns the chart with a curve for each task, or no chart if there is only one task."""
+    split = replace(
+        chart,
+        id=f"{chart.key}-by-task",
+        title=f"{chart.title} by task",
+        healthy=healthy,
+        within=("tasks",),
+        order=tuple(config.task_labels),
+    )
+    return [split] if len(config.tasks) > 1 else []
+
+
+def of_set(chart: Chart, label: str, index: int) -> Chart:
+    """Returns a chart of the held-out rows as that of an evaluation set."""
+    return replace(chart, title=label, kind="set", set=label, id=f"set-{index}", empty="")
+
+
+def held_out_answers(config: RunConfig, scored: frozenset[str]) -> Chart:
+    """Returns the chart of the held-out problems' answers."""
+    return MEAN_SCORE if scored.issuperset(config.task_labels) else ACCURACY
+
+
+def answer_sets(config: RunConfig, scored: frozenset[str]) -> list[Chart]:
+    """Returns a chart for each evaluation set of problems."""
+    charts = []
+    for index, (label, each) in enumerate(zip(config.set_labels, config.eval.sets, strict=True)):
+        healthy = "Share of problems answered right, with 95% intervals."
+        if (k := each.samples) > 1:
+            healthy = (
+                f"avg@{k} is the share of samples that are right; pass@{k}, of problems with a right one."
+            )
+        chart = MEAN_SCORE if label in scored else replace(ACCURACY, healthy=healthy)
+        charts.append(of_set(chart, label, index))
+    return charts
