@@ -18,10 +18,9 @@ from huggingface_hub import constants
 
 from rlcore.config import validate
 from rlcore.distributed.world import World
-from rlcore.kinds.reward_model.trainer import RewardTrainer
-from rlcore.models.reward.encoding import Encoder
+from rlcore.kinds.reward_model.run import batch_of, load
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.pairs import PairPrompt, mix_pairs
+from rlcore.tasks.pairs import PairPrompt
 
 TOLERANCE = 1e-5
 CASES = {"plain": (False, 0.0), "margins": (True, 0.0), "centring": (False, 0.01), "both": (True, 0.01)}
@@ -37,15 +36,12 @@ def ours(model: str, source: str, margins: bool, centering: float) -> tuple[list
             "eval": {"problems": 0},
         }
     )
-    trainer = World().build(RewardTrainer, config)
-    mix = mix_pairs(
-        config, open_assignments(config, "pairs", {}, _unheard), Encoder(trainer.folder), _unheard
-    )
+    mix, trainer = load(config, open_assignments(config, "pairs", {}, _unheard), World(), _unheard, _unheard)
     pairs = [
         replace(pair, preference=replace(pair.preference, margin=index / 4))
         for index, pair in enumerate(cast(list[PairPrompt], mix.draw(8)))
     ]
-    return pairs, fmean(each.loss for each in trainer.rank(pairs))
+    return pairs, fmean(each.loss for each in trainer.evaluate(*batch_of(config, pairs)).outputs)
 
 
 def theirs(trl: Any, model: str, pairs: Sequence[PairPrompt], margins: bool, centering: float) -> float:
@@ -76,7 +72,7 @@ def theirs(trl: Any, model: str, pairs: Sequence[PairPrompt], margins: bool, cen
         )
 
 
-def _unheard(notice: str) -> None:
+def _unheard(*_: object, **__: object) -> None:
     """Which pairs are left out does not matter here."""
 
 

@@ -6,10 +6,13 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from rlcore.config import RunConfig, load_config
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
+from rlcore.models.commits import commits_of, pinned
 from rlcore.monitoring.trackers.listener import Trackers
 from rlcore.rundir import CONFIG, RunDir
 from rlcore.rundir.checkpoints import kept_when_finished, remove_checkpoints
@@ -47,14 +50,14 @@ def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None
         end(ending)
         print(f"Error: {ending.reason}", file=sys.stderr, flush=True)
 
-    # torchrun's signal may be for another rank's death, so only the watch can say that the run was stopped.
+    # torchrun's signal may be for another rank's death, so only the heartbeat can tell a stop.
     try:
         with join(config) as (world, heartbeat), ExitStack() as ending:
             heartbeat.last_words = last_words
             try:
                 try:
                     if recorder:
-                        _run_job(config, run, recorder, world)
+                        _carry_out(config, run, recorder, world)
                     world.dismiss()
                 finally:
                     ending.enter_context(stops_ignored())
@@ -91,7 +94,7 @@ def _alone(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
         recorder.progress("Loading PyTorch")
         from rlcore.distributed.world import World
 
-        _run_job(config, run, recorder, World())
+        _carry_out(config, run, recorder, World())
     except (Exception, KeyboardInterrupt) as error:
         _end(config, recorder, ending_of(error, config))
         if is_interruption(error):
@@ -102,10 +105,11 @@ def _alone(config: RunConfig, run: RunDir, recorder: Recorder) -> None:
     _end(config, recorder, FINISHED)
 
 
-def _run_job(config: RunConfig, run: RunDir, recorder: Recorder, world: "World") -> None:
-    from rlcore.kinds.assemble import run_job
+def _carry_out(config: RunConfig, run: RunDir, recorder: Recorder, world: "World") -> None:
+    from rlcore.kinds.attempt import Attempt
 
-    run_job(config, run, recorder, world)
+    with pinned(commits_of(run)):
+        resolve_name(kind_of(config).build)(Attempt(config, run, recorder, world))
 
 
 def _end(config: RunConfig, recorder: Recorder, ending: Ending) -> None:

@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, Protocol
+from itertools import compress
+from typing import Any, Literal, Protocol, Self
 
 Tokens = tuple[int, ...]
 FinishReason = Literal["stop", "length"]
@@ -113,8 +114,39 @@ class Completion:
         return tuple(logprob for segment in self.segments for logprob in segment.logprobs)
 
     @property
+    def mask(self) -> tuple[bool, ...]:
+        """Whether each token is trained on."""
+        return tuple(segment.trainable for segment in self.segments for _ in segment.token_ids)
+
+    @property
+    def trained_logprobs(self) -> list[float]:
+        return list(compress(self.logprobs, self.mask))
+
+    @property
     def truncated(self) -> bool:
         return self.finish_reason == "length"
+
+
+@dataclass(frozen=True)
+class Example:
+    """A sequence of tokens for a model to compute, and which of them its loss is about.
+
+    An objective that needs more, such as an advantage, has a subclass.
+    """
+
+    tokens: Tokens
+    # Whether each token is trained on. It is empty for a classifier, which scores the text as a whole.
+    mask: tuple[bool, ...] = ()
+    types: Tokens | None = None  # which of its two texts each token is from, for an encoder that takes that
+
+    @classmethod
+    def completing(cls, prompt: Tokens, completion: Tokens) -> Self:
+        return cls(prompt + completion, (False,) * len(prompt) + (True,) * len(completion))
+
+    @cached_property
+    def trained(self) -> list[int]:
+        """The positions of the tokens that are trained on. Never 0: nothing predicts a first token."""
+        return [position for position, counts in enumerate(self.mask) if counts]
 
 
 @dataclass(frozen=True)
@@ -211,25 +243,8 @@ class Engine(Protocol):
 
 
 class Progress(Protocol):
+    """Reports what long work is doing, and how far it is."""
+
     def __call__(
         self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
     ) -> None: ...
-
-
-Key = tuple[int, int]  # group, rollout
-
-
-@dataclass
-class Update:
-    """What a step's updates measured."""
-
-    learning_rate: float
-    importance_cap: float = 0.0  # 0 when the sampler's gap was not corrected
-    losses: list[float] = field(default_factory=list)
-    grad_norms: list[float] = field(default_factory=list)
-    tokens: int = 0  # through the loss, over all epochs
-    clipped_tokens: int = 0
-    kl_sum: float | None = None
-    # Before the step's first update, for the rollouts that went through the trainer.
-    logprobs: dict[Key, list[float]] = field(default_factory=dict)
-    entropies: dict[Key, list[float]] = field(default_factory=dict)

@@ -9,8 +9,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 
 from rlcore.config import validate
 from rlcore.formats.templates import TEMPLATES
-from rlcore.models.probe import fit_policy
-from rlcore.types import Completion, Group, Problem, Prompt, Rollout, Score, Segment
+from rlcore.models.shortcuts import fit_policy
+from rlcore.types import Completion, Example, Group, Problem, Prompt, Rollout, Score, Segment
 
 BOS, EOS, SECOND_EOS = 0, 1, 2
 VOCABULARY = 400
@@ -121,6 +121,11 @@ def plain_logprobs(model, prompt, completion, temperature):
     """One sequence through the stock model: the yardstick for every shortcut."""
     logits = model(torch.tensor([[*prompt, *completion]])).logits[0, len(prompt) - 1 : -1]
     return (logits / temperature).log_softmax(-1)[range(len(completion)), completion]
+
+
+def examples(pairs):
+    """Of prompts and their completions."""
+    return [Example.completing(*pair) for pair in pairs]
 
 
 def config(**tables):

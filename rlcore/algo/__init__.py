@@ -1,1 +1,1 @@
-"""Rewards, advantages and the loss."""
+"""Advantages, and the objectives that the trainer minimises."""

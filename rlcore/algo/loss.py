@@ -1,15 +1,68 @@
-"""The policy loss. Tensors hold the completion tokens of several rollouts end to end, unpadded."""
+"""The policy-gradient loss. Tensors hold the trained tokens of several rollouts end to end, unpadded."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
+from rlcore.algo.objective import Logprobs, Report, TokenScores, by_example
 from rlcore.config.algorithm import LossSettings, Normalize
+from rlcore.models.policy import Policy
+from rlcore.types import Example
 
 _MAX_LOG_RATIO = 20.0  # beyond any real ratio, and far below where exp overflows
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyExample(Example):
+    """A rollout as the loss takes it. Each list of log-probs has one for every trained token."""
+
+    advantage: float
+    weight: float  # what one of its tokens counts in the loss: see `token_weights`
+    sampler_logprobs: Sequence[float]
+    # The trainer's before the step's first update. In that update, its own forward pass gives them.
+    old_logprobs: Sequence[float] = ()
+    reference_logprobs: Sequence[float] = ()
+
+
+@dataclass(frozen=True)
+class PolicyObjective(Logprobs):
+    """GRPO's loss and its variants. It sums the `loss`, the `kl` and the tokens `clipped`."""
+
+    settings: LossSettings
+    importance_cap: float = 0.0  # 0 leaves the gap between the sampler and the trainer uncorrected
+
+    def __call__(
+        self, network: Policy, examples: Sequence[PolicyExample]
+    ) -> tuple[Tensor, Report[TokenScores]]:
+        logprobs, entropy = network.logprobs(
+            examples, self.temperature, entropy_grad=self.settings.entropy_bonus > 0
+        )
+        scores = by_example(examples, logprobs, entropy)
+
+        def joined(lists: Iterable[Sequence[float]]) -> Tensor:
+            return logprobs.new_tensor([value for values in lists for value in values])
+
+        old = joined(each.old_logprobs or own.logprobs for each, own in zip(examples, scores, strict=True))
+        importance = None
+        if self.importance_cap:  # truncated importance sampling
+            sampled = joined(each.sampler_logprobs for each in examples)
+            importance = (old - sampled).exp().clamp(max=self.importance_cap)
+        loss = policy_loss(
+            self.settings,
+            logprobs,
+            old,
+            joined(each.reference_logprobs for each in examples) if self.settings.kl_weight else None,
+            entropy,
+            [len(each.trained) for each in examples],
+            [each.advantage for each in examples],
+            [each.weight for each in examples],
+            importance,
+        )
+        kl = 0.0 if loss.kl is None else float(loss.kl.sum())
+        sums = {"loss": loss.value.item(), "kl": kl, "clipped": int(loss.clipped.sum())}
+        return loss.value, Report(scores, sums)
 
 
 @dataclass(frozen=True)
@@ -27,11 +80,6 @@ def token_weights(lengths: Sequence[int], normalize: Normalize, max_tokens: int)
     if normalize == "sequence":
         return [1 / (len(lengths) * length) for length in lengths]
     return [1 / (sum(lengths) if normalize == "token" else len(lengths) * max_tokens)] * len(lengths)
-
-
-def importance_weights(trainer_logprobs: Tensor, sampler_logprobs: Tensor, cap: float) -> Tensor:
-    """Truncated importance sampling: corrects for tokens drawn from a policy not quite the trainer's."""
-    return (trainer_logprobs - sampler_logprobs).exp().clamp(max=cap)
 
 
 def policy_loss(
@@ -72,8 +120,3 @@ def policy_loss(
     losses = losses - settings.entropy_bonus * entropy
     value = (losses * logprobs.new_tensor(weights)[rollout]).sum()
     return Loss(value, clipped, None if kl is None else kl.detach())
-
-
-def ranking_losses(chosen: Tensor, rejected: Tensor, margins: Tensor, centering: float) -> Tensor:
-    """Bradley-Terry's for each pair, with Llama 2's margin and the centring of "Helping or Herding?"."""
-    return -logsigmoid(chosen - rejected - margins) + centering * (chosen + rejected) ** 2

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any, Protocol
 
 from rlcore.errors import UserError
-from rlcore.types import Engine, Request, Tokens
+from rlcore.types import Engine, Example, Request, Tokens
 
 # Above 1 the draws reach into the tail, where temperatures differ most and rounding is scaled down.
 TEMPERATURE = 1.5
@@ -15,12 +15,12 @@ _SAMPLES, _TOKENS = 4, 6
 _PROMPT_TOKENS = (130, 20)
 _CLEARLY = 3  # how many times closer another explanation must be
 
-Pair = tuple[Tokens, Tokens]  # prompt, completion
 
+class Scoring(Protocol):
+    """What the probe needs of the trainer."""
 
-class Trainer(Protocol):
-    def logprobs(self, pairs: Sequence[Pair], temperature: float) -> list[list[float]]:
-        """Of each completion's tokens, under softmax(logits / T)."""
+    def logprobs(self, examples: Sequence[Example], temperature: float) -> list[list[float]]:
+        """The log-probs of each example's trained tokens, under softmax(logits / T)."""
 
     def perturb(self, on: bool) -> None:
         """Change every trained tensor, or put it back bit for bit."""
@@ -40,16 +40,16 @@ _FLOAT32, _BFLOAT16 = _Limits(1e-3, 0.02, 0.01), _Limits(0.05, 0.3, 0.25)
 
 @dataclass(frozen=True)
 class _Sample:
-    pairs: list[Pair]
+    examples: list[Example]
     reported: list[float]
 
-    def scored(self, trainer: Trainer, temperature: float = TEMPERATURE) -> list[float]:
-        return [logprob for row in trainer.logprobs(self.pairs, temperature) for logprob in row]
+    def scored(self, trainer: Scoring, temperature: float = TEMPERATURE) -> list[float]:
+        return [logprob for row in trainer.logprobs(self.examples, temperature) for logprob in row]
 
 
 def probe_engine(
     engine: Engine,
-    trainer: Trainer,
+    trainer: Scoring,
     prompts: Sequence[Tokens],
     exact: bool,
     trains: bool,
@@ -82,7 +82,7 @@ def probe_engine(
     return measured
 
 
-def _require_temperature_once(sample: _Sample, expected: list[float], trainer: Trainer) -> None:
+def _require_temperature_once(sample: _Sample, expected: list[float], trainer: Scoring) -> None:
     gap = _gap(sample.reported, expected)
 
     def explains(logprobs: list[float]) -> bool:
@@ -105,7 +105,7 @@ def _require_temperature_once(sample: _Sample, expected: list[float], trainer: T
 
 
 def _follow_a_push(
-    engine: Engine, trainer: Trainer, requests: list[Request], first: _Sample, gap: float, limits: _Limits
+    engine: Engine, trainer: Scoring, requests: list[Request], first: _Sample, gap: float, limits: _Limits
 ) -> dict[str, float]:
     trainer.perturb(True)
     try:
@@ -152,7 +152,7 @@ def _sample(engine: Engine, requests: list[Request]) -> _Sample:
     groups = dict(engine.generate(requests))
     drawn = [(request.prompt_ids, each) for index, request in enumerate(requests) for each in groups[index]]
     return _Sample(
-        [(prompt, completion.token_ids) for prompt, completion in drawn],
+        [Example.completing(prompt, completion.token_ids) for prompt, completion in drawn],
         [logprob for _, completion in drawn for logprob in completion.logprobs],
     )
 

@@ -15,7 +15,7 @@ from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import N
 from rlcore.models.policy import Policy
-from rlcore.models.probe import fit_policy
+from rlcore.models.shortcuts import fit_policy
 from rlcore.models.trust import pretrained
 from rlcore.models.weights import Weights
 from rlcore.system.torchrun import under_torchrun

@@ -12,12 +12,11 @@ from torch.utils.checkpoint import checkpoint
 from rlcore.models.attention import TreeLayout
 from rlcore.models.network import Network
 from rlcore.models.tree import PrefixTree
-from rlcore.types import Tokens
+from rlcore.types import Example, Tokens
 
 _LOGITS_PER_CHUNK = 2**25  # 128 MB in float32
 _LOGITS_IN_CACHE = 2**19  # a CPU takes the softmax in such blocks, which never leave its cache
 
-Pair = tuple[Tokens, Tokens]  # prompt, completion
 Draw = tuple[int, int]  # a row of logits, and a token that was drawn from it
 
 
@@ -37,22 +36,25 @@ class Policy(Network):
         return logits
 
     def logprobs(
-        self, pairs: Sequence[Pair], temperature: float, *, entropy_grad: bool = False
+        self, examples: Sequence[Example], temperature: float, *, entropy_grad: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """Log-prob and entropy [completion tokens] under softmax(logits / T), pair after pair."""
+        """Log-prob and entropy [trained tokens] under softmax(logits / T), example after example."""
         if not self.separate_head:
-            return self._logprobs(pairs, temperature, entropy_grad)
-        return self.inside(lambda: self._logprobs(pairs, temperature, entropy_grad))
+            return self._logprobs(examples, temperature, entropy_grad)
+        return self.inside(lambda: self._logprobs(examples, temperature, entropy_grad))
 
     def _logprobs(
-        self, pairs: Sequence[Pair], temperature: float, entropy_grad: bool
+        self, examples: Sequence[Example], temperature: float, entropy_grad: bool
     ) -> tuple[Tensor, Tensor]:
         with self.autocast():
-            states, rows = self._tree_states(pairs) if self.shares_prefixes else self._padded_states(pairs)
+            sequences = [inputs(example) for example in examples]
+            states, paths = (self._tree_states if self.shares_prefixes else self._padded_states)(sequences)
+            # A token is predicted by the state of the one before it.
+            rows = [path[at - 1] for each, path in zip(examples, paths, strict=True) for at in each.trained]
+            tokens = [each.tokens[at] for each in examples for at in each.trained]
             # Siblings are scored by the same row of logits, which is computed once.
             needed = {row: index for index, row in enumerate(sorted(set(rows)))}
             order = sorted(range(len(rows)), key=rows.__getitem__)
-            tokens = [token for _, completion in pairs for token in completion]
             draws = [(needed[rows[index]], tokens[index]) for index in order]
             size = max(1, _LOGITS_PER_CHUNK // self.model.config.get_text_config().vocab_size)
             *early, last = _split(states.index_select(0, self.tensor(list(needed))), draws, size)
@@ -63,30 +65,20 @@ class Policy(Network):
         back = self.tensor(order).argsort()
         return torch.cat(logprobs)[back], torch.cat(entropies)[back]
 
-    def _tree_states(self, pairs: Sequence[Pair]) -> tuple[Tensor, list[int]]:
-        tree = PrefixTree.of([inputs(pair) for pair in pairs])
-        rows = [
-            node
-            for (prompt, _), path in zip(pairs, tree.paths, strict=True)
-            for node in path[len(prompt) - 1 :]
-        ]
-        return self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device)), rows
+    def _tree_states(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Sequence[Sequence[int]]]:
+        """The hidden states [rows, width], and for each sequence the rows of its tokens."""
+        tree = PrefixTree.of(sequences)
+        return self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device)), tree.paths
 
-    def _padded_states(self, pairs: Sequence[Pair]) -> tuple[Tensor, list[int]]:
+    def _padded_states(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Sequence[Sequence[int]]]:
         # Padding goes on the right, where it moves no position and no real token can see it.
-        sequences = [inputs(pair) for pair in pairs]
         width = max(map(len, sequences))
         module = self.model.base_model if self.separate_head else self.model
         states = module(
             input_ids=self.tensor([[*sequence, *[0] * (width - len(sequence))] for sequence in sequences]),
             use_cache=False,
         )[0]
-        rows = [
-            index * width + position
-            for index, (prompt, _) in enumerate(pairs)
-            for position in range(len(prompt) - 1, len(sequences[index]))
-        ]
-        return states.flatten(0, 1), rows
+        return states.flatten(0, 1), [range(i * width, (i + 1) * width) for i in range(len(sequences))]
 
     def _score(
         self, states: Tensor, draws: list[Draw], temperature: float, entropy_grad: bool
@@ -111,10 +103,9 @@ def _split(rows: Tensor, draws: list[Draw], size: int) -> Iterator[tuple[Tensor,
         yield block, [(row % size, token) for row, token in own]
 
 
-def inputs(pair: Pair) -> Tokens:
-    """The tokens to run through the model: the last one predicts nothing that was sampled."""
-    prompt, completion = pair
-    return prompt + completion[:-1]
+def inputs(example: Example) -> Tokens:
+    """The tokens to run through the model: those before the last one that is trained on."""
+    return example.tokens[: example.trained[-1]]
 
 
 def log_distribution(logits: Tensor, temperature: float) -> Tensor:

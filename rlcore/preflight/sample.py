@@ -11,20 +11,20 @@ from rlcore.algo.advantages import compute_advantages
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
+from rlcore.kinds.grpo.run import update_policy
+from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
 from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
 from rlcore.preflight.findings import worst_first
 from rlcore.preflight.footprint import saved_bytes
 from rlcore.preflight.pair_sample import sample_pairs
 from rlcore.preflight.rates import check_signal
-from rlcore.rollouts.records import answer_row, rollout_rows, task_metrics
+from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.training.parts import Parts, open_parts
-from rlcore.training.trainer import Trainer
-from rlcore.types import Group, Progress, Update
+from rlcore.types import Group, Progress
 from rlcore.verifiers.grader import task_measures
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
@@ -63,22 +63,24 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
 
 
 def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    sampling = config.sampling
+    settings = config.sampling
     assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard, progress)
     with ExitStack() as stack:
         verifiers = stack.enter_context(Verifiers(config))
         load_reward_models(assignments, verifiers, progress)
-        parts = stack.enter_context(open_parts(config, assignments, verifiers, World(), _unheard, progress))
-        if not config.trains:
-            return _sample_evaluation(config, parts, progress)
-        each = max(_GROUPS_PER_TASK, _GROUPS // len(parts.mix.streams))
-        prompts = [prompt for stream in parts.mix.streams for prompt in islice(stream, each)]
+        sampling = stack.enter_context(
+            open_sampling(config, assignments, verifiers, World(), _unheard, progress)
+        )
+        if not config.steps:
+            return _sample_evaluation(config, sampling, progress)
+        each = max(_GROUPS_PER_TASK, _GROUPS // len(sampling.mix.streams))
+        prompts = [prompt for stream in sampling.mix.streams for prompt in islice(stream, each)]
         started = time.perf_counter()
-        scored = parts.collector.collect(
+        scored = sampling.collector.collect(
             prompts,
-            sampling.group_size,
-            sampling.temperature,
-            sampling.max_tokens,
+            settings.group_size,
+            settings.temperature,
+            settings.max_tokens,
             f"sample {config.seed}",
             lambda phase, done: progress(phase.capitalize(), done, len(prompts), "groups"),
         )
@@ -87,7 +89,7 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
         lenient = [
             sum(
                 not rollout.score.correct
-                and parts.collector.graders[group.prompt.task].leniently_right(
+                and sampling.collector.graders[group.prompt.task].leniently_right(
                     group.prompt.problem, group.prompt.prefill + rollout.completion.text
                 )
                 for rollout in group.rollouts
@@ -95,9 +97,9 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
             for group in groups
         ]
         progress("Timing an update")
-        updating_seconds = _time_update(parts.trainer, groups)
+        updating_seconds = _time_update(config, sampling, groups)
     rows = list(rollout_rows(1, config.task_labels, groups, Update(0.0)))
-    tasks = task_metrics(config.task_labels, groups, task_measures(config, parts.collector.graders))
+    tasks = task_metrics(config.task_labels, groups, task_measures(config, sampling.collector.graders))
     for group, count in zip(groups, lenient, strict=True):
         metrics = tasks[config.task_labels[group.prompt.task]]
         metrics["right_off_format"] = metrics.get("right_off_format", 0) + count
@@ -108,7 +110,7 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
         metrics["signal_rate"] = 1 - metrics["tied_groups"] / metrics["groups"]
     by_score = {label for label, metrics in tasks.items() if metrics["led_by"] == "score"}
     row_bytes = sum(len(json_line(row)) for row in rows) / len(rows)
-    estimate = _estimate(config, parts, groups, sampling_seconds, updating_seconds, row_bytes)
+    estimate = _estimate(config, sampling, groups, sampling_seconds, updating_seconds, row_bytes)
     findings = [*check_signal(config, tasks, rows), *check_disk(estimate["disk_bytes"])]
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
@@ -120,23 +122,23 @@ def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     }
 
 
-def _sample_evaluation(config: RunConfig, parts: Parts, progress: Progress) -> dict[str, Any]:
+def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress) -> dict[str, Any]:
     """A few problems of each evaluation, asked as it would ask them."""
     groups, seconds, size = [], 0.0, 0.0
-    for each in parts.mix.evaluations:
+    for each in sampling.mix.evaluations:
         progress(f"Sampling {each.label}".strip())
         prompts, started = (
             each.prompts[:: max(1, len(each.prompts) // _GROUPS)][:_GROUPS],
             time.perf_counter(),
         )
-        scored = parts.collector.collect(
+        scored = sampling.collector.collect(
             prompts, each.samples, each.temperature, each.max_tokens, "sample", lambda *_: None
         )
         scale = len(each.prompts) / len(prompts)
         seconds += scale * (time.perf_counter() - started)
         for group in scored:
-            label = parts.mix.feeders[group.prompt.task].assignment.label
-            by_score = parts.collector.graders[group.prompt.task].measure.by_score
+            label = sampling.mix.feeders[group.prompt.task].assignment.label
+            by_score = sampling.collector.graders[group.prompt.task].measure.by_score
             rows = [answer_row(0, label, group.prompt, rollout) for rollout in group.rollouts]
             size += scale * sum(len(json_line(row)) + 6 * row["length"] for row in rows)  # with the token ids
             rows = [row | {"prompt": group.prompt.text, "reward": row["score"]} for row in rows]
@@ -144,7 +146,7 @@ def _sample_evaluation(config: RunConfig, parts: Parts, progress: Progress) -> d
     estimate = {
         "step_seconds": 0,
         "run_seconds": seconds,
-        **peak_memory(parts.trainer.policy.device),
+        **peak_memory(sampling.trainer.model.network.device),
         "disk_bytes": round(size),
     }
     return {"findings": [], "tasks": {}, "estimate": estimate, "groups": groups}
@@ -157,42 +159,42 @@ def _shown(rows: Sequence[dict[str, Any]], by_score: Container[str]) -> dict[str
     return problem | {"rollouts": [{key: row[key] for key in _SHOWN} for row in rows]}
 
 
-def _time_update(trainer: Trainer, groups: Sequence[Group]) -> float:
+def _time_update(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) -> float:
     """Seconds for one group. Made-up advantages put every rollout through the backward pass."""
     busy = [
         replace(group, rollouts=tuple(replace(r, advantage=1.0, left_out=None) for r in group.rollouts))
         for group in groups[:: max(1, len(groups) // 3)][:3]
     ]
     started = time.perf_counter()
-    trainer.update(busy, 1)
+    update_policy(config, sampling.trainer, busy, 1, sampling.engine.importance_cap)
     return (time.perf_counter() - started) / len(busy)
 
 
 def _estimate(
     config: RunConfig,
-    parts: Parts,
+    sampling: Sampling,
     groups: Sequence[Group],
-    sampling: float,
-    updating: float,
+    sampling_seconds: float,
+    updating_seconds: float,
     row_bytes: float,
 ) -> dict[str, Any]:
-    """`sampling` and `updating` are the seconds for one group."""
-    size, mix = config.sampling.group_size, parts.mix
+    """The time, memory and disk of the whole run, given the seconds for one group."""
+    size, mix = config.sampling.group_size, sampling.mix
     teaching = sum(group.teaches for group in groups) / len(groups)
     refills = min(1 + config.groups.refill_tries, 1 / max(teaching, 1e-9))
     # Tied groups skip the backward pass. Fewer are likely to tie once the model has learned a little.
     step = config.sampling.prompts_per_step * (
-        sampling * refills + updating * min(1, max(0.5, teaching) * refills)
+        sampling_seconds * refills + updating_seconds * min(1, max(0.5, teaching) * refills)
     )
     answers = sum(
         len(each.prompts) * each.samples * times_evaluated(config, each) for each in mix.evaluations
     )
     rollouts = config.steps * config.sampling.prompts_per_step * size * refills
-    parameters = sum(value.numel() for value in parts.trainer.weights.trained.values())
+    parameters = sum(value.numel() for value in sampling.trainer.model.weights.trained.values())
     return {
         "step_seconds": step,
-        "run_seconds": config.steps * step + answers * sampling / size,
-        **peak_memory(parts.trainer.policy.device),
+        "run_seconds": config.steps * step + answers * sampling_seconds / size,
+        **peak_memory(sampling.trainer.model.network.device),
         # A trained rollout's row also has the trainer's log-probs and entropies, which these lack.
         "disk_bytes": round(saved_bytes(config, parameters) + (rollouts + answers) * row_bytes * 1.5),
     }

@@ -81,7 +81,7 @@ class Evaluator(ABC):
         return {}
 
     def _activity(self, doing: str, step: int, chosen: EvalSet) -> str:
-        when = f"after step {step}" if step else "before training" * self.config.trains
+        when = f"after step {step}" if step else "before training" * bool(self.config.steps)
         return " ".join(filter(None, [doing, chosen.label, when]))
 
     @abstractmethod

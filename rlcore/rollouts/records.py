@@ -4,11 +4,43 @@ import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from rlcore.algo.objective import TokenScores
 from rlcore.stats.measures import Measures
-from rlcore.types import Group, Prompt, Rollout, Score, Update, VerifierScore
+from rlcore.types import (
+    Group,
+    Prompt,
+    Rollout,
+    Score,
+    VerifierScore,
+)
+
+Key = tuple[int, int]  # group, rollout
+
+
+@dataclass
+class Update:
+    """What a step's updates measured."""
+
+    learning_rate: float
+    importance_cap: float = 0.0  # 0 when the sampler's gap was not corrected
+    losses: list[float] = field(default_factory=list)
+    grad_norms: list[float] = field(default_factory=list)
+    tokens: int = 0  # through the loss, over all epochs
+    clipped_tokens: int = 0
+    kl_sum: float | None = None
+    # Before the step's first update, for the rollouts that went through the trainer.
+    logprobs: dict[Key, list[float]] = field(default_factory=dict)
+    entropies: dict[Key, list[float]] = field(default_factory=dict)
+
+    def note(self, keys: Iterable[Key], scores: Sequence[TokenScores]) -> None:
+        for key, own in zip(keys, scores, strict=True):
+            self.logprobs.setdefault(key, own.logprobs)
+            self.entropies.setdefault(key, own.entropies)
+
 
 _USES = ("unscored", "truncated", "taught", "tied")
 _TOKEN_DETAIL = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")
@@ -173,7 +205,9 @@ def _gap(groups: Sequence[Group], update: Update) -> dict[str, float | None]:
     gaps = [
         trainer - sampler
         for (g, index), logprobs in update.logprobs.items()
-        for trainer, sampler in zip(logprobs, groups[g].rollouts[index].completion.logprobs, strict=True)
+        for trainer, sampler in zip(
+            logprobs, groups[g].rollouts[index].completion.trained_logprobs, strict=True
+        )
     ]
     cap = update.importance_cap
     return {

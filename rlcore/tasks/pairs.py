@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rlcore.config import RunConfig
-from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.models.reward.encoding import Encoder
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import BaseFeeder, Mix, Notify
-from rlcore.types import Preference, Problem, Prompt
+from rlcore.types import Example, Preference, Problem, Prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,13 +15,13 @@ class PairPrompt(Prompt):
     """Its `token_ids` are those of the longer side, and its `text` is empty."""
 
     preference: Preference
-    chosen: Encoded
-    rejected: Encoded
+    chosen: Example
+    rejected: Example
 
 
 class PairFeeder(BaseFeeder):
     def __init__(self, config: RunConfig, assignment: Assignment, encoder: Encoder, notify: Notify) -> None:
-        super().__init__(assignment, longest_text(config, encoder), notify)
+        super().__init__(assignment, encoder.longest(config), notify)
         self._encoder = encoder
 
     def prompt(self, problem: Problem) -> PairPrompt:
@@ -52,10 +52,6 @@ class PairFeeder(BaseFeeder):
 
     def _objection(self, problem: Problem) -> None:
         return None
-
-
-def longest_text(config: RunConfig, encoder: Encoder) -> int:
-    return min(config.reward_model.max_tokens, encoder.context)
 
 
 def mix_pairs(

@@ -1,1 +1,1 @@
-"""The training loop and what surrounds it."""
+"""The trainer, and the loop of steps, evaluations and checkpoints around it."""

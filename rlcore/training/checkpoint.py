@@ -1,4 +1,4 @@
-"""What a run needs to carry on: the trained weights and the optimizer's state.
+"""Writes and reads a checkpoint: the trained weights and the optimizer's state.
 
 Sampling and the learning rate are functions of the seed and the step, so they have no state.
 One process writes a file, several write a folder of shards, and any number can read either.
@@ -6,22 +6,25 @@ One process writes a file, several write a folder of shards, and any number can 
 
 import shutil
 import warnings
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import Module
+from torch.optim import Optimizer
 
 from rlcore.distributed.world import World
-from rlcore.training.descent import Descent
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def write_checkpoint(stem: Path, descent: Descent, world: World, *, with_optimizer: bool) -> Path:
-    trained = {name: p.detach() for name, p in descent.network.model.named_parameters() if p.requires_grad}
-    state = {"model": trained, "optimizer": descent.optimizer.state_dict() if with_optimizer else None}
+def write_checkpoint(
+    stem: Path, trained: Mapping[str, Tensor], optimizer: Optimizer | None, world: World
+) -> Path:
+    weights = {name: value.detach() for name, value in trained.items()}
+    state = {"model": weights, "optimizer": optimizer.state_dict() if optimizer else None}
     if world.size > 1:
         from torch.distributed import checkpoint
 
@@ -41,14 +44,14 @@ def write_checkpoint(stem: Path, descent: Descent, world: World, *, with_optimiz
     return path
 
 
-def read_checkpoint(path: Path, descent: Descent, world: World) -> None:
+def read_checkpoint(path: Path, model: Module, optimizer: Optimizer, world: World) -> None:
     if path.is_dir():
         from torch.distributed import checkpoint
 
         from rlcore.training.shard_index import ShardReader
 
         reader = ShardReader(path)
-        places = _places(descent, reader.index.state_dict_metadata)
+        places = _places(model, optimizer, reader.index.state_dict_metadata)
         try:
             with warnings.catch_warnings(action="ignore"):  # that it loads in one process, as it is told to
                 checkpoint.load(
@@ -58,7 +61,7 @@ def read_checkpoint(path: Path, descent: Descent, world: World) -> None:
             raise _cause(error) from None
         return
     stored = _flat(torch.load(path, map_location="cpu", weights_only=True, mmap=True))
-    for key, place in _places(descent, stored).items():
+    for key, place in _places(model, optimizer, stored).items():
         value = stored[key]
         if hasattr(place, "device_mesh"):
             from torch.distributed.tensor import distribute_tensor
@@ -74,15 +77,15 @@ def _flat(state: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-def _places(descent: Descent, stored: Container[str]) -> dict[str, Tensor]:
+def _places(model: Module, optimizer: Optimizer, stored: Container[str]) -> dict[str, Tensor]:
     """The tensors to read into. A weight that has had no update yet has no optimizer state."""
     places = {}
-    for index, (name, weight) in enumerate(descent.network.model.named_parameters()):
+    for index, (name, weight) in enumerate(model.named_parameters()):
         if weight.requires_grad:
             places[f"model.{name}"] = weight.detach()
         if f"optimizer.{index}.step" in stored:
             own = {moment: torch.zeros_like(weight) for moment in _MOMENTS}
-            descent.optimizer.state[weight] = own = own | {"step": torch.zeros((), device=weight.device)}
+            optimizer.state[weight] = own = own | {"step": torch.zeros((), device=weight.device)}
             places |= {f"optimizer.{index}.{key}": value for key, value in own.items()}
     return places
 

@@ -4,35 +4,41 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.monitoring.alerts.alarm import Alarm
 from rlcore.rollouts.evaluation import Evaluator
+from rlcore.rundir import Cursor, checkpoint_path, read_events
+from rlcore.rundir.checkpoints import latest_sound
 from rlcore.rundir.fencing import is_asked_to_pause, is_asked_to_stop
 from rlcore.rundir.recorder import Recorder
 from rlcore.rundir.soundness import losses
 from rlcore.system import stopping
 from rlcore.tasks.mix import Mix
-from rlcore.training.holder import Holder
 from rlcore.training.inputs import require_same_model
-from rlcore.training.keeping import Checkpoints
-from rlcore.training.snapshots import Snapshots
+from rlcore.training.retention import Checkpoints, Snapshots
+from rlcore.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
 class Loop:
     config: RunConfig
     mix: Mix
-    holder: Holder
+    trainer: Trainer
     evaluator: Evaluator
     recorder: Recorder
 
     def resume(self) -> int | None:
-        """The step of the checkpoint that it carries on from, if there is one."""
-        require_same_model(self.recorder.run, self.holder.folder)
+        """Restore the latest sound checkpoint, if there is one, and return its step."""
+        require_same_model(self.recorder.run, self.trainer.model.folder)
         for loss in losses(self.recorder.run):
             self.recorder.notice(loss)
-        if checkpoint := self.holder.resume(self.recorder):
+        run = self.recorder.run
+        checkpoint = latest_sound(run, self.recorder.notice)
+        path = checkpoint_path(run, checkpoint) if checkpoint else None
+        self.trainer.resume(run, path, _halved_to(run, self.trainer.world.size))
+        if checkpoint:
             self.mix.skip_to(checkpoint.data["drawn"])
         return checkpoint.step if checkpoint else None
 
@@ -41,8 +47,8 @@ class Loop:
 
         A stop, a pause or a severe alert saves a checkpoint and the weights of the last step, and raises.
         """
-        snapshots, evaluator = Snapshots(self.config, self.holder, self.recorder), self.evaluator
-        checkpoints = Checkpoints(self.config, self.holder, self.recorder)
+        snapshots, evaluator = Snapshots(self.config, self.trainer, self.recorder), self.evaluator
+        checkpoints = Checkpoints(self.config, self.trainer, self.recorder)
         alarm = Alarm(self.config, self.recorder, steps_done)
         if self._pauses(steps_done):
             raise KeyboardInterrupt
@@ -53,10 +59,10 @@ class Loop:
             raise alarm.stop
         done, drawn = steps_done, self.mix.drawn
         # Several ranks can stop only between calls, since the others would be left inside one.
-        with stopping.held(can_interrupt=self.holder.world.size == 1) as stop:
+        with stopping.held(can_interrupt=self.trainer.world.size == 1) as stop:
             with suppress(stopping.StopAsked):
                 while done < self.config.steps and not self._stops(stop):
-                    tokens, started = self.holder.descent.micro_batch_tokens, time.monotonic()
+                    tokens, started = self.trainer.micro_batch_tokens, time.monotonic()
                     take_step(done + 1)
                     done, drawn = done + 1, self.mix.drawn
                     self._mention_halving(done, tokens)
@@ -84,8 +90,19 @@ class Loop:
         return step < self.config.steps and is_asked_to_pause(self.recorder.run)
 
     def _mention_halving(self, step: int, before: int) -> None:
-        if (tokens := self.holder.descent.micro_batch_tokens) < before:
+        if (tokens := self.trainer.micro_batch_tokens) < before:
             self.recorder.notice(
                 f"Memory ran out in step {step}, so its update was done again in micro-batches of "
                 f"{tokens:,} tokens. The result is the same."
             )
+
+
+def _halved_to(run: Path, ranks: int) -> int | None:
+    """What the latest attempt that ran out of memory on as many ranks left for the next to try."""
+    then, tokens = ranks, None
+    for event, _ in read_events(run, Cursor()):
+        if event.kind == "ready":
+            then = event.data.get("ranks", 1)
+        elif event.kind == "end" and then == ranks:
+            tokens = event.data.get("micro_batch_tokens", tokens)
+    return tokens

@@ -1,156 +1,236 @@
-"""What each rank of a GRPO run holds: the policy or its shard of it, an engine and the optimizer."""
+"""The trainer: a model, its optimizer and its micro-batches, on any number of ranks.
 
-import sys
-from collections.abc import Iterator, Sequence
+It takes examples and an objective, and knows nothing of where they came from.
+"""
+
+import gc
+import math
+import shutil
+from collections.abc import Sequence
 from contextlib import nullcontext
-from copy import deepcopy
-from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
 
 import torch
 
+from rlcore.algo.objective import E, Logprobs, Objective, R, Report
 from rlcore.config import RunConfig
+from rlcore.config.schema import OptimizerConfig
+from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
-from rlcore.engines.choice import Choice, open_vllm
-from rlcore.engines.native import NativeEngine
-from rlcore.engines.setup import Setup
-from rlcore.models.commits import Commits, pinned
-from rlcore.models.hub import find_base, find_model
-from rlcore.models.loading import (
-    choose_device,
-    eos_ids,
-    load_frozen,
-    load_policy,
-    load_trainable,
-    longest_sequence,
-    place,
-)
-from rlcore.models.metadata import load_metadata
-from rlcore.models.perturbing import Perturbation
-from rlcore.models.policy import Pair, Policy
-from rlcore.models.weights import shard, whole
-from rlcore.tasks.mix import Notify
-from rlcore.training.descent import Descent
-from rlcore.training.holder import Holder
-from rlcore.training.learner import Learner
-from rlcore.training.reference import Reference, starting_adapter
-from rlcore.training.scoring import logprobs_of
-from rlcore.types import Completion, Engine, Group, Request, Update
+from rlcore.errors import MicroBatchTooLarge, UserError
+from rlcore.models.layers import checkpoint_layers
+from rlcore.models.network import Network
+from rlcore.models.tree import pack
+from rlcore.models.weights import Perturbation, shard, whole
+from rlcore.system.disk import publish, remove
+from rlcore.system.memory import out_of_memory
+from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
+from rlcore.types import Example, Tokens
 
-_CPU = torch.device("cpu")
+_GENERATION_CONFIG = "generation_config.json"
+_ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
+_KEPT = 24  # values of the model's width that a layer keeps for each token until the backward pass
 
 
-class Trainer(Holder):
-    """To the loop on rank 0, it is one engine and one learner, however many ranks there are."""
+class Trainer:
+    """Each rank has one, made by `World.build`. Rank 0 alone calls its methods."""
 
-    def __init__(
-        self, world: World, config: RunConfig, choice: Choice, commits: Commits | None = None
-    ) -> None:
-        """`commits` are those that rank 0 found, which every rank must load."""
-        self.world, self._config, self.choice = world, config, choice
-        self._device, dtype = choose_device(config)
-        # A sharded policy cannot sample: its ranks would finish at different times.
-        self._copy: Policy | None = None
-        with pinned(commits or {}):
-            self.folder = find_model(config.model.name, config.model.revision)
-            self.tokenizer, context = load_metadata(self.folder)
-            self.longest = min(longest_sequence(config), context or sys.maxsize)
-            self._reference = self._in_turn(find_base(self.folder), self._load)
-        self._perturbation = Perturbation(self.weights)
-        # In float32 the native engine is the trainer itself, and there is no gap to correct.
-        self.exact = dtype == torch.float32
-        self.importance_cap = (
-            0.0 if self.exact and choice.name == "native" else config.algorithm.importance_cap
+    def __init__(self, world: World, config: RunConfig, model: LoadedModel) -> None:
+        self.world, self.model, self._settings = world, model, config.optimizer
+        network, wanted = model.network, self._settings.gradient_checkpointing
+        self.checkpoints_layers = (
+            wanted == "on" or (wanted == "auto" and network.device.type == "cuda")
+        ) and checkpoint_layers(network.model)
+        self.micro_batch_tokens = self._settings.micro_batch_tokens or min(
+            world.gather(self._tokens_that_fit())
         )
-
-    def start(self, notify: Notify) -> None:
-        self._notify = notify
-        self._start()
-
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        if self.world.size == 1 or self.choice.name == "vllm-server":
-            return self._engine.generate(requests)
-        return iter(self._generate_in_shares(requests))
-
-    @collective
-    def weights_updated(self, version: int) -> None:
-        if self._copy:
-            copies = dict(self._copy.model.named_parameters())
-            for name, value in self.weights.trained.items():
-                copies[name].copy_(whole(value.detach()))
-        self._engine.weights_updated(version)
+        self.optimizer = torch.optim.AdamW(
+            network.model.parameters(),
+            lr=self._settings.learning_rate,
+            betas=(self._settings.beta1, self._settings.beta2),
+            weight_decay=self._settings.weight_decay,
+            fused=True,
+        )
+        self._perturbation = Perturbation(model.weights)
 
     @collective
-    def sleep(self) -> None:
-        self._engine.sleep()
+    def update(
+        self, examples: Sequence[E], objective: Objective[E, R], rate: float
+    ) -> tuple[Report[R], float]:
+        """Take one optimizer step. Returns what the objective measured, and the unclipped gradient's norm."""
+        report = self._compute(self.model.network, examples, objective)
+        gradients = [p.grad for p in self.model.network.model.parameters() if p.grad is not None]
+        norm, most = whole(torch.nn.utils.get_total_norm(gradients)), self._settings.max_grad_norm
+        if math.isfinite(norm):  # one such gradient would ruin the weights for good
+            if 0 < most < norm:
+                for gradient in gradients:
+                    shard(gradient).mul_(most / (norm + 1e-6))
+            self.optimizer.param_groups[0]["lr"] = rate
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return report, float(norm)
 
     @collective
-    def close(self) -> None:
-        self._engine.close()
+    def evaluate(
+        self, examples: Sequence[E], objective: Objective[E, R], reference: bool = False
+    ) -> Report[R]:
+        """What the objective measures, with no gradient: of the model, or of its `reference`."""
+        chosen = self.model.reference if reference else lambda: nullcontext(self.model.network)
+        assert chosen
+        with torch.no_grad(), chosen() as network:
+            return self._compute(network, examples, objective)
 
-    def abandon(self) -> None:
-        """After a failure, when the other ranks may be gone or in the middle of something."""
-        if self.world.size == 1 or self.choice.name == "vllm-server":
-            self._engine.close()
-
-    @collective
-    def update(self, groups: Sequence[Group], step: int) -> Update:
-        return Learner(self._config, self.descent, self._reference, self.importance_cap).update(groups, step)
-
-    @collective
-    def logprobs(self, pairs: Sequence[Pair], temperature: float) -> list[list[float]]:
-        return logprobs_of(self.descent, self.policy, pairs, temperature)
+    def logprobs(
+        self, examples: Sequence[Example], temperature: float, reference: bool = False
+    ) -> list[list[float]]:
+        """The log-probs of each example's trained tokens, under a language model."""
+        return [each.logprobs for each in self.evaluate(examples, Logprobs(temperature), reference).outputs]
 
     @collective
     def perturb(self, on: bool) -> None:
+        """Change every trained tensor, or put it back bit for bit, to see whether an engine follows."""
         self._perturbation.set(on)
 
-    @collective
-    def _generate_in_shares(self, requests: Sequence[Request]) -> list[tuple[int, list[Completion]]]:
-        indices = range(self.world.rank, len(requests), self.world.size)
-        own = [(indices[i], done) for i, done in self._engine.generate([requests[i] for i in indices])]
-        return [result for share in self.world.gather(own) for result in share]
+    def checkpoint(self, stem: Path, *, with_optimizer: bool) -> Path:
+        """Write what `resume` needs. Returns its file or folder."""
+        self._require_finite()
+        return self._write_checkpoint(stem, with_optimizer)
 
     @collective
-    def _start(self) -> None:
-        # Micro-batches are sized from the free memory, and so before vLLM takes it.
-        self.descent = Descent(self._config, self.policy, self.world)
-        ends = eos_ids(self.policy.model, self.tokenizer)
-        if self.choice.name == "native":
-            self._engine: Engine = NativeEngine(self._copy or self.policy, self.tokenizer, ends)
-            return
-        trained = sum(shard(value).numel() for value in self.weights.trained.values())
-        setup = Setup(
-            self._config,
-            self.weights,
-            self.tokenizer,
-            ends,
-            self._device,
-            self.policy.compute_dtype,
-            self.longest,
-            reserved=8 * trained if self._config.trains else 0,  # AdamW's moments
-            rank=self.world.rank,
-            ranks=self.world.size,
-            notify=self._notify if self.world.is_main else lambda message: None,
-        )
-        self._engine = open_vllm(self.choice, setup)
-        self.exact &= getattr(self._engine, "dtype", "float32") == "float32"  # a server has its own
-
-    def _load(self) -> Reference | None:
-        config, sharded = self._config, self.world.size > 1
-        if not config.trains:
-            self.policy, self.weights = load_frozen(self.folder, config)
-            return None
-        # What will take less room on the device than it does in float32 is prepared on the CPU.
-        first = _CPU if sharded or config.lora.rank else self._device
-        policy, self.weights = load_trainable(self.folder, config, first)
-        if sharded and self.choice.name == "native":
-            self._copy = place(
-                replace(policy, model=deepcopy(policy.model).requires_grad_(False)), self._device
+    def resume(self, run: Path, checkpoint: Path | None, micro_batch_tokens: int | None) -> None:
+        """Carry on from where an earlier attempt got, in the smaller micro-batches that it came to."""
+        if not (run / "attempts").is_dir():
+            raise UserError(
+                f"This machine cannot see {run}, where each rank keeps its part of a checkpoint. Train in a "
+                "folder that all the machines share."
             )
-        self.policy = self._settle(policy, self._device)
-        if not config.algorithm.kl_weight:
-            return None
-        if self.weights.adapter:
-            return starting_adapter(self.policy, self.weights)
-        second = self._settle(load_policy(self.folder, config, first), self._device)
-        return lambda: nullcontext(second)
+        self.micro_batch_tokens = min(self.micro_batch_tokens, micro_batch_tokens or self.micro_batch_tokens)
+        if checkpoint:
+            read_checkpoint(checkpoint, self.model.network.model, self.optimizer, self.world)
+
+    def save(self, destination: Path, draft: Path) -> None:
+        """Write a folder that `from_pretrained` loads. It appears whole or not at all."""
+        self._require_finite()
+        try:
+            self._save_weights(draft)
+            self.model.tokenizer.save_pretrained(draft)
+            original = self.model.weights.base / _GENERATION_CONFIG
+            if original.exists() and self.model.network.model.can_generate():
+                shutil.copyfile(original, draft / _GENERATION_CONFIG)
+            publish(draft, destination)
+        finally:
+            remove(draft)
+
+    @collective
+    def _write_checkpoint(self, stem: Path, with_optimizer: bool) -> Path:
+        optimizer = self.optimizer if with_optimizer else None
+        return write_checkpoint(stem, self.model.weights.trained, optimizer, self.world)
+
+    @collective
+    def _save_weights(self, folder: Path) -> None:
+        self.model.weights.save(folder if self.world.is_main else None)
+
+    def _require_finite(self) -> None:
+        if name := self._not_finite():
+            raise UserError(
+                f"Training has diverged: {name} is no longer finite, so the weights are not saved. Fork from "
+                "an earlier step with a lower rate.",
+                "optimizer.learning_rate",
+            )
+
+    @collective
+    def _not_finite(self) -> str | None:
+        trained = self.model.weights.trained.items()
+        own = next((name for name, value in trained if not shard(value).isfinite().all()), None)
+        return next(filter(None, self.world.gather(own)), None)
+
+    def _compute(self, network: Network, examples: Sequence[E], objective: Objective[E, R]) -> Report[R]:
+        """Add up the gradient over every rank's micro-batches. When memory runs out, try smaller ones."""
+        sequences = [objective.computed(network, example) for example in examples]
+        while True:
+            try:
+                shares = self.world.gather(self._own_share(network, examples, objective, sequences))
+                break
+            except (MemoryError, RuntimeError) as error:
+                if not (out_of_memory(error) and self._halve(sequences)):
+                    raise
+                if self.world.size > 1:
+                    raise MicroBatchTooLarge(self.micro_batch_tokens) from None
+            # Only here has the error let go of the activations.
+            self.optimizer.zero_grad()
+            gc.collect()
+            torch.cuda.empty_cache()
+        done = [micro for share in shares for micro in share]
+        outputs = {
+            i: each for indices, report in done for i, each in zip(indices, report.outputs, strict=True)
+        }
+        sums = {name: sum(report.sums[name] for _, report in done) for name in done[0][1].sums}
+        return Report([outputs[index] for index in range(len(examples))], sums)
+
+    def _own_share(
+        self, network: Network, examples: Sequence[E], objective: Objective[E, R], sequences: Sequence[Tokens]
+    ) -> list[tuple[list[int], Report[R]]]:
+        shares, done = self._shares(sequences), []
+        own = shares[self.world.rank]
+        # Every pass gathers weights from all ranks, so one with less to do makes passes of no weight.
+        shortest = min(range(len(sequences)), key=lambda index: len(sequences[index]))
+        for turn, indices in enumerate(own + [[shortest]] * (max(map(len, shares)) - len(own))):
+            loss, report = objective(network, [examples[index] for index in indices])
+            if loss is not None and torch.is_grad_enabled():
+                (loss * (self.world.size if turn < len(own) else 0)).backward()  # FSDP takes the ranks' mean
+            done.append((indices, report))
+        return done[: len(own)]
+
+    def _shares(self, sequences: Sequence[Tokens]) -> list[list[list[int]]]:
+        """Each rank's micro-batches: about as many tokens, with sequences that share kept together."""
+        order = sorted(range(len(sequences)), key=sequences.__getitem__)
+        ends = list(accumulate(len(sequences[index]) for index in order))
+        shares: list[list[int]] = [[] for _ in range(self.world.size)]
+        for index, end in zip(order, ends, strict=True):
+            shares[int((end - len(sequences[index]) / 2) / ends[-1] * len(shares))].append(index)
+        return [self._pack(sequences, sorted(share)) for share in shares]
+
+    def _pack(self, sequences: Sequence[Tokens], indices: list[int]) -> list[list[int]]:
+        batches = pack(
+            [sequences[i] for i in indices],
+            self.micro_batch_tokens,
+            shared=self.model.network.shares_prefixes,
+        )
+        return [[indices[i] for i in batch] for batch in batches]
+
+    def _halve(self, sequences: Sequence[Tokens]) -> bool:
+        """Halve the micro-batches until that changes them. False when each holds one sequence already."""
+        before = self._shares(sequences)[self.world.rank]
+        while self.micro_batch_tokens > 1:
+            self.micro_batch_tokens //= 2
+            if self._shares(sequences)[self.world.rank] != before:
+                return True
+        return False
+
+    def _tokens_that_fit(self) -> int:
+        config, device = self.model.network.model.config.get_text_config(), self.model.network.device
+        layers = config.num_hidden_layers
+        # With checkpointing, each layer keeps its input, and the one being done again its values and
+        # their gradients.
+        per_token = (
+            (layers + 2 * _KEPT if self.checkpoints_layers else layers * _KEPT) * config.hidden_size * 4
+        )
+        budget = _ACTIVATION_BYTES
+        if device.type == "cuda":
+            torch.cuda.empty_cache()
+            # Gradients, two optimizer moments and a bfloat16 copy are still to come.
+            to_come = 14 * sum(
+                shard(p).numel() for p in self.model.network.model.parameters() if p.requires_grad
+            )
+            budget = max(budget, (torch.cuda.mem_get_info(device)[0] - to_come) // 2)
+        return max(256, min(16_384, budget // per_token))
+
+
+def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:
+    """The rate of a step from 1 to `steps`. Neither the first nor the last is wasted on a rate of 0."""
+    if step <= config.warmup_steps:
+        return config.learning_rate * step / config.warmup_steps
+    done = (step - 1 - config.warmup_steps) / (steps - config.warmup_steps)
+    factor = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return config.learning_rate * factor[config.decay]

@@ -9,8 +9,9 @@ import torch
 from rlcore.algo.advantages import compute_advantages
 from rlcore.config import validate
 from rlcore.distributed.joining import follow, join
-from rlcore.distributed.world import together
-from rlcore.engines.choice import choose_engine
+from rlcore.distributed.loading import load_language_model
+from rlcore.distributed.world import collective
+from rlcore.kinds.grpo.run import update_policy
 from rlcore.models.weights import shard, whole
 from rlcore.rundir.ending import FINISHED
 from rlcore.system.torchrun import follows
@@ -31,23 +32,27 @@ STEPS = [
 
 
 class Observed(Trainer):
-    @together
+    @collective
     def observe(self):
         self.gradients = []
 
         def note(*_):
-            self.gradients.append(torch.cat([whole(p.grad).flatten() for p in self.weights.trained.values()]))
+            self.gradients.append(
+                torch.cat([whole(p.grad).flatten() for p in self.model.weights.trained.values()])
+            )
 
-        self.descent.optimizer.register_step_pre_hook(note)
+        self.optimizer.register_step_pre_hook(note)
 
 
 def learn(world, data):
     config = validate(data)
-    trainer = world.build(Observed, config, choose_engine(config, on_gpu=False))
-    trainer.start(print)
+    trainer = world.build(Observed, config, world.build(load_language_model, config, {}))
     trainer.observe()
-    updates = [trainer.update([compute_advantages(group, config) for group in groups], 1) for groups in STEPS]
-    held = sum(shard(value).numel() for value in trainer.policy.model.parameters())
+    updates = [
+        update_policy(config, trainer, [compute_advantages(group, config) for group in groups], 1)
+        for groups in STEPS
+    ]
+    held = sum(shard(value).numel() for value in trainer.model.network.model.parameters())
     return updates, trainer.gradients, held
 
 
@@ -57,7 +62,7 @@ if __name__ == "__main__":
     if follows():
         follow(first)
     else:
-        with join(first) as (world, watch):
+        with join(first) as (world, heartbeat):
             torch.save({name: learn(world, data) for name, data in cases.items()}, sys.argv[2])
             world.dismiss()
-            watch.agree(FINISHED)
+            heartbeat.agree(FINISHED)

@@ -16,7 +16,7 @@ from rlcore.engines.native import NativeEngine
 from rlcore.engines.setup import Setup
 from rlcore.models.loading import choose_device, eos_ids, load_trainable
 from rlcore.models.metadata import load_metadata
-from rlcore.models.perturbing import Perturbation
+from rlcore.models.weights import Perturbation
 from rlcore.types import Request
 from tests import tiny
 from tests.support.system import free_port, listening, wait_for
@@ -52,9 +52,9 @@ class Trainer:
         self.policy, self.weights, self.perturb = policy, weights, Perturbation(weights).set
 
     @torch.no_grad()
-    def logprobs(self, pairs, temperature):
-        flat, _ = self.policy.logprobs(pairs, temperature)
-        return [part.tolist() for part in flat.split([len(completion) for _, completion in pairs])]
+    def logprobs(self, examples, temperature):
+        flat, _ = self.policy.logprobs(examples, temperature)
+        return [part.tolist() for part in flat.split([len(each.trained) for each in examples])]
 
 
 @dataclass
@@ -72,7 +72,9 @@ class Rig:
         """The largest difference between the engine's log-prob of a token and the trainer's."""
         groups = self.sample(*(Request(p, 3, temperature, 10, seed=i) for i, p in enumerate(PROMPTS)))
         drawn = [(prompt, each) for prompt, group in zip(PROMPTS, groups, strict=True) for each in group]
-        expected = self.trainer.logprobs([(p, each.token_ids) for p, each in drawn], temperature or 1.0)
+        expected = self.trainer.logprobs(
+            tiny.examples([(p, each.token_ids) for p, each in drawn]), temperature or 1.0
+        )
         return max(
             abs(said - true)
             for (_, each), row in zip(drawn, expected, strict=True)

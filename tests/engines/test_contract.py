@@ -48,10 +48,10 @@ def shortest(tokens, ended):
 @pytest.mark.parametrize("temperature", [0.5, 1.0, 1.5])
 def test_logprobs_are_the_trainers_before_and_after_a_push(rig, temperature):
     pair = [(PROMPTS[0], (5, 6, 7, 8))]
-    before = rig.trainer.logprobs(pair, temperature)[0]
+    before = rig.trainer.logprobs(tiny.examples(pair), temperature)[0]
     assert rig.gap(temperature) < 1e-3
     with rig.updated():
-        assert rig.trainer.logprobs(pair, temperature)[0] != pytest.approx(before, abs=0.02)
+        assert rig.trainer.logprobs(tiny.examples(pair), temperature)[0] != pytest.approx(before, abs=0.02)
         assert rig.gap(temperature) < 1e-3
 
 
@@ -60,14 +60,15 @@ def test_tokens_are_drawn_as_often_as_the_temperature_says(rig):
     [group] = rig.sample(Request((3, 4, 5), 300, 0.5, 1))
     share = sum(each.token_ids == likeliest.token_ids for each in group) / len(group)
     never, once, twice = (
-        math.exp(rig.trainer.logprobs([((3, 4, 5), likeliest.token_ids)], t)[0][0]) for t in (1.0, 0.5, 0.25)
+        math.exp(rig.trainer.logprobs(tiny.examples([((3, 4, 5), likeliest.token_ids)]), t)[0][0])
+        for t in (1.0, 0.5, 0.25)
     )
     assert abs(share - once) < 0.09 < min(abs(share - never), abs(share - twice))
 
 
 def test_greedy_takes_the_likeliest_token_and_reports_it_unscaled(rig):
     [[completion]] = rig.sample(Request((3, 4, 5), 1, 0.0, 8))
-    [cold] = rig.trainer.logprobs([((3, 4, 5), completion.token_ids)], 1e-4)
+    [cold] = rig.trainer.logprobs(tiny.examples([((3, 4, 5), completion.token_ids)]), 1e-4)
     assert min(cold) > -0.01
     assert rig.gap(0.0) < 1e-3
 

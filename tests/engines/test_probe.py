@@ -9,7 +9,7 @@ import torch
 from rlcore.engines.native import NativeEngine
 from rlcore.engines.probe import probe_engine
 from rlcore.errors import UserError
-from rlcore.models.probe import fit_policy
+from rlcore.models.shortcuts import fit_policy
 from rlcore.models.weights import Weights
 from tests import tiny
 from tests.engines.rigs import PROMPTS, Trainer

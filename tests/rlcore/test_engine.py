@@ -8,7 +8,7 @@ from rlcore.engines.native import NativeEngine
 from rlcore.errors import UserError
 from rlcore.models.loading import eos_ids, load_policy
 from rlcore.models.policy import Policy
-from rlcore.models.probe import fit_policy
+from rlcore.models.shortcuts import fit_policy
 from rlcore.types import Request
 from tests import tiny
 
@@ -60,7 +60,7 @@ def test_temperature_is_applied_exactly_once(shared, tokenizer):
     favoured = [logprob for token, logprob in drawn if token == 6]
     assert len(favoured) / len(drawn) == pytest.approx(0.881, abs=0.015)  # 0.73 if never, 0.98 if twice
     assert favoured == pytest.approx([-0.127] * len(favoured), abs=1e-3)
-    assert policy.logprobs([((3,), (6,))], 0.5)[0].item() == pytest.approx(-0.127, abs=1e-3)
+    assert policy.logprobs(tiny.examples([((3,), (6,))]), 0.5)[0].item() == pytest.approx(-0.127, abs=1e-3)
 
 
 def test_rows_with_one_history_share_a_position_and_still_draw_apart(tokenizer):

@@ -32,7 +32,7 @@ def test_logprobs_and_gradients_are_the_plain_ones(frozen, policies):
     pairs, results = [((3, 4, 5), (6, 7, 8)), ((3, 4, 5), (9,)), ((3, 10), (11, 12))], []
     for policy in policies:
         policy.model.model.layers[1].requires_grad_(not frozen)
-        logprobs, _ = policy.logprobs(pairs, 0.7)
+        logprobs, _ = policy.logprobs(tiny.examples(pairs), 0.7)
         (logprobs * torch.arange(-2, 4)).sum().backward()
         results.append([logprobs, *(parameter.grad for parameter in policy.model.parameters())])
     torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)

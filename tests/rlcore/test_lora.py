@@ -11,8 +11,9 @@ from transformers import AutoModelForCausalLM
 
 from rlcore import UserError, train
 from rlcore.algo.advantages import compute_advantages
+from rlcore.distributed.loading import load_language_model
 from rlcore.distributed.world import World
-from rlcore.engines.choice import choose_engine
+from rlcore.kinds.grpo.run import update_policy
 from rlcore.models.loading import load_whole
 from rlcore.training.trainer import Trainer
 from tests import tiny
@@ -21,16 +22,15 @@ from tests.support.runs import interrupt_at, untimed
 
 LORA = {"lora": {"rank": 4}, "optimizer": {"learning_rate": 1e-2}, "algorithm": {"kl_weight": 0.01}}
 PAIR = ((3, 4, 5), (7, 8, 9))
+EXAMPLES = tiny.examples([PAIR])
 
 
 def trainer_of(config):
-    trainer = World().build(Trainer, config, choose_engine(config, on_gpu=False))
-    trainer.start(print)
-    return trainer
+    return Trainer(World(), config, load_language_model(World(), config, {}))
 
 
 def learn(trainer, config):
-    return trainer.update([compute_advantages(group, config) for group in GROUPS], 1)
+    return update_policy(config, trainer, [compute_advantages(group, config) for group in GROUPS], 1)
 
 
 @pytest.fixture(scope="module")
@@ -74,8 +74,8 @@ def test_the_gradient_is_the_textbooks_through_stock_peft(adapted, pupil):
         optimizer={"max_grad_norm": 0},
     )
     trainer, gradients = trainer_of(config), []
-    trainer.descent.optimizer.register_step_pre_hook(
-        lambda *_: gradients.extend(weight.grad.clone() for weight in trainer.weights.trained.values())
+    trainer.optimizer.register_step_pre_hook(
+        lambda *_: gradients.extend(weight.grad.clone() for weight in trainer.model.weights.trained.values())
     )
     learn(trainer, config)
     stock = PeftModel.from_pretrained(
@@ -102,36 +102,39 @@ def test_the_reference_is_the_starting_policy_and_no_second_model(start, adapted
     folder = adapted.model_path if start == "adapter" else pupil
     config = vary(**LORA, model={"name": str(folder)})
     trainer = trainer_of(config)
-    starting = trainer.logprobs([PAIR], 1.0)
+    starting = trainer.logprobs(EXAMPLES, 1.0)
     assert starting[0] == pytest.approx(
-        tiny.plain_logprobs(load_whole(trainer.folder), *PAIR, 1.0).tolist(), abs=1e-4
+        tiny.plain_logprobs(load_whole(trainer.model.folder), *PAIR, 1.0).tolist(), abs=1e-4
     )
     assert learn(trainer, config).kl_sum == 0
     assert learn(trainer, config).kl_sum > 0
-    with trainer._reference() as reference:
-        assert reference.model is trainer.policy.model
-        assert trainer.logprobs([PAIR], 1.0) == starting
-    assert trainer.logprobs([PAIR], 1.0) != starting
-    assert trainer.weights.adapter.base_model_name_or_path == pupil
+    with trainer.model.reference() as reference:
+        assert reference.model is trainer.model.network.model
+        assert trainer.logprobs(EXAMPLES, 1.0) == starting
+    assert trainer.logprobs(EXAMPLES, 1.0) != starting
+    assert trainer.model.weights.adapter.base_model_name_or_path == pupil
 
 
 def test_in_bfloat16_the_base_never_changes_and_the_adapter_is_float32(vary, tmp_path):
     config = vary(**LORA, model={"dtype": "bfloat16"})
     trainer = trainer_of(config)
-    base = {name: p.clone() for name, p in trainer.policy.model.named_parameters() if not p.requires_grad}
-    for step in range(3):
+    base = {
+        name: p.clone() for name, p in trainer.model.network.model.named_parameters() if not p.requires_grad
+    }
+    for _ in range(3):
         learn(trainer, config)
-        trainer.weights_updated(step)
         trainer.save(tmp_path / "adapter", tmp_path / "draft")
     assert {value.dtype for value in base.values()} == {torch.bfloat16}
-    assert {value.dtype for value in trainer.weights.trained.values()} == {torch.float32}
-    assert all(torch.equal(trainer.policy.model.get_parameter(name), value) for name, value in base.items())
+    assert {value.dtype for value in trainer.model.weights.trained.values()} == {torch.float32}
+    assert all(
+        torch.equal(trainer.model.network.model.get_parameter(name), value) for name, value in base.items()
+    )
 
 
 def test_an_evaluation_in_bfloat16_keeps_the_adapter_apart_as_training_does(adapted, vary):
     model = {"name": str(adapted.model_path), "dtype": "bfloat16"}
     trained, evaluated = trainer_of(vary(**LORA, model=model)), trainer_of(vary(kind="eval", model=model))
-    assert evaluated.logprobs([PAIR], 1.0) == trained.logprobs([PAIR], 1.0)
+    assert evaluated.logprobs(EXAMPLES, 1.0) == trained.logprobs(EXAMPLES, 1.0)
 
 
 @pytest.mark.parametrize("architecture", ["gpt2", "mistral", "qwen3"])
@@ -141,18 +144,18 @@ def test_other_architectures_take_an_adapter(architecture, vary, tmp_path):
     learn(trainer, config)
     trainer.save(tmp_path / "adapter", tmp_path / "draft")
     expected = tiny.plain_logprobs(load_whole(tmp_path / "adapter"), *PAIR, 1.0)
-    assert trainer.logprobs([PAIR], 1.0)[0] == pytest.approx(expected.tolist(), abs=1e-3)
+    assert trainer.logprobs(EXAMPLES, 1.0)[0] == pytest.approx(expected.tolist(), abs=1e-3)
 
 
 @pytest.mark.parametrize("lora", [{"rank": 0}, {"rank": 4}])
 def test_a_perturbation_moves_the_policy_and_is_undone_bit_for_bit(lora, vary):
     trainer = trainer_of(vary(lora=lora))
-    weights = [value.clone() for value in trainer.policy.model.parameters()]
-    before = trainer.logprobs([PAIR], 1.0)[0]
+    weights = [value.clone() for value in trainer.model.network.model.parameters()]
+    before = trainer.logprobs(EXAMPLES, 1.0)[0]
     trainer.perturb(True)
-    assert trainer.logprobs([PAIR], 1.0)[0] != pytest.approx(before, abs=0.01)
+    assert trainer.logprobs(EXAMPLES, 1.0)[0] != pytest.approx(before, abs=0.01)
     trainer.perturb(False)
-    assert all(map(torch.equal, weights, trainer.policy.model.parameters()))
+    assert all(map(torch.equal, weights, trainer.model.network.model.parameters()))
 
 
 def test_without_a_rank_an_adapter_is_merged_and_trained_in_full(adapted, vary, tmp_path):
@@ -186,7 +189,7 @@ def test_a_foreign_adapter_is_merged_but_only_a_plain_one_is_continued(lucky, va
     settings = LoraConfig(r=4, target_modules=["v_proj"], use_dora=True, init_lora_weights=False)
     theirs = get_peft_model(AutoModelForCausalLM.from_pretrained(lucky.model.name), settings)
     theirs.save_pretrained(tmp_path)  # with no tokenizer
-    ours = trainer_of(vary(model={"name": str(tmp_path)})).logprobs([PAIR], 1.0)[0]
+    ours = trainer_of(vary(model={"name": str(tmp_path)})).logprobs(EXAMPLES, 1.0)[0]
     assert ours == pytest.approx(tiny.plain_logprobs(theirs, *PAIR, 1.0).tolist(), abs=1e-4)
     with pytest.raises(UserError, match="more than plain LoRA"):
         trainer_of(vary(model={"name": str(tmp_path)}, lora={"rank": 4}))

@@ -10,8 +10,8 @@ from transformers import AutoModelForSequenceClassification
 
 from rlcore import UserError, train
 from rlcore.distributed.world import World
-from rlcore.kinds.reward_model.trainer import RewardTrainer
-from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.kinds.reward_model.run import batch_of, load
+from rlcore.models.reward.encoding import Encoder
 from rlcore.models.reward.frozen import FrozenScorer
 from rlcore.rundir import current_events
 from rlcore.stats.length_baselines import describe_baselines, length_baselines
@@ -19,14 +19,14 @@ from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.generated import Generated
 from rlcore.tasks.pairs import mix_pairs
 from rlcore.tasks.writing import helpful_reply
+from rlcore.types import Example
 from tests import tiny
 from tests.support.reward_models import changed, stock_score
 from tests.support.runs import interrupt_at, untimed
 
 
 def trainer_and_pairs(config, count=5):
-    trainer = World().build(RewardTrainer, config)
-    mix = mix_pairs(config, open_assignments(config, "pairs", {}, print), Encoder(trainer.folder), print)
+    mix, trainer = load(config, open_assignments(config, "pairs", {}, print), World(), print, print)
     return trainer, mix.draw(count)
 
 
@@ -81,14 +81,18 @@ def test_bfloat16_rounds_neither_a_score_nor_a_merged_adapter(architecture, devi
     assert stock.dtype == torch.float32
     scorer = FrozenScorer(run.model_path, Encoder(run.model_path), config)
     expected = stock(torch.tensor([[5, 6, 7]])).logits.item()
-    assert scorer.scores([Encoded((5, 6, 7))], 0, False) == pytest.approx([expected], abs=1e-5)
+    assert scorer.scores([Example((5, 6, 7))], 0, False) == pytest.approx([expected], abs=1e-5)
 
 
 def test_lora_trains_the_head_and_the_adapter_alone(ranking):
     trainer, pairs = trainer_and_pairs(changed(ranking, lora={"rank": 2}))
-    before = {name: value.clone() for name, value in trainer.scorer.model.named_parameters()}
-    trainer.update(pairs, 0.01)
-    moved = {name for name, value in trainer.scorer.model.named_parameters() if not value.equal(before[name])}
+    before = {name: value.clone() for name, value in trainer.model.network.model.named_parameters()}
+    trainer.update(*batch_of(ranking, pairs), 0.01)
+    moved = {
+        name
+        for name, value in trainer.model.network.model.named_parameters()
+        if not value.equal(before[name])
+    }
     assert {name for name in moved if ".lora_" not in name} == {"score.weight"} != moved
 
 
@@ -102,17 +106,17 @@ def test_loss_and_gradient_are_bradley_terrys(architecture, micro_batch, ranking
         optimizer={"micro_batch_tokens": micro_batch, "max_grad_norm": 0},
     )
     trainer, pairs = trainer_and_pairs(config)
-    trainer.scorer.model.score.weight.data *= 20
+    trainer.model.network.model.score.weight.data *= 20
     trainer.save(tmp_path / "saved", tmp_path / "draft")
     gradients = []
-    trainer.descent.optimizer.register_step_pre_hook(
-        lambda *_: gradients.extend(p.grad.clone() for p in trainer.scorer.model.parameters())
+    trainer.optimizer.register_step_pre_hook(
+        lambda *_: gradients.extend(p.grad.clone() for p in trainer.model.network.model.parameters())
     )
-    ranked, _ = trainer.update(pairs, 0.01)
+    ranked = trainer.update(*batch_of(config, pairs), 0.01)[0].outputs
 
     stock, expected = AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved"), 0
     stock.model.embed_tokens.padding_idx = (
-        trainer.scorer.model.model.embed_tokens.padding_idx
+        trainer.model.network.model.model.embed_tokens.padding_idx
     )  # has no gradient
     for pair in pairs:
         better, worse = (
@@ -131,11 +135,11 @@ def test_a_pairs_scores_do_not_depend_on_its_batch(architecture, ranking, tmp_pa
     trainer, pairs = trainer_and_pairs(
         changed(ranking, model={"name": str(save_base(tmp_path, architecture))}), 8
     )
-    together = trainer.rank(pairs)
+    together = trainer.evaluate(*batch_of(ranking, pairs)).outputs
     assert len({len(pair.token_ids) for pair in pairs}) > 2
     size = max(abs(each.chosen) for each in together)
     for pair, expected in zip(pairs, together, strict=True):
-        [alone] = trainer.rank([pair])
+        [alone] = trainer.evaluate(*batch_of(ranking, [pair])).outputs
         assert (alone.chosen, alone.rejected) == pytest.approx(
             (expected.chosen, expected.rejected), abs=1e-4 * size
         )
@@ -144,11 +148,11 @@ def test_a_pairs_scores_do_not_depend_on_its_batch(architecture, ranking, tmp_pa
 def test_a_pairs_prompt_is_computed_once_and_its_last_token_is_read_though_it_is_the_padding(ranking):
     trainer, [pair] = trainer_and_pairs(ranking, 1)
     widths = []
-    trainer.scorer.model.model.embed_tokens.register_forward_hook(
+    trainer.model.network.model.model.embed_tokens.register_forward_hook(
         lambda *seen: widths.append(seen[2].shape[1])
     )
-    trainer.rank([pair])
-    prompt = trainer.tokenizer.apply_chat_template(
+    trainer.evaluate(*batch_of(ranking, [pair]))
+    prompt = trainer.model.tokenizer.apply_chat_template(
         [{"role": "user", "content": pair.problem.question}], add_generation_prompt=True, return_dict=False
     )
     assert len(widths) == 1

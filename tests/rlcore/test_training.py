@@ -10,9 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rlcore import RunDir, UserError, train
 from rlcore.algo.advantages import compute_advantages
-from rlcore.rollouts.records import step_metrics
+from rlcore.rollouts.records import Update, step_metrics
 from rlcore.rundir.recorder import Recorder, claim_directory
-from rlcore.types import Update
 from tests import tiny
 from tests.support.runs import interrupt_at, untimed
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rlcore.models import policy as policy_module
-from rlcore.models.probe import fit_policy
+from rlcore.models.shortcuts import fit_policy
 from rlcore.models.tree import PrefixTree, pack
 from tests import tiny
 
@@ -59,7 +59,7 @@ def test_logprobs_and_gradients_equal_those_of_separate_sequences(architecture, 
     monkeypatch.setattr(policy_module, "_LOGITS_PER_CHUNK", 37 * tiny.VOCABULARY)
     monkeypatch.setattr(policy_module, "_LOGITS_IN_CACHE", 8 * tiny.VOCABULARY)
     policy, stock, pairs = tiny.policy(architecture), tiny.model(architecture), branching_pairs(longest)
-    logprobs, _ = policy.logprobs(pairs, 0.7)
+    logprobs, _ = policy.logprobs(tiny.examples(pairs), 0.7)
     expected = torch.cat([tiny.plain_logprobs(stock, *pair, 0.7) for pair in pairs])
     torch.testing.assert_close(logprobs, expected, atol=2e-4, rtol=0)
 
@@ -101,7 +101,8 @@ def test_logits_changed_in_an_unknown_way_come_from_the_model_itself():
     policy = fit_policy(model, torch.float32, 100)
     assert not policy.separate_head
     torch.testing.assert_close(
-        policy.logprobs([((3, 4), (5, 6))], 1.0)[0], tiny.plain_logprobs(model, (3, 4), (5, 6), 1.0)
+        policy.logprobs(tiny.examples([((3, 4), (5, 6))]), 1.0)[0],
+        tiny.plain_logprobs(model, (3, 4), (5, 6), 1.0),
     )
 
 
@@ -114,12 +115,15 @@ def test_a_gpt2_row_scores_the_same_alone_and_in_a_batch(shared):
         else policy_module.Policy(model, unshared_because="test")
     )
     short, long = ((3, 4), (5, 6)), ((9,) * 20, (7, 8, 9))
-    torch.testing.assert_close(policy.logprobs([long, short], 1.0)[0][3:], policy.logprobs([short], 1.0)[0])
+    torch.testing.assert_close(
+        policy.logprobs(tiny.examples([long, short]), 1.0)[0][3:],
+        policy.logprobs(tiny.examples([short]), 1.0)[0],
+    )
 
 
 def test_entropy_is_that_of_the_tempered_distribution():
     policy = fit_policy(tiny.with_logits({5: 0.0, 6: 1.0}), torch.float32, 100)
-    _, entropy = policy.logprobs([((3,), (6,))], 0.5)
+    _, entropy = policy.logprobs(tiny.examples([((3,), (6,))]), 0.5)
     assert entropy.item() == pytest.approx(
         torch.distributions.Bernoulli(logits=2.0).entropy().item(), abs=1e-5
     )
@@ -134,7 +138,7 @@ def test_logits_are_made_in_chunks_for_completion_tokens_only_and_not_kept():
     with torch.autograd.graph.saved_tensors_hooks(
         lambda tensor: kept.append(tensor.shape) or tensor, lambda t: t
     ):
-        policy.logprobs(pairs, 1.0)
+        policy.logprobs(tiny.examples(pairs), 1.0)
     assert sum(rows) == 1 + 8 * 127
     assert max(rows) * vocabulary <= 2**25
     assert sum(shape[0] for shape in kept if shape[-1:] == (vocabulary,) and shape[0] != 8) <= max(rows)

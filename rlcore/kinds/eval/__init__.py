@@ -5,7 +5,7 @@ from rlcore.kinds.eval.display import DISPLAY
 
 EVAL = RunKind(
     name="eval",
-    build="rlcore.kinds.eval.run:build",
+    build="rlcore.kinds.eval.run:run",
     reads="problems",
     trains=False,
     samples=True,

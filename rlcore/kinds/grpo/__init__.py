@@ -5,7 +5,7 @@ from rlcore.kinds.grpo.display import DISPLAY
 
 GRPO = RunKind(
     name="grpo",
-    build="rlcore.kinds.grpo.run:build",
+    build="rlcore.kinds.grpo.run:run",
     reads="problems",
     trains=True,
     samples=True,

@@ -1,81 +1,107 @@
-"""A GRPO step: draw problems, sample, score, weigh, update, record."""
+"""A GRPO step: draw problems, sample, grade, compute advantages, update, record."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 
 from rlcore.algo.advantages import compute_advantages
+from rlcore.algo.loss import PolicyExample, PolicyObjective, token_weights
+from rlcore.algo.objective import Logprobs
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
-from rlcore.rollouts.collector import Collector
-from rlcore.rollouts.records import rollout_rows, step_metrics, task_metrics, thinned
-from rlcore.rundir.recorder import Recorder
-from rlcore.stats.measures import to_record
-from rlcore.tasks.mix import Mix
-from rlcore.training.trainer import Trainer
+from rlcore.kinds.attempt import Attempt
+from rlcore.kinds.sampling import Sampling, sampling_for
+from rlcore.rollouts.evaluation import PolicyEvaluator
+from rlcore.rollouts.records import Key, Update, rollout_rows, step_metrics, task_metrics, thinned
+from rlcore.rundir import current_events
+from rlcore.stats.measures import recorded, to_record
+from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.types import Group
 from rlcore.verifiers.grader import task_measures
-from rlcore.verifiers.registry import Verifiers
 
 _MOST_UNSCORED_STEPS = 5
 
+Batch = dict[Key, PolicyExample]  # what one optimizer step trains on
 
-@dataclass
+
+def run(attempt: Attempt) -> None:
+    with sampling_for(attempt) as sampling:
+        grpo = Grpo(attempt, sampling)
+        evaluator = PolicyEvaluator(attempt.config, sampling.mix, attempt.recorder, sampling.collector)
+        attempt.train(sampling.trainer, sampling.mix, evaluator, grpo.step, grpo.resumed)
+
+
 class Grpo:
-    config: RunConfig
-    mix: Mix
-    collector: Collector
-    trainer: Trainer
-    verifiers: Verifiers
-    recorder: Recorder
-    _failures_seen: set[int] = field(default_factory=set)
-    _unscored_steps: int = 0  # in a row
+    def __init__(self, attempt: Attempt, sampling: Sampling) -> None:
+        self.attempt, self.config, self.recorder, self.sampling = (
+            attempt,
+            attempt.config,
+            attempt.recorder,
+            sampling,
+        )
+        self._tasks_that_failed: set[int] = set()
+        self._unscored_steps = 0  # in a row
 
     def step(self, step: int) -> None:
-        started, graded = time.perf_counter(), self.collector.grading_seconds
-        groups = self._groups(step)
+        config, sampling = self.config, self.sampling
+        collector, engine = sampling.collector, sampling.engine
+        started, graded = time.perf_counter(), collector.grading_seconds
+
+        groups: list[Group] = []
+        for draw in range(1 + config.groups.refill_tries):  # further draws replace groups that teach nothing
+            if not (missing := config.sampling.prompts_per_step - sum(group.teaches for group in groups)):
+                break
+            prompts = sampling.mix.draw(missing)
+            scored = collector.collect(  # the engine samples, and each task's verifiers grade
+                prompts,
+                config.sampling.group_size,
+                config.sampling.temperature,
+                config.sampling.max_tokens,
+                seed=f"{config.seed} {step} {draw}",
+                progress=lambda phase, _: self.recorder.progress(f"Step {step}: {phase}"),
+            )
+            groups += [compute_advantages(group, config) for group in scored]
         sampled = time.perf_counter()
 
         self.recorder.progress(f"Step {step}: updating the model")
-        self.trainer.sleep()
-        update = self.trainer.update(groups, step)
+        engine.sleep()
+        update = update_policy(config, sampling.trainer, groups, step, engine.importance_cap)
         updated = time.perf_counter()
-        self.trainer.weights_updated(step)
-        self.verifiers.step = step
+        engine.weights_updated(step)
+        sampling.verifiers.step = step
 
         metrics = step_metrics(groups, update, sampled - started, time.perf_counter() - sampled)
-        metrics["grading_seconds"] = self.collector.grading_seconds - graded
+        metrics["grading_seconds"] = collector.grading_seconds - graded
         metrics["syncing_seconds"] = time.perf_counter() - updated
-        metrics["micro_batch_tokens"] = self.trainer.descent.micro_batch_tokens
-        metrics["problems_left_out"] = self.mix.left_out
-        measures = task_measures(self.config, self.collector.graders)
-        metrics["tasks"] = task_metrics(self.config.task_labels, groups, measures)
-        if any(len(task.verifiers) > 1 or task.all_verifiers[0].is_reward for task in self.config.tasks):
+        metrics["micro_batch_tokens"] = sampling.trainer.micro_batch_tokens
+        metrics["problems_left_out"] = sampling.mix.left_out
+        measures = task_measures(config, collector.graders)
+        metrics["tasks"] = task_metrics(config.task_labels, groups, measures)
+        if any(len(task.verifiers) > 1 or task.all_verifiers[0].is_reward for task in config.tasks):
             metrics["measures"] = to_record(measures)  # which the config alone does not tell
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
-        rows = rollout_rows(step, self.config.task_labels, groups, update)
-        share, seed = self.config.sampling.token_detail, self.config.seed
-        self.recorder.record("step", metrics, step, (thinned(row, share, seed) for row in rows))
+        rows = rollout_rows(step, config.task_labels, groups, update)
+        share = config.sampling.token_detail
+        self.recorder.record("step", metrics, step, (thinned(row, share, config.seed) for row in rows))
         self._watch_verifiers(step, groups)
 
-    def _groups(self, step: int) -> list[Group]:
-        """Every group sampled for the step, dropped ones included."""
-        sampling = self.config.sampling
-        groups: list[Group] = []
-        for attempt in range(1 + self.config.groups.refill_tries):
-            missing = sampling.prompts_per_step - sum(group.teaches for group in groups)
-            if not missing:
-                break
-            scored = self.collector.collect(
-                self.mix.draw(missing),
-                sampling.group_size,
-                sampling.temperature,
-                sampling.max_tokens,
-                seed=f"{self.config.seed} {step} {attempt}",
-                progress=lambda phase, _: self.recorder.progress(f"Step {step}: {phase}"),
-            )
-            groups += [compute_advantages(group, self.config) for group in scored]
-        return groups
+    def resumed(self, step: int | None) -> None:
+        """Bring the engine and the verifiers to the checkpoint of the step, or with None to the start."""
+        sampling, config = self.sampling, self.config
+        sampling.verifiers.step = step or 0
+        sampling.check_engine(self.attempt, step or 0)
+        self.attempt.facts.update(
+            {"corrected": bool(sampling.engine.importance_cap), "loss": asdict(config.algorithm.loss)}
+        )
+        # What a user's function has paid so far decides which of its scores are correct.
+        events = current_events(self.recorder.run, "step", "eval", "set") if step is not None else []
+        latest = {(e.kind, e.data.get("set")): e for e in events if (e.step or 0) <= (step or 0)}
+        for (kind, _), event in latest.items():
+            for index, feeder in sampling.mix.feeders.items():
+                measure = recorded(event.data).get(feeder.assignment.label)
+                if measure and (kind == "set") == (index >= len(config.tasks)):
+                    feeder.grader.remember(measure)
 
     def _watch_verifiers(self, step: int, groups: list[Group]) -> None:
         scores = [rollout.score for group in groups for rollout in group.rollouts]
@@ -87,9 +113,72 @@ class Grpo:
             )
         for group in groups:
             failed = next((rollout for rollout in group.rollouts if rollout.score.value is None), None)
-            if failed and group.prompt.task not in self._failures_seen:
-                self._failures_seen.add(group.prompt.task)
+            if failed and group.prompt.task not in self._tasks_that_failed:
+                self._tasks_that_failed.add(group.prompt.task)
                 self.recorder.notice(
                     f"{self.config.task_labels[group.prompt.task]}: a rollout of step {step} got no score, "
                     f"so it teaches nothing and is counted as unscored. {failed.score.explanation}"
                 )
+
+
+def update_policy(
+    config: RunConfig, trainer: Trainer, groups: Sequence[Group], step: int, importance_cap: float = 0.0
+) -> Update:
+    """Train on the step's groups: one optimizer step for each batch, in each epoch."""
+    settings, temperature = config.algorithm.loss, config.sampling.temperature
+    update = Update(learning_rate(config.optimizer, step, config.steps), importance_cap)
+    batches = _batches(config, groups)
+
+    # The first update's own forward pass gives its old log-probs; later ones need them from now. With nothing
+    # to learn there is no optimizer step, and one group still measures the gap to the sampler.
+    first_group = [(0, index) for index in range(len(groups[0].rollouts))]
+    for batch in batches[1:] if batches else [_batch(config, groups, first_group)]:
+        update.note(batch, trainer.evaluate(list(batch.values()), Logprobs(temperature)).outputs)
+    for batch in batches if settings.kl_weight else ():
+        references = trainer.logprobs(list(batch.values()), temperature, reference=True)
+        for key, logprobs in zip(batch, references, strict=True):
+            batch[key] = replace(batch[key], reference_logprobs=logprobs)
+
+    objective = PolicyObjective(temperature, settings, importance_cap)
+    for batch in batches * config.algorithm.epochs:
+        examples = [replace(each, old_logprobs=update.logprobs.get(key, ())) for key, each in batch.items()]
+        report, norm = trainer.update(examples, objective, update.learning_rate)
+        update.note(batch, report.outputs)
+        update.losses.append(report.sums["loss"])
+        update.grad_norms.append(norm)
+        update.tokens += sum(len(each.trained) for each in examples)
+        update.clipped_tokens += int(report.sums["clipped"])
+        if settings.kl_weight:
+            update.kl_sum = (update.kl_sum or 0.0) + report.sums["kl"]
+    return update
+
+
+def _batches(config: RunConfig, groups: Sequence[Group]) -> list[Batch]:
+    """The rollouts that need a backward pass, for each of the step's updates."""
+    kept = [
+        [(g, i) for i, r in enumerate(group.rollouts) if not r.left_out] for g, group in enumerate(groups)
+    ]
+    kept = [keys for keys in kept if keys]
+    count = min(config.algorithm.updates_per_batch, len(kept))
+    batches = [_batch(config, groups, [key for keys in kept[i::count] for key in keys]) for i in range(count)]
+    if not (config.algorithm.loss.kl_weight or config.algorithm.loss.entropy_bonus):
+        # No advantage, no gradient. Such rollouts have already counted in the weights.
+        batches = [{key: each for key, each in batch.items() if each.advantage} for batch in batches]
+    return [batch for batch in batches if batch]
+
+
+def _batch(config: RunConfig, groups: Sequence[Group], keys: list[Key]) -> Batch:
+    lengths = [sum(groups[g].rollouts[i].completion.mask) for g, i in keys]
+    weights = token_weights(lengths, config.algorithm.loss.normalize, config.sampling.max_tokens)
+    batch = {}
+    for (g, i), weight in zip(keys, weights, strict=True):
+        prompt, rollout = groups[g].prompt.token_ids, groups[g].rollouts[i]
+        completion = rollout.completion
+        batch[g, i] = PolicyExample(
+            prompt + completion.token_ids,
+            (False,) * len(prompt) + completion.mask,
+            advantage=rollout.advantage,
+            weight=weight,
+            sampler_logprobs=completion.trained_logprobs,
+        )
+    return batch

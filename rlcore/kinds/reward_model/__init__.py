@@ -5,7 +5,7 @@ from rlcore.kinds.reward_model.display import DISPLAY
 
 REWARD_MODEL = RunKind(
     name="reward_model",
-    build="rlcore.kinds.reward_model.run:build",
+    build="rlcore.kinds.reward_model.run:run",
     reads="pairs",
     trains=True,
     samples=False,

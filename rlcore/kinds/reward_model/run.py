@@ -1,4 +1,4 @@
-"""A reward-model run: draw pairs, rank, update, record; and rank the held-out pairs before and after."""
+"""A reward model's step: draw pairs, score, update, record. Held-out pairs are scored before and after."""
 
 import math
 import time
@@ -7,81 +7,89 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, cast
 
-from rlcore.algo.schedule import learning_rate
+from rlcore.algo.ranking import PairExample, PairScores, RankingObjective
 from rlcore.config import RunConfig
+from rlcore.distributed.loading import load_classifier
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
-from rlcore.kinds.outputs import how_it_runs, save_final_model, save_tokenizer
-from rlcore.kinds.reward_model.records import pair_row, step_metrics
-from rlcore.kinds.reward_model.trainer import Ranked, RewardTrainer
+from rlcore.kinds.attempt import Attempt
 from rlcore.models.commits import pins
 from rlcore.models.hub import download
+from rlcore.models.loading import choose_device
 from rlcore.models.reward.encoding import Encoder
 from rlcore.rollouts.evaluation import Evaluator
-from rlcore.rundir import RunDir
-from rlcore.rundir.recorder import Recorder
 from rlcore.stats.length_baselines import length_baselines
-from rlcore.system.stopping import held
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.mix import EvalSet
+from rlcore.tasks.mix import EvalSet, Mix, Notify
 from rlcore.tasks.pairs import PairPrompt, mix_pairs
-from rlcore.training.loop import Loop
+from rlcore.training.trainer import Trainer, learning_rate
+from rlcore.types import Progress, Prompt
 
 _PAIRS_AT_ONCE = 32  # for each rank, between two reports of progress
 
 
-def train_reward_model(
-    config: RunConfig,
-    assignments: Sequence[Assignment],
-    inputs: dict[str, Any],
-    run: RunDir,
-    recorder: Recorder,
-    world: World,
-) -> None:
-    encoder = Encoder(download(config.model.name, recorder.progress, config.model.revision))
-    recorder.progress("Choosing the pairs")
-    mix = mix_pairs(config, assignments, encoder, recorder.notice)
-    recorder.progress("Loading the model")
-    trainer = world.build(RewardTrainer, config, pins())
-    if not trainer.scorer.shares_prefixes:
-        recorder.notice(f"This model computes a pair's prompt twice: {trainer.scorer.unshared_because}.")
-    save_tokenizer(trainer, run, recorder)
+def run(attempt: Attempt) -> None:
+    config, recorder = attempt.config, attempt.recorder
+    choose_device(config)  # which may refuse, and so comes before the download
+    mix, trainer = load(config, attempt.read_tasks(), attempt.world, recorder.notice, recorder.progress)
 
-    def take_step(step: int) -> None:
+    def step(step: int) -> None:
         recorder.progress(f"Step {step}: updating the model")
         started, rate = time.perf_counter(), learning_rate(config.optimizer, step, config.steps)
-        ranked, norm = trainer.update(
-            cast(list[PairPrompt], mix.draw(config.reward_model.pairs_per_step)), rate
-        )
-        facts = {
-            "seconds": time.perf_counter() - started,
-            "learning_rate": rate,
-            "micro_batch_tokens": trainer.descent.micro_batch_tokens,
-            "problems_left_out": mix.left_out,
-        }
-        recorder.record("step", step_metrics(_finite(ranked), norm) | facts, step)
+        report, norm = trainer.update(*batch_of(config, mix.draw(config.reward_model.pairs_per_step)), rate)
+        metrics = _step_metrics(_finite(report.outputs), norm)
+        metrics["seconds"] = time.perf_counter() - started
+        metrics["learning_rate"] = rate
+        metrics["micro_batch_tokens"] = trainer.micro_batch_tokens
+        metrics["problems_left_out"] = mix.left_out
+        recorder.record("step", metrics, step)
 
-    loop = Loop(config, mix, trainer, _PairEvaluator(config, mix, recorder, trainer), recorder)
-    resumed = loop.resume()
-    recorder.record("ready", how_it_runs(config, trainer) | inputs | {"held_out": len(mix.held_out)}, resumed)
-    loop.run(resumed or 0, take_step)
-    with held(quietly=True):
-        save_final_model(trainer, run, recorder)
+    attempt.train(trainer, mix, _PairEvaluator(config, mix, recorder, trainer), step)
+
+
+def load(
+    config: RunConfig, assignments: Sequence[Assignment], world: World, notify: Notify, progress: Progress
+) -> tuple[Mix, Trainer]:
+    encoder = Encoder(download(config.model.name, progress, config.model.revision))
+    progress("Choosing the pairs")
+    mix = mix_pairs(config, assignments, encoder, notify)
+    progress("Loading the model")
+    model = world.build(load_classifier, config, pins())
+    if not model.network.shares_prefixes:
+        notify(f"This model computes a pair's prompt twice: {model.network.unshared_because}.")
+    return mix, world.build(Trainer, config, model)
+
+
+def batch_of(config: RunConfig, pairs: Sequence[Prompt]) -> tuple[list[PairExample], RankingObjective]:
+    """The pairs and their loss, as the trainer takes them."""
+    settings = config.reward_model
+    examples = [
+        PairExample(
+            pair.chosen.tokens,
+            types=pair.chosen.types,
+            rejected=pair.rejected,
+            margin=settings.margin + settings.row_margins * (pair.preference.margin or 0),
+        )
+        for pair in cast(Sequence[PairPrompt], pairs)
+    ]
+    return examples, RankingObjective(settings.centering, len(examples))
 
 
 @dataclass(frozen=True)
 class _PairEvaluator(Evaluator):
-    trainer: RewardTrainer
+    trainer: Trainer
 
     def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
         pairs, size = cast(list[PairPrompt], chosen.prompts), _PAIRS_AT_ONCE * self.trainer.world.size
-        ranked: list[Ranked] = []
+        scores: list[PairScores] = []
         for start in range(0, len(pairs), size):
             self.recorder.progress(self._activity("Evaluating", step, chosen), start, len(pairs), "pairs")
-            ranked += _finite(self.trainer.rank(pairs[start : start + size]))
+            scores += _finite(
+                self.trainer.evaluate(*batch_of(self.config, pairs[start : start + size])).outputs
+            )
         return [
-            pair_row(step, self.mix.feeders[pair.task].assignment.label, chosen.label or None, pair, scores)
-            for pair, scores in zip(pairs, ranked, strict=True)
+            pair_row(step, self.mix.feeders[pair.task].assignment.label, chosen.label or None, pair, own)
+            for pair, own in zip(pairs, scores, strict=True)
         ]
 
     def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -92,10 +100,64 @@ class _PairEvaluator(Evaluator):
         }
 
 
-def _finite(ranked: list[Ranked]) -> list[Ranked]:
-    if not all(math.isfinite(each.chosen - each.rejected) for each in ranked):
+def _finite(scores: list[PairScores]) -> list[PairScores]:
+    if not all(math.isfinite(each.chosen - each.rejected) for each in scores):
         raise UserError(
             "The model's scores are no longer finite, so training has diverged. Lower the rate.",
             "optimizer.learning_rate",
         )
-    return ranked
+    return scores
+
+
+def _step_metrics(scores: Sequence[PairScores], grad_norm: float) -> dict[str, Any]:
+    correct = sum(each.correct for each in scores)
+    chosen, rejected = fmean(each.chosen for each in scores), fmean(each.rejected for each in scores)
+    metrics = {
+        "loss": fmean(each.loss for each in scores),
+        "pair_accuracy": correct / len(scores),
+        "margin": chosen - rejected,
+        "chosen_score": chosen,
+        "rejected_score": rejected,
+        "reward": (chosen + rejected) / 2,
+        "grad_norm": grad_norm,
+    }
+    return {
+        **metrics,
+        "non_finite": [key for key, value in metrics.items() if not math.isfinite(value)],
+        "updates": int(math.isfinite(grad_norm)),
+        "pairs": len(scores),
+        "correct": correct,
+        # Every kind of run has these.
+        "rollouts": len(scores),
+        "logprob_gap": None,
+    }
+
+
+def pair_row(step: int, task: str, name: str | None, pair: PairPrompt, scores: PairScores) -> dict[str, Any]:
+    """It has the fields of a policy's answer too, so that verdicts and their pages are the same."""
+    problem, preference = pair.problem, pair.preference
+    return {
+        "step": step,
+        "task": task,
+        "set": name,
+        "sample": 0,
+        "problem_id": problem.id,
+        "history": [{"role": role, "content": content} for role, content in problem.history],
+        "question": problem.question,
+        "chosen": preference.chosen,
+        "rejected": preference.rejected,
+        "chosen_score": scores.chosen,
+        "rejected_score": scores.rejected,
+        "loss": scores.loss,
+        "correct": scores.correct,
+        "lenient_correct": scores.correct,
+        "score": float(scores.correct),
+        "explanation": f"The chosen reply scores {scores.chosen:.3g}, the rejected {scores.rejected:.3g}.",
+        "text": preference.chosen,
+        "length": len(pair.chosen.tokens),
+        "reference": "",
+        "extracted": None,
+        "formatted": True,
+        "finish_reason": "stop",
+        "status": "ok",
+    }

@@ -1,31 +1,25 @@
 """Turns a conversation and a reply into the tokens that a reward model scores. It needs no torch."""
 
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 from transformers import AutoConfig, AutoTokenizer
 from transformers.models.auto import modeling_auto
 
+from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.formats.templates import Messages
 from rlcore.models.adapters import is_adapter
 from rlcore.models.metadata import unloadable
 from rlcore.models.prompts import chat_text
 from rlcore.models.trust import pretrained
-from rlcore.types import Tokens
+from rlcore.types import Example
 
 # For a model with none. It is saved with the model, so that its users write the text that it was trained on.
 _PLAIN_TEMPLATE = (
     "{% for turn in messages %}{% if turn.role != 'system' %}{{ turn.role | capitalize }}: {% endif %}"
     "{{ turn.content }}{{ (eos_token or '') if loop.last else '\\n\\n' }}{% endfor %}"
 )
-
-
-@dataclass(frozen=True)
-class Encoded:
-    tokens: Tokens
-    types: Tokens | None = None  # which of its two texts each token is from, for an encoder that takes that
 
 
 class Encoder:
@@ -68,18 +62,22 @@ class Encoder:
             tokenizer.chat_template = "{{ bos_token }}" * starts + _PLAIN_TEMPLATE
         self.pad = self._choose_pad()
 
-    def encode(self, messages: Messages, reply: str) -> Encoded:
+    def longest(self, config: RunConfig) -> int:
+        """The most tokens in a text that the run trains on."""
+        return min(config.reward_model.max_tokens, self.context)
+
+    def encode(self, messages: Messages, reply: str) -> Example:
         """Raises `RefusedPrompt` when the chat template does not take the conversation."""
         if not self.tokenizer.chat_template:
             return self.encode_texts("\n\n".join(turn["content"] for turn in messages), reply)
         return self._trimmed(self._chat(messages, reply))
 
-    def encode_texts(self, *texts: str) -> Encoded:
+    def encode_texts(self, *texts: str) -> Example:
         """One text or two, with no template."""
         encoded = self.tokenizer(*texts, verbose=False)
         types = None if self.decodes else encoded.get("token_type_ids")
         return (
-            Encoded(tuple(encoded["input_ids"]), tuple(types))
+            Example(tuple(encoded["input_ids"]), types=tuple(types))
             if types
             else self._trimmed(encoded["input_ids"])
         )
@@ -88,11 +86,11 @@ class Encoder:
         text = chat_text(self.tokenizer, [*messages, {"role": "assistant", "content": reply}])
         return self.tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
-    def _trimmed(self, tokens: list[int]) -> Encoded:
+    def _trimmed(self, tokens: list[int]) -> Example:
         """transformers reads a decoder's score at the last token that is not padding, and so must we."""
         while self.decodes and len(tokens) > 1 and tokens[-1] == self.pad:
             tokens.pop()
-        return Encoded(tuple(tokens))
+        return Example(tuple(tokens))
 
     def _choose_pad(self) -> int:
         """A trained head keeps its own. A new one gets a token that ends no conversation, if any does not."""

@@ -7,10 +7,11 @@ import torch
 
 from rlcore.config import RunConfig, validate
 from rlcore.models.loading import choose_device, place
-from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.models.reward.encoding import Encoder
 from rlcore.models.reward.scorer import load_scorer
 from rlcore.models.tree import pack
 from rlcore.system.memory import out_of_memory
+from rlcore.types import Example
 
 _BATCH_TOKENS = 4096
 
@@ -26,7 +27,7 @@ class FrozenScorer:
         self._budget = 0 if encoder.config.is_encoder_decoder else _BATCH_TOKENS
 
     @torch.no_grad()
-    def scores(self, texts: Sequence[Encoded], label: int, against_others: bool) -> list[float]:
+    def scores(self, texts: Sequence[Example], label: int, against_others: bool) -> list[float]:
         """The label's output, or its log-odds `against_others`."""
         found: dict[int, float] = {}
         for batch in pack([text.tokens for text in texts], self._budget, shared=self._scorer.shares_prefixes):
@@ -37,7 +38,7 @@ class FrozenScorer:
             found |= zip(batch, values.tolist(), strict=True)
         return [found[index] for index in range(len(texts))]
 
-    def _logits(self, texts: Sequence[Encoded]) -> torch.Tensor:
+    def _logits(self, texts: Sequence[Example]) -> torch.Tensor:
         try:
             return self._scorer.logits(texts)
         except (RuntimeError, MemoryError) as error:

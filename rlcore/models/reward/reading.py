@@ -9,15 +9,15 @@ from rlcore.config.sources import VerifierConfig
 from rlcore.errors import UserError, suggest
 from rlcore.formats.chat import untemplated
 from rlcore.formats.templates import TEMPLATES, Messages
-from rlcore.models.reward.encoding import Encoded, Encoder
-from rlcore.types import Problem
+from rlcore.models.reward.encoding import Encoder
+from rlcore.types import Example, Problem
 
 _MOST_NAMED = 20
 
 
 @dataclass(frozen=True)
 class Reading:
-    text: Encoded
+    text: Example
     prompt_cut: bool = False
     reply_cut: bool = False
 
@@ -42,7 +42,7 @@ class Reader:
         classifies_text = len(self.labels) > 1 and not self.encoder.has_template
         self.reads = config.reads or ("reply" if classifies_text else "conversation")
 
-    def whole(self, problem: Problem, reply: str) -> Encoded:
+    def whole(self, problem: Problem, reply: str) -> Example:
         """However long. Raises `RefusedPrompt` when the chat template does not take the conversation."""
         return self._encode(_turns(problem), reply)
 
@@ -63,11 +63,11 @@ class Reader:
         read = reply if fits(kept, reply) else reply[: _most(len(reply), lambda n: fits(kept, reply[:n]))]
         return Reading(self._encode(kept, read), kept != turns, read != reply)
 
-    def _encode(self, turns: Messages, reply: str) -> Encoded:
+    def _encode(self, turns: Messages, reply: str) -> Example:
         text = (
             self.encoder.encode_texts(reply) if self.reads == "reply" else self.encoder.encode(turns, reply)
         )
-        return text if text.tokens else Encoded((self.encoder.pad,))  # nothing, and no token to start it
+        return text if text.tokens else Example((self.encoder.pad,))  # nothing, and no token to start it
 
 
 def _turns(problem: Problem) -> Messages:

@@ -16,12 +16,13 @@ from rlcore.models.attention import TreeLayout
 from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
-from rlcore.models.probe import try_tree
-from rlcore.models.reward.encoding import Encoded, Encoder
+from rlcore.models.reward.encoding import Encoder
+from rlcore.models.shortcuts import try_tree
 from rlcore.models.tree import PrefixTree
 from rlcore.models.trust import pretrained
+from rlcore.types import Example
 
-_PROBE = [Encoded(tokens) for tokens in ((5, 6, 7, 8, 9), (5, 6, 7, 12), (5, 14, 15))]
+_PROBE = [Example(tokens) for tokens in ((5, 6, 7, 8, 9), (5, 6, 7, 12), (5, 14, 15))]
 _TOLERANCE = 2e-3  # of the largest score, in float32
 _NEW_HEAD = (
     0.05  # of transformers' random weights, so that the first scores are near 0 and the loss near ln 2
@@ -30,18 +31,18 @@ _NEW_HEAD = (
 
 @dataclass(frozen=True)
 class Scorer(Network):
-    def logits(self, texts: Sequence[Encoded]) -> Tensor:
+    def logits(self, texts: Sequence[Example]) -> Tensor:
         """[texts, labels]. A text's do not depend on the others."""
         return self.inside(lambda: self._on_tree(texts)) if self.shares_prefixes else self._padded(texts)
 
-    def _on_tree(self, texts: Sequence[Encoded]) -> Tensor:
+    def _on_tree(self, texts: Sequence[Example]) -> Tensor:
         """What texts share, such as a pair's prompt, is computed once."""
         tree = PrefixTree.of([text.tokens for text in texts])
         with self.autocast():
             states = self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device))
         return self.model.score(states[[path[-1] for path in tree.paths]])
 
-    def _padded(self, texts: Sequence[Encoded]) -> Tensor:
+    def _padded(self, texts: Sequence[Example]) -> Tensor:
         width = max(len(text.tokens) for text in texts)
 
         def padded(rows: Sequence[Sequence[int]], filler: int = 0) -> Tensor:

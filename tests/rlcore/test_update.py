@@ -9,31 +9,34 @@ import torch
 
 from rlcore.algo.advantages import compute_advantages
 from rlcore.algo.loss import policy_loss, token_weights
-from rlcore.algo.schedule import learning_rate
 from rlcore.config.algorithm import PRESETS, LossSettings
+from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World
+from rlcore.kinds.grpo.run import update_policy
 from rlcore.models.loading import load_policy
-from rlcore.models.probe import fit_policy
+from rlcore.models.shortcuts import fit_policy
+from rlcore.models.weights import Weights
 from rlcore.rollouts.records import step_metrics
-from rlcore.training.descent import Descent
-from rlcore.training.learner import Learner
+from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.types import Completion, Segment
 from tests import tiny
-from tests.support.batches import GROUPS, TEMPERATURE, configured, textbook_loss
+from tests.support.batches import GROUPS, LIMIT, TEMPERATURE, configured, textbook_loss
 
 
-def learner_of(config, policy, reference=None, cap=0.0):
-    descent = Descent(config, policy, World())
-    return Learner(config, descent, reference and (lambda: nullcontext(reference)), cap), descent.optimizer
+def trainer_of(config, policy, reference=None):
+    starting = reference and (lambda: nullcontext(reference))
+    return Trainer(World(), config, LoadedModel(None, None, policy, Weights(policy.model, None), starting))
 
 
 def learn(config, policy, reference=None, groups=GROUPS, cap=0.0):
     """The update, and the gradients that each optimizer step was given."""
-    (learner, optimizer), gradients = learner_of(config, policy, reference, cap), []
-    optimizer.register_step_pre_hook(
+    trainer, gradients = trainer_of(config, policy, reference), []
+    trainer.optimizer.register_step_pre_hook(
         lambda *_: gradients.append(torch.cat([p.grad.flatten() for p in policy.model.parameters()]))
     )
-    return learner.update([compute_advantages(group, config) for group in groups], step=1), gradients
+    return update_policy(
+        config, trainer, [compute_advantages(group, config) for group in groups], 1, cap
+    ), gradients
 
 
 @pytest.mark.parametrize("preset", PRESETS)
@@ -48,14 +51,14 @@ def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, 
         optimizer={"learning_rate": 3e-3, "max_grad_norm": 0, "micro_batch_tokens": micro_batch},
     )
     policy, weights = tiny.policy(architecture), []
-    learner, optimizer = learner_of(config, policy, tiny.policy(architecture, seed=1) if kl_weight else None)
+    trainer = trainer_of(config, policy, tiny.policy(architecture, seed=1) if kl_weight else None)
 
     def snapshot(*_):
         state = {name: value.clone() for name, value in policy.model.state_dict().items()}
         weights.append((state, torch.cat([p.grad.flatten() for p in policy.model.parameters()])))
 
-    optimizer.register_step_pre_hook(snapshot)
-    update = learner.update([compute_advantages(group, config) for group in GROUPS], step=1)
+    trainer.optimizer.register_step_pre_hook(snapshot)
+    update = update_policy(config, trainer, [compute_advantages(group, config) for group in GROUPS], step=1)
 
     assert len(weights) == 2  # the second epoch is off-policy, so ratios and clipping count
     assert update.clipped_tokens > 0 or preset == "cispo"
@@ -103,6 +106,27 @@ def test_a_log_ratio_of_100_overflows_nothing(preset, weight, advantage):
     loss.value.backward()
     assert loss.value.isfinite()
     assert logprobs.grad.isfinite().all()
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mamba"])
+def test_a_segment_that_is_not_trainable_is_read_but_not_trained_on(architecture):
+    def rollout(value, last):
+        segments = (Segment((7, 8), (0.0, 0.0)), Segment((9, 9), (0.0, 0.0), False), Segment((last,), (0.0,)))
+        return replace(tiny.rollout(value=value), completion=Completion(segments, "", "stop"))
+
+    group = tiny.group([rollout(1, 5), rollout(0, 6)])
+    config = configured(algorithm={"preset": "dr_grpo"}, optimizer={"max_grad_norm": 0})
+    update, [gradient] = learn(config, tiny.policy(architecture), groups=[group])
+
+    stock = tiny.model(architecture)
+    right, wrong = (
+        tiny.plain_logprobs(stock, (3, 4), (7, 8, 9, 9, n), TEMPERATURE)[[0, 1, 4]] for n in (5, 6)
+    )
+    ((wrong - right).sum() / (2 * LIMIT)).backward()
+    assert update.tokens == 6
+    assert update.logprobs[0, 0] == pytest.approx(right.tolist(), abs=1e-4)
+    expected = torch.cat([p.grad.flatten() for p in stock.parameters()])
+    torch.testing.assert_close(gradient, expected, rtol=1e-3, atol=1e-4)
 
 
 def test_masked_truncations_leave_the_denominator():
@@ -189,10 +213,10 @@ def test_bfloat16_compute_does_not_swallow_a_small_update(tmp_path):
     )
     policy = load_policy(tiny.save(tmp_path, model), config)
     before = policy.model.model.norm.weight.clone()
-    learner, optimizer = learner_of(config, policy, None)
-    learner.update([compute_advantages(group, config) for group in GROUPS], step=1)
+    trainer = trainer_of(config, policy, None)
+    update_policy(config, trainer, [compute_advantages(group, config) for group in GROUPS], step=1)
     assert (policy.model.model.norm.weight - before).abs().tolist() == pytest.approx([1e-6] * 32, rel=0.02)
-    assert {state["exp_avg"].dtype for state in optimizer.state.values()} == {torch.float32}
+    assert {state["exp_avg"].dtype for state in trainer.optimizer.state.values()} == {torch.float32}
 
 
 @pytest.mark.parametrize(

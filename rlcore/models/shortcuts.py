@@ -9,10 +9,15 @@ import torch
 from rlcore.errors import UserError
 from rlcore.models.attention import IMPLEMENTATION
 from rlcore.models.network import N
-from rlcore.models.policy import Pair, Policy
+from rlcore.models.policy import Policy
+from rlcore.types import Example
 
 _TOLERANCE = 2e-3  # in log-prob, in float32
-_PAIRS: list[Pair] = [((5, 6, 7), (8, 9, 10, 11)), ((5, 6, 7), (12, 13, 8, 9)), ((5, 14), (15, 16, 6))]
+_EXAMPLES = [
+    Example.completing((5, 6, 7), (8, 9, 10, 11)),
+    Example.completing((5, 6, 7), (12, 13, 8, 9)),
+    Example.completing((5, 14), (15, 16, 6)),
+]
 
 
 @torch.no_grad()
@@ -20,12 +25,12 @@ def fit_policy(model: Any, compute_dtype: torch.dtype, longest: int) -> Policy:
     """The fastest policy that is exact for sequences of up to `longest` tokens."""
     model.eval()  # with dropout, the trainer would score another policy than the one that sampled
     own = Policy(model, unshared_because="it computes its logits in a way of its own", separate_head=False)
-    expected = torch.cat([own.logprobs([pair], 1.0)[0] for pair in _PAIRS])
+    expected = torch.cat([own.logprobs([example], 1.0)[0] for example in _EXAMPLES])
     _require_causal(own, expected)
     policy = replace(own, separate_head=True)
 
     def agrees(tried: Policy) -> bool:
-        return bool((tried.logprobs(_PAIRS, 1.0)[0] - expected).abs().max() <= _TOLERANCE)
+        return bool((tried.logprobs(_EXAMPLES, 1.0)[0] - expected).abs().max() <= _TOLERANCE)
 
     fitted = own if _mismatch(policy, agrees) else try_tree(policy, longest, agrees)
     return replace(fitted, compute_dtype=compute_dtype)
@@ -48,8 +53,7 @@ def _require_causal(policy: Policy, expected: torch.Tensor) -> None:
         raise UserError(
             "The model's output is not finite, so its weights are damaged. Name another.", "model.name"
         )
-    prompt, completion = _PAIRS[0]
-    shorter, _ = policy.logprobs([(prompt, completion[:1])], 1.0)
+    shorter, _ = policy.logprobs([Example.completing((5, 6, 7), (8,))], 1.0)
     if (shorter[0] - expected[0]).abs() > _TOLERANCE:
         raise UserError(
             "The model's tokens see the ones after them, so it is not a causal language model. "

@@ -1,0 +1,121 @@
+"""What every kind of run does around its own steps: read the tasks, say that it is ready, and train."""
+
+import platform
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from importlib.metadata import packages_distributions, version
+from typing import Any
+
+import torch
+
+from rlcore.config import RunConfig
+from rlcore.distributed.world import World
+from rlcore.kinds import kind_of
+from rlcore.kinds.card import CARD, model_card
+from rlcore.monitoring.trackers.requirements import require_trackers
+from rlcore.rollouts.evaluation import Evaluator
+from rlcore.rundir import RunDir, has_results
+from rlcore.rundir.recorder import Recorder
+from rlcore.system.disk import publish
+from rlcore.system.stopping import held
+from rlcore.tasks.assignment import Assignment, open_assignments
+from rlcore.tasks.mix import Mix
+from rlcore.training.inputs import began_plain, describe_inputs, describe_model, require_same_inputs
+from rlcore.training.loop import Loop
+from rlcore.training.trainer import Trainer
+from rlcore.verifiers.registry import unavailable_verifiers
+
+_LIBRARIES = ("rollscope", "torch", "transformers", "tokenizers", "math-verify")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One try at a run, as a kind's `run` function gets it. A resume is another attempt."""
+
+    config: RunConfig
+    run: RunDir
+    recorder: Recorder
+    world: World
+    facts: dict[str, Any] = field(default_factory=dict)  # gathered for the `ready` event
+
+    def read_tasks(self) -> list[Assignment]:
+        """Open the tasks and evaluation sets, which must be those that the run began with."""
+        config, recorder = self.config, self.recorder
+        require_trackers(config)
+        recorder.progress("Reading the tasks")
+        assignments = open_assignments(
+            config,
+            kind_of(config).reads,
+            unavailable_verifiers(),
+            recorder.notice,
+            recorder.progress,
+            began_plain(self.run),
+        )
+        inputs = describe_inputs(config, assignments)
+        if has_results(self.run.path):
+            require_same_inputs(self.run, inputs)
+        self.facts.update(inputs)
+        return assignments
+
+    def train(
+        self,
+        trainer: Trainer,
+        mix: Mix,
+        evaluator: Evaluator,
+        step: Callable[[int], None],
+        resumed: Callable[[int | None], None] = lambda step: None,
+    ) -> None:
+        """Take the remaining steps, and save the model. `resumed` gets the checkpoint's step before that."""
+        loop = Loop(self.config, mix, trainer, evaluator, self.recorder)
+        steps_done = loop.resume()
+        resumed(steps_done)
+        self.facts.update(
+            {
+                "trained_parameters": sum(value.numel() for value in trainer.model.weights.trained.values()),
+                "micro_batch_tokens": trainer.micro_batch_tokens,
+                "gradient_checkpointing": trainer.checkpoints_layers,
+            }
+        )
+        self.record_ready(trainer, mix, steps_done)
+        loop.run(steps_done or 0, step)
+        with held(quietly=True):  # all that is left to do is what a stop would do
+            self._save_final_model(trainer)
+
+    def record_ready(self, trainer: Trainer, mix: Mix, step: int | None) -> None:
+        """Record how the attempt runs, and that it does again whatever came after `step`."""
+        model, network = trainer.model, trainer.model.network
+        # So that the run's token ids can be read wherever its directory is. Until it has results, the model
+        # may change.
+        if not (self.run.tokenizer_path.exists() and has_results(self.run.path)):
+            model.tokenizer.save_pretrained(self.recorder.drafts / "tokenizer")
+            publish(self.recorder.drafts / "tokenizer", self.run.tokenizer_path)
+        libraries = [*_LIBRARIES, *["peft"] * bool(self.config.steps and self.config.lora.rank)]
+        libraries += packages_distributions().get("vllm", []) if self.facts.get("engine") == "vllm" else []
+        self.facts.update(
+            {
+                "device": network.device.type,
+                "gpu": torch.cuda.get_device_name(network.device) if network.device.type == "cuda" else None,
+                "ranks": self.world.size,
+                "dtype": str(network.compute_dtype).removeprefix("torch."),
+                "threads": torch.get_num_threads(),
+                "prefix_tree": network.shares_prefixes,
+                "parameters": network.model.num_parameters(),
+                "versions": {"python": platform.python_version(), **{n: version(n) for n in libraries}},
+                "chat_template": bool(model.tokenizer.chat_template),
+                "held_out": len(mix.held_out),
+            }
+        )
+        self.facts.update(describe_model(model.folder))
+        self.recorder.record("ready", self.facts, step)
+
+    def _save_final_model(self, trainer: Trainer) -> None:
+        run, recorder = self.run, self.recorder
+        recorder.progress("Saving the model")
+        trainer.save(run.model_path, recorder.drafts / "model")
+        try:
+            card = model_card(run, run.config.steps)
+        except Exception as error:  # whatever is wrong with the record, the model is worth more than its card
+            recorder.notice(f"The model is saved without its card, which could not be written: {error}")
+            return
+        (recorder.drafts / CARD).write_text(card, encoding="utf-8")
+        publish(recorder.drafts / CARD, run.model_path / CARD)

@@ -1,0 +1,102 @@
+"""Builds what a kind of run needs to sample and grade: its prompts, policy, engine and verifiers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from rlcore.config import RunConfig
+from rlcore.distributed.loading import load_language_model
+from rlcore.distributed.world import World
+from rlcore.engines.choice import Choice, choose_engine
+from rlcore.engines.probe import probe_engine
+from rlcore.kinds.attempt import Attempt
+from rlcore.models.commits import pins
+from rlcore.models.hub import download
+from rlcore.models.loading import choose_device
+from rlcore.models.metadata import load_metadata
+from rlcore.models.prompts import Prompter
+from rlcore.rollouts.collector import Collector
+from rlcore.rollouts.engine import RolloutEngine
+from rlcore.rollouts.reward_models import open_reward_models
+from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.mix import Mix, Notify, make_feeders
+from rlcore.training.trainer import Trainer
+from rlcore.types import Progress
+from rlcore.verifiers.registry import Verifiers
+
+
+@dataclass(frozen=True)
+class Sampling:
+    mix: Mix
+    trainer: Trainer
+    engine: RolloutEngine
+    verifiers: Verifiers
+    collector: Collector
+
+    def check_engine(self, attempt: Attempt, step: int) -> None:
+        """Give the engine the weights of the step, and check that it samples from them."""
+        engine = self.engine
+        attempt.recorder.progress("Checking the engine against the trainer")
+        engine.weights_updated(step)
+        prompts = [prompt.token_ids for prompt in self.mix.first_prompts]
+        trains = attempt.config.steps > 0
+        probe = probe_engine(engine, self.trainer, prompts, engine.exact, trains, engine.longest)
+        if step:
+            engine.weights_updated(step)  # the probe's pushes have labelled the weights as step 0's
+        attempt.facts.update(
+            {"engine": engine.choice.name, "engine_because": engine.choice.because, "probe": probe}
+        )
+
+
+@contextmanager
+def sampling_for(attempt: Attempt) -> Iterator[Sampling]:
+    """That of a run's attempt. Whatever can be refused is refused before the download, which may be long."""
+    config, recorder = attempt.config, attempt.recorder
+    _engine_for(config)
+    assignments = attempt.read_tasks()
+    with Verifiers(config) as verifiers:
+        attempt.facts.update(open_reward_models(attempt.run, assignments, verifiers, recorder.progress))
+        with open_sampling(
+            config, assignments, verifiers, attempt.world, recorder.notice, recorder.progress
+        ) as sampling:
+            yield sampling
+
+
+@contextmanager
+def open_sampling(
+    config: RunConfig,
+    assignments: Sequence[Assignment],
+    verifiers: Verifiers,
+    world: World,
+    notify: Notify,
+    progress: Progress,
+) -> Iterator[Sampling]:
+    choice = _engine_for(config)
+    tokenizer, context = load_metadata(download(config.model.name, progress, config.model.revision))
+    prompter = Prompter(config, tokenizer, context)
+    if not prompter.is_chat:
+        notify("The model has no chat template, so its prompts are plain text.")
+    progress("Choosing the problems")
+    mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify))
+    progress("Loading the model")
+    model = world.build(load_language_model, config, pins(), choice.name == "native")
+    if not model.network.shares_prefixes:
+        notify(f"This model takes the slower, unshared path: {model.network.unshared_because}.")
+    trainer = world.build(Trainer, config, model)  # it sizes its micro-batches before vLLM takes the memory
+    if choice.name != "native":
+        progress("Starting vLLM" if choice.name == "vllm" else "Leasing a vLLM server")
+    engine = world.build(RolloutEngine, config, model, choice, context)
+    engine.start(notify)
+    try:
+        graders = {index: feeder.grader for index, feeder in mix.feeders.items()}
+        yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders))
+    except BaseException:
+        with suppress(Exception):  # the first error is the one to report
+            engine.abandon()
+        raise
+    engine.close()
+
+
+def _engine_for(config: RunConfig) -> Choice:
+    device, dtype = choose_device(config)
+    return choose_engine(config, on_gpu=device.type == "cuda", bfloat16=dtype.itemsize == 2)
