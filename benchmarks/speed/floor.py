@@ -10,7 +10,6 @@ from rlcore.config import RunConfig
 from rlcore.models.hub import find_model
 from rlcore.models.linear import use_onednn
 from rlcore.models.loading import choose_device
-from rlcore.models.policy import inputs
 from rlcore.models.tree import PrefixTree
 from speed.trial import Sampled, Step
 
@@ -49,7 +48,7 @@ class Operations:
 
     def _forward(self, groups: Iterable[list[Sampled]]) -> int:
         pairs = [(each.prompt, each.completion) for group in groups for each in group]
-        tree = PrefixTree.of([inputs(pair) for pair in pairs])
+        tree = PrefixTree.of([prompt + completion[:-1] for prompt, completion in pairs])
         draws = {
             node
             for (prompt, _), path in zip(pairs, tree.paths, strict=True)
