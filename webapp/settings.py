@@ -136,7 +136,6 @@ if REDIS_URL := os.environ.get("REDIS_URL"):
         },
     }
 BROKER_QUEUE = "rollscope.runs"
-JOBS_QUEUE = "rollscope.jobs"
 
 # How often an open page's consumer looks for news unasked; 0 is never. The in-memory channel
 # layer cannot be rung from a worker's process, so there the timer is all there is.

@@ -11,8 +11,7 @@ from typing import Any
 from celery import Celery, signals
 from django.conf import settings
 
-from webapp.scheduler import jobs
-from webapp.scheduler import queue as runs
+from webapp.scheduler.queue import WAKE_TASK
 from workers.dispatch import Dispatcher
 from workers.heartbeat import Pulse
 from workers.outages import keep_doing
@@ -48,13 +47,8 @@ class _Worker(app.Worker):  # type: ignore[name-defined]
         signal.signal(signal.SIGHUP, hang_up)
 
 
-@app.task(name=runs.WAKE_TASK)
+@app.task(name=WAKE_TASK)
 def run_queued() -> None:
-    _dispatcher.wake()
-
-
-@app.task(name=jobs.WAKE_TASK)
-def run_jobs() -> None:
     _dispatcher.wake()
 
 
@@ -74,8 +68,7 @@ def work() -> None:
         awaited.append(_start(_dispatcher.keep_dispatching))
         while not _shutting_down.is_set():  # Celery gives up on some of a broker's faults
             options = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-            queues = [settings.BROKER_QUEUE, settings.JOBS_QUEUE]
-            _Worker(hostname=_pulse.worker, queues=queues, quiet=True, **options).start()
+            _Worker(hostname=_pulse.worker, queues=[settings.BROKER_QUEUE], quiet=True, **options).start()
             _shutting_down.wait(_RESTART_SECONDS)
     finally:
         _shut_down()

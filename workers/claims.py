@@ -14,8 +14,7 @@ from rlcore.system.secrets import redact
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
-from webapp.scheduler.plan import Turn, plan
-from webapp.scheduler.state import Fleet
+from webapp.scheduler.plan import Fleet, Placement, plan
 from workers.limits import resume_tries
 from workers.outages import brief_transaction
 
@@ -125,7 +124,7 @@ def _alone() -> Iterator[None]:
         yield
 
 
-def _next_turn(worker: str, skip: Container[int]) -> Turn | None:
+def _next_turn(worker: str, skip: Container[int]) -> Placement | None:
     if not Run.managed(Run.Status.QUEUED).exists():
         return None
     turns = plan(Fleet.now(worker), worker)
@@ -141,6 +140,6 @@ def _spare_gpus(worker: str) -> list[str]:
     """A GPU that is kept for a waiting run counts too: it is idle, and a job is soon over."""
     fleet = Fleet.now(worker)
     list(plan(fleet, worker))  # runs that can start come first
-    fleet.kept_for.clear()
+    fleet.reserved.clear()
     host = next(host for host in fleet.hosts if host.name == worker)
     return fleet.free(host, 1) or fleet.free(host, 1, "locked")  # the report lags when a job has just ended

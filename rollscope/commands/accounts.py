@@ -121,7 +121,7 @@ def revoke_token(user: Name, name: Label) -> None:
 def _set_up() -> None:
     from django.apps import apps
 
-    from rollscope.commands.serve import _set_up as set_up_django
+    from rollscope.commands.serve import set_up_django
 
     if not apps.ready:
         set_up_django()

@@ -12,7 +12,7 @@ from django.db import OperationalError
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable
 from rlcore.system.secrets import redact
-from rollscope.commands.serve import _in_url, _set_up
+from rollscope.commands.serve import host_in_url, set_up_django
 
 if TYPE_CHECKING:
     from webapp.runs.models import Run
@@ -29,13 +29,13 @@ def run_import(
     name = storable(" ".join((name or "").split()))
     if len(name) > _LONGEST_NAME:
         raise UserError(f"The name has {len(name)} characters. Use at most {_LONGEST_NAME}.")
-    _set_up()
+    set_up_django()
     from workers.following import Follower
     from workers.importing import adopt, catch_up, own_run
     from workers.ingest import forget, ingest
 
     def found(run: "Run") -> None:
-        address = settings.PUBLIC_URL or f"http://{_in_url(host)}:{port}"
+        address = settings.PUBLIC_URL or f"http://{host_in_url(host)}:{port}"
         _say(f"{run.name} is at {address}{run.get_absolute_url()}")
 
     for ending in (signal.SIGTERM, signal.SIGHUP):

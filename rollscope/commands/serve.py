@@ -29,13 +29,13 @@ from rlcore.system.secrets import redact
 
 def run_server(host: str, port: int, with_worker: bool) -> None:
     listener = _listen(host, port)
-    _set_up()
+    set_up_django()
     if with_worker:
         _check_limits()
     # Other machines may know this one by any name. On loopback the list stops DNS rebinding.
     loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
     if not settings.PUBLIC_URL:
-        settings.ALLOWED_HOSTS.append(_in_url(host) if loopback else "*")
+        settings.ALLOWED_HOSTS.append(host_in_url(host) if loopback else "*")
     config = uvicorn.Config(
         "webapp.asgi:application",
         lifespan="off",
@@ -55,7 +55,9 @@ def run_server(host: str, port: int, with_worker: bool) -> None:
 
 def run_worker() -> None:
     supervised = follow_parent(WORKER_GRACE_SECONDS)
-    _set_up(check_redis=not supervised)  # `serve` has, and an outage since then is no reason to stay away
+    set_up_django(
+        check_redis=not supervised
+    )  # `serve` has, and an outage since then is no reason to stay away
     _check_limits()
     from celery.signals import worker_shutting_down
 
@@ -70,7 +72,7 @@ def run_worker() -> None:
 
 
 def print_link(host: str, port: int) -> None:
-    _set_up()
+    set_up_django()
     _print_link(host, port)
 
 
@@ -80,7 +82,7 @@ def tunnel_command(host: str, port: int) -> str | None:
         case [_, _, server, ssh_port]:
             with suppress(KeyError, OSError):  # a container's user may have no name
                 server = f"{getpass.getuser()}@{server}"
-            forward = f"{port}:{_in_url(host)}:{port}"
+            forward = f"{port}:{host_in_url(host)}:{port}"
             return shlex.join(["ssh", "-N", "-L", forward, *["-p", ssh_port] * (ssh_port != "22"), server])
     return None
 
@@ -97,7 +99,7 @@ def _print_saving(worker: str) -> None:
 
     with suppress(Error, BrokenPipeError):  # the database or the terminal may have gone first
         runs = Run.managed(Run.Status.RUNNING).filter(worker=worker)
-        if count := sum(run.config.trains for run in runs):
+        if count := sum(run.kind.trains for run in runs):
             saving = "1 run is saving a checkpoint" if count == 1 else f"{count} runs are saving checkpoints"
             print(f"{saving} first, which can take up to {SHUTDOWN_SECONDS:.0f} seconds.", flush=True)
 
@@ -118,11 +120,11 @@ def _print_way_in(host: str, port: int, loopback: bool) -> None:
 def _print_link(host: str, port: int) -> None:
     from webapp.accounts.links import owner_link
 
-    name = socket.gethostname() if host in ("0.0.0.0", "::") else _in_url(host)
+    name = socket.gethostname() if host in ("0.0.0.0", "::") else host_in_url(host)
     print(f"\nSign in: {settings.PUBLIC_URL or f'http://{name}:{port}'}{owner_link()}\n", flush=True)
 
 
-def _in_url(host: str) -> str:
+def host_in_url(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
@@ -144,7 +146,7 @@ def _check_limits() -> None:
     takeover_seconds()
 
 
-def _set_up(check_redis: bool = True) -> None:
+def set_up_django(check_redis: bool = True) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     try:

@@ -17,9 +17,8 @@ from tests.support.nvidia import row, uuid
 from tests.support.system import wait_for
 from webapp.live.feed import Feed
 from webapp.runs.models import Run, Worker
-from webapp.scheduler.jobs import submit
-from webapp.scheduler.plan import turn_of
-from webapp.scheduler.queue import enqueue
+from webapp.scheduler.plan import placement_of
+from webapp.scheduler.queue import enqueue, submit
 from workers.claims import claim_job, claim_next, release
 from workers.gauges import Gauges
 from workers.gpus import hold, is_held
@@ -81,8 +80,8 @@ def test_gpu_runs_go_side_by_side_and_cpu_runs_one_at_a_time(worker):
     worker("a", 0, 300, 0)
     two, cpu, second_cpu, one, late = ask(2), ask(device="cpu"), ask(device="cpu"), ask(), ask()
     assert claims("a") == [(two.pk, [uuid(0), uuid(1)]), (cpu.pk, []), (one.pk, [uuid(2)])]
-    assert turn_of(second_cpu).reason == f"The CPU is busy with run #{cpu.pk}."
-    assert turn_of(late).reason.startswith(f"3 GPUs are busy with runs #{two.pk} and #{one.pk}.")
+    assert placement_of(second_cpu).reason == f"The CPU is busy with run #{cpu.pk}."
+    assert placement_of(late).reason.startswith(f"3 GPUs are busy with runs #{two.pk} and #{one.pk}.")
 
 
 def test_auto_prefers_a_gpu_but_takes_a_cpu_worker_which_cuda_never_does(worker):
@@ -92,7 +91,7 @@ def test_auto_prefers_a_gpu_but_takes_a_cpu_worker_which_cuda_never_does(worker)
     assert claims("cpu") == [(second.pk, [])]
     assert claims("gpu") == [(first.pk, [uuid(0)])]
     end(second)
-    assert (claims("cpu"), turn_of(cuda).stuck) == ([], False)
+    assert (claims("cpu"), placement_of(cuda).stuck) == ([], False)
 
 
 def test_a_run_that_fits_no_worker_says_so_blocks_nobody_and_starts_when_one_comes(worker, owner):
@@ -123,8 +122,8 @@ def test_a_big_run_gathers_gpus_on_one_worker_while_small_ones_use_the_other(wor
     big, small, smaller = ask(2), ask(), ask()
     end(running[0])
     assert claims("a") == []
-    assert f"1 GPU is kept for run #{big.pk}" in turn_of(small).reason
-    assert turn_of(smaller).reason.endswith("It is behind 2 queued runs.")
+    assert f"1 GPU is kept for run #{big.pk}" in placement_of(small).reason
+    assert placement_of(smaller).reason.endswith("It is behind 2 queued runs.")
     end(running[2])
     assert claims("b") == [(small.pk, [uuid(2)])]
     end(running[1])
@@ -134,7 +133,7 @@ def test_a_big_run_gathers_gpus_on_one_worker_while_small_ones_use_the_other(wor
 def test_a_gpu_that_another_process_fills_is_waited_for_without_idling_the_rest(worker, settings):
     worker("a", 30_000, 900)
     both, one = ask(2), ask()
-    assert "GPU 0 is filled by another process (29.3\xa0GB)" in turn_of(both).reason
+    assert "GPU 0 is filled by another process (29.3\xa0GB)" in placement_of(both).reason
     assert claims("a") == [(one.pk, [uuid(1)])]
     end(one)
     settings.GPU_FILLED_MIB = 40_000
@@ -155,8 +154,8 @@ def test_vllm_runs_go_to_the_worker_that_has_it_and_a_server_to_one_run(worker):
     )
     assert claims("plain") == []
     assert [pk for pk, _ in claims("full")] == [served.pk, colocated.pk]
-    assert f"Every vLLM server is taken, by run #{served.pk}." in turn_of(unserved).reason
-    assert turn_of(waiting).reason.startswith("It needs vLLM, which only full has.")
+    assert f"Every vLLM server is taken, by run #{served.pk}." in placement_of(unserved).reason
+    assert placement_of(waiting).reason.startswith("It needs vLLM, which only full has.")
 
 
 @pytest.mark.django_db(transaction=True)
@@ -182,7 +181,7 @@ def test_a_job_that_loads_a_model_takes_a_spare_gpu_or_else_none(worker):
         submit(kind, {"config": {"model": {"device": device}}}, None)
     assert [claim_job("a").gpus for _ in range(4)] == [[], [], [uuid(1)], []]
     assert [gpus for _, gpus in claims("a")] == [[uuid(0)]]
-    assert "GPU 1 is busy with a short job" in turn_of(ask()).reason
+    assert "GPU 1 is busy with a short job" in placement_of(ask()).reason
 
 
 def test_while_nvidia_smi_hangs_or_fails_the_worker_beats_and_gives_out_no_gpu(smi):
@@ -194,7 +193,7 @@ def test_while_nvidia_smi_hangs_or_fails_the_worker_beats_and_gives_out_no_gpu(s
     pulse.gauges.read()
     pulse.beat()
     assert Worker.alive().get().usage["problem"] == "nvidia-smi is not answering."
-    assert (claims("a"), "cannot be read" in turn_of(run).reason) == ([], True)
+    assert (claims("a"), "cannot be read" in placement_of(run).reason) == ([], True)
 
 
 def test_a_child_sees_only_its_gpus_and_leaves_nothing_behind(smi):

@@ -7,8 +7,8 @@ import pytest
 from django.utils import timezone
 
 from tests.support.workers import TRIAL
-from webapp.scheduler.jobs import cancel, submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import cancel, submit
 from workers.heartbeat import Pulse
 from workers.jobs import run_queued_jobs
 from workers.takeover import Lookout

@@ -14,9 +14,8 @@ from kombu import Connection
 from tests.support.system import free_port, wait_for
 from tests.support.workers import TRIAL, in_thread
 from webapp.runs.models import Run, Worker
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
-from webapp.scheduler.queue import enqueue
+from webapp.scheduler.queue import enqueue, submit
 from workers.claims import claim_next
 from workers.dispatch import Dispatcher
 from workers.heartbeat import Pulse

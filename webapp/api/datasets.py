@@ -19,8 +19,8 @@ from webapp.api.paging import Page, Paging, Text, cut, page
 from webapp.api.shapes import Progress
 from webapp.datasets import deleting
 from webapp.datasets.imports import hub_request, keep_upload
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import submit
 
 router = Router(tags=["Datasets"])
 

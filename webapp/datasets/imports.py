@@ -18,8 +18,8 @@ from webapp.accounts.access import allows, require
 from webapp.datasets.limits import TOO_LARGE
 from webapp.datasets.views import find_version, index
 from webapp.runs.models import Run
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import submit
 
 
 @require_POST

@@ -14,8 +14,8 @@ from webapp.accounts.confinement import confine_model
 from webapp.launch.menus import verifier_menu
 from webapp.launch.reward_fields import RewardModelFields
 from webapp.runs.models import Run
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import submit
 
 _LONGEST = 200_000
 

@@ -20,8 +20,8 @@ from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
 from webapp.runs.models import Run
 from webapp.runs.selection import address
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import submit
 
 
 def new_run(request: HttpRequest) -> HttpResponse:

@@ -6,7 +6,7 @@ from django.template.loader import render_to_string
 
 from webapp.pages.run.summaries import header, sidebar, sidebar_version
 from webapp.runs.models import Run
-from webapp.scheduler.plan import turn_of
+from webapp.scheduler.plan import placement_of
 
 _EVENTS_PER_MESSAGE = 500
 _CHARTED = ("ready", "step", "eval", "set")
@@ -46,7 +46,7 @@ class Feed:
             run.pause_requested,
             run.silent,
             run.position,
-            turn_of(run),
+            placement_of(run),
         )
         if self._changed("header", state):
             html["run-header"] = render_to_string("run/_header.html", header(run))

@@ -1,3 +1,5 @@
+"""The table of short jobs."""
+
 from django.conf import settings
 from django.db import models
 
@@ -5,13 +7,15 @@ from webapp.runs.models import Worker
 
 
 class Job(models.Model):
+    """A short job for a worker, such as a dataset import. Unlike a run, it is never resumed."""
+
     class Status(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
         FINISHED = "finished"
         FAILED = "failed"
 
-    kind = models.CharField(max_length=16)  # rollscope/jobs.py says what each kind does
+    kind = models.CharField(max_length=16)  # rollscope/commands/job.py says what each kind does
     request = models.JSONField()
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL)
     created_at = models.DateTimeField(auto_now_add=True)

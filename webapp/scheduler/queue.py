@@ -1,4 +1,7 @@
-"""Putting runs in the queue and taking them out. The database is the queue; Celery only wakes workers."""
+"""Puts runs and short jobs in their queues, and takes them out.
+
+The database is the queue; Celery only wakes workers.
+"""
 
 import logging
 import secrets
@@ -16,8 +19,10 @@ from django.utils.text import slugify
 
 from rlcore.config import RunConfig, to_toml
 from rlcore.errors import UserError
+from rlcore.rundir.events import storable
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
+from webapp.scheduler.models import Job
 
 WAKE_TASK = "rollscope.run_queued"
 _REDIS_LIMITS = {"socket_timeout": 2, "socket_connect_timeout": 2}  # it would wait for ever
@@ -32,7 +37,7 @@ def enqueue(name: str, config: RunConfig, owner: User | None, **fields: Any) -> 
 
 
 def request_stop(run: Run, now: bool = False) -> None:
-    """A queued or paused run ends at once. A running one first saves a checkpoint, unless `now`."""
+    """Stop a run. One that is running first saves a checkpoint, unless `now`; any other ends at once."""
     with _locked(run) as this:
         this.filter(status=Run.Status.QUEUED).update(status=Run.Status.STOPPED, ended_at=timezone.now())
         this.filter(status=Run.Status.PAUSED).update(status=Run.Status.STOPPED)
@@ -42,10 +47,10 @@ def request_stop(run: Run, now: bool = False) -> None:
 
 
 def request_pause(run: Run) -> None:
-    """A queued run leaves the queue at once. A running one first ends its step and saves a checkpoint."""
+    """Pause a run. One that is running first ends its step and saves a checkpoint."""
     if run.external_path:
         raise UserError("It is trained outside the dashboard. Stop it where it runs, and resume it there.")
-    if not run.config.trains:
+    if not run.kind.trains:
         raise UserError("An evaluation has no steps to pause between. Stop it: its finished sets are kept.")
     if not run.active and run.status != Run.Status.PAUSED:
         raise UserError(f"It has {run.status}, so there is nothing to pause.")
@@ -56,7 +61,7 @@ def request_pause(run: Run) -> None:
 
 @contextmanager
 def _locked(run: Run) -> Iterator[QuerySet[Run]]:
-    """Its row, which no worker claims or gives back meanwhile."""
+    """Yield the run's row, which no worker claims or releases meanwhile."""
     this = Run.objects.filter(pk=run.pk, external_path="")
     with transaction.atomic():
         list(this.select_for_update().values_list("pk"))
@@ -64,11 +69,21 @@ def _locked(run: Run) -> Iterator[QuerySet[Run]]:
     ring(run.pk)
 
 
+def submit(kind: str, request: dict[str, Any], owner: User | None) -> Job:
+    """Queue a short job. rollscope/commands/job.py has the kinds."""
+    job = Job.objects.create(kind=kind, request=storable(request), owner=owner)
+    transaction.on_commit(wake_a_worker)
+    return job
+
+
+def cancel(job: Job) -> None:
+    """Fail a short job that has not ended. Its worker ends the process once it sees that."""
+    active = Job.objects.filter(pk=job.pk, status__in=[Job.Status.QUEUED, Job.Status.RUNNING])
+    active.update(status=Job.Status.FAILED, error="It was cancelled.")
+
+
 def wake_a_worker() -> None:
-    wake(WAKE_TASK, settings.BROKER_QUEUE)
-
-
-def wake(task: str, queue: str) -> None:
+    """Tell a worker to look at the queues now. A broker that cannot be reached is only logged."""
     limits = _REDIS_LIMITS if settings.REDIS_URL else {}
     try:
         with (
@@ -76,6 +91,6 @@ def wake(task: str, queue: str) -> None:
             app.connection_for_write(settings.BROKER_URL, transport_options=limits) as connection,
         ):
             connection.ensure_connection(max_retries=0)
-            app.send_task(task, queue=queue, connection=connection, retry=False)
+            app.send_task(WAKE_TASK, queue=settings.BROKER_QUEUE, connection=connection, retry=False)
     except Exception as error:  # each transport has its own; nothing is lost
         logger.warning("Could not reach the broker (%s). Workers find new work on their timer.", error)

@@ -9,6 +9,7 @@ from rlcore.config import RunConfig, to_data, to_toml, validate
 from rlcore.config.fields import Setting, settings_of, tables
 from rlcore.errors import UserError, suggest
 from rlcore.rundir import MANIFEST
+from rlcore.units import counted
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from webapp.scheduler.queue import wake_a_worker
@@ -23,17 +24,15 @@ CHANGEABLE = _PLACEMENT + _TRAINING + _ROOM + _TRACKING
 
 
 def changeable(run: Run) -> list[Setting]:
-    """Until it has results, its device may change too."""
+    """The settings that may change on resuming. Until the run has results, its device is one."""
     has_results = run.events.filter(kind__in=("step", "eval", "set")).exists()
-    keys = ["model.device"] * (not has_results) + (
-        CHANGEABLE if run.config.trains else _PLACEMENT + _TRACKING
-    )
-    unused = ("engine.", "sampling.") if run.config.ranks_pairs else ()
+    keys = ["model.device"] * (not has_results) + (CHANGEABLE if run.kind.trains else _PLACEMENT + _TRACKING)
+    unused = () if run.kind.samples else ("engine.", "sampling.")
     return [_SETTINGS[key] for key in keys if not key.startswith(unused)]
 
 
 def changed(run: Run, values: Mapping[str, Any]) -> RunConfig:
-    """Its config with these values by dotted key, where "" is the default."""
+    """The run's config with these values by dotted key, where "" is the default."""
     data = to_data(run.config)
     for key, value in values.items():
         table, name = key.split(".")
@@ -44,20 +43,20 @@ def changed(run: Run, values: Mapping[str, Any]) -> RunConfig:
 
 
 def on_resuming(run: Run) -> str:
-    """What resuming would do."""
-    if not run.config.trains:
+    """A sentence that says what resuming the run would do."""
+    if not run.kind.trains:
         return "Resuming keeps the sets that it has finished, and evaluates the rest."
     checkpoint = run.events.filter(kind="checkpoint").order_by("seq").last()
     if not (checkpoint and checkpoint.step and any(run.path.glob(f"attempts/*/{checkpoint.data['file']}"))):
         return "It has no checkpoint, so resuming starts over from step 1."
     again = run.step - checkpoint.step
     return f"Resuming carries on from its checkpoint of step {checkpoint.step:,}" + (
-        f", and does the {again:,} step{'s' * (again > 1)} since then again." if again > 0 else "."
+        f", and does the {counted(again, 'step')} since then again." if again > 0 else "."
     )
 
 
 def obstacle(run: Run) -> str:
-    """Why it can be neither resumed nor changed, if that is so."""
+    """Why the run can be neither resumed nor changed, or "" if it can."""
     if run.external_path:
         return "It is trained outside the dashboard. To resume it, repeat the command that started it."
     if run.status == Run.Status.RUNNING:
@@ -70,7 +69,7 @@ def obstacle(run: Run) -> str:
 
 
 def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
-    """Queue it again, with `changes` by dotted key. Raises `UserError` with the reason if it cannot be."""
+    """Queue the run again, with `changes` by dotted key. Raises `UserError` with the reason if it cannot."""
     if reason := obstacle(run):
         raise UserError(reason)
     allowed = [setting.key for setting in changeable(run)]
@@ -81,19 +80,13 @@ def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
 
 
 def requeue(run: Run, config: RunConfig) -> None:
-    """It takes its old place in the queue. A run that is already there only gets the config."""
+    """Put the run back in its old place in the queue. One that is already there only gets the config."""
     fields: dict[str, Any] = {}
     if to_data(config) != to_data(run.config):
         fields["config_toml"] = to_toml(config)
     if run.resumable:
-        fields |= {
-            "reason": "",
-            "stop_requested": False,
-            "stop_now": False,
-            "started_at": None,
-            "ended_at": None,
-        }
-        fields |= {"earlier_seconds": run.seconds, "pause_requested": False, "interruptions": []}
+        fields |= {"reason": "", "stop_requested": False, "stop_now": False, "pause_requested": False}
+        fields |= {"started_at": None, "ended_at": None, "earlier_seconds": run.seconds, "interruptions": []}
     if not Run.managed(run.status).filter(pk=run.pk).update(status=Run.Status.QUEUED, **fields):
         raise UserError("It has just started or been resumed, so nothing was changed. Look at it first.")
     ring(run.pk)

@@ -1,4 +1,4 @@
-"""What the Workers page shows."""
+"""The workers, their GPUs and the queue, as the Workers page and the API show them."""
 
 from datetime import timedelta
 from typing import Any
@@ -7,8 +7,7 @@ from django.utils import timezone
 
 from webapp.runs.models import SILENCE, Run, Worker
 from webapp.scheduler.models import Job
-from webapp.scheduler.plan import plan
-from webapp.scheduler.state import Fleet
+from webapp.scheduler.plan import Fleet, plan
 
 _REMEMBERED = timedelta(minutes=15)  # how long a worker that fell silent stays listed
 _JOBS = {
@@ -38,7 +37,7 @@ def roster() -> dict[str, Any]:
             "worker": worker,
             "silent_for": (now - worker.seen_at).total_seconds() if now - worker.seen_at > SILENCE else None,
             "gpus": [
-                gpu | holders.get(gpu["uuid"], {}) | {"kept_for": fleet.kept_for.get(gpu["uuid"])}
+                gpu | holders.get(gpu["uuid"], {}) | {"kept_for": fleet.reserved.get(gpu["uuid"])}
                 for gpu in gpus
             ],
             "runs": [(run, place(run.gpus)) for run in runs if run.worker == worker.name],

@@ -5,7 +5,7 @@ from typing import Any
 
 from webapp.pages.run.alerts import alerts_of
 from webapp.runs.models import Run
-from webapp.scheduler.plan import turn_of
+from webapp.scheduler.plan import placement_of
 from webapp.scheduler.resuming import on_resuming
 
 
@@ -18,7 +18,7 @@ def header(run: Run) -> dict[str, Any]:
         "alerts": alerts_of(run),
         "seconds_left": _seconds_left(run),
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
-        "turn": turn_of(run),
+        "turn": placement_of(run),
         "on_resuming": on_resuming(run) if run.resumable else "",
     }
 

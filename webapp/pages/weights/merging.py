@@ -19,8 +19,8 @@ from django.views.decorators.http import require_POST
 from webapp.pages.weights.weights import step_label
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
-from webapp.scheduler.jobs import cancel, submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import cancel, submit
 
 _KEPT = timedelta(days=1)
 _ACTIVE = (Job.Status.QUEUED, Job.Status.RUNNING)

@@ -17,8 +17,8 @@ from webapp.pages.weights import merging
 from webapp.pages.weights.weights import models_of, step_label
 from webapp.runs.lineage import model_label, snapshots
 from webapp.runs.models import Run
-from webapp.scheduler.jobs import submit
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import submit
 
 _RECENT = 12
 

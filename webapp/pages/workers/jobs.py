@@ -2,7 +2,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, render
 from django.views.decorators.http import require_POST
 
-from webapp.scheduler import jobs
+from webapp.scheduler import queue
 from webapp.scheduler.models import Job
 
 
@@ -14,5 +14,5 @@ def progress(request: HttpRequest, pk: int) -> HttpResponse:
 
 @require_POST
 def cancel(request: HttpRequest, pk: int) -> HttpResponse:
-    jobs.cancel(get_object_or_404(Job, pk=pk))
+    queue.cancel(get_object_or_404(Job, pk=pk))
     return HttpResponse(status=204)

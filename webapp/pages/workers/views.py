@@ -12,7 +12,7 @@ from rlcore.errors import ConfigError, UserError
 from webapp.launch.fieldsets import Field
 from webapp.runs.models import Run
 from webapp.scheduler import resuming
-from webapp.scheduler.plan import turn_of
+from webapp.scheduler.plan import placement_of
 from webapp.scheduler.queue import request_pause
 from webapp.scheduler.roster import roster
 
@@ -54,7 +54,7 @@ def resume(request: HttpRequest, pk: int) -> HttpResponse:
     values = flatten(to_data(run.config)) | typed
     fields = [Field(s, values.get(s.key), errors.pop(s.key, None), "", None) for s in settings]
     context = {"fields": fields, "errors": errors, "on_resuming": resuming.on_resuming(run)}
-    return render(request, "workers/resume.html", context | {"run": run, "turn": turn_of(run)})
+    return render(request, "workers/resume.html", context | {"run": run, "turn": placement_of(run)})
 
 
 def refuse(request: HttpRequest, run: Run, reason: str) -> HttpResponse:
