@@ -219,16 +219,6 @@ class Task(Protocol):
         """Every problem once, in an order that depends on the seed alone."""
 
 
-class Verifier(Protocol):
-    def objection(self, problem: Problem) -> str | None:
-        """Why the reference cannot be graded against, with the fix in brackets; None when it can."""
-
-    def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        """Grade them in order. A failure of the verifier is a score with no value, not an error."""
-
-    def close(self) -> None: ...
-
-
 class Engine(Protocol):
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         """Yield each request's index and completions as they finish, in any order."""

@@ -9,7 +9,7 @@ from hypothesis import settings
 
 from rlcore import train
 from rlcore.config import to_data, validate
-from rlcore.config.sources import VERIFIERS
+from rlcore.config.verifiers import VERIFIERS
 from tests import tiny
 from tests.support.rewards import write_rewards
 from webapp.accounts.links import owner_link

@@ -7,14 +7,13 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rlcore.config.base import Section, Span, setting
+from rlcore.config.verifiers import REWARD_MODEL, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
 
 TemplateName = Literal[
     "auto", "answer_tag", "boxed", "answer_line", "choice", "code", "plain", "rlzero_math", "rlzero_code"
 ]
-REWARD_MODEL = "reward_model"
-VERIFIERS = ("math", "exact", "choice", "code", "instructions", "judge", REWARD_MODEL)
 _DATA_SUFFIXES = (".jsonl", ".json", ".ndjson", ".gz", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
 
 

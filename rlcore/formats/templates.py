@@ -127,8 +127,3 @@ TEMPLATES = {
         stop=_NEXT_PROBLEM,
     ),
 }
-
-
-def default_template(verifier: str) -> str:
-    suited = {"math": "boxed", "exact": "answer_line", "choice": "choice", "code": "code"}
-    return suited.get(verifier, "plain")

@@ -41,24 +41,30 @@ def keywords_taken(name: str) -> frozenset[str]:
     They are its parameters, and what it looks up in **kwargs. Where its definition does not show that, as
     for a wrapped function, they are every parameter and lookup in the code that it can reach.
     """
-    try:
-        code = locate(name, "reward")
-        modules = [source.parse(code.path)]
-    except UserError:  # starting the verifier says so
-        return frozenset()
-    for path in local_modules(code).values():
-        with suppress(UserError):
-            modules.append(source.parse(path))
+    attribute, modules = _reward_source(name)
     definitions: dict[str, list[ast.AST]] = {}
     for module in modules:
         for defined, node in _definitions(module):
             definitions.setdefault(defined, []).append(node)
-    match definitions.get(code.attribute):
+    match definitions.get(attribute):
         case [ast.FunctionDef() | ast.AsyncFunctionDef() as function] if _shows_all(function):
             taken = {*_parameters(function), *_lookups(function)}
         case _:
-            taken = set(_mentioned(code.attribute.partition(".")[0], definitions))
+            taken = set(_mentioned(attribute.partition(".")[0], definitions))
     return frozenset(taken - _NOT_COLUMNS)
+
+
+def _reward_source(name: str) -> tuple[str, list[ast.Module]]:
+    """A reward function's name in its file, and that file and its local modules, parsed."""
+    try:
+        code = locate(name, "reward")
+        modules = [source.parse(code.path)]
+    except UserError:  # starting the verifier says so
+        return "", []
+    for path in local_modules(code).values():
+        with suppress(UserError):
+            modules.append(source.parse(path))
+    return code.attribute, modules
 
 
 def _imported(path: Path, roots: list[Path]) -> Iterator[Path]:
@@ -129,20 +135,14 @@ def _mentioned(start: str, definitions: dict[str, list[ast.AST]]) -> Iterator[st
 def strings_used(name: str) -> list[str]:
     """The string constants of the function and of the user's definitions that it names, less docstrings."""
     definitions: dict[str, list[ast.AST]] = {}
-    try:
-        code = locate(name, "reward")
-        paths = [code.path, *local_modules(code).values()]
-    except UserError:  # starting the verifier says so
-        return []
-    for path in paths:
-        with suppress(UserError):
-            for statement in source.parse(path).body:
-                for defined in _defined(statement):
-                    definitions.setdefault(defined, []).append(statement)
-    waiting = [code.attribute.partition(".")[0]]
+    attribute, modules = _reward_source(name)
+    for statement in (each for module in modules for each in module.body):
+        for defined in _defined(statement):
+            definitions.setdefault(defined, []).append(statement)
+    waiting = [attribute.partition(".")[0]]
     strings = []
     while waiting:
-        for node in (inner for each in definitions.pop(waiting.pop(), []) for inner in _working_parts(each)):
+        for node in (inner for each in definitions.pop(waiting.pop(), []) for inner in _executed_nodes(each)):
             match node:
                 case ast.Constant(str(text)):
                     strings.append(text)
@@ -159,11 +159,11 @@ def _defined(statement: ast.stmt) -> list[str]:
     return source.assigned(ast.Module([statement], []))
 
 
-def _working_parts(node: ast.AST) -> Iterator[ast.AST]:
+def _executed_nodes(node: ast.AST) -> Iterator[ast.AST]:
     """All its nodes, but for docstrings and what is only printed."""
     match node:
         case ast.Expr(ast.Constant() | ast.Call(ast.Name("print"))):
             return
     yield node
     for child in ast.iter_child_nodes(node):
-        yield from _working_parts(child)
+        yield from _executed_nodes(child)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from rlcore.config.verifiers import READS_ANSWER
 from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding, Severity
 from rlcore.tasks.assignment import Assignment
@@ -12,7 +13,7 @@ from rlcore.types import Problem
 from rlcore.verifiers.choice import options_of
 from rlcore.verifiers.code.reference import read_tests, shown_tests
 from rlcore.verifiers.exact import accepted_texts
-from rlcore.verifiers.grader import READS_ANSWER, Grader
+from rlcore.verifiers.grader import Grader
 
 _MOST_PROGRAMS = 4  # each is run in the sandbox
 _FUNCTION_TRIALS = 8

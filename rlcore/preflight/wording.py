@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rlcore.config import RunConfig
+from rlcore.config.verifiers import default_template
 from rlcore.formats.chat import is_templated
-from rlcore.formats.templates import Asks, Template, default_template
+from rlcore.formats.templates import Asks, Template
 from rlcore.formats.thinking import ends_thinking
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.answer_format import asks_readably, own_format

@@ -1,10 +1,10 @@
 """Where problems come from."""
 
-from collections.abc import Callable
 from functools import partial
 
 from rlcore import datasets
 from rlcore.config import sources
+from rlcore.datasets.source import RowProgress
 from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
@@ -19,7 +19,7 @@ _WITHOUT_SETTINGS = {
 }
 
 
-def open_pairs(config: sources.Source, progress: Callable[[int, int | None], None] | None = None) -> Task:
+def open_pairs(config: sources.Source, progress: RowProgress | None = None) -> Task:
     if isinstance(config, sources.HelpfulReplies):
         return Generated(helpful_reply)
     if not isinstance(config, sources.DatasetSource):
@@ -31,11 +31,7 @@ def open_pairs(config: sources.Source, progress: Callable[[int, int | None], Non
     return datasets.open_dataset(datasets.Source(config.source, holds="pairs", **choices), progress)
 
 
-def open_task(
-    config: sources.Source,
-    progress: Callable[[int, int | None], None] | None = None,
-    plain_only: bool = False,
-) -> Task:
+def open_task(config: sources.Source, progress: RowProgress | None = None, plain_only: bool = False) -> Task:
     if isinstance(config, sources.DatasetSource):
         functions = [each.name for each in config.all_verifiers if is_python(each.name)]
         source = datasets.Source(

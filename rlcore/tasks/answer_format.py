@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from itertools import islice
 
 from rlcore.config.sources import Source, VerifierConfig
+from rlcore.config.verifiers import default_template
 from rlcore.formats.chat import is_templated
-from rlcore.formats.templates import TEMPLATES, default_template
+from rlcore.formats.templates import TEMPLATES
 from rlcore.plugins import is_python
 from rlcore.plugins.analysis import strings_used
 from rlcore.types import Problem, Task

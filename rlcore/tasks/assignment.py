@@ -1,28 +1,20 @@
 """A task or an evaluation set with its source open, and whatever was left on auto decided."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
 from rlcore.datasets import Dataset, Summary
-from rlcore.datasets.source import NeedsChoice
+from rlcore.datasets.source import NeedsChoice, RowProgress
 from rlcore.errors import UserError
-from rlcore.formats.templates import TEMPLATES, Template, default_template
+from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.tasks import open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
-from rlcore.tasks.following import (
-    bare_reference,
-    columns_taken,
-    following,
-    shared_system_prompt,
-    suited_verifier,
-)
+from rlcore.tasks.following import asked_like, bare_reference, columns_taken, open_set, suited_verifier
 from rlcore.types import Problem, Task
 from rlcore.verifiers.grader import Grader, with_deciders
 from rlcore.verifiers.identity import identity
@@ -61,6 +53,11 @@ class Assignment:
     def decider(self) -> VerifierConfig | None:
         """The first of the verifiers that decide what is correct."""
         return next((each for each in self.verifiers if each.decides), None)
+
+    @property
+    def main_verifier(self) -> str:
+        """The name of the verifier that decides, or else of the first."""
+        return (self.decider or self.verifiers[0]).name
 
     @property
     def verifier_names(self) -> list[str]:
@@ -135,7 +132,7 @@ def open_assignment(
     reads: Literal["problems", "pairs"],
     index: int,
     earlier: Sequence[Assignment] = (),
-    progress: Callable[[int, int | None], None] | None = None,
+    progress: RowProgress | None = None,
     plain_only: bool = False,
 ) -> Assignment:
     """An evaluation set follows one of the `earlier` tasks, in whatever it does not say itself."""
@@ -147,7 +144,10 @@ def open_assignment(
     try:
         if reads == "pairs":
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
-        source, task, followed = _opened(source, tasks, progress, plain_only)
+        if tasks:
+            source, task, followed = open_set(source, tasks, progress)
+        else:
+            task, followed = open_task(source, progress, plain_only), None
     except UserError as error:
         setting = error.setting if isinstance(error, NeedsChoice) else "source"
         raise UserError(error.message, f"{key}.{setting}") from error
@@ -158,63 +158,9 @@ def open_assignment(
     if followed and any(is_python(each.name) for each in verifiers):
         opened = replace(opened, reference_as=bare_reference(followed.task))
     for other in [followed] if followed else tasks:
-        is_graded_alike = other is followed or _lead(other) == _lead(opened)
+        is_graded_alike = other is followed or other.main_verifier == opened.main_verifier
         if is_graded_alike and source.template in ("auto", other.template_name):
-            return _asked_like(opened, other)
+            return asked_like(opened, other)
     if source.template != "auto":
         return replace(opened, template_name="plain") if is_overruled(source, task, verifiers) else opened
     return replace(opened, template_name=suited_template(source, task, verifiers))
-
-
-def _opened(
-    source: Source,
-    tasks: Sequence[Assignment],
-    progress: Callable[[int, int | None], None] | None,
-    plain_only: bool,
-) -> tuple[Source, Task, Assignment | None]:
-    """A source's settings and problems, and the task whose settings it took on.
-
-    Of several tasks, a set follows the first that has the same columns, or else the first that can grade it.
-    """
-    options: list[tuple[Source, Task, Assignment | None]] = []
-    for other in tasks:
-        if found := following(source, other):
-            options.append((*found, other if found[0].all_verifiers == other.config.all_verifiers else None))
-        elif options or any(each.config.all_verifiers != other.config.all_verifiers for each in tasks):
-            with suppress(UserError):  # a task with nothing to hand on may still be the closest
-                task = open_task(source, progress, plain_only)
-                if suited_verifier(source, task) == _lead(other):
-                    options.append((source, task, other))
-    alike = (each for each in options if each[2] and _columns(each[1]) == _columns(each[2].task))
-    return next(chain(alike, options), None) or (source, open_task(source, progress, plain_only), None)
-
-
-def _columns(task: Task) -> set[str]:
-    return set(task.summary.columns) if isinstance(task, Dataset) else set()
-
-
-def _lead(assignment: Assignment) -> str:
-    return (assignment.decider or assignment.verifiers[0]).name
-
-
-def _asked_like(own: Assignment, task: Assignment) -> Assignment:
-    """The set with the task's wording, unless only one of the two has rows that set an answer format."""
-    system = task.config.system
-    if shared_system_prompt(own.task) == "" and (in_rows := shared_system_prompt(task.task)):
-        system = "\n\n".join(filter(None, [system, in_rows]))
-    wording = {"system": system, "instruction": task.config.instruction}
-    config = own.config.model_copy(update={k: v for k, v in wording.items() if not getattr(own.config, k)})
-    name: str
-    if own.config.template != "auto":
-        name = own.config.template
-    elif task.config.template == "auto":
-        name = suited_template(config, own.task, own.verifiers)
-    else:
-        first, usual = next(own.task.shuffled("")), default_template(_lead(own))
-        has_own_format = row_template(own.config, own.verifiers, first) == "plain" != usual
-        name = "plain" if has_own_format else task.template_name
-    if name == task.template_name:
-        return replace(own, config=config, template_name=name, like=task)
-    return replace(
-        own, config=config.model_copy(update={"instruction": own.config.instruction}), template_name=name
-    )

@@ -1,10 +1,10 @@
 """The `choice` verifier: the answer chooses the option whose letter is the reference, and no other."""
 
 import re
-from collections.abc import Sequence
 from string import ascii_uppercase
 
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Problem, Score
+from rlcore.verifiers.base import MISSING_REFERENCE, NO_ANSWER, Verifier, failure
 
 Options = dict[str, str]  # each letter's text
 _DRESSED = re.compile(r"\\(?:text\w*|math(?:rm|bf|sf)|mbox|boxed)\s*\{((?:[^{}]|\{[^{}]*\})*)\}")
@@ -50,10 +50,10 @@ _ALTERNATIVE = re.compile(
 _LONGEST = 4000  # of a longer reply, only the two ends are read
 
 
-class ChoiceVerifier:
+class ChoiceVerifier(Verifier):
     def objection(self, problem: Problem) -> str | None:
         if not problem.reference.strip():
-            return "there is no reference (name its column)"
+            return MISSING_REFERENCE
         if not (letter := bare_letter(problem.reference)):
             return (
                 "the reference is not an option's letter (give a letter such as C, or use the exact verifier)"
@@ -62,17 +62,11 @@ class ChoiceVerifier:
             return "the reference is the letter of no option in the prompt (correct it, or add the option)"
         return None
 
-    def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        return [self._score(submission.problem, submission.answer) for submission in submissions]
-
-    def close(self) -> None:
-        pass
-
-    def _score(self, problem: Problem, answer: str | None) -> Score:
+    def score_one(self, problem: Problem, answer: str | None) -> Score:
         if objection := self.objection(problem):
-            return Score(None, "error", answer, f"The verifier failed: {objection}.")
+            return failure(objection, answer)
         if not answer:
-            return Score(0.0, "no_answer", None, "No answer in the format that the prompt asks for.")
+            return NO_ANSWER
         options, right = options_of(problem.question), str(bare_letter(problem.reference))
         reference = f"The reference is {right}" + (f' ("{options[right][:80]}").' if options else ".")
         match chosen(answer, options):

@@ -3,9 +3,9 @@
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
 
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Problem, Score
+from rlcore.verifiers.base import MISSING_REFERENCE, NO_ANSWER, Verifier, failure
 
 # Full-width ASCII, curly quotes, the Unicode hyphens and minus, and invisible spaces.
 # NFKC would do more, and too much: it turns two squared into 22.
@@ -21,26 +21,20 @@ _LAYERS = 6
 _SHOWN = 5
 
 
-class ExactVerifier:
+class ExactVerifier(Verifier):
     def objection(self, problem: Problem) -> str | None:
         if accepted_texts(problem.reference):
             return None
         if problem.reference.strip():
             return "the list of accepted answers is empty (put at least one text in it)"
-        return "there is no reference (name its column)"
+        return MISSING_REFERENCE
 
-    def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        return [self._score(submission.problem, submission.answer) for submission in submissions]
-
-    def close(self) -> None:
-        pass
-
-    def _score(self, problem: Problem, answer: str | None) -> Score:
+    def score_one(self, problem: Problem, answer: str | None) -> Score:
         accepted = accepted_texts(problem.reference)
         if not accepted:
-            return Score(None, "error", answer, f"The verifier failed: {self.objection(problem)}.")
+            return failure(self.objection(problem), answer)
         if not answer or not (given := normalised(answer)):
-            return Score(0.0, "no_answer", None, "No answer in the format that the prompt asks for.")
+            return NO_ANSWER
         for text in accepted:
             if same_text(normalised(text), given):
                 return Score(1.0, "ok", answer, f'The same as the reference, "{text}".')

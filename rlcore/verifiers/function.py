@@ -11,7 +11,8 @@ from rlcore.plugins.batch import Batch
 from rlcore.plugins.names import locate
 from rlcore.plugins.rows import IMPORT_SECONDS
 from rlcore.system.pool import Process
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Score, Submission
+from rlcore.verifiers.base import Verifier
 
 SECONDS, SECONDS_EACH = 30.0, 3.0  # for a call, and more for each of its completions
 Result = dict[str, Any]  # of plugins.child.score_batch
@@ -24,7 +25,7 @@ class _Lost(Exception):
         self.score = score
 
 
-class FunctionVerifier:
+class FunctionVerifier(Verifier):
     def __init__(self, name: str, seconds: float | None = None, step_size: int | None = None) -> None:
         """`seconds` is the limit for up to `step_size` completions. A larger batch gets more."""
         self.step = 0  # the function sees these as trainer_state.global_step and .max_steps
@@ -36,9 +37,6 @@ class FunctionVerifier:
         self._columns: dict[str, None] = {}  # all seen so far: in some batch no row may have one
         self._wants_messages: bool | None = None
         self._start()
-
-    def objection(self, problem: Problem) -> str | None:
-        return None
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
         if not submissions:

@@ -9,6 +9,7 @@ from functools import cached_property
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
+from rlcore.config.verifiers import READS_ANSWER, VERIFIERS
 from rlcore.formats.answers import last_block, lenient_answers, reply_of
 from rlcore.formats.templates import Template
 from rlcore.plugins import is_python
@@ -17,10 +18,7 @@ from rlcore.types import Problem, Score, Submission, Tokens, VerifierScore
 from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
-READS_ANSWER = ("math", "exact", "choice")
-_THRESHOLDS = {"judge": 0.7, REWARD_MODEL: 0.0}
-
-Written = tuple[Problem, str, Tokens]  # a problem, all that the model wrote for it, and its tokens
+Response = tuple[Problem, str, Tokens]  # a problem, all that the model wrote for it, and its tokens
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ class Grader:
         )
 
     def remember(self, measure: Measure) -> None:
-        """Take up what its functions paid in an earlier submission."""
+        """Take up what its functions paid in an earlier attempt."""
         paid = {each.name: each.paid for each in measure.deciders}
         for config, name in zip(self.configs, _display_names(self.configs), strict=True):
             self._note(config, paid.get(name, ()))
@@ -83,12 +81,12 @@ class Grader:
         here = [check for check in checks if not unavailable(check.config.name)]
         return next(filter(None, (self.verifiers.get(c.config).objection(c.problem) for c in here)), None)
 
-    def grade(self, written: Sequence[Written]) -> list[Grade]:
+    def grade(self, responses: Sequence[Response]) -> list[Grade]:
         """Each verifier gets all its submissions in one call, so that it can work on them side by side."""
-        checks = [self.checks(problem) for problem, _, _ in written]
+        checks = [self.checks(problem) for problem, _, _ in responses]
         batches: dict[VerifierConfig, list[Submission]] = defaultdict(list)
         formatted = []
-        for (problem, text, token_ids), own in zip(written, checks, strict=True):
+        for (problem, text, token_ids), own in zip(responses, checks, strict=True):
             template, reply = self.template(problem), reply_of(text)
             formatted.append(template.is_formatted(reply))
             for check in own:
@@ -126,11 +124,11 @@ class Grader:
         return with_deciders(self.configs, None, lambda _: False) if len(self.configs) == 1 else self.configs
 
     def _decider(self, config: VerifierConfig, name: str = "") -> Decider:
-        if config.threshold is None and is_python(config.name):
+        if config.threshold is not None:
+            return Decider(name, config.threshold)
+        if is_python(config.name):
             return Decider(name, None, self.verifiers.paid.get(config.name, ()))
-        return Decider(
-            name, _THRESHOLDS.get(config.name, 1.0) if config.threshold is None else config.threshold
-        )
+        return Decider(name, VERIFIERS[config.name].threshold if config.name in VERIFIERS else 1.0)
 
     def _note(self, config: VerifierConfig, values: Iterable[float]) -> None:
         if config.decides and (paid := self._decider(config).seeing(values).paid):
@@ -152,9 +150,10 @@ def task_measures(config: RunConfig, graders: Mapping[int, Grader]) -> dict[str,
 
 
 def _answer(verifier: str, template: Template, reply: str) -> str | None:
-    if verifier == "code":
+    reads = VERIFIERS[verifier].reads if verifier in VERIFIERS else "reply"
+    if reads == "program":
         return last_block(reply)
-    if verifier not in READS_ANSWER:
+    if reads == "reply":
         return reply.strip()
     answer = template.extract(reply)
     # Where no format was asked for, a reply may be the bare answer, but not a text with a number in it.

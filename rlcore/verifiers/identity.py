@@ -83,7 +83,7 @@ def _difference(before: Sequence[Identity], after: Sequence[Identity], by_score:
     return "; ".join(dict.fromkeys(differences)) or None
 
 
-def _differences(old: Identity, new: Identity, weighed: bool) -> Iterator[str]:
+def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
     name = _name(new)
     if old.get("sha256") != new.get("sha256"):
         yield f"{new.get('file') or old.get('file') or 'the file'}, which defines {name}, has changed"
@@ -93,7 +93,7 @@ def _differences(old: Identity, new: Identity, weighed: bool) -> Iterator[str]:
                 yield f"{module}, which {name} imports, has changed"
     if old["model"] != new["model"]:
         yield "the reward models differ, and each has a scale of its own"
-    for key in (*_SETTINGS, *["weight"] * weighed):
+    for key in (*_SETTINGS, *["weight"] * by_score):
         if key in old and key in new and old[key] != new[key]:
             one, other = ("not set" if side[key] is None else f"{side[key]!r:.60}" for side in (old, new))
             what = "model" if key == "judge" else key

@@ -5,36 +5,26 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig
+from rlcore.config.verifiers import VERIFIERS
 from rlcore.plugins import is_python
-from rlcore.types import Verifier
+from rlcore.verifiers.base import Verifier
 
 if TYPE_CHECKING:
     from rlcore.verifiers.reward_model import Loaded, RewardModelVerifier
 
 PER_ROW = "per_row"  # stands for the verifiers that each row of a dataset names
-_CLASSES = {
-    "math": "rlcore.verifiers.math:MathVerifier",
-    "exact": "rlcore.verifiers.exact:ExactVerifier",
-    "choice": "rlcore.verifiers.choice:ChoiceVerifier",
-    "code": "rlcore.verifiers.code.verifier:CodeVerifier",
-    "instructions": "rlcore.verifiers.instructions:InstructionsVerifier",
-    "judge": "rlcore.verifiers.judge:JudgeVerifier",
-    REWARD_MODEL: "rlcore.verifiers.reward_model:RewardModelVerifier",
-}
-_PROBLEMS = {
-    "code": "rlcore.verifiers.code.verifier:sandbox_problem",
-    "judge": "rlcore.verifiers.judge:judge_problem",
-}
 
 
 def unavailable(name: str) -> str | None:
     """Why the verifier cannot run on this machine, and the fix."""
-    return resolve_name(_PROBLEMS[name])() if name in _PROBLEMS else None
+    if not (entry := VERIFIERS.get(name)) or not entry.probe:
+        return None
+    return _load(f"{entry.path.partition(':')[0]}:{entry.probe}")()
 
 
 def unavailable_verifiers() -> dict[str, str]:
     """Why each verifier that cannot run on this machine cannot, by its name."""
-    return {name: reason for name in _PROBLEMS if (reason := unavailable(name))}
+    return {name: reason for name in VERIFIERS if (reason := unavailable(name))}
 
 
 class Verifiers:
@@ -42,7 +32,7 @@ class Verifiers:
 
     def __init__(self, run: RunConfig | None = None) -> None:
         self._started: dict[tuple[object, ...], Verifier] = {}
-        self._run, self._steps = run, run.steps if run else 0
+        self._run = run
         self._reward_models: Loaded = {}
         self.step = 0  # steps done, which a user's function may ask for
         self.paid: dict[str, tuple[float, ...]] = {}  # by a deciding function's name: see Decider.paid
@@ -53,7 +43,7 @@ class Verifiers:
             self._started[key] = self._start(config)
         verifier: Any = self._started[key]
         if is_python(config.name):
-            verifier.step, verifier.max_steps = self.step, self._steps
+            verifier.step, verifier.max_steps = self.step, self._run.steps if self._run else 0
         return verifier
 
     def reward_model(self, config: VerifierConfig) -> "RewardModelVerifier":
@@ -67,15 +57,15 @@ class Verifiers:
             verifier.close()
 
     def _start(self, config: VerifierConfig) -> Verifier:
-        if config.name == REWARD_MODEL:
-            return resolve_name(_CLASSES[config.name])(config, self._run, self._reward_models)
-        options: dict[str, Any] = {}
-        if config.seconds and config.name not in ("exact", "choice", "instructions"):
-            options["seconds"] = config.seconds
         if is_python(config.name):
-            if self._run:
-                options["step_size"] = self._run.sampling.prompts_per_step * self._run.sampling.group_size
-            return resolve_name("rlcore.verifiers.function:FunctionVerifier")(config.name, **options)
-        if config.name == "judge":
-            options["rubric"] = config.rubric
-        return resolve_name(_CLASSES[config.name])(**options)
+            run = self._run
+            step_size = run.sampling.prompts_per_step * run.sampling.group_size if run else None
+            return _load("function:FunctionVerifier")(config.name, config.seconds, step_size)
+        entry = VERIFIERS[config.name]
+        if config.name == REWARD_MODEL:
+            return _load(entry.path)(config, self._run, self._reward_models)
+        return _load(entry.path)(**config.model_dump(include=set(entry.settings), exclude_none=True))
+
+
+def _load(path: str) -> Any:
+    return resolve_name(f"rlcore.verifiers.{path}")

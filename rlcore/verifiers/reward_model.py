@@ -11,7 +11,8 @@ from rlcore.errors import UserError
 from rlcore.models.hub import DownloadProgress
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.models.reward.source import find_reward_model
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Score, Submission
+from rlcore.verifiers.base import Verifier
 
 if TYPE_CHECKING:  # static preflight has no torch, and imports transformers in the background
     from rlcore.models.reward.frozen import FrozenScorer
@@ -20,7 +21,7 @@ if TYPE_CHECKING:  # static preflight has no torch, and imports transformers in 
 Loaded = dict[str, "FrozenScorer"]  # by the model's name
 
 
-class RewardModelVerifier:
+class RewardModelVerifier(Verifier):
     """It opens nothing until it is used. Verifiers that read one model in different ways share `loaded`."""
 
     def __init__(self, config: VerifierConfig, run: RunConfig | None, loaded: Loaded) -> None:
@@ -43,9 +44,6 @@ class RewardModelVerifier:
         except UserError as error:  # its key would be the policy's
             raise UserError(error.message) from None
         return self._loaded[self._name]
-
-    def objection(self, problem: Problem) -> str | None:
-        return None
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
         scorer, readings = self.load(), [self._read(submission) for submission in submissions]

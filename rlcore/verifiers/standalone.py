@@ -7,12 +7,13 @@ from itertools import islice
 from typing import Any
 
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig
+from rlcore.config.verifiers import READS_ANSWER
 from rlcore.errors import UserError
 from rlcore.formats.answers import labelled_or_bare, last_block, reply_of
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python
 from rlcore.types import Problem, Score
-from rlcore.verifiers.grader import READS_ANSWER, Grader
+from rlcore.verifiers.grader import Grader
 from rlcore.verifiers.registry import Verifiers
 
 _BATCH = 256

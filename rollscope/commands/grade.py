@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from rlcore.config.sources import REWARD_MODEL, VERIFIERS, VerifierConfig, full_verifier_name
+from rlcore.config.sources import REWARD_MODEL, VerifierConfig, full_verifier_name
+from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import read_rows
 from rlcore.errors import UserError
 from rlcore.formats.cells import cell_text, column_name, plain

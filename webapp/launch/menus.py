@@ -1,7 +1,8 @@
 """The sources and verifiers that a page may offer. Code comes only from what the administrator installed."""
 
 from rlcore import plugins
-from rlcore.config.sources import BUILT_IN, VERIFIERS, HelpfulReplies
+from rlcore.config.sources import BUILT_IN, HelpfulReplies
+from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import library, offers_pairs
 from webapp.runs.figures import percent
 from webapp.runs.models import Run

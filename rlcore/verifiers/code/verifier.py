@@ -26,6 +26,7 @@ import psutil
 from rlcore.errors import UserError
 from rlcore.system.stopwatch import ASLEEP_FACTOR, POLL_SECONDS, Stopwatch
 from rlcore.types import Problem, Score, Submission
+from rlcore.verifiers.base import Verifier
 from rlcore.verifiers.code.inside.limits import FILE_BYTES, MACHINES, SCRATCH_BYTES, SCRATCH_FILES
 from rlcore.verifiers.code.reference import Tests, read_tests, shown_tests
 from rlcore.verifiers.code.sandbox import Exit, Sandbox, SandboxError
@@ -53,8 +54,8 @@ def sandbox_problem() -> str | None:
         )
     tests = Tests(asserts=("assert middle([1, 2, 4]) == 2",))
     try:
-        with closing(Harness(60)) as grader:
-            [result] = grader.grade("from statistics import median as middle", tests, "")
+        with closing(Harness(60)) as harness:
+            [result] = harness.grade("from statistics import median as middle", tests, "")
     except (SandboxError, OSError) as error:
         return f"The code verifier's sandbox did not start ({error}). {_fix()}"
     if result.status == "passed":
@@ -80,7 +81,7 @@ def _fix() -> str:
     )
 
 
-class CodeVerifier:
+class CodeVerifier(Verifier):
     def __init__(self, seconds: float = SECONDS) -> None:
         """`seconds` is the CPU time for each test."""
         if problem := sandbox_problem():
@@ -95,15 +96,15 @@ class CodeVerifier:
         return None
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        pairs = [(submission.problem, submission.answer or "") for submission in submissions]
-        waiting = deque(pair for pair in dict.fromkeys(pairs) if pair[1].strip())  # a group repeats itself
+        programs = [(submission.problem, submission.answer or "") for submission in submissions]
+        waiting = deque(key for key in dict.fromkeys(programs) if key[1].strip())  # a group repeats itself
         scores: dict[tuple[Problem, str], Score] = {}
         tests_of = cache(read_tests)
 
         def work() -> None:
-            with closing(Harness(self._seconds)) as grader:
-                while pair := _next(waiting):
-                    scores[pair] = _score(grader, tests_of, *pair)
+            with closing(Harness(self._seconds)) as harness:
+                while key := _next(waiting):
+                    scores[key] = _score(harness, tests_of, *key)
 
         workers = min(len(waiting), len(os.sched_getaffinity(0)), _MAX_WORKERS)
         with ThreadPoolExecutor(_MAX_WORKERS) as threads:
@@ -113,10 +114,7 @@ class CodeVerifier:
             finally:
                 waiting.clear()  # on Ctrl-C
         no_answer = Score(0.0, "no_answer", None, "No program in a closed code block.")
-        return [scores.get(pair, no_answer) for pair in pairs]
-
-    def close(self) -> None:
-        """Sandboxes last for one call of `score`, so there is nothing to close."""
+        return [scores.get(key, no_answer) for key in programs]
 
 
 def _next(waiting: deque[tuple[Problem, str]]) -> tuple[Problem, str] | None:
@@ -163,10 +161,10 @@ class _Channel:
     def __init__(self, end: socket.socket, clock: _Clock, *timed: psutil.Process) -> None:
         self._end, self._clock, self._timed, self._buffer = end, clock, timed, b""
 
-    def send(self, job: Any) -> None:
+    def send(self, request: Any) -> None:
         self._end.settimeout(60)
         with suppress(OSError):  # the missing report tells of it
-            self._end.sendall(json.dumps(job).encode() + b"\n")
+            self._end.sendall(json.dumps(request).encode() + b"\n")
 
     def receive(self) -> Result:
         try:
@@ -214,8 +212,8 @@ class Harness:
             results = [self._case(program, *c, tests.contest, clock) for c in tests.cases if not clock.spent]
         else:
             asserts = tests.asserts or [call.written(tests.entry_point) for call in tests.calls]
-            job = {**vars(tests), "asserts": asserts, "program": program, "question": question}
-            results = self._asserts(job, clock)
+            request = {**vars(tests), "asserts": asserts, "program": program, "question": question}
+            results = self._asserts(request, clock)
         if len(results) < len(tests) and clock.strikes < MAX_STRIKES:
             results.append(clock.time_out())
         return results
@@ -224,14 +222,14 @@ class Harness:
         self._programs.close()
         self._judges.close()
 
-    def _asserts(self, job: dict[str, Any], clock: _Clock) -> list[Result]:
+    def _asserts(self, request: dict[str, Any], clock: _Clock) -> list[Result]:
         """A test that hangs or ends the program is set aside, and the rest go on in new processes."""
-        asserts: tuple[str, ...] = job["asserts"]
+        asserts: tuple[str, ...] = request["asserts"]
         results: list[Result] = []
         replay: list[int] = []  # finished tests that may have defined what later ones use
         while len(results) < len(asserts) and not clock.spent:
             run = [*replay, *range(len(results), len(asserts))]
-            with self._judging({**job, "run": run}, clock) as channel:
+            with self._judging({**request, "run": run}, clock) as channel:
                 loading = channel.receive()
                 for index in run if loading.status == "passed" else ():
                     result = channel.receive()
@@ -252,14 +250,14 @@ class Harness:
         return results
 
     @contextmanager
-    def _judging(self, job: dict[str, Any], clock: _Clock) -> Iterator[_Channel]:
+    def _judging(self, request: dict[str, Any], clock: _Clock) -> Iterator[_Channel]:
         (mine, judges), (to_program, to_judge) = socket.socketpair(), socket.socketpair()
         with mine:
             with judges, to_program, to_judge:
                 module = self._programs.start("module", to_judge.fileno())
                 judge = self._judges.start("judge", judges.fileno(), to_program.fileno())
             channel = _Channel(mine, clock, module, judge)
-            channel.send(job)
+            channel.send(request)
             yield channel
             self._judges.stop()
 
@@ -324,15 +322,15 @@ def _short(text: str | None) -> str:
     return "nothing" if text is None else repr(text if len(text) <= 80 else text[:80] + "...")
 
 
-def _score(grader: Harness, tests_of: Callable[[str], Tests], problem: Problem, program: str) -> Score:
+def _score(harness: Harness, tests_of: Callable[[str], Tests], problem: Problem, program: str) -> Score:
     try:
         tests = tests_of(problem.reference)
     except ValueError as error:
         return Score(None, "error", program, f"The reference cannot be used: {error}.")
     try:
-        results = grader.grade(program, tests, problem.question)
+        results = harness.grade(program, tests, problem.question)
     except (SandboxError, OSError) as error:
-        grader.close()
+        harness.close()
         return Score(None, "error", program, f"The sandbox failed: {error}.")
     return _summed(results, len(tests), shown_tests(tests, problem.question), program)
 

@@ -3,12 +3,13 @@
 import ast
 import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Problem, Score
+from rlcore.verifiers.base import Verifier, failure
 from rlcore.verifiers.instructions.constraints import CHECKS, LANGUAGES, RELATIONS
 
 _ARGUMENTS = {name: list(inspect.signature(check).parameters)[1:] for name, check in CHECKS.items()}
@@ -16,7 +17,7 @@ _SHAPE = 'give JSON such as {"instruction_id_list": ["punctuation:no_comma"], "k
 _WRAPPINGS = 4
 
 
-class InstructionsVerifier:
+class InstructionsVerifier(Verifier):
     def objection(self, problem: Problem) -> str | None:
         try:
             read_constraints(problem.reference)
@@ -24,24 +25,17 @@ class InstructionsVerifier:
             return str(error)
         return None
 
-    def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        return [_score(submission.problem.reference, submission.answer or "") for submission in submissions]
-
-    def close(self) -> None:
-        pass
-
-
-def _score(reference: str, reply: str) -> Score:
-    try:
-        constraints = read_constraints(reference)
-    except ValueError as error:
-        return Score(None, "error", None, f"The verifier failed: {error}.")
-    if not reply.strip():
-        return Score(0.0, "no_answer", None, "The reply is empty.")
-    unmet = [f"{each.id}: {fault}." for each in constraints if (fault := each.fault(reply))]
-    met = len(constraints) - len(unmet)
-    summary = f"Constraints met: {met} of {len(constraints)}."
-    return Score(met / len(constraints), "ok", None, " ".join([summary, *unmet]))
+    def score_one(self, problem: Problem, answer: str | None) -> Score:
+        try:
+            constraints = read_constraints(problem.reference)
+        except ValueError as error:
+            return failure(error)
+        if not answer or not answer.strip():
+            return Score(0.0, "no_answer", None, "The reply is empty.")
+        unmet = [f"{each.id}: {fault}." for each in constraints if (fault := each.fault(answer))]
+        met = len(constraints) - len(unmet)
+        summary = f"Constraints met: {met} of {len(constraints)}."
+        return Score(met / len(constraints), "ok", None, " ".join([summary, *unmet]))
 
 
 @dataclass(frozen=True)
@@ -58,7 +52,7 @@ def read_constraints(reference: str) -> list[Constraint]:
     """Raises ValueError with the reason, and the fix in brackets."""
     content = _unwrapped(reference)
     groups = content if isinstance(content, list) else [content]
-    constraints = [_constraint(*pair) for group in groups for pair in _pairs(group)]
+    constraints = [_constraint(*entry) for group in groups for entry in _ids_and_kwargs(group)]
     if not constraints:
         raise ValueError(f"the reference lists no constraints ({_SHAPE})")
     return constraints
@@ -82,7 +76,7 @@ def _parsed(text: str) -> Any:
     raise ValueError(f"the reference is not a list of constraints ({_SHAPE})")
 
 
-def _pairs(group: Any) -> list[tuple[Any, Any]]:
+def _ids_and_kwargs(group: Any) -> list[tuple[Any, Any]]:
     ids = group.get("instruction_id_list", group.get("instruction_id")) if isinstance(group, dict) else None
     if not isinstance(ids, str | list):
         raise ValueError(f"the reference is not a list of constraints ({_SHAPE})")

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rlcore.errors import UserError
-from rlcore.types import Problem, Score, Submission
+from rlcore.types import Score, Submission
+from rlcore.verifiers.base import Verifier
 from rlcore.verifiers.judge.settings import read_settings
 
 SECONDS = 60.0
@@ -46,16 +47,13 @@ def judge_problem() -> str | None:
     return None
 
 
-class JudgeVerifier:
+class JudgeVerifier(Verifier):
     def __init__(self, rubric: str | None = None, seconds: float = SECONDS) -> None:
         from rlcore.verifiers.judge.endpoint import Endpoint  # its HTTP client is slow to import
 
         self._rubric = rubric or RUBRIC
         self._settings = read_settings()
         self._endpoint = Endpoint(self._settings, seconds)
-
-    def objection(self, problem: Problem) -> str | None:
-        return None
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
         cases = [

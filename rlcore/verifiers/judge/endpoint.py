@@ -46,7 +46,7 @@ LONGEST_WAIT = 60.0
 _CONNECT_SECONDS = 10.0
 _MAX_BYTES = 4 * 1024**2
 _DOWN_AFTER = 3  # requests in a row that failed for good
-_REST = 4  # how many times as long as a failed probe took the endpoint is then left alone
+_COOLDOWN = 4  # how many times as long as a failed probe took the endpoint is then left alone
 Messages = list[dict[str, str]]
 
 
@@ -212,7 +212,7 @@ class Endpoint:
         self._throttle = Throttle()
         self._cancelled = threading.Event()  # of the latest batch
         self._failures: list[JudgeError] = []  # since the endpoint last worked
-        self._rest_until = 0.0
+        self._cooldown_until = 0.0
 
     def ask(self, conversations: Sequence[Messages]) -> list[str | JudgeError]:
         """While the endpoint is down, a batch costs one try at most, to see whether it is back."""
@@ -220,12 +220,14 @@ class Endpoint:
         probed = []
         if not self._down:
             self._throttle.renew_patience()
-        elif conversations and (began := time.monotonic()) >= self._rest_until:
-            probed = [self._persist(conversations[0], 1, cancelled)]
-            self._rest_until = time.monotonic() + _REST * (time.monotonic() - began) if self._down else 0.0
+        elif conversations and (began := time.monotonic()) >= self._cooldown_until:
+            probed = [self._with_retries(conversations[0], 1, cancelled)]
+            self._cooldown_until = (
+                time.monotonic() + _COOLDOWN * (time.monotonic() - began) if self._down else 0.0
+            )
         try:
-            rest = conversations[len(probed) :]
-            return [*probed, *self._threads.map(self._unless_down, rest, repeat(cancelled))]
+            remaining = conversations[len(probed) :]
+            return [*probed, *self._threads.map(self._unless_down, remaining, repeat(cancelled))]
         finally:
             cancelled.set()  # after Ctrl-C, a waiting thread would keep the process alive
 
@@ -241,9 +243,9 @@ class Endpoint:
     def _unless_down(self, messages: Messages, cancelled: threading.Event) -> str | JudgeError:
         if last := self._failures[_DOWN_AFTER - 1 :]:
             return JudgeError(f"not asked, because earlier requests failed: {last[-1]}")
-        return self._persist(messages, TRIES, cancelled)
+        return self._with_retries(messages, TRIES, cancelled)
 
-    def _persist(self, messages: Messages, tries: int, cancelled: threading.Event) -> str | JudgeError:
+    def _with_retries(self, messages: Messages, tries: int, cancelled: threading.Event) -> str | JudgeError:
         made = 0
         while True:
             made += 1

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from rlcore.formats.answers import last_box
 from rlcore.system.pool import Outcome, Pool
 from rlcore.types import Problem, Score, Submission
+from rlcore.verifiers.base import MISSING_REFERENCE, NO_ANSWER, Verifier, failure
 from rlcore.verifiers.choice import bare_letter, chosen, options_of, undressed
 from rlcore.verifiers.exact import same_text
 from rlcore.verifiers.math.moments import is_date, same_moment
@@ -45,7 +46,7 @@ def _has_words(text: str) -> bool:
     return bool(_PROSE.search(_LATEX_WORDS.sub("#", text)))
 
 
-class MathVerifier:
+class MathVerifier(Verifier):
     def __init__(self, seconds: float = SECONDS) -> None:
         self._seconds = seconds
         self._pool = Pool("rlcore.verifiers.math.symbolic", seconds, MEMORY_BYTES)
@@ -54,7 +55,7 @@ class MathVerifier:
     def objection(self, problem: Problem) -> str | None:
         reference, _ = _as_algebra(problem.reference, "")
         if not reference:
-            return "there is no reference (name its column)"
+            return MISSING_REFERENCE
         if read_number(reference) or _WORD.fullmatch(reference):
             return None
         if same_moment(bare := _bare(problem.reference), bare, problem.question):
@@ -69,14 +70,14 @@ class MathVerifier:
         return None if self._readable[reference] else _UNREADABLE
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        pairs = [(submission.problem, submission.answer) for submission in submissions]
-        scores = {pair: _without_algebra(*pair) for pair in pairs}  # a group repeats its answers
+        answers = [(submission.problem, submission.answer) for submission in submissions]
+        scores = {key: _without_algebra(*key) for key in answers}  # a group repeats its answers
         hard = [(problem, answer) for (problem, answer), score in scores.items() if answer and not score]
         outcomes = self._pool.map(
             _as_algebra(problem.reference, _pointed(problem, answer)) for problem, answer in hard
         )
-        judged = {pair: self._judge(*pair, outcome) for pair, outcome in zip(hard, outcomes, strict=True)}
-        return [scores[problem, answer] or judged[problem, str(answer)] for problem, answer in pairs]
+        judged = {key: self._judge(*key, outcome) for key, outcome in zip(hard, outcomes, strict=True)}
+        return [scores[problem, answer] or judged[problem, str(answer)] for problem, answer in answers]
 
     def close(self) -> None:
         self._pool.close()
@@ -91,12 +92,12 @@ class MathVerifier:
                 )
             case "memory":
                 return Score(0.0, "memory", answer, "Not worked out within the memory limit.")
-        return Score(None, "error", answer, f"The verifier failed: {outcome.value}.")
+        return failure(outcome.value, answer)
 
 
 def _without_algebra(problem: Problem, answer: str | None) -> Score | None:
     if not answer:
-        return Score(0.0, "no_answer", None, "No answer in the format that the prompt asks for.")
+        return NO_ANSWER
     pointed = _pointed(problem, answer)
     text, reference = _bare(pointed), _bare(problem.reference)
     if word := _WORD.fullmatch(reference):  # as algebra, "listen" would equal "silent"

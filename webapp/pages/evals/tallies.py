@@ -8,7 +8,7 @@ from typing import Any
 from django.db.models import QuerySet
 
 from rlcore.config.sources import BUILT_IN
-from rlcore.verifiers.grader import READS_ANSWER
+from rlcore.config.verifiers import READS_ANSWER
 from rlcore.verifiers.math.numbers import read_number
 from rlcore.verifiers.registry import PER_ROW
 from webapp.pages.evals.fates import Consensus, consensus, fate
