@@ -1,9 +1,16 @@
 """Quantities as the pages and the command line write them."""
 
+from collections.abc import Sequence
+
 
 def counted(count: int, noun: str) -> str:
     """The count with its noun, as in "1 pair" and "1,200 pairs"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def describe_rate(share: float | None, interval: Sequence[float]) -> str:
+    """A share with its interval, as in "62.0% (55.1% to 68.4%)"."""
+    return "unscored" if share is None else f"{share:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
 
 
 def duration(seconds: float) -> str:

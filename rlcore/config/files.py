@@ -109,14 +109,6 @@ def to_data(config: RunConfig) -> dict[str, Any]:
     return data
 
 
-def for_evaluating(config: RunConfig) -> dict[str, Any]:
-    """A run's config data, less what only its training needed. One GPU holds what several would, as each
-    samples from a whole copy; and the run may still be holding its vLLM server.
-    """
-    engine = {} if config.engine.mode == "server" else {"kind": config.engine.kind}
-    return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}, "tracking": {}}
-
-
 def to_toml(config: RunConfig) -> str:
     return tomli_w.dumps(to_data(config))
 

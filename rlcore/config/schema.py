@@ -318,39 +318,8 @@ class RunConfig(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.trains:
-            if not (self.eval.sets or (self.tasks and self.eval.problems)):
-                raise UserError(
-                    "There is nothing to evaluate. Add an evaluation set, or hold out problems of a task.",
-                    "eval.problems",
-                )
-            return self
-        if self.ranks_pairs:
-            return self
-        limit = self.sampling.max_tokens
-        for key, value, most, what in [
-            ("groups.min_tokens", self.groups.min_tokens, limit, "token limit"),
-            ("algorithm.overlong_tokens", self.algorithm.overlong_tokens, limit, "token limit"),
-            (
-                "algorithm.updates_per_batch",
-                self.algorithm.updates_per_batch,
-                self.sampling.prompts_per_step,
-                "prompts per step",
-            ),
-        ]:
-            if value > most:
-                raise UserError(f"{value} is more than the {what}. Use at most {most}.", key)
-        if self.groups.refill_tries and not self.groups.drop_tied:
-            raise UserError(
-                "Only dropped groups are refilled. Turn on groups.drop_tied, or use 0.",
-                "groups.refill_tries",
-            )
-        for index, task in enumerate(self.tasks):
-            if task.reward_wrong >= task.reward_correct:
-                raise UserError(
-                    f"Wrong would earn as much as right. Use less than {task.reward_correct:g}.",
-                    f"tasks.{index}.reward_wrong",
-                )
+        if check := _KIND_CHECKS.get(self.kind):
+            check(self)
         return self
 
     @property
@@ -376,6 +345,12 @@ class RunConfig(Section):
         return self.sampling.temperature if evaluation.samples > 1 else 0.0
 
     @property
+    def sources(self) -> dict[str, Source]:
+        """The tasks and then the evaluation sets, by their keys."""
+        tasks = {f"tasks.{index}": task for index, task in enumerate(self.tasks)}
+        return {**tasks, **{f"eval.sets.{index}": each for index, each in enumerate(self.eval.sets)}}
+
+    @property
     def task_labels(self) -> list[str]:
         """A distinct name for each task, for per-task results."""
         return _distinct(self.tasks)
@@ -388,3 +363,36 @@ class RunConfig(Section):
 def _distinct(sources: Sequence[Source]) -> list[str]:
     labels = [source.label for source in sources]
     return [f"{label} ({i + 1})" if labels.count(label) > 1 else label for i, label in enumerate(labels)]
+
+
+def _check_evaluation(config: RunConfig) -> None:
+    if not (config.eval.sets or (config.tasks and config.eval.problems)):
+        raise UserError(
+            "There is nothing to evaluate. Add an evaluation set, or hold out problems of a task.",
+            "eval.problems",
+        )
+
+
+def _check_grpo(config: RunConfig) -> None:
+    algorithm, limit, prompts = config.algorithm, config.sampling.max_tokens, config.sampling.prompts_per_step
+    for key, value, most, what in [
+        ("groups.min_tokens", config.groups.min_tokens, limit, "token limit"),
+        ("algorithm.overlong_tokens", algorithm.overlong_tokens, limit, "token limit"),
+        ("algorithm.updates_per_batch", algorithm.updates_per_batch, prompts, "prompts per step"),
+    ]:
+        if value > most:
+            raise UserError(f"{value} is more than the {what}. Use at most {most}.", key)
+    if config.groups.refill_tries and not config.groups.drop_tied:
+        raise UserError(
+            "Only dropped groups are refilled. Turn on groups.drop_tied, or use 0.", "groups.refill_tries"
+        )
+    for index, task in enumerate(config.tasks):
+        if task.reward_wrong >= task.reward_correct:
+            raise UserError(
+                f"Wrong would earn as much as right. Use less than {task.reward_correct:g}.",
+                f"tasks.{index}.reward_wrong",
+            )
+
+
+# The rules across settings that hold for one kind of run alone.
+_KIND_CHECKS = {"grpo": _check_grpo, "eval": _check_evaluation}

@@ -10,4 +10,10 @@ KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL)}
 
 
 def kind_of(config: RunConfig) -> RunKind:
+    """The kind of run that a config describes."""
     return KINDS[config.kind]
+
+
+def kind_named(name: object) -> RunKind:
+    """The kind that unchecked config data names. It is the default one if the name is missing or wrong."""
+    return KINDS.get(str(name), GRPO)

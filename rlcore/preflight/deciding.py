@@ -25,7 +25,7 @@ def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:
             fix,
             f"{task.key}.verifiers.0.decides" if task.config.verifiers else f"{task.key}.threshold",
         )
-    if config.trains and not any(each.weight for each in task.verifiers):
+    if config.steps and not any(each.weight for each in task.verifiers):
         message = f"With every weight at 0, each reward of {task.label} is 0."
         yield Finding(
             "error", "useless_weight", message, "Use a weight above 0.", f"{task.key}.verifiers.0.weight"
@@ -33,7 +33,7 @@ def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:
     for place, each in enumerate(task.verifiers):
         if not each.decides or each.is_reward:
             continue
-        if config.trains and each.weight < 0:
+        if config.steps and each.weight < 0:
             message = f"A weight of {each.weight:g} on {each.name} trains {task.label} towards wrong answers."
             key = f"{task.key}.verifiers.{place}.weight"
             yield Finding("error", "useless_weight", message, "Use a weight above 0.", key)

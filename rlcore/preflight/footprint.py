@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.config import RunConfig
+from rlcore.kinds import kind_of
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
@@ -34,7 +35,7 @@ class Placement:
         """What the run would choose on such a machine. A GPU is taken to support bfloat16."""
         on_gpu = config.device == "cuda" or (config.device == "auto" and has_gpu)
         placement, kind = cls(on_gpu, config.hardware.ranks), config.engine.kind
-        if config.ranks_pairs:
+        if not kind_of(config).samples:
             return replace(placement, engine="none")
         if config.engine.mode == "server":
             return replace(placement, engine="vllm-server")
@@ -83,13 +84,14 @@ def compute_bytes(config: RunConfig, on_gpu: bool) -> int:
 def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float:
     """What one rank holds of weights, gradients and optimizer state, at the fuller of its two phases."""
     size, ranks, half = shape.parameters, placement.ranks, compute_bytes(config, placement.on_gpu)
-    if not config.trains:  # each rank has the whole model, in the dtype that it computes in
+    if not config.steps:  # each rank has the whole model, in the dtype that it computes in
         return half * size * (1 + (placement.engine == "vllm"))
     trained = shape.trained(config)
     if config.lora.rank:  # the frozen base is also the reference
         held, cast = size * (half if ranks == 1 else 4) + trained * _STATE_BYTES, 0
     else:
-        held = trained * (_STATE_BYTES + 4 * (config.algorithm.kl_weight > 0 and not config.ranks_pairs))
+        has_reference = config.algorithm.kl_weight > 0 and kind_of(config).uses("algorithm.kl_weight")
+        held = trained * (_STATE_BYTES + 4 * has_reference)
         cast = 2 * size if half == 2 and ranks == 1 else 0  # for computing; shards are cast a layer at a time
     if placement.engine == "vllm" and placement.on_gpu:  # it sleeps while there are gradients
         return max(held / ranks + cast, (held - 4 * trained) / ranks + half * size)

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from rlcore.config import RunConfig
+from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.footprint import Placement
 from rlcore.preflight.machine import Machine
 from rlcore.system.torchrun import under_torchrun
+from rlcore.units import counted
 
 _FOR_THE_CPU = {"hardware.gpus": "Leave hardware.gpus empty", "model.device": "Set model.device to auto"}
 
@@ -44,15 +46,20 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
         less = f"Set {key} to {present}" if present else f"{_FOR_THE_CPU[key]} to use the CPU"
         message = f"The run asks for {wanted} NVIDIA GPU{'s' * (wanted > 1)}, and {has}."
         yield Finding("error", "too_few_gpus", message, f"{less}, or {way}.", key)
-    if config.ranks_pairs:
-        ranks, pairs = placement_of(config, machine).ranks, config.reward_model.pairs_per_step
-        if ranks > pairs:
-            message = (
-                f"The run has {ranks} ranks and only {pairs} pair{'s' * (pairs > 1)} a step, so some wait."
-            )
-            fix = f"Take at least {ranks} pairs per step, or fewer ranks."
-            yield Finding("warning", "idle_ranks", message, fix, "reward_model.pairs_per_step")
-        return
+    kind, placement = kind_of(config), placement_of(config, machine)
+    if kind.uses("engine"):
+        yield from _check_engine(config, machine, is_worker)
+    if (training := kind.training) and placement.engine != "vllm-server":
+        ranks, size, unit = placement.ranks, training.batch_size(config), training.batch_unit
+        if ranks > size:
+            why = ". One rank samples all of a prompt's completions, so the others will wait."
+            message = f"The run has {ranks} ranks and only {counted(size, unit)} a step"
+            message += why if kind.samples else ", so some wait."
+            fix = f"Take at least {ranks} {unit}s per step, or fewer ranks."
+            yield Finding("warning", "idle_ranks", message, fix, training.batch_key)
+
+
+def _check_engine(config: RunConfig, machine: Machine, is_worker: bool) -> Iterator[Finding]:
     where = "on the worker that would take the run" if is_worker else "here"
     if config.engine.mode == "server" and not machine.vllm_servers:
         yield Finding(
@@ -71,14 +78,4 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
             "Install it with `scripts/setup --vllm`, which needs Linux and an NVIDIA GPU, or set "
             "engine.kind to auto.",
             "engine.kind",
-        )
-    ranks, prompts = placement_of(config, machine).ranks, config.sampling.prompts_per_step
-    if config.trains and ranks > prompts and config.engine.mode != "server":
-        yield Finding(
-            "warning",
-            "idle_ranks",
-            f"The run has {ranks} ranks and only {prompts} prompt{'s' * (prompts > 1)} a step. One rank "
-            "samples all of a prompt's completions, so the others will wait.",
-            f"Take at least {ranks} prompts per step, or fewer ranks.",
-            "sampling.prompts_per_step",
         )

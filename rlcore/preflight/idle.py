@@ -1,56 +1,52 @@
 """Finds the settings that were changed, and do nothing in this run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from rlcore.config import RunConfig
 from rlcore.config.base import Section
-from rlcore.config.sources import REWARD_MODEL, Source
+from rlcore.config.fields import LISTS
+from rlcore.config.sources import REWARD_MODEL
+from rlcore.kinds import kind_of
+from rlcore.kinds.base import covers
 from rlcore.preflight.findings import Finding
 
-_OF_GRADED_SOURCES = (
-    *("template", "verifier", "threshold", "verifiers", "reward_model", "reference_column"),
-    *("prompt_format", "first_option"),
-    *("examples", "reward_correct", "reward_wrong", "format_bonus"),
-    *("samples", "temperature", "max_tokens"),
-)
 _MOST_NAMED = 6
 
 
 def check_idle(config: RunConfig) -> Iterator[Finding]:
-    sources: dict[str, Source] = {f"tasks.{index}": each for index, each in enumerate(config.tasks)}
-    sources |= {f"eval.sets.{index}": each for index, each in enumerate(config.eval.sets)}
-    if config.ranks_pairs:
-        tables = ("sampling", "groups", "algorithm", "engine")
-        keys = [key for table in tables for key in _changed(table, getattr(config, table))]
-        keys += _changed("model", config.model, ["thinking"])
-        keys += _changed("eval", config.eval, ["samples", "temperature"])
-        keys += [key for at, each in sources.items() for key in _changed(at, each, _OF_GRADED_SOURCES)]
-        yield from _finding(keys, "A reward-model run samples and grades nothing")
-        return
-    keys = _changed("reward_model", config.reward_model)
-    for at, each in sources.items():
-        keys += _changed(at, each, ["chosen_column", "rejected_column"])
-    yield from _finding(keys, "The run trains no reward model")
-    keys = []
-    for at, each in sources.items():
-        if each.verifiers or each.verifier != REWARD_MODEL:
-            keys += _changed(at, each, ["reward_model"])
-        for index, entry in enumerate(each.verifiers):
-            if entry.name != REWARD_MODEL:
-                keys += _changed(f"{at}.verifiers.{index}", entry, ["model", "label", "reads"])
-    yield from _finding(keys, "Only the verifier reward_model takes a model, given beside its name")
-    led = {at: each for at, each in sources.items() if each.all_verifiers[0].name == REWARD_MODEL}
-    keys = [key for at, each in led.items() for key in _changed(at, each, ["reward_correct", "reward_wrong"])]
-    yield from _finding(keys, "A reward model's score is the reward itself")
+    """Warns of the settings that were changed, and do nothing in this run."""
+    kind, changed = kind_of(config), list(_changed(config))
+
+    def among(*patterns: str) -> list[str]:
+        return [key for pattern in patterns for key in changed if covers(pattern, key)]
+
+    for ignored in kind.ignores:
+        yield from _finding(among(*ignored.keys) if ignored.why else [], ignored.why)
+    stray, replaced = [], []
+    for at, source in config.sources.items() if kind.uses("*.verifiers") else ():
+        if source.verifiers or source.verifier != REWARD_MODEL:
+            stray.append(f"{at}.reward_model")
+        for index, verifier in enumerate(source.verifiers):
+            if verifier.name != REWARD_MODEL:
+                stray += [f"{at}.verifiers.{index}.{name}" for name in ("model", "label", "reads")]
+        if source.all_verifiers[0].name == REWARD_MODEL:
+            replaced += [f"{at}.reward_correct", f"{at}.reward_wrong"]
+    for keys, why in (
+        (stray, "Only the verifier reward_model takes a model, given beside its name"),
+        (replaced, "A reward model's score is the reward itself"),
+    ):
+        yield from _finding([key for key in keys if key in changed], why)
 
 
-def _changed(at: str, table: Section, names: Iterable[str] | None = None) -> list[str]:
-    fields = type(table).model_fields
-    return [
-        f"{at}.{name}"
-        for name in names or fields
-        if name in fields and getattr(table, name) != fields[name].default
-    ]
+def _changed(table: Section, prefix: str = "") -> Iterator[str]:
+    """The keys of the settings, and of the lists of tables, that differ from their defaults."""
+    for name, field in type(table).model_fields.items():
+        if isinstance(value := getattr(table, name), Section):
+            yield from _changed(value, f"{prefix}{name}.")
+        elif value != field.default:
+            yield prefix + name
+            for index, each in enumerate(value) if name in LISTS else ():
+                yield from _changed(each, f"{prefix}{name}.{index}.")
 
 
 def _finding(keys: list[str], why: str) -> Iterator[Finding]:

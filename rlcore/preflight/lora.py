@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rlcore.config import RunConfig
+from rlcore.kinds import kind_of
 from rlcore.models.adapters import is_adapter, read_adapter
 from rlcore.preflight.findings import Finding
 
@@ -13,7 +14,7 @@ _SLOWEST = 3e-6  # at that alpha. Early on, an adapter's effect grows with the r
 
 def check_lora(config: RunConfig, folder: Path | None) -> Iterator[Finding]:
     """`folder` is the starting model's, if it could be opened."""
-    if not config.trains:  # an evaluation takes the model as it is
+    if not kind_of(config).uses("lora"):  # an evaluation takes the model as it is
         return
     lora, start = config.lora, read_adapter(folder) if folder and is_adapter(folder) else {}
     for key, given, own in (

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.config.scale import LoraConfig
+from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.footprint import Placement, Shape, memory_bytes, read_shape, weight_bytes
 from rlcore.preflight.hardware import launched_ranks, placement_of
@@ -29,7 +30,7 @@ def check_memory(config: RunConfig, folder: Path, machine: Machine, taken: int =
     room = memory - taken
     if not memory or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
         return
-    doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.trains else "Evaluating it"
+    doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.steps else "Evaluating it"
     beside = f", and the reward model takes {taken / 1e9:,.1f} GB of it" if taken else ""
     each = f" on each of {placement.ranks} GPUs" if placement.on_gpu and placement.ranks > 1 else ""
     yield Finding(
@@ -60,7 +61,7 @@ def _fix(config: RunConfig, shape: Shape, placement: Placement, room: float) -> 
     """Only the changes that would be enough."""
     ways = []
     adapted = config.model_copy(update={"lora": LoraConfig(rank=_SUGGESTED_RANK)})
-    may_adapt = config.trains and not config.lora.rank
+    may_adapt = kind_of(config).uses("lora") and not config.lora.rank
     if may_adapt and _fits(adapted, shape, placement, room):
         needed = memory_bytes(adapted, shape, placement) / 1e9
         ways.append(f"use LoRA (lora.rank = {_SUGGESTED_RANK} needs about {needed:,.0f} GB)")

@@ -1,22 +1,28 @@
 """Checks which problems a run trains on, and which it is judged by."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import combinations
+from statistics import median_low
 
 from rlcore.config import RunConfig
 from rlcore.config.tasks import TaskConfig
+from rlcore.datasets import Dataset
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.models.ancestry import makers_of
-from rlcore.preflight.findings import Finding
+from rlcore.models.prompts import RefusedPrompt
+from rlcore.preflight.findings import Finding, Severity, severity_of, share_of
 from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.mix import Copies, Mix, set_problems
+from rlcore.tasks.mix import BaseFeeder, Copies, Mix, set_problems
+from rlcore.types import Problem, Prompt
 
 _FEW_HELD_OUT = 50
 _MANY_SKIPPED = 0.05
 
 
-def check_sources(tasks: Sequence[Assignment]) -> Iterator[Finding]:
+def check_mix(tasks: Sequence[Assignment]) -> Iterator[Finding]:
     for first, second in combinations(tasks, 2):
         same_rows = first.summary and second.summary and first.summary.sha256 == second.summary.sha256
         if same_rows or first.config.origin == second.config.origin:
@@ -59,7 +65,7 @@ def check_overlap(
     config: RunConfig, tasks: Sequence[Assignment], sets: Sequence[Assignment]
 ) -> Iterator[Finding]:
     problems = {each.index: set_problems(config, each) for each in sets}
-    things = "prompts" if config.ranks_pairs else "problems"
+    things = "problems" if kind_of(config).reads == "problems" else "prompts"  # pairs are matched by theirs
     copies = {index: Copies(own) for index, own in problems.items()}
     for task in tasks if sets else ():
         if task.task.size is None:  # a generator has other problems to make
@@ -72,11 +78,11 @@ def check_overlap(
             if ids := shared[each.index]:
                 effect = (
                     "Training leaves them out"
-                    if config.trains
+                    if config.steps
                     else "The score will say how many of them the model was trained on"
                 )
                 yield Finding(
-                    "error" if config.trains and 2 * len(ids) > task.task.size else "warning",
+                    "error" if config.steps and 2 * len(ids) > task.task.size else "warning",
                     "eval_overlap",
                     f"{len(set(ids)):,} of the {len(problems[each.index]):,} {things} of the evaluation set "
                     f"{each.label} are also among those of the training task {task.label}. {effect}.",
@@ -98,7 +104,7 @@ def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
         shared = (p for p in mix.held_out if config.tasks[p.task].origin in origins)
         if exposed := sum(prompt.problem.id not in safe for prompt in shared):
             yield Finding(
-                "warning" if config.trains else "error",
+                "warning" if config.steps else "error",
                 "maybe_trained_on",
                 f"{exposed:,} of the {len(mix.held_out):,} held-out problems were not held out by a run "
                 "that made this model, so it may have been trained on them and score too well.",
@@ -110,9 +116,11 @@ def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
 
 
 def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
-    count, pairs = len(mix.held_out), config.ranks_pairs
-    things = "pairs" if pairs else "problems"
-    by_score = not pairs and not any(split.feeder.assignment.decider for split in mix.splits)
+    """Says when too little is held out for a verdict, and when training goes through its rows many times."""
+    count, kind = len(mix.held_out), kind_of(config)
+    things = f"{kind.unit}s"
+    memorises = not kind.samples  # it is shown the same replies in every pass
+    by_score = kind.samples and not any(split.feeder.assignment.decider for split in mix.splits)
     if not count and not mix.sets:
         message = "The run evaluates nothing, so it will have no verdict."
         fix = (
@@ -125,28 +133,59 @@ def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
         cause = ", which is half of each source" if count < config.eval.problems else ""
         error = f" An accuracy on them has a standard error of up to {50 / count**0.5:.0f} points."
         yield Finding(
-            "warning" if pairs and cause and count < _FEW_HELD_OUT else "info",
+            "warning" if memorises and cause and count < _FEW_HELD_OUT else "info",
             "few_held_out",
             f"Only {count:,} {things} are held out{cause}.{'' if by_score else error}",
             f"{f'Add {things}' if cause else 'Hold out more'}, if a small change matters.",
             "eval.problems",
         )
-    each_step = config.reward_model.pairs_per_step if pairs else config.sampling.prompts_per_step
+    each_step = kind.training.batch_size(config) if kind.training else 0
     needed, one_pass = config.steps * each_step, sum(split.quota for split in mix.splits)
     if needed > 2 * one_pass and all(split.feeder.assignment.summary for split in mix.splits):
         fix = f"Trust the held-out {'score' if by_score else 'accuracy'} over the reward, or add problems."
-        if pairs:
+        if memorises:
             fix = (
-                "A reward model soon learns its pairs by heart. Add pairs, or lower steps to "
+                f"A {kind.noun} soon learns its {things} by heart. Add {things}, or lower steps to "
                 f"{max(1, one_pass // each_step):,}, which is one pass."
             )
         yield Finding(
-            "warning" if pairs else "info",
+            "warning" if memorises else "info",
             "many_epochs",
             f"The run goes through its {one_pass:,} training {things} about {needed / one_pass:,.0f} times.",
             fix,
             "steps",
         )
+
+
+def prompts_of(feeder: BaseFeeder, problems: Sequence[Problem]) -> list[Prompt]:
+    """The prompts of those problems that the chat template takes."""
+    prompts = []
+    for problem in problems:
+        with suppress(RefusedPrompt):
+            prompts.append(feeder.prompt(problem))
+    return prompts
+
+
+def over_the_limit(
+    feeder: BaseFeeder, prompts: Sequence[Prompt], things: str
+) -> tuple[Severity, str, int] | None:
+    """If any of a source's prompts are too long: how grave it is, how many in words, and the most tokens."""
+    assignment, task = feeder.assignment, feeder.assignment.task
+    longest = [task[index] for index in task.summary.longest] if isinstance(task, Dataset) else []
+    most = max((len(prompt.token_ids) for prompt in [*prompts, *prompts_of(feeder, longest)]), default=0)
+    if most <= feeder.longest:
+        return None
+    over = sum(len(prompt.token_ids) > feeder.longest for prompt in prompts)
+    which = (
+        share_of(over, len(prompts), assignment, things) if over else f"a few {things} of {assignment.label}"
+    )
+    return severity_of(over, len(prompts)), which, most
+
+
+def token_counts(prompts: Sequence[Prompt]) -> dict[str, int]:
+    """The median and the greatest length, as a report's `prompts` have them."""
+    counts = [len(prompt.token_ids) for prompt in prompts] or [0]
+    return {"median_tokens": median_low(counts), "most_tokens": max(counts)}
 
 
 def _treatment(task: Assignment) -> object:

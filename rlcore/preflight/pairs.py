@@ -1,16 +1,17 @@
-"""Checks the preference pairs of a reward-model run, as its model will read them."""
+"""The checks of a run that reads preference pairs."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median_low
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from rlcore.config import RunConfig
-from rlcore.datasets import Dataset
-from rlcore.preflight.findings import Finding
-from rlcore.preflight.lengths import prompts_of
-from rlcore.preflight.references import severity_of, share_of
+from rlcore.preflight import mixing
+from rlcore.preflight.findings import Finding, Report, Sampled
+from rlcore.preflight.rows import check_rows
 from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.mix import Mix
 from rlcore.types import Prompt
+from rlcore.verifiers.registry import Verifiers
 
 if TYPE_CHECKING:  # they import transformers, which the caller does in the background
     from rlcore.models.reward.encoding import Encoder
@@ -20,7 +21,38 @@ _LOPSIDED = 0.7  # of the pairs. People's preferences usually favour the longer 
 _FEWEST = 20
 
 
-def check_length_bias(assignment: Assignment) -> Iterator[Finding]:
+def check_sources(config: RunConfig, sampled: Sampled, verifiers: Verifiers) -> Iterator[Finding]:
+    """Checks each source's pairs, and that margins which are to come from the data are there."""
+    yield from _check_margins(config, [each for each, _ in sampled if each.index < len(config.tasks)])
+    for each, _ in sampled:
+        yield from (*mixing.check_skipped(each), *check_rows(each), *_check_length_bias(each))
+
+
+def open_tokenizer(config: RunConfig, folder: Path) -> "Encoder":
+    from rlcore.models.reward.encoding import Encoder
+
+    return Encoder(folder)
+
+
+def check_tokens(
+    config: RunConfig, sampled: Sampled, encoder: "Encoder", verifiers: Verifiers, report: Report
+) -> None:
+    """Adds to the report the findings on the rows as the model will see them, and each task's first."""
+    from rlcore.tasks.pairs import PairFeeder
+
+    feeders = {each.index: PairFeeder(config, each, encoder, lambda notice: None) for each, _ in sampled}
+    encoded = {each.index: mixing.prompts_of(feeders[each.index], problems) for each, problems in sampled}
+    for index, feeder in feeders.items():
+        report.findings += _check_lengths(feeder, encoded[index], encoder.context)
+    mix = Mix(config, feeders)
+    report.findings += [*mixing.check_held_out(config, mix), *mixing.check_already_trained(config, mix)]
+    report.prompts += [
+        _preview(feeders[first.task].assignment.label, first, encoded[first.task], encoder)
+        for first in mix.first_prompts
+    ]
+
+
+def _check_length_bias(assignment: Assignment) -> Iterator[Finding]:
     if not ((summary := assignment.summary) and (pairs := summary.pairs)) or summary.rows < _FEWEST:
         return
     count, which = max((pairs.chosen_longer, "longer"), (pairs.chosen_shorter, "shorter"))
@@ -35,7 +67,7 @@ def check_length_bias(assignment: Assignment) -> Iterator[Finding]:
         )
 
 
-def check_margins(config: RunConfig, tasks: Sequence[Assignment]) -> Iterator[Finding]:
+def _check_margins(config: RunConfig, tasks: Sequence[Assignment]) -> Iterator[Finding]:
     have = any(task.summary and task.summary.pairs and task.summary.pairs.margins for task in tasks)
     if tasks and config.reward_model.row_margins and not have:
         yield Finding(
@@ -47,19 +79,15 @@ def check_margins(config: RunConfig, tasks: Sequence[Assignment]) -> Iterator[Fi
         )
 
 
-def check_pair_lengths(feeder: "PairFeeder", pairs: Sequence[Prompt], context: int) -> Iterator[Finding]:
-    assignment, task = feeder.assignment, feeder.assignment.task
-    longest = [task[index] for index in task.summary.longest] if isinstance(task, Dataset) else []
-    most = max((len(pair.token_ids) for pair in [*pairs, *prompts_of(feeder, longest)]), default=0)
-    if most <= feeder.longest:
+def _check_lengths(feeder: "PairFeeder", pairs: Sequence[Prompt], context: int) -> Iterator[Finding]:
+    if not (excess := mixing.over_the_limit(feeder, pairs, "pairs")):
         return
-    over = sum(len(pair.token_ids) > feeder.longest for pair in pairs)
-    which = share_of(over, len(pairs), assignment, "pairs") if over else f"a few pairs of {assignment.label}"
+    severity, which, most = excess
     limit, fix = "the length limit", f"Raise reward_model.max_tokens to {min(most, context):,}"
     if feeder.longest == context:
         limit, fix = "the model's whole context", "Take a model with a longer context"
     yield Finding(
-        severity_of(over, len(pairs)),
+        severity,
         "pairs_too_long",
         f"The prompt and a reply are over {feeder.longest:,} tokens, {limit}, for {which}; the longest has "
         f"{most:,}. Such pairs are left out, not cut.",
@@ -68,14 +96,14 @@ def check_pair_lengths(feeder: "PairFeeder", pairs: Sequence[Prompt], context: i
     )
 
 
-def preview(label: str, first: Prompt, sampled: Sequence[Prompt], encoder: "Encoder") -> dict[str, Any]:
+def _preview(label: str, first: Prompt, sampled: Sequence[Prompt], encoder: "Encoder") -> dict[str, Any]:
     """One of the report's `prompts`, with the same keys as a problem's and two more.
 
     `text` and `tokens` are of the whole conversation with the chosen reply, special tokens included.
     `rejected` and `rejected_tokens` are the same with the other reply. The median and the most are of the
     longer side of each sampled pair.
     """
-    pair, counts = cast("PairPrompt", first), [len(each.token_ids) for each in sampled]
+    pair = cast("PairPrompt", first)
     return {
         "task": label,
         "text": encoder.tokenizer.decode(pair.chosen.tokens),
@@ -85,7 +113,6 @@ def preview(label: str, first: Prompt, sampled: Sequence[Prompt], encoder: "Enco
         "reference": "",
         "template": "plain",
         "verifiers": [],
-        "median_tokens": median_low(counts or [0]),
-        "most_tokens": max(counts, default=0),
+        **mixing.token_counts(sampled),
         "chat": bool(encoder.tokenizer.chat_template),
     }

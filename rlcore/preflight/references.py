@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from rlcore.config.verifiers import READS_ANSWER
 from rlcore.plugins import is_python
-from rlcore.preflight.findings import Finding, Severity
+from rlcore.preflight.findings import Finding, severity_of, share_of
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
 from rlcore.verifiers.choice import options_of
@@ -18,15 +18,6 @@ from rlcore.verifiers.grader import Grader
 _MOST_PROGRAMS = 4  # each is run in the sandbox
 _FUNCTION_TRIALS = 8
 _PROGRAM_COLUMNS = ("code", "canonical_solution")
-
-
-def severity_of(bad: int, checked: int) -> Severity:
-    return "error" if 2 * bad >= checked else "warning"
-
-
-def share_of(bad: int, checked: int, assignment: Assignment, things: str = "problems") -> str:
-    sampled = "" if checked == assignment.task.size else "sampled "
-    return f"{bad:,} of {'the ' * (not sampled)}{checked:,} {sampled}{things} of {assignment.label}"
 
 
 def check_references(

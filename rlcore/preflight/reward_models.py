@@ -10,9 +10,8 @@ from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import UserError
 from rlcore.models.hub import HubUnavailable
 from rlcore.models.prompts import RefusedPrompt
-from rlcore.preflight.findings import Finding, from_error
+from rlcore.preflight.findings import Finding, from_error, severity_of, share_of
 from rlcore.preflight.footprint import compute_bytes, read_shape
-from rlcore.preflight.references import severity_of, share_of
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
 from rlcore.verifiers.registry import Verifiers
@@ -40,7 +39,7 @@ def check_reward_models(
         else:
             opened[reader.folder] = reader
             yield from _check_reading(config, assignment, problems, reader, key)
-    if config.trains and assignment.reward_models and assignment.index < len(config.tasks):
+    if config.steps and assignment.reward_models and assignment.index < len(config.tasks):
         yield from _check_training(config, assignment)
 
 

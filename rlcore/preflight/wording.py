@@ -8,13 +8,11 @@ from rlcore.config.verifiers import default_template
 from rlcore.formats.chat import is_templated
 from rlcore.formats.templates import Asks, Template
 from rlcore.formats.thinking import ends_thinking
-from rlcore.preflight.findings import Finding
+from rlcore.preflight.findings import Finding, Sampled
 from rlcore.tasks.answer_format import asks_readably, own_format
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.following import suited_verifier
 from rlcore.types import Problem
-
-Sampled = Sequence[tuple[Assignment, Sequence[Problem]]]  # each source with some of its problems
 
 _CLOSING_TAG = re.compile(r"\s*(?:</([\w-]+)>|\[/([\w-]+)\])\s*")
 _NEXT_TURN = re.compile(r"\s*(?:[\w #*]+:|<\|.+\|>|</s>)?\s*")  # blank lines, "Question:" and end tokens

@@ -8,6 +8,7 @@ from rich.filesize import decimal
 
 from rlcore import UserError, load_config
 from rlcore.errors import ConfigError
+from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding, from_error, worst_first
 from rlcore.preflight.static import check, hurry
 from rlcore.rundir.events import json_line
@@ -47,9 +48,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
             place = f" at {finding.key}" if finding.key else ""
             print(f"{finding.severity} [{finding.code}]{place}\n  {finding.message}\n  Fix: {finding.fix}")
         if not errors_found:
-            use = (
-                "time an update" if config.ranks_pairs else "see whether the model can learn from these tasks"
-            )
+            use = kind_of(config).setup.sample_purpose
             print("No errors." if with_sample else f"No errors. Add --sample to {use}.")
     if errors_found:
         sys.exit(f"Preflight found {errors_found} error{'s' * (errors_found > 1)}.")

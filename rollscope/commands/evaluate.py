@@ -10,8 +10,9 @@ from typing import Any
 
 from rlcore import RunConfig, RunDir, UserError
 from rlcore.config import RECIPES, validate
-from rlcore.config.evaluation import evaluation_of
-from rlcore.config.files import for_evaluating, read_config
+from rlcore.config.files import read_config
+from rlcore.kinds import kind_of
+from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit, commits_of, pinned
 from rlcore.rundir import current_events, evaluations_at, find_snapshot, pin_snapshot, read_rows
 from rlcore.rundir.events import Event, json_line
@@ -38,7 +39,7 @@ def run_eval(
     if not given and None in (choices["model"], choices["source"]) and not overrides:
         raise UserError("Give a recipe, a TOML file or a run directory; or both --model and --source.")
     data = _config_of(origin, is_named) if origin else read_config(given) if given else {}
-    if origin and not is_named and not origin.config.ranks_pairs:  # which `evaluation_of` refuses
+    if origin and not is_named and not kind_of(origin.config).cannot_answer:  # which `evaluation_of` refuses
         step, model = _model_of(origin, step)
         choices = choices | {"model": model}
     config = validate(evaluation_of(data, overrides, **choices))
@@ -50,7 +51,7 @@ def run_eval(
         print(f"Evaluating {f'step {step} of {given}' if step is not None else config.model.name}.")
         run = run_config(config, out, force, resume=f"Run the same command with --out {out} to resume.")
         results = [_result(run, event, origin) for event in evaluations_at(run.path, 0).values()]
-        for result in results if origin and origin.config.trains else ():
+        for result in results if origin and origin.config.steps else ():
             _print_comparison(result)
         print(f"The answers are in {out}. Read them with: rollscope export {out} evals")
     if as_json:
@@ -65,7 +66,7 @@ def _config_of(run: RunDir, is_model_named: bool) -> dict[str, Any]:
 
 def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:
     config = run.config
-    if step == 0 or (step is None and not config.trains):
+    if step == 0 or (step is None and not config.steps):
         return step, config.model.name
     if step is None and not (step := max(run.snapshots(), default=0)):
         raise UserError(

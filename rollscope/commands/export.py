@@ -38,7 +38,7 @@ def _preferences(run: RunDir, form: str) -> None:
 def _verdict(run: RunDir) -> dict[str, Any]:
     verdict = run.verdict()
     if verdict is None:
-        if not run.config.trains:
+        if not kind_of(run.config).trains:
             raise UserError("An evaluation has scores, but no verdict of its own. Export its evals or sets.")
         if reason := run.why_no_verdict():
             raise UserError(f"There is no verdict. {reason}")

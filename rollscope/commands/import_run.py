@@ -69,7 +69,7 @@ def run_import(
         raise UserError(
             f"Cannot read {error.filename or path}: {error.strerror}. Check who may read it."
         ) from None
-    steps = f", with {run.step:,} of {run.config.steps:,} steps" if run.config.trains else ""
+    steps = f", with {run.step:,} of {run.config.steps:,} steps" if run.kind.trains else ""
     advice = "To see it live, add --follow." if run.active else run.reason
     _say(f"It is {'unfinished' if run.active else run.status}{steps}. {advice}".strip())
 

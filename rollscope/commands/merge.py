@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from rlcore import RunDir, UserError
+from rlcore.kinds import kind_of
 from rlcore.kinds.card import model_card
 from rlcore.models.adapters import is_adapter
 from rlcore.models.hub import find_model
@@ -52,7 +53,7 @@ def _adapter_of(given: str, step: int | None) -> tuple[Path, str]:
             raise UserError(f"{given} is a whole model, with no adapter to merge. Use it as it is.")
         return folder, ""
     run = RunDir(given)
-    if not (run.config.trains and run.config.lora.rank):
+    if not (kind_of(run.config).trains and run.config.lora.rank):
         raise UserError(f"The run in {given} trained no adapter, so there is nothing to merge.")
     if not (step := step or max(run.snapshots(), default=0)):
         raise UserError(f"{given} has saved no weights yet. Wait for its next evaluation or checkpoint.")

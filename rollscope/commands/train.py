@@ -10,6 +10,7 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
+from rlcore.kinds import kind_of
 from rlcore.rundir import current_events, evaluations_at, has_results
 from rlcore.rundir.checkpoints import kept_checkpoints
 from rlcore.stats.length_baselines import describe_baselines
@@ -33,7 +34,7 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
             print(f"No verdict. {reason}")
     except UserError as damage:
         print(f"No verdict. {damage}")
-    print(f"The trained model is in {run.model_path}." if config.trains else f"The answers are in {out}.")
+    print(f"The trained model is in {run.model_path}." if config.steps else f"The answers are in {out}.")
 
 
 def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir:
@@ -53,7 +54,7 @@ def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir
         sys.exit(130)
     if not display.attempt:
         print(f"The run in {out} has already finished.")
-    for event in () if config.trains else evaluations_at(out, 0).values():
+    for event in () if config.steps else evaluations_at(out, 0).values():
         if event.attempt != display.attempt:
             display.show(event)
     return run
@@ -102,7 +103,7 @@ def _preflight(config: RunConfig) -> None:
 
 class _Display:
     def __init__(self, config: RunConfig) -> None:
-        steps, self._pairs = config.steps, config.ranks_pairs
+        steps, self._kind = config.steps, kind_of(config)
         self._steps, self._activity, self.attempt = steps, "", 0
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self.bar = Progress(
@@ -118,7 +119,7 @@ class _Display:
         self._task = self.bar.add_task("Starting", total=steps or None)
 
     def show(self, event: Event) -> None:
-        data, say = event.data, self._console.print
+        data, say, figures = event.data, self._console.print, self._kind.evaluation_line
         when = f" at step {event.step}" if self._steps else ""
         lengths = _baselines(event)
         match event.kind:
@@ -140,18 +141,18 @@ class _Display:
                     say(f"Resuming after step {event.step}.")
                 elif event.attempt > 1:
                     say("There is no checkpoint, so the run starts from step 1.")
-            case "step":
+            case "step" if training := self._kind.training:
                 self.bar.update(self._task, completed=event.step)
-                say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {_step(data)}")
+                say(f"step {event.step:>{len(str(self._steps))}}/{self._steps}  {training.step_line(data)}")
             case "eval":
-                say(f"{'eval' if when else 'held out'}{when}  {_evaluation(data, self._pairs)}{lengths}")
+                say(f"{'eval' if when else 'held out'}{when}  {figures(data)}{lengths}")
                 for task, own in data["tasks"].items() if len(data["tasks"]) > 1 else ():
-                    say(f"  {task}: {_evaluation(own, self._pairs)}")
+                    say(f"  {task}: {figures(own)}")
             case "alert":
                 subject = f" ({data['subject']})" if data["subject"] else ""
                 say(f"Alert, {data['severity']}: {data['title']}{subject}. {data['seen']} {data['fix']}")
             case "set":
-                say(f"{data['set']}{when}  {_evaluation(data, self._pairs)}{lengths}")
+                say(f"{data['set']}{when}  {figures(data)}{lengths}")
 
     def _progress(self, data: dict[str, Any]) -> None:
         activity, amount = data["activity"], ""
@@ -175,42 +176,3 @@ def _baselines(event: Event) -> str:
     """Before training, a new head is random, and comparing it with length says nothing."""
     length = event.data.get("length") if event.step and event.kind in ("eval", "set") else None
     return f"\n  {describe_baselines(length)}" if length else ""
-
-
-def _step(data: dict[str, Any]) -> str:
-    if "pairs" in data:
-        return (
-            f"loss {data['loss']:.4f}  margin {data['margin']:+.3f}  correct "
-            f"{data['correct']}/{data['pairs']}  "
-            f"{data['seconds']:.1f}s"
-        )
-    loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
-    by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"]
-    outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
-    line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
-    if data["non_finite"]:
-        return f"{line}  (not finite: {', '.join(data['non_finite'])})"
-    return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
-
-
-def _evaluation(data: dict[str, Any], pairs: bool) -> str:
-    def rate(value: float | None, interval: list[float]) -> str:
-        return "unscored" if value is None else f"{value:.1%} ({interval[0]:.1%} to {interval[1]:.1%})"
-
-    if data.get("withheld"):
-        return f"no score. {data['withheld']}"
-    accuracy = rate(data["accuracy"], data["accuracy_interval"])
-    if pairs:
-        return f"accuracy {accuracy}  on {data['n']} pairs"
-    formatted = rate(data["format_rate"], data["format_interval"])
-    if (k := data.get("samples", 1)) > 1:
-        passed = data["pass_at"][str(k)]
-        accuracy = f"avg@{k} {accuracy}  pass@{k} {'unscored' if passed is None else format(passed, '.1%')}"
-    faults = {"cut off": data.get("truncated"), "unscored": data.get("unscored")}
-    answers = ", ".join(f"{count} {fault}" for fault, count in faults.items() if count)
-    figures = f"{'accuracy ' * (k == 1)}{accuracy}{f'  format {formatted}' * (not data.get('any_format'))}"
-    if data.get("led_by") == "score" and data["score"] is not None:
-        interval = data["score_interval"] and " ({:.3f} to {:.3f})".format(*data["score_interval"])
-        figures = f"mean score {data['score']:.3f}{interval or ''}"
-    trained = f", {data['trained_on']:,} of which the model was trained on" if data.get("trained_on") else ""
-    return f"{figures}  on {data['n']} problems{trained}" + (f" (answers: {answers})" if answers else "")

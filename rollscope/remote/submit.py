@@ -19,6 +19,7 @@ from rlcore.config.sources import BUILT_IN
 from rlcore.datasets.source import CHOICES
 from rlcore.datasets.summary import RULES
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.rundir.events import storable
 from rollscope.remote.client import Dashboard, Refused, finding_line, printable
 from rollscope.remote.status import follow_run
@@ -73,8 +74,8 @@ def _local_files(data: dict[str, Any]) -> list[str]:
 
 
 def _needs_no_reference(config: RunConfig, key: str) -> bool:
-    source = (config.tasks if key.startswith("tasks") else config.eval.sets)[int(key.split(".")[-2])]
-    return not config.ranks_pairs and all(each.is_free for each in source.all_verifiers)
+    verifiers = config.sources[key.removesuffix(".source")].all_verifiers
+    return kind_of(config).reads == "problems" and all(each.is_free for each in verifiers)
 
 
 def _move_to_library(dashboard: Dashboard, table: dict[str, Any], reference_optional: bool) -> None:

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from rlcore import RunDir, UserError, train
 from rlcore.config import parse_toml, to_data, to_toml, validate
-from rlcore.config.evaluation import evaluation_of
+from rlcore.kinds.eval.config import evaluation_of
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.sample import sample

@@ -4,7 +4,7 @@ import pytest
 
 from rlcore import UserError
 from rlcore.config import to_data
-from rlcore.config.evaluation import evaluation_of
+from rlcore.kinds.eval.config import evaluation_of
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect

@@ -16,8 +16,8 @@ from safetensors.torch import load_file
 
 from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
-from rlcore.config.evaluation import evaluation_of
 from rlcore.jobs.ask import run_ask
+from rlcore.kinds.eval.config import evaluation_of
 from rlcore.models import hashes
 from rlcore.models.ancestry import portable_adapter
 from rlcore.models.hub import find_base, find_model

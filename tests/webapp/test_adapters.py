@@ -12,8 +12,8 @@ from transformers import AutoModelForCausalLM
 
 from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
-from rlcore.config.files import for_evaluating
 from rlcore.jobs.merge import run_merge as merge_job
+from rlcore.kinds.eval.config import for_evaluating
 from rollscope.commands.evaluate import run_eval
 from rollscope.commands.merge import run_merge
 from tests.support.cards import block, parse

@@ -7,8 +7,7 @@ import pytest
 
 from rlcore import train
 from rlcore.config import validate
-from rlcore.config.evaluation import evaluation_of
-from rlcore.config.files import for_evaluating
+from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from tests.support.rewards import LAX_MARKING, MARKING, write_rewards
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue

@@ -9,21 +9,24 @@ from itertools import count, takewhile
 from typing import Any
 
 from django.http import QueryDict
+from django.utils.text import capfirst, get_text_list
 
 from rlcore.config import RunConfig, to_data, validate
 from rlcore.config.base import Section
-from rlcore.config.fields import Setting, flatten, item_class
+from rlcore.config.fields import Setting, flatten, item_class, tables
 from rlcore.config.overrides import expand_mix, locate, parse_value
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
+from rlcore.kinds import kind_named
+from rlcore.kinds.base import RunKind
 from rlcore.plugins import is_python
-from webapp.launch import kinds
 from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_reward_model, names_verifier
 from webapp.launch.menus import Menu, reward_model_menu, source_menu, verifier_menu
 from webapp.launch.switching import Table, switched, varied
 
 FILE = "file"  # a menu's choice that asks for a path or a hub id
-_SCALE = ("lora", "hardware", "engine")  # shown together, as what a larger model needs
+# The tables that are shown together, as what a larger model needs.
+_SCALE = {"lora": "LoRA", "hardware": "hardware", "engine": "engine"}
 _WHEN_EMPTY = {
     "lora.alpha": "32",
     "lora.targets": "Every linear layer",
@@ -52,10 +55,11 @@ class RunForm:
 
     @classmethod
     def of_post(cls, post: QueryDict) -> "RunForm":
-        kind = kinds.known(post.get("kind"))
-        data = {"kind": kind, **_posted_table(post, RunConfig, ""), "tasks": _posted_list(post, "tasks")}
-        shown = kinds.tables_of(kind)
-        data |= {name: _posted_table(post, section, f"{name}.") for name, section in shown.items()}
+        kind = kind_named(post.get("kind"))
+        data = {"kind": kind.name, **_posted_table(post, RunConfig, ""), "tasks": _posted_list(post, "tasks")}
+        data |= {
+            name: _posted_table(post, each, f"{name}.") for name, each in tables().items() if kind.uses(name)
+        }
         data["eval"]["sets"] = _posted_list(post, "eval.sets")
         form = cls(data, post.get("recipe", ""))
         form.mistakes = post.getlist("mistake")
@@ -67,17 +71,8 @@ class RunForm:
         return form
 
     @property
-    def kind(self) -> str:
-        return kinds.known(self.data.get("kind"))
-
-    @property
-    def ranks_pairs(self) -> bool:
-        return self.kind == "reward_model"
-
-    @property
-    def trains(self) -> bool:
-        """Otherwise it only evaluates, as it does when such a config is cloned or imported."""
-        return self.kind != "eval"
+    def kind(self) -> RunKind:
+        return kind_named(self.data.get("kind"))
 
     @property
     def model(self) -> str:
@@ -101,7 +96,7 @@ class RunForm:
     def add(self, key: str) -> None:
         """One more table in the list that `key` names."""
         if key == "tasks":
-            self.data["tasks"].append({"source": "helpful_replies" if self.ranks_pairs else "sum_digits"})
+            self.data["tasks"].append({"source": self.kind.setup.source})
         elif key == "eval.sets":
             self.data["eval"]["sets"].append({"source": ""})
         for place, table in self._sources():
@@ -147,8 +142,12 @@ class RunForm:
         return [fieldset for fieldset in self._listed if fieldset.key.startswith("tasks.")]
 
     @property
+    def takes_verifiers(self) -> bool:
+        return self.kind.uses("*.verifiers")
+
+    @property
     def may_lose_a_task(self) -> bool:
-        return not self.trains or len(_tables_in(self.data.get("tasks"))) > 1
+        return not self.kind.trains or len(_tables_in(self.data.get("tasks"))) > 1
 
     @property
     def sets(self) -> list[Fieldset]:
@@ -159,14 +158,17 @@ class RunForm:
         """The model's, then the rest that are not lists."""
         model, *others = (
             self._fieldset(str(RunConfig.model_fields[name].title), section, f"{name}.")
-            for name, section in kinds.tables_of(self.kind).items()
+            for name, section in tables().items()
+            if self.kind.uses(name)
         )
         return [model, self._fieldset("Run", RunConfig, ""), *others]
 
     @property
     def scale(self) -> Fieldset:
-        tables = {fieldset.key: fieldset for fieldset in self.tables}
-        return Fieldset("Scale", [field for key in _SCALE if key in tables for field in tables[key].fields])
+        shown = {fieldset.key: fieldset for fieldset in self.tables}
+        keys = [key for key in _SCALE if key in shown]
+        title = capfirst(get_text_list([_SCALE[key] for key in keys], "and"))
+        return Fieldset(str(title), [field for key in keys for field in shown[key].fields])
 
     @property
     def more(self) -> list[Fieldset]:
@@ -188,7 +190,7 @@ class RunForm:
 
     @property
     def _listed(self) -> list[Fieldset]:
-        listed, task = [], "Dataset" if self.ranks_pairs else "Task"
+        listed, task = [], self.kind.setup.task_noun.capitalize()
         for key, table in self._sources():
             *_, name, index = key.split(".")
             title = f"{task if name == 'tasks' else 'Evaluation set'} {int(index) + 1}"
@@ -196,7 +198,8 @@ class RunForm:
                 self._fieldset(
                     f"{title}, verifier {i + 1}", item_class("verifiers", {}), f"{key}.verifiers.{i}."
                 )
-                for i in range(0 if self.ranks_pairs else len(_tables_in(table.get("verifiers"))))
+                for i in range(len(_tables_in(table.get("verifiers"))))
+                if self.takes_verifiers
             ]
             fieldset = self._fieldset(title, item_class(name, table), f"{key}.")
             replaced = (f"{key}.verifier", f"{key}.reward_model") if verifiers else ()
@@ -208,7 +211,7 @@ class RunForm:
     def _sources(self) -> Iterator[tuple[str, dict[str, Any]]]:
         evaluation = self.data.get("eval")
         sets = _tables_in(evaluation.get("sets")) if isinstance(evaluation, dict) else []
-        tasks = _tables_in(self.data.get("tasks")) or ([{}] if self.trains else [])
+        tasks = _tables_in(self.data.get("tasks")) or ([{}] if self.kind.trains else [])
         yield from ((f"tasks.{i}", task) for i, task in enumerate(tasks))
         yield from ((f"eval.sets.{i}", each) for i, each in enumerate(sets))
 
@@ -224,12 +227,12 @@ class RunForm:
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
             return Field(setting, value, errors.get(key), hint, menu)
 
-        settings = kinds.settings_for(self.kind, section, prefix)
+        settings = self.kind.settings(section, prefix)
         return Fieldset(title, list(map(field, settings)), prefix.removesuffix("."))
 
     @cached_property
     def _sources_menu(self) -> Menu:
-        return source_menu(self.ranks_pairs)
+        return source_menu(self.kind.reads)
 
     @cached_property
     def _reward_model_menu(self) -> Menu:
@@ -271,7 +274,7 @@ def _posted_list(post: QueryDict, key: str) -> list[dict[str, Any]]:
 
 
 def _posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[str, Any]:
-    settings = list(kinds.settings_for(kinds.known(post.get("kind")), section, prefix))
+    settings = list(kind_named(post.get("kind")).settings(section, prefix))
     # The page hides a reward model's settings beside any other verifier, but still sends them.
     if not any(names_verifier(each.key) and post.get(each.key) == REWARD_MODEL for each in settings):
         settings = [each for each in settings if not is_of_reward_model(each.key)]

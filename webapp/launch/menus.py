@@ -4,6 +4,7 @@ from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, HelpfulReplies
 from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import library, offers_pairs
+from rlcore.kinds.reward_model import REWARD_MODEL
 from webapp.runs.figures import percent
 from webapp.runs.models import Run
 
@@ -12,9 +13,9 @@ Menu = dict[str, dict[str, str]]  # the label of each value, by group
 _REWARD_MODELS_OFFERED = 200  # the newest
 
 
-def source_menu(pairs: bool = False) -> Menu:
-    """Of problems, or of preference pairs."""
-    versions = library.versions()
+def source_menu(reads: str = "problems") -> Menu:
+    """The sources whose rows a kind of run can read."""
+    versions, pairs = library.versions(), reads == "pairs"
     suited = [v for v in versions if (offers_pairs(v.summary) if pairs else v.summary.holds == "problems")]
     prompts = [] if pairs else [each for each in versions if each.summary.holds == "pairs"]
     return {
@@ -34,7 +35,7 @@ def reward_model_menu() -> Menu:
     finished = Run.objects.filter(status=Run.Status.FINISHED, archived=False).defer("log_tail")
     # The text only spares parsing every run's config.
     likely = finished.filter(config_toml__contains='kind = "reward_model"').order_by("-pk")
-    runs = [run for run in likely[:_REWARD_MODELS_OFFERED] if run.config.ranks_pairs]
+    runs = [run for run in likely[:_REWARD_MODELS_OFFERED] if run.kind is REWARD_MODEL]
     return {"Trained here": {str(run.path.resolve()): _label(run) for run in runs}}
 
 

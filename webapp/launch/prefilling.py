@@ -8,6 +8,7 @@ from django.shortcuts import get_object_or_404
 from rlcore.config import load_config, to_data
 from rlcore.config.sources import REWARD_MODEL, DatasetSource
 from rlcore.datasets.source import NO_REFERENCE
+from rlcore.kinds import reward_model
 from webapp.launch.form import RunForm
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
@@ -36,7 +37,7 @@ def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
 def _rewarded_by(run: Run, step: str) -> tuple[RunForm, str, str]:
     task: dict[str, Any] = {"source": "open_questions", "verifier": REWARD_MODEL}
     data = to_data(load_config("quickstart")) | {"tasks": [task]}
-    if not run.config.ranks_pairs or run.status != Run.Status.FINISHED:
+    if run.kind is not reward_model.REWARD_MODEL or run.status != Run.Status.FINISHED:
         notice = f"{run.name} is not a finished reward-model run. Choose a reward model below."
         return RunForm(data), "", notice
     # A reward model is a guide only on prompts like those of its pairs.

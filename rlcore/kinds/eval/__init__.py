@@ -1,15 +1,23 @@
 """An evaluation: answers the problems once, and trains nothing."""
 
-from rlcore.kinds.base import RunKind
+from rlcore.kinds import policy
+from rlcore.kinds.base import Ignored, RunKind
 from rlcore.kinds.eval.display import DISPLAY
 
 EVAL = RunKind(
     name="eval",
     build="rlcore.kinds.eval.run:run",
     reads="problems",
-    trains=False,
     samples=True,
     noun="evaluation",
     unit="problem",
     display=DISPLAY,
+    ignores=(
+        policy.PAIR_SETTINGS,
+        # With no warning, since an evaluation is often made from the config of the run that it evaluates.
+        Ignored(("steps", "groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts")),
+    ),
+    setup=policy.SETUP,
+    training=None,
+    evaluation_line=policy.evaluation_line,
 )

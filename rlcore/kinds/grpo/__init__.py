@@ -1,15 +1,44 @@
 """GRPO: trains a policy on its own graded completions."""
 
-from rlcore.kinds.base import RunKind
+from typing import Any
+
+from rlcore.kinds import policy
+from rlcore.kinds.base import Card, RunKind, Training
 from rlcore.kinds.grpo.display import DISPLAY
+
+
+def _step_line(data: dict[str, Any]) -> str:
+    loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
+    by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"]
+    outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
+    line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
+    if data["non_finite"]:
+        return f"{line}  (not finite: {', '.join(data['non_finite'])})"
+    return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
+
 
 GRPO = RunKind(
     name="grpo",
     build="rlcore.kinds.grpo.run:run",
     reads="problems",
-    trains=True,
     samples=True,
     noun="run",
     unit="problem",
     display=DISPLAY,
+    ignores=(policy.PAIR_SETTINGS,),
+    setup=policy.SETUP,
+    training=Training(
+        batch_key="sampling.prompts_per_step",
+        batch_unit="prompt",
+        saves_adapters=True,
+        step_line=_step_line,
+        card=Card(
+            method="GRPO",
+            pipeline_tag="text-generation",
+            tag="grpo",
+            score=policy.card_score,
+            usage=policy.card_usage,
+        ),
+    ),
+    evaluation_line=policy.evaluation_line,
 )

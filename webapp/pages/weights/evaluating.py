@@ -11,10 +11,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from rlcore.config import RunConfig, load_config
-from rlcore.config.evaluation import evaluation_of
-from rlcore.config.files import for_evaluating
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
+from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit
 from webapp.accounts.confinement import confine
 from webapp.launch.form import FILE, RunForm

@@ -6,9 +6,11 @@ from typing import Any
 
 from rlcore.config.files import to_data
 from rlcore.config.overrides import apply_overrides, locate
+from rlcore.config.schema import RunConfig
 from rlcore.config.sources import full_source_name
 from rlcore.config.validate import validate
 from rlcore.errors import UserError
+from rlcore.kinds import kind_named
 
 
 def evaluation_of(
@@ -23,12 +25,8 @@ def evaluation_of(
     problems: int | None = None,
 ) -> dict[str, Any]:
     """Config data that evaluates what `data` does, or else `source`. What is None stays as it is."""
-    if data.get("kind") == "reward_model":
-        raise UserError(
-            "A reward model writes no answers, so it cannot be evaluated this way. To measure it on other "
-            "pairs, add them to a reward-model run as an evaluation set ([[eval.sets]]). To score replies "
-            "with it, use `rollscope grade FILE --verifier reward_model --model DIR`."
-        )
+    if refusal := kind_named(data.get("kind")).cannot_answer:
+        raise UserError(refusal)
     data = deepcopy(data) | {"kind": "eval"}
     overrides, (table, name) = list(overrides), locate(data, "model.name")
     if model not in (None, table.get(name)) or any(each.startswith("model.name") for each in overrides):
@@ -71,3 +69,11 @@ def _full(source: str) -> str:
         return full_source_name(source)
     except ValueError:  # a built-in task, or a mistake that the schema will explain
         return source
+
+
+def for_evaluating(config: RunConfig) -> dict[str, Any]:
+    """A run's config data, less what only its training needed. One GPU holds what several would, as each
+    samples from a whole copy; and the run may still be holding its vLLM server.
+    """
+    engine = {} if config.engine.mode == "server" else {"kind": config.engine.kind}
+    return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}, "tracking": {}}
