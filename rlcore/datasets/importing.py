@@ -52,7 +52,7 @@ def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[s
 
 
 def _save_pairs(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
-    pairs = RunPairs(RunDir(request["run"]))
+    pairs = RunPairs(RunDir(request["run"]), request["has_rollouts"])
     try:
         upload, path = new_upload("pairs.jsonl")
         with ExitStack() as stack:

@@ -74,7 +74,8 @@ def from_run(request: HttpRequest, pk: int) -> HttpResponse:
     name = derived_name(f"{derived_name(run.name)[:40].rstrip('-')}-{run.pk}-pairs")
     if not allows(request.user, "change", name):  # someone else has saved them, and the form asks for no name
         name = f"{name}-{request.user.pk}"
-    return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", "run": str(run.path)})
+    pairs = {"run": str(run.path), "has_rollouts": run.kind.has_rollouts}
+    return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", **pairs})
 
 
 @require_POST
