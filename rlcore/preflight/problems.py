@@ -15,7 +15,7 @@ from rlcore.preflight.references import check_references
 from rlcore.preflight.rows import check_rows
 from rlcore.tasks.mix import Feeder, Mix, make_feeders
 from rlcore.types import Problem, Prompt
-from rlcore.verifiers.deciding import describe_deciders
+from rlcore.verifiers.grader import describe_deciders
 from rlcore.verifiers.registry import Verifiers, unavailable
 
 _THINKING_TOKENS = 1024
