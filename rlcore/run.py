@@ -109,7 +109,7 @@ def _carry_out(config: RunConfig, run: RunDir, recorder: Recorder, world: "World
     from rlcore.kinds.attempt import Attempt
 
     with pinned(commits_of(run)):
-        resolve_name(kind_of(config).build)(Attempt(config, run, recorder, world))
+        resolve_name(kind_of(config).run)(Attempt(config, run, recorder, world))
 
 
 def _end(config: RunConfig, recorder: Recorder, ending: Ending) -> None:

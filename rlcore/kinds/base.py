@@ -9,6 +9,7 @@ from typing import Any, Literal
 from rlcore.config import RunConfig
 from rlcore.config.base import Section
 from rlcore.config.fields import Setting, settings_of
+from rlcore.kinds.display import Display
 from rlcore.rundir import RunDir
 
 _SOURCE = re.compile(r"^(tasks|eval\.sets)\.\d+")
@@ -60,16 +61,15 @@ class Training:
     def batch_size(self, config: RunConfig) -> int:
         return attrgetter(self.batch_key)(config)
 
-from rlcore.kinds.display import Display
-
 
 @dataclass(frozen=True, kw_only=True)
 class RunKind:
     """One kind of run: all that preflight, the form, the pages and the command line need to know of it."""
 
     name: str  # as a config's `kind` has it
-    # The function that builds its model, evaluation and step, as "module:name". Only that module needs torch.
-    build: str
+    # Two functions, as "module:name", since their modules need torch.
+    run: str  # carries out an `Attempt`
+    sample: str  # tries the config on the real model, for `rollscope check --sample`
     reads: Literal["problems", "pairs"]  # what the rows of its tasks and evaluation sets are
     samples: bool  # whether its model writes completions, and so needs an engine and verifiers
     noun: str  # one such run, as in "New evaluation"

@@ -5,19 +5,20 @@ from collections.abc import Container, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import islice
+from pkgutil import resolve_name
 from typing import Any
 
 from rlcore.algo.advantages import compute_advantages
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
+from rlcore.kinds import kind_of
 from rlcore.kinds.grpo.run import update_policy
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
 from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
 from rlcore.preflight.findings import worst_first
 from rlcore.preflight.footprint import saved_bytes
-from rlcore.preflight.pair_sample import sample_pairs
 from rlcore.preflight.rates import check_signal
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
@@ -53,7 +54,7 @@ def run_sample(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
 def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """The findings, each task's rates, the groups and the estimate, ready to be written as JSON."""
     try:
-        return (sample_pairs if config.ranks_pairs else _sample)(for_short_job(config), progress)
+        return resolve_name(kind_of(config).sample)(for_short_job(config), progress)
     except UserError:
         raise
     except Exception as error:
@@ -62,7 +63,8 @@ def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
         raise
 
 
-def _sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
+def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    """The sample of a run whose model writes completions."""
     settings = config.sampling
     assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard, progress)
     with ExitStack() as stack:

@@ -6,7 +6,8 @@ from rlcore.kinds.eval.display import DISPLAY
 
 EVAL = RunKind(
     name="eval",
-    build="rlcore.kinds.eval.run:run",
+    run="rlcore.kinds.eval.run:run",
+    sample="rlcore.preflight.sample:sample_policy",
     reads="problems",
     samples=True,
     noun="evaluation",

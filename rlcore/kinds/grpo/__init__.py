@@ -19,7 +19,8 @@ def _step_line(data: dict[str, Any]) -> str:
 
 GRPO = RunKind(
     name="grpo",
-    build="rlcore.kinds.grpo.run:run",
+    run="rlcore.kinds.grpo.run:run",
+    sample="rlcore.preflight.sample:sample_policy",
     reads="problems",
     samples=True,
     noun="run",

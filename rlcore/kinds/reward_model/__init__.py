@@ -82,7 +82,8 @@ def _card_usage(run: RunDir, ready: dict[str, Any], is_adapter: bool) -> Iterato
 
 REWARD_MODEL = RunKind(
     name="reward_model",
-    build="rlcore.kinds.reward_model.run:run",
+    run="rlcore.kinds.reward_model.run:run",
+    sample="rlcore.preflight.pair_sample:sample_pairs",
     reads="pairs",
     samples=False,
     noun="reward model",
