@@ -1,8 +1,7 @@
 // The new-run form. The server renders and checks it; this asks at the right moments, and keeps its draft.
 import { clearError } from "./corrections.js";
 import { finishDraft, markEntry, ownDraft, saveDraft, unfinishedDraft } from "./draft.js";
-import { followJob } from "./job.js";
-import { patch } from "./patch.js";
+import { htmx, patch } from "./patch.js";
 
 const byId = (id) => document.getElementById(id);
 const form = byId("run-form");
@@ -67,9 +66,10 @@ async function test() {
   tested = settings();
   sample.classList.remove("changed");
   sample.innerHTML = (await ask(byId("test").dataset.url, tested)) || NO_ANSWER;
+  htmx.process(sample);
   const waiting = sample.querySelector("[data-result]");
   if (waiting) {
-    await followJob(waiting.firstElementChild);
+    await new Promise((resolve) => waiting.addEventListener("job-ended", resolve));
     sample.innerHTML = (await ask(waiting.dataset.result)) || NO_ANSWER;
   }
   byId("test").disabled = false;

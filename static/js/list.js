@@ -1,7 +1,6 @@
-// Keeps the list of runs current, and its filters and selection in the URL.
-import { patch } from "./patch.js";
+// Keeps the filters and the selection of the list of runs in the URL, and has htmx ask for what they say.
+import "./patch.js";
 
-const REFRESH_MS = 2000;
 const byId = (id) => document.getElementById(id);
 const [list, filters, selection] = ["runs", "filters", "selection"].map(byId);
 const boxes = () => [...list.querySelectorAll("tbody [type=checkbox]")];
@@ -41,15 +40,7 @@ function showSelection() {
   if (url.href !== location.href) history.replaceState(null, "", url);
 }
 
-async function refresh() {
-  const asked = address();
-  const html = await fetch(asked, { headers: { "X-Fragment": "runs" }, redirect: "error", cache: "no-store" })
-    .then((response) => response.ok && response.text())
-    .catch(() => null);
-  byId("offline").hidden = Boolean(html);
-  if (html && asked === address()) patch(list, html);
-}
-
+list.addEventListener("htmx:config:request", ({ detail }) => (detail.ctx.request.action = address()));
 filters.addEventListener("submit", (event) => event.preventDefault());
 filters.addEventListener("input", () => {
   query.delete("page");
@@ -58,7 +49,6 @@ filters.addEventListener("input", () => {
     else query.delete(name);
   }
   showSelection();
-  refresh();
 });
 
 list.addEventListener("change", ({ target }) => {
@@ -76,14 +66,6 @@ byId("clear").addEventListener("click", () => {
   showSelection();
 });
 
-// A patch may replace the boxes, and may come late.
-new MutationObserver(showSelection).observe(list, { childList: true, subtree: true });
+list.addEventListener("htmx:after:swap", showSelection); // a box may now be another run's
 addEventListener("pageshow", showSelection);
 showSelection();
-
-(async () => {
-  for (;;) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
-    if (!document.hidden) await refresh();
-  }
-})();

@@ -1,38 +1,31 @@
-// Updates part of a page in place, so that scroll positions, focus and half-made clicks survive.
+// Sets htmx up to update parts of a page in place, so that scroll positions, focus and open details survive.
+// The content security policy forbids eval, and so `hx-on`, `js:` values and the filters of `hx-trigger`.
+import htmx from "../vendor/htmx-4.0.2/htmx.esm.min.js";
 
+Object.assign(htmx.config, { defaultSwap: "innerMorph", history: false });
+htmx.config.morphIgnore.push("open");
+
+export { htmx };
+/** Make `target` hold the HTML `text`. */
+export const patch = (target, text) => htmx.swap({ sourceElement: target, target, text });
+
+// While the user has text selected in a part, its update waits.
 const waiting = new Map();
+htmx.on("htmx:before:swap", (event) => {
+  const { target, text } = event.detail.ctx;
+  if (getSelection().isCollapsed || !getSelection().containsNode(target, true)) return waiting.delete(target);
+  waiting.set(target, text);
+  event.preventDefault();
+});
+htmx.on("selectionchange", () => waiting.forEach((text, target) => patch(target, text)));
 
-/** Make `target` hold `html`. While the user has text selected in it, the update waits. */
-export function patch(target, html) {
-  const selection = getSelection();
-  if (!selection.isCollapsed && selection.containsNode(target, true)) {
-    waiting.set(target, html);
-    return;
-  }
-  waiting.delete(target);
-  const template = document.createElement("template");
-  template.innerHTML = html;
-  patchChildren(target, template.content);
-}
-
-/** Whether two elements differ at most in what they hold, or in having been opened by the user. */
-function alike(old, node) {
-  const [a, b] = [old.cloneNode(), node.cloneNode()];
-  if (a instanceof HTMLDetailsElement) a.open = b.open;
-  return a.isEqualNode(b);
-}
-
-function patchChildren(current, wanted) {
-  const existing = [...current.childNodes];
-  const replacements = [...wanted.childNodes];
-  replacements.forEach((node, index) => {
-    const old = existing[index];
-    if (!old) current.append(node);
-    else if (old.isEqualNode(node)) return;
-    else if (old instanceof Element && alike(old, node)) patchChildren(old, node);
-    else old.replaceWith(node);
-  });
-  existing.slice(replacements.length).forEach((node) => node.remove());
-}
-
-document.addEventListener("selectionchange", () => [...waiting].forEach(([target, html]) => patch(target, html)));
+htmx.on("htmx:config:request", (event) => {
+  if (document.hidden) event.preventDefault();
+  // A redirect leads to the sign-in page, which is no part of this one.
+  event.detail.ctx.fetch = (url, request) => fetch(url, { ...request, redirect: "error", cache: "no-store" }).catch(() => Response.error());
+});
+htmx.on("htmx:before:response", (event) => {
+  const { ok, status } = event.detail.ctx.response.raw;
+  (event.target.closest?.(".job") ?? document).querySelector(".offline")?.toggleAttribute("hidden", ok);
+  if (status !== 200) event.preventDefault();
+});

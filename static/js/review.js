@@ -35,7 +35,7 @@ document.querySelector("form.sides")?.addEventListener("formdata", ({ formData }
 // An empty page loads again as soon as the live header has what it waits for.
 const header = document.getElementById("run-header");
 const awaited = document.querySelector("[data-until]")?.dataset.until;
-if (awaited) new MutationObserver(() => header.querySelector(awaited) && location.reload()).observe(header, { childList: true, subtree: true });
+if (awaited) header.addEventListener("htmx:after:swap", () => header.querySelector(awaited) && location.reload());
 
 // The address names the step on show, so that a reload or Back returns to it.
 if (header.dataset.query) history.replaceState(null, "", `?${header.dataset.query}${location.hash}`);

@@ -1,4 +1,4 @@
 // For a page that waits for a short job: shows its result by loading again.
-import { followJob } from "./job.js";
+import "./patch.js";
 
-Promise.race([...document.querySelectorAll("[data-job]")].map(followJob)).then(() => location.reload());
+addEventListener("job-ended", () => location.reload(), { once: true });

@@ -225,5 +225,5 @@ def test_the_page_lists_a_silent_worker_and_one_of_the_first_release(owner):
         name="old", seen_at=timezone.now(), machine={"memory": 1, "gpu_memory": 0, "lacks": {}}
     )
     ask()
-    page = owner.get("/workers/", headers={"X-Fragment": "roster"}).text
+    page = owner.get("/workers/", headers={"HX-Request": "true"}).text
     assert ("Silent for 3 min" in page, "Starting on old." in page, "<html" in page) == (True, True, False)

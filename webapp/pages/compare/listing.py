@@ -29,7 +29,7 @@ def index(request: HttpRequest) -> HttpResponse:
         "archived": Run.existing().filter(archived=True).count(),
         "no_worker": Run.objects.filter(status=Run.Status.QUEUED).exists() and not Worker.any_alive(),
     }
-    if "X-Fragment" in request.headers:
+    if "HX-Request" in request.headers:
         return render(request, "compare/_list.html", context)
     purging.resume()
     merging.tidy()

@@ -7,9 +7,11 @@ from webapp.scheduler.models import Job
 
 
 def progress(request: HttpRequest, pk: int) -> HttpResponse:
-    """Has no content once the job has ended."""
+    """Returns a job's progress bar or, once it has ended, has the page raise the event `job-ended`."""
     job = get_object_or_404(Job.objects.defer("request", "result"), pk=pk)
-    return render(request, "workers/_progress.html", {"job": job}) if job.active else HttpResponse(status=204)
+    if job.active:
+        return render(request, "workers/_progress.html", {"job": job})
+    return HttpResponse(status=204, headers={"HX-Trigger": "job-ended"})
 
 
 @require_POST

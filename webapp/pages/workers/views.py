@@ -18,7 +18,7 @@ from webapp.scheduler.roster import roster
 
 
 def workers(request: HttpRequest) -> HttpResponse:
-    template = "workers/_roster.html" if "X-Fragment" in request.headers else "workers/workers.html"
+    template = "workers/_roster.html" if "HX-Request" in request.headers else "workers/workers.html"
     return render(request, template, roster())
 
 
