@@ -1,7 +1,6 @@
-// Draws one of the charts that webapp/runs/charts.py declares.
-import { DOUBLE_CLICK_MS, onGestures } from "./gestures.js";
-import { smooth } from "./series.js";
+// Draws one of the charts that a kind's display.py declares, and has what all of the dashboard's charts share.
 
+const DOUBLE_CLICK_MS = 400;
 const FEW_POINTS = 40;
 const SERIES_COLORS = 8;
 const LAYER_COLORS = {
@@ -26,6 +25,56 @@ export const plainLayout = () => ({
   hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
 });
 
+/** The layout of a chart whose x axis is the steps in `range`. */
+export function stepLayout({ format }, { range }) {
+  const shared = { gridcolor: token("line"), zerolinecolor: token("line"), automargin: true };
+  // A share that never moves would otherwise get an axis from -100% to 200%.
+  const bounds = format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
+  return {
+    ...plainLayout(),
+    xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
+    yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: format, nticks: 5, ticklabelstandoff: 4 },
+  };
+}
+
+/** A moving average of [step, value] points whose early ones are not pulled towards zero. A null is a gap. */
+export function smooth(points, weight) {
+  let sum = 0;
+  let mass = 0;
+  return points.map(([step, value]) => {
+    if (value === null) return [step, null];
+    sum = weight * sum + value;
+    mass = weight * mass + 1;
+    return [step, sum / mass];
+  });
+}
+
+/** A click calls `onPick` with its point, but only once it cannot be the start of a double click. */
+export function onGestures(plot, { onPick, onDoubleClick }) {
+  let timer;
+  let isSecond = false;
+  plot.addEventListener("pointerdown", () => (clearTimeout(timer), (isSecond = false)), true);
+  plot.on("plotly_doubleclick", () => {
+    clearTimeout(timer);
+    isSecond = true;
+    onDoubleClick?.();
+  });
+  plot.on("plotly_click", ({ points: [point] }) => {
+    clearTimeout(timer);
+    if (!isSecond) timer = setTimeout(onPick, DOUBLE_CLICK_MS, point);
+  });
+  // Plotly would take a swipe for a zoom. Kept from it, a swipe scrolls and a tap still arrives as a click.
+  plot.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
+}
+
+/** A drag calls `onZoom` with the steps that it covers, and a double click with null. */
+export function onStepGestures(plot, onPick, onZoom) {
+  onGestures(plot, { onPick, onDoubleClick: () => onZoom(null) });
+  plot.on("plotly_relayout", (change) => {
+    if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) onZoom([...plot.layout.xaxis.range]);
+  });
+}
+
 function legendEntry(name, color, value) {
   const entry = document.createElement("span");
   entry.style.setProperty("--swatch", color);
@@ -41,7 +90,7 @@ export class Chart {
     this.handlers = { onZoom, onPick };
   }
 
-  /** `curves` come from webapp/runs/series.py. `view` holds what all charts share: the steps and the smoothing. */
+  /** `curves` come from webapp/pages/run/series.py. `view` holds what all charts share: the steps and the smoothing. */
   draw(curves, view, blankBecause) {
     const { kind, order, stacked } = this.spec;
     const hasPoints = curves.some(({ latest }) => latest !== null);
@@ -63,8 +112,8 @@ export class Chart {
       return kind === "step" ? this.#smoothed(curve, colors[i], view) : this.#withIntervals(curve, colors[i]);
     });
     const isNew = !this.plot.data;
-    Plotly.react(this.plot, traces, this.#layout(view), CONFIG);
-    if (isNew) this.#listen();
+    Plotly.react(this.plot, traces, { ...stepLayout(this.spec, view), barmode: "stack", hovermode: "x" }, CONFIG);
+    if (isNew) onStepGestures(this.plot, ({ x }) => this.handlers.onPick(this.spec, x), this.handlers.onZoom);
   }
 
   #smoothed({ name, x, y, means = { x, y, width: 1 } }, color, { smoothing }) {
@@ -104,26 +153,6 @@ export class Chart {
         hovertemplate: `${hoverName(name)}: %{y:${finer}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})<extra></extra>`,
       },
     ];
-  }
-
-  #layout({ range }) {
-    const shared = { gridcolor: token("line"), zerolinecolor: token("line"), automargin: true };
-    // A share that never moves would otherwise get an axis from -100% to 200%.
-    const bounds = this.spec.format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
-    return {
-      ...plainLayout(),
-      barmode: "stack",
-      hovermode: "x",
-      xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
-      yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
-    };
-  }
-
-  #listen() {
-    onGestures(this.plot, { onPick: ({ x }) => this.handlers.onPick(this.spec, x), onDoubleClick: () => this.handlers.onZoom(null) });
-    this.plot.on("plotly_relayout", (change) => {
-      if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) this.handlers.onZoom([...this.plot.layout.xaxis.range]);
-    });
   }
 
   #format(value) {

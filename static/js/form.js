@@ -1,6 +1,5 @@
 // The new-run form. The server renders and checks it; this asks at the right moments, and keeps its draft.
 import { clearError } from "./corrections.js";
-import { finishDraft, markEntry, ownDraft, saveDraft, unfinishedDraft } from "./draft.js";
 import { htmx, patch } from "./patch.js";
 
 const byId = (id) => document.getElementById(id);
@@ -13,6 +12,27 @@ let drawn = settings(); // what the errors on the page are about
 let tested;
 let isChecking = false;
 let actions = Promise.resolve();
+
+// Each tab has its own drafts, one for each entry of its history.
+const UNFINISHED = `unfinished:${form.dataset.user}`;
+const draftId = history.state?.draft ?? `draft:${Math.random()}`;
+
+/** Tie the draft to this entry of the history, for a reload or Back to find. */
+const markEntry = () => history.replaceState({ draft: draftId }, "");
+
+function saveDraft(fields) {
+  sessionStorage.setItem(draftId, fields);
+  sessionStorage.setItem(UNFINISHED, draftId);
+}
+
+/** After this only Back leads to the draft, and New run opens a fresh form. */
+const finishDraft = () => sessionStorage.removeItem(UNFINISHED);
+
+/** What was last on the screen at this entry of the history, if it was edited. */
+const ownDraft = () => sessionStorage.getItem(draftId);
+
+/** The draft that this tab edited last, unless it has been started. */
+const unfinishedDraft = () => sessionStorage.getItem(sessionStorage.getItem(UNFINISHED));
 
 function post(url, body) {
   const headers = { "X-CSRFToken": form.elements.csrfmiddlewaretoken.value };

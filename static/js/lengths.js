@@ -1,6 +1,5 @@
-// A reward model's scores against the replies' lengths, from webapp/review/lengths.py. A click opens the pair.
-import { CONFIG, plainLayout, token } from "./charts.js";
-import { onGestures } from "./gestures.js";
+// A reward model's scores against the replies' lengths, from webapp/pages/evals/preferences.py. A click opens the pair.
+import { CONFIG, onGestures, plainLayout, token } from "./charts.js";
 
 const { ids, right, scores, lengths, replies, differences } = JSON.parse(document.getElementById("length-data").textContent);
 const minus = ([chosen, rejected]) => chosen.map((value, i) => value - rejected[i]);

@@ -1,23 +1,14 @@
 // One chart of the comparison: a line for each run, or for each set of seeds their mean and their range.
-import { asText, CONFIG, token } from "./charts.js";
-import { onGestures } from "./gestures.js";
+import { asText, CONFIG, onStepGestures, smooth, stepLayout, token } from "./charts.js";
 
 const FEW_POINTS = 30;
 
-/** A moving average whose early points are not pulled towards zero. Each point keeps its raw value. */
-function smoothed(points, weight) {
-  let sum = 0;
-  let mass = 0;
-  return points.map(([step, raw]) => {
-    sum = weight * sum + raw;
-    mass = weight * mass + 1;
-    return { step, raw, value: sum / mass };
-  });
-}
-
 /** For each step, the points of the line's runs that have reached it. */
 function byStep(line, id, weight) {
-  const points = line.runs.flatMap((run) => smoothed(run.curves[id] ?? [], weight).map((point) => ({ ...point, run })));
+  const points = line.runs.flatMap((run) => {
+    const curve = run.curves[id] ?? [];
+    return smooth(curve, weight).map(([step, value], i) => ({ step, value, raw: curve[i][1], run }));
+  });
   return [...Map.groupBy(points, ({ step, run }) => step + run.offset)].sort(([a], [b]) => a - b);
 }
 
@@ -37,8 +28,9 @@ export class Overlay {
     blank.hidden = traces.length > 0;
     blank.textContent = "No points to show.";
     const isNew = !this.plot.data;
-    Plotly.react(this.plot, traces, this.#layout(range), CONFIG);
-    if (isNew) this.#listen();
+    const layout = { ...stepLayout(this.spec, { range }), uirevision: undefined, hovermode: "closest", hoverdistance: 40 };
+    Plotly.react(this.plot, traces, layout, CONFIG);
+    if (isNew) onStepGestures(this.plot, ({ customdata }) => location.assign(customdata[0]), this.onZoom);
   }
 
   #traces(line, weight) {
@@ -70,29 +62,5 @@ export class Overlay {
       },
       ...(weight ? [{ x, y: over(mean, "value"), mode: "lines", line: stroke, hoverinfo: "skip" }] : []),
     ];
-  }
-
-  #layout(range) {
-    const shared = { gridcolor: token("line"), zerolinecolor: token("line"), automargin: true };
-    const bounds = this.spec.format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
-    return {
-      margin: { l: 40, r: 8, t: 8, b: 22 },
-      paper_bgcolor: "transparent",
-      plot_bgcolor: "transparent",
-      font: { family: token("sans"), size: 11, color: token("muted") },
-      showlegend: false,
-      hovermode: "closest",
-      hoverdistance: 40,
-      hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
-      xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
-      yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: this.spec.format, nticks: 5, ticklabelstandoff: 4 },
-    };
-  }
-
-  #listen() {
-    onGestures(this.plot, { onPick: ({ customdata }) => location.assign(customdata[0]), onDoubleClick: () => this.onZoom(null) });
-    this.plot.on("plotly_relayout", (change) => {
-      if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) this.onZoom([...this.plot.layout.xaxis.range]);
-    });
   }
 }

@@ -146,7 +146,7 @@ def test_two_ranks_pause_and_resume_and_none_outlives_ctrl_c(serve, vary, page, 
 
 def test_smoothing_starts_at_the_first_point(visit, page):
     smoothed = page.evaluate("""async () => {
-        const { smooth } = await import("/static/js/series.js");
+        const { smooth } = await import("/static/js/charts.js");
         return smooth([[1, 4], [2, null], [3, 1]], 0.5);
     }""")
     assert smoothed == [[1, 4], [2, None], [3, 2]]
