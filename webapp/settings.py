@@ -70,16 +70,13 @@ TEMPLATES = [
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
-                "webapp.accounts.context.may",
+                "webapp.accounts.access.may",
             ],
             "builtins": [
                 "django.contrib.humanize.templatetags.humanize",
                 "django.templatetags.static",
-                "webapp.accounts.context",
-                "webapp.pages.workers.filters",
-                "webapp.runs.figures",
-                "webapp.pages.evals.tags",
-                "webapp.pages.run.tags",
+                "webapp.pages.filters",
+                "webapp.pages.tags",
             ],
         },
     }

@@ -53,15 +53,15 @@ function askAgain() {
 async function refresh() {
   const asked = url.href;
   const options = { headers: { "X-Version": version }, redirect: "error", cache: "no-store" };
-  const news = await fetch(asked, options)
+  const update = await fetch(asked, options)
     .then((response) => (response.status === 204 ? {} : response.json()))
     .catch(() => null);
-  byId("offline").hidden = Boolean(news);
+  byId("offline").hidden = Boolean(update);
   // A run was deleted, so the key and the choices are out of date as well.
-  if (news?.gone || (news?.lines && news.lines.length !== toggles.length)) location.reload();
-  else if (news?.lines && asked === url.href) {
-    data = news;
-    version = news.version;
+  if (update?.gone || (update?.lines && update.lines.length !== toggles.length)) location.reload();
+  else if (update?.lines && asked === url.href) {
+    data = update;
+    version = update.version;
     patch(byId("tables"), data.html);
     draw();
   }

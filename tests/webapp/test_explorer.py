@@ -14,9 +14,8 @@ from rlcore.rundir import current_events, read_rows
 from rlcore.rundir.recorder import Recorder
 from webapp.pages.run.shading import pieces
 from webapp.runs import fulltext
-from webapp.runs.finding import Filters, Finder
 from webapp.runs.models import Rollout
-from webapp.runs.searching import Search
+from webapp.runs.search import Filters, Finder, Search
 from webapp.scheduler.queue import enqueue
 from workers.ingest import ingest
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from webapp.pages.run.readable import Typesetter
-from webapp.runs.searching import Search
+from webapp.runs.search import Search
 
 
 def show(text, typed=""):

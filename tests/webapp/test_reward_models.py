@@ -18,9 +18,9 @@ from tests.support.cards import block, parse
 from tests.support.downloads import unpack
 from tests.support.form import URL, Controls, exported, imported, submit
 from webapp.live.feed import Feed
+from webapp.pages.filters import score
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data
-from webapp.runs.figures import score
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue

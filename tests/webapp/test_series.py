@@ -6,7 +6,7 @@ from rlcore.kinds.grpo import GRPO
 from rlcore.rundir.recorder import Recorder
 from tests import tiny
 from webapp.pages.run.downsampling import Window
-from webapp.pages.run.series import chart_data, curve
+from webapp.pages.run.series import chart_data
 from webapp.runs.columns import pack_metrics
 from webapp.runs.models import Event
 from webapp.scheduler.queue import enqueue
@@ -35,7 +35,8 @@ def long(db, lucky):
 
 
 def test_a_long_curve_keeps_its_spikes_and_a_zoom_has_every_step(long, django_assert_num_queries):
-    points = curve(long, GRPO.display.sections(long.config)["Learning"][0])
+    [whole] = chart_data(long, Window())["curves"]["reward"]
+    points = [point for point in zip(whole["x"], whole["y"], strict=True) if point[1] is not None]
     assert len(points) < 1010
     assert all(value == reward(step) for step, value in points)
     assert [point for point in points if abs(point[1]) > 1] == [(777, 99), (2590, -99)]

@@ -99,7 +99,7 @@ def test_an_index_is_rebuilt_from_its_directory_but_not_given_up_for_a_damaged_o
 
 def test_the_settings_page_adds_up_the_disk_that_a_run_takes(indexed, owner):
     files = [path for path in indexed.path.rglob("*") if path.is_file()]
-    parts = dict(indexed.disk.parts)
+    parts = dict(indexed.disk.sizes)
     assert indexed.disk.total == sum(path.stat().st_size for path in files)
     assert parts["Snapshots"] == sum(path.stat().st_size for path in files if "snapshot-5" in path.parts)
     assert "<dt>Final model</dt>" in owner.get(f"/runs/{indexed.pk}/settings/").text

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from django.contrib.auth.models import User
 from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest
 
 from rlcore.datasets import library
 from webapp.accounts.roles import Role, role_of
@@ -21,6 +22,12 @@ def require(user: Any, action: Action, thing: Thing | None = None) -> None:
 
 def allows(user: Any, action: Action, thing: Thing | None = None) -> bool:
     return not _refusal(user, action, thing)
+
+
+def may(request: HttpRequest) -> dict[str, Any]:
+    """Returns the context in which templates leave out controls. `rules` is what enforces it."""
+    user = getattr(request, "user", None)  # an error may come before anyone is known
+    return {"may": {"create": allows(user, "create"), "administer": allows(user, "administer")}}
 
 
 def owner_of_dataset(name: str) -> User | None:

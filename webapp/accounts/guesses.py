@@ -19,6 +19,8 @@ MOST_BY_BOTH, MOST_BY_ACCOUNT, MOST_BY_ADDRESS = 5, 20, 30
 
 
 class TooManyGuesses(UserError):
+    """Raised when a password may not be tried for another `seconds`."""
+
     def __init__(self, seconds: int) -> None:
         minutes = math.ceil(seconds / 60)
         super().__init__(f"Too many wrong passwords. Try again in {minutes} minute{'s' * (minutes != 1)}.")

@@ -25,6 +25,8 @@ POLICY = "; ".join(
 
 
 class Permissions(MiddlewareMixin):
+    """Checks each request against its route's rule."""
+
     def process_view(
         self, request: HttpRequest, view: Any, positional: Any, arguments: dict[str, Any]
     ) -> HttpResponseBase | None:
@@ -40,6 +42,8 @@ class Permissions(MiddlewareMixin):
 
 
 class ContentSecurityPolicy(MiddlewareMixin):
+    """Adds the content security policy to each response."""
+
     def process_response(self, request: HttpRequest, response: HttpResponseBase) -> HttpResponseBase:
         response.headers["Content-Security-Policy"] = POLICY
         return response

@@ -1,3 +1,5 @@
+"""API tokens, used sign-in links and recent tries at passwords."""
+
 from django.conf import settings
 from django.db import models
 

@@ -8,6 +8,8 @@ OWNER = "owner"  # the account that `rollscope link` signs in
 
 
 class Role(models.TextChoices):
+    """What a person may do. Each role includes those before it."""
+
     VIEWER = "viewer"
     MEMBER = "member"
     ADMINISTRATOR = "administrator"

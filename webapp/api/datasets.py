@@ -16,7 +16,7 @@ from webapp.accounts.access import require
 from webapp.api.errors import Refusal
 from webapp.api.guards import user_of
 from webapp.api.paging import Page, Paging, Text, cut, page
-from webapp.api.shapes import Progress
+from webapp.api.records import Progress
 from webapp.datasets import deleting
 from webapp.datasets.imports import hub_request, keep_upload
 from webapp.scheduler.models import Job
@@ -26,13 +26,15 @@ router = Router(tags=["Datasets"])
 
 
 class Skipped(BaseModel):
+    """The rows that were skipped for one reason."""
+
     text: str = Field(description="Why.")
     count: int
     lines: list[int] = Field(description="The first few.")
 
 
 class HowRead(BaseModel):
-    """Each is null where the format has no such thing."""
+    """How a file was read. Each field is null where the format has no such thing."""
 
     encoding: str | None = None
     sheet: str | None = None
@@ -42,6 +44,8 @@ class HowRead(BaseModel):
 
 
 class Dataset(BaseModel):
+    """One version of a dataset in the library."""
+
     name: str
     version: int
     source: str = Field(description="What a config calls this version.")
@@ -74,6 +78,8 @@ class Row(BaseModel):
 
 
 class Reading(BaseModel):
+    """What to import, and how to read it."""
+
     name: Text = Field("", description="In the library. By default, the file's or the hub's.")
     hub_id: Text = Field("", description="owner/name, in place of a file.")
     retry: int | None = Field(None, description="A failed import's id, in place of sending its file again.")
@@ -92,6 +98,8 @@ class Reading(BaseModel):
 
 
 class Import(BaseModel):
+    """The job that reads a dataset into the library."""
+
     id: int
     name: str
     status: str = Field(description="queued, running, finished or failed.")
@@ -108,11 +116,15 @@ class Import(BaseModel):
 
 
 class Deleted(BaseModel):
+    """What deleting a dataset did."""
+
     deleted: list[str] = Field(description="The sources of the versions that are gone.")
     cannot_resume: list[int] = Field(description="The ids of the unfinished runs that needed them.")
 
 
 class DatasetQuery(Paging):
+    """The filter of the list of datasets."""
+
     name: Text = Field("", description="Only the versions of this one.")
 
 

@@ -1,4 +1,4 @@
-"""Every refusal has one shape: a code for programs, and the cause and the fix for people."""
+"""The API's refusals, which have one shape: a code for programs, and the cause and the fix for people."""
 
 import logging
 from collections.abc import Iterable
@@ -34,6 +34,8 @@ logger = logging.getLogger("django.request")
 
 
 class Refusal(Exception):
+    """An error that the API answers with. Its code decides the HTTP status."""
+
     def __init__(self, code: str, message: str, fix: str, findings: Iterable[Finding] = ()) -> None:
         super().__init__(f"{message} {fix}")
         self.code, self.message, self.fix, self.findings = code, message, fix, list(findings)

@@ -17,6 +17,8 @@ _GET_A_TOKEN = "Make a token on the dashboard's Account page, and send it as Aut
 
 
 class Token(HttpBearer):
+    """Admits a request by its bearer token."""
+
     openapi_description = "A personal token, from the Account page."
 
     def authenticate(self, request: HttpRequest, token: str) -> User:
@@ -26,6 +28,8 @@ class Token(HttpBearer):
 
 
 class Session(APIKeyCookie):
+    """Admits a request by its browser's session."""
+
     openapi_description = "A signed-in browser. What changes anything also needs the header X-CSRFToken."
     param_name = settings.SESSION_COOKIE_NAME
 

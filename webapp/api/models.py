@@ -1,3 +1,5 @@
+"""The webhook's outbox."""
+
 from django.db import models
 
 

@@ -15,6 +15,8 @@ Step = Annotated[int, Field(ge=0, le=10**9)]
 
 
 class Query(BaseModel):
+    """The parameters of an operation that refuses any others."""
+
     def refuse_others(self, request: HttpRequest) -> None:
         """A mistyped filter would otherwise pass for one that lets everything through."""
         known = [field.alias or name for name, field in type(self).model_fields.items()]
@@ -24,11 +26,15 @@ class Query(BaseModel):
 
 
 class Paging(Query):
+    """The parameters that choose a page of a list."""
+
     limit: int = Field(100, ge=1, le=1000, description="The most items on a page.")
     cursor: int = Field(0, ge=0, le=2**62, description="Where a page starts. Take it from `next`.")
 
 
 class Page(BaseModel, Generic[T]):
+    """One page of a list."""
+
     items: list[T]
     count: int | None = Field(description="How many match, on all pages. Null for rollouts.")
     next: str | None = Field(description="The path and query of the next page. Null on the last.")

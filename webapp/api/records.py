@@ -1,17 +1,24 @@
-"""What a run has recorded, under the names of `rollscope export`. docs/run-directory.md explains them."""
+"""The schemas of what several operations answer with.
 
-from typing import Any
+A run's records have the names of `rollscope export`, which docs/run-directory.md explains.
+"""
+
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from webapp.api.errors import STATUSES
+
 
 class _Open(BaseModel):
-    """Every kind of run and every release has the named fields. The export's others come with them."""
+    """A record with further fields. Every kind of run and every release has the named ones."""
 
     model_config = ConfigDict(extra="allow")
 
 
 class Metrics(_Open):
+    """One training step's metrics."""
+
     step: int = Field(description="From 1.")
     loss: float | None
     reward: float | None
@@ -22,6 +29,8 @@ class Metrics(_Open):
 
 
 class Change(_Open):
+    """The paired comparison of two evaluations."""
+
     conclusion: str = Field(description="better, worse, or no clear change.")
     n: int = Field(description="Problems scored on both sides.")
     before: float | None = Field(
@@ -38,12 +47,16 @@ class Change(_Open):
 
 
 class Verdict(Change):
+    """The comparison of two evaluations, overall and for each task."""
+
     tasks: dict[str, Change]
     step: int = Field(description="The step of the later evaluation.")
     final: bool = Field(description="Whether that is the run's last step.")
 
 
 class Evaluation(_Open):
+    """The scores of one evaluation."""
+
     step: int = Field(description="0 is before training.")
     set: str | None = Field(description="Null for the held-out problems.")
     n: int
@@ -52,6 +65,8 @@ class Evaluation(_Open):
 
 
 class Alert(_Open):
+    """A warning that a run raised about its own training."""
+
     step: int
     code: str
     severity: str = Field(description="info, warning or severe.")
@@ -82,6 +97,8 @@ class _Graded(BaseModel):
 
 
 class Rollout(_Graded):
+    """A graded completion that was sampled in training."""
+
     group: int
     reward: float | None
     reward_parts: dict[str, float | None]
@@ -97,6 +114,8 @@ class Rollout(_Graded):
 
 
 class Answer(_Graded):
+    """A graded answer, or a ranked pair, of an evaluation."""
+
     set: str | None = Field(description="Null for the held-out problems.")
     lenient_correct: bool
     rejected: str | None = Field(description="Only a reward model's pair has this. Its `text` is the chosen.")
@@ -104,3 +123,37 @@ class Answer(_Graded):
     rejected_score: float | None
     flagged: bool = Field(description="Whether it was flagged in the dashboard.")
     note: str = Field(description="What was written about it in the dashboard, or empty.")
+
+
+class Progress(BaseModel):
+    """How far the present activity has come."""
+
+    activity: str
+    done: int | None
+    total: int | None
+    unit: str
+
+
+class Finding(BaseModel):
+    """Something that preflight found in a config."""
+
+    severity: Literal["error", "warning", "info"]
+    code: str
+    message: str
+    fix: str
+    key: str | None = Field(description="The setting at fault.")
+
+
+class Error(BaseModel):
+    """Why a request was refused."""
+
+    code: str = Field(description=f"One of: {', '.join(STATUSES)}. Later releases may add to them.")
+    message: str = Field(description="The cause.")
+    fix: str
+    findings: list[Finding] = Field(description="For a config, each of its faults.")
+
+
+class Failure(BaseModel):
+    """The body of every refusal."""
+
+    error: Error

@@ -15,16 +15,17 @@ from webapp.api.paging import Page, Paging, Step, Text, cut, page
 from webapp.api.records import Alert, Answer, Evaluation, Metrics, Rollout, Verdict
 from webapp.notes.views import PLACE, annotator
 from webapp.runs.evaluations import compare_evaluations, evaluations_of
-from webapp.runs.finding import OUTCOMES, Filters, Finder
 from webapp.runs.models import Run
 from webapp.runs.rows import whole_rows
-from webapp.runs.searching import Search
+from webapp.runs.search import OUTCOMES, Filters, Finder, Search
 
 router = Router(tags=["Results"])
 Outcome = Literal["right", "wrong", "unscored"]
 
 
 class Steps(Paging):
+    """A page of a range of steps."""
+
     first: Step | None = Field(None, alias="from", description="The first step.")
     last: Step | None = Field(None, alias="to", description="The last step.")
 
@@ -34,6 +35,8 @@ class Steps(Paging):
 
 
 class RolloutQuery(Steps):
+    """The filters of a run's rollouts."""
+
     q: Text = Field("", description='Words or "phrases" that the text or its question must hold.')
     task: Text = ""
     outcome: Outcome | None = None
@@ -47,6 +50,8 @@ class RolloutQuery(Steps):
 
 
 class AnswerQuery(Steps):
+    """The filters of a run's evaluation answers."""
+
     set: Text | None = Field(None, description="An evaluation set; empty for the held-out problems alone.")
     task: Text = ""
     problem_id: Text = ""
@@ -55,6 +60,8 @@ class AnswerQuery(Steps):
 
 
 class VerdictQuery(paging.Query):
+    """Which two evaluations to compare."""
+
     set: Text = Field("", description="An evaluation set, in place of the held-out problems.")
     after: Step | None = Field(None, description="By default, the latest evaluated step.")
     before: Step | None = Field(None, description="By default, the first; of another run, its latest.")

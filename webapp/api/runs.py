@@ -1,23 +1,28 @@
-"""Listing runs, and changing one."""
+"""Listing, checking, launching and changing runs."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from django.http import HttpRequest, QueryDict
-from ninja import Query, Router
-from pydantic import BaseModel, ConfigDict, Field
+from ninja import Query, Router, Status
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
-from rlcore.config import to_data
-from rlcore.config.overrides import parse_value
+from rlcore.config import RECIPES, RunConfig, parse_toml, to_data, validate
+from rlcore.config.files import read_config
+from rlcore.config.overrides import apply_overrides, parse_value
 from rlcore.errors import ConfigError, UserError, suggest
 from rlcore.kinds import KINDS
 from rlcore.rundir.events import storable
-from webapp.api.errors import Refusal, invalid_config
-from webapp.api.guards import find_run
-from webapp.api.paging import Page, Paging, Text, page
-from webapp.api.records import Verdict
-from webapp.api.shapes import Progress
+from webapp.accounts.confinement import confine
+from webapp.api.errors import Refusal, causes, config_findings, fixes, invalid_config
+from webapp.api.guards import find_run, user_of
+from webapp.api.paging import Page, Paging, Text, cut, page
+from webapp.api.records import Finding, Progress, Verdict
+from webapp.launch.grid import Variant
+from webapp.launch.preflight import preflight
+from webapp.launch.starting import LONGEST_NAME, objections, start
 from webapp.pages.compare.editing import AboutForm
 from webapp.pages.compare.listing import matching
 from webapp.pages.run.summaries import header
@@ -25,10 +30,13 @@ from webapp.runs import models
 from webapp.scheduler import resuming
 from webapp.scheduler.queue import request_pause, request_stop
 
+_EXAMPLE: dict[str, Any] = {"examples": [{"recipe": "quickstart", "overrides": ["steps=4"]}]}
 router = Router(tags=["Runs"])
 
 
 class Run(BaseModel):
+    """A run, as it is listed."""
+
     id: int
     name: str
     url: str = Field(description="Its page.")
@@ -53,6 +61,8 @@ class Run(BaseModel):
 
 
 class RunDetail(Run):
+    """A run with its progress and config."""
+
     notes: str
     worker: str
     silent: bool = Field(description="Whether it should be running, but has not been heard from.")
@@ -67,6 +77,8 @@ class RunDetail(Run):
 
 
 class RunQuery(Paging):
+    """The filters of the list of runs."""
+
     q: Text = Field("", description="Words in the name, tags, notes, model or sources.")
     status: Text = ""
     tag: Text = ""
@@ -75,7 +87,7 @@ class RunQuery(Paging):
 
 
 class Edit(BaseModel):
-    """What is left out stays as it is."""
+    """Changes to a run. What is left out stays as it is."""
 
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"tags": ["baseline"]}]})
     name: str | None = None
@@ -85,6 +97,8 @@ class Edit(BaseModel):
 
 
 class Resumption(BaseModel):
+    """Settings to change on resuming."""
+
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"overrides": []}]})
     overrides: list[str] = Field([], description="As `--set` takes them, for what may change on resuming.")
 
@@ -101,11 +115,11 @@ def list_runs(request: HttpRequest, query: Query[RunQuery]) -> dict[str, Any]:
         own = set(models.Run.objects.filter(owner__username=query.owner).values_list("pk", flat=True))
         ids = [pk for pk in ids if pk in own]
     # By id and not by place, so that a run that is launched meanwhile repeats none.
-    rest = [pk for pk in ids if not query.cursor or pk < query.cursor]
-    shown = rest[: query.limit]
+    remaining = [pk for pk in ids if not query.cursor or pk < query.cursor]
+    shown = remaining[: query.limit]
     runs = models.Run.objects.filter(pk__in=shown).select_related("owner").defer("log_tail").order_by("-pk")
     items = [_summary(request, run) for run in runs]
-    return page(request, query, items, len(ids), shown[-1] if len(rest) > len(shown) else None)
+    return page(request, query, items, len(ids), shown[-1] if len(remaining) > len(shown) else None)
 
 
 @router.get("/runs/{int:run_id}", response=RunDetail)
@@ -188,3 +202,101 @@ def _summary(request: HttpRequest, run: models.Run) -> dict[str, Any]:
         "imported": bool(run.external_path),
         "parent": run.parent_id,
     }
+
+
+class Settings(BaseModel):
+    """A config, as exactly one of `recipe`, `toml` and `config`. A path in it is one on the server."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra=_EXAMPLE)
+    recipe: str | None = Field(None, description="A name from /api/recipes.")
+    toml: str | None = Field(None, description="The text of a config file.")
+    # Checked once the overrides are in, and then with the messages that the form gives.
+    config: SkipValidation[RunConfig] | None = Field(None, description="The same tables, as JSON.")
+    overrides: list[str] = Field([], max_length=1000, description="key=value, as `--set` takes them.")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if [self.recipe, self.toml, self.config].count(None) != 2:
+            raise ValueError("Give exactly one of recipe, toml and config")
+        if not isinstance(self.config, dict | None):
+            raise ValueError("config must be an object. Send a file's text as toml")
+        return self
+
+    def checked(self, user: Any) -> RunConfig:
+        data: Any = self.config
+        if self.toml is not None:
+            data = parse_toml(storable(self.toml).encode(), "toml")
+        elif self.recipe is not None:
+            if self.recipe not in RECIPES:  # anything else would be read as a file's path
+                raise UserError(
+                    f"There is no recipe named {self.recipe[:80]}. {suggest(self.recipe, RECIPES)}"
+                )
+            data = read_config(self.recipe)
+        apply_overrides(data, self.overrides)
+        confine(config := validate(storable(data)), user)
+        return config
+
+
+class Launch(Settings):
+    """A config to queue."""
+
+    name: str = Field("", max_length=LONGEST_NAME, description="By default, the recipe's or the tasks'.")
+    force: bool = Field(False, description="Start although preflight finds errors.")
+
+
+class Findings(BaseModel):
+    """What preflight found."""
+
+    findings: list[Finding]
+
+
+class Launched(RunDetail):
+    """A run that has just been queued."""
+
+    findings: list[Finding] = Field(description="Preflight's warnings, or the errors that were overridden.")
+
+
+class Recipe(BaseModel):
+    """A built-in config."""
+
+    name: str
+    title: str
+    summary: str
+    toml: str
+
+
+@router.post("/runs", response={201: Launched})
+def launch_run(request: HttpRequest, launch: Launch) -> Status[dict[str, Any]]:
+    """Check a config with preflight, and queue it."""
+    try:
+        config = launch.checked(user_of(request))
+    except UserError as error:
+        raise invalid_config(error) from None
+    variants = [Variant(config, "")]
+    against = [finding for each in objections(variants) for finding in each.findings]
+    if any(finding.fatal for finding in against):
+        raise Refusal("cannot_start", causes(against), fixes(against), against)
+    if against and not launch.force:
+        fix = f"{fixes(against)} To start anyway, send force: true."
+        raise Refusal("preflight_failed", causes(against), fix, against)
+    findings = against or preflight(config)["findings"]  # which has just been cached
+    name = storable(" ".join(launch.name.split())) or (RECIPES[launch.recipe].title if launch.recipe else "")
+    [run] = start(name, variants, user_of(request))
+    return Status(201, get_run(request, run.pk) | {"findings": list(map(asdict, findings))})
+
+
+@router.post("/check", response=Findings)
+def check_config(request: HttpRequest, settings: Settings) -> dict[str, Any]:
+    """Preflight alone, for the workers' machines. It answers as `rollscope check --json` does."""
+    try:
+        findings = preflight(settings.checked(user_of(request)))["findings"]
+    except UserError as error:
+        findings = config_findings(error)
+    return {"findings": storable(list(map(asdict, findings)))}
+
+
+@router.get("/recipes", response=Page[Recipe])
+def list_recipes(request: HttpRequest, query: Query[Paging]) -> dict[str, Any]:
+    recipes, cursor = cut(query, list(RECIPES.values()), len(RECIPES))
+    items = [asdict(recipe) | {"toml": recipe.read().decode()} for recipe in recipes]
+    return page(request, query, items, len(RECIPES), cursor)

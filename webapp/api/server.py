@@ -16,11 +16,15 @@ router = Router(tags=["Server"])
 
 
 class Me(BaseModel):
+    """The account that is asking."""
+
     username: str
     role: str = Field(description="viewer, member or administrator.")
 
 
 class Gpu(BaseModel):
+    """One of a worker's GPUs."""
+
     index: int
     uuid: str
     name: str
@@ -30,6 +34,8 @@ class Gpu(BaseModel):
 
 
 class Worker(BaseModel):
+    """A process that trains runs and does short jobs."""
+
     name: str
     alive: bool
     seen_at: datetime

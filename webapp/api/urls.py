@@ -1,4 +1,4 @@
-"""Puts the API together."""
+"""The API put together, with its OpenAPI description and the page that shows it."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -9,14 +9,57 @@ from django.contrib.auth.decorators import login_not_required
 from django.http import Http404, HttpRequest, HttpResponseBase
 from django.urls import path
 from django.views.generic import RedirectView
-from ninja import NinjaAPI, Router
+from ninja import NinjaAPI, Router, Swagger
 from ninja.errors import HttpError, ValidationError
+from ninja.openapi.schema import OpenAPISchema
+from ninja.operation import Operation
 
-from webapp.api import datasets, errors, launching, results, server
+from webapp.api import datasets, errors, results, runs, server
 from webapp.api.errors import SEE_DOCS, Refusal
 from webapp.api.guards import Session, Token
 from webapp.api.health import health
-from webapp.api.openapi import DESCRIPTION, Described, LocalSwagger
+from webapp.api.records import Failure
+
+DESCRIPTION = (
+    "Launch and follow the [dashboard's](/) runs, and read their results. "
+    "Make a token on the [Account page](/account/) and send it "
+    "as `Authorization: Bearer TOKEN`; on this page, being signed in is enough. Later releases add fields "
+    "and values, and never rename or remove one."
+)
+_MODELS = "#/components/schemas/"
+
+
+class LocalSwagger(Swagger):
+    """Swagger UI, served without a CDN."""
+
+    template = "api/docs.html"
+
+
+class Described(NinjaAPI):
+    """The API, with stable operation ids and with its refusals in its description."""
+
+    def get_openapi_operation_id(self, operation: Operation) -> str:
+        """Generated clients name their methods after it, so it must not depend on the module."""
+        return operation.view_func.__name__
+
+    def get_openapi_schema(self, **options: Any) -> OpenAPISchema:
+        schema = super().get_openapi_schema(**options)
+        models, failure = (
+            schema["components"]["schemas"],
+            Failure.model_json_schema(ref_template=_MODELS + "{model}"),
+        )
+        models |= failure.pop("$defs") | {"Failure": failure}
+        refused = {
+            "description": "Refused",
+            "content": {"application/json": {"schema": {"$ref": f"{_MODELS}Failure"}}},
+        }
+        for operations in schema["paths"].values():
+            for operation in operations.values():
+                operation["responses"]["default"] = refused
+        for table in ("TaskConfig", "SetConfig"):  # each source adds keys of its own
+            models[table]["additionalProperties"] = True
+        return schema
+
 
 View = Callable[..., HttpResponseBase]
 elsewhere = Router()
@@ -54,7 +97,7 @@ api: NinjaAPI = Described(
 )
 for kind in (Exception, Http404, HttpError, ValidationError):  # in place of each of its own handlers
     api.add_exception_handler(kind, errors.answer)  # type: ignore[arg-type]
-for router in (launching.router, results.router, datasets.router, server.router, elsewhere):
+for router in (runs.router, results.router, datasets.router, server.router, elsewhere):
     api.add_router("", router)
 
 _routes, *_names = api.urls

@@ -1,3 +1,5 @@
+"""The routes under /datasets/."""
+
 from django.urls import path
 
 from webapp.datasets import deleting, imports, views

@@ -102,8 +102,8 @@ def download(request: HttpRequest, name: str, number: int) -> StreamingHttpRespo
     version, dataset = find_version(name, number)
 
     async def blocks() -> AsyncIterator[bytes]:  # under ASGI, Django would read a plain iterator into memory
-        rest = dataset.canonical()
-        read = sync_to_async(lambda: next(rest, None))
+        remaining = dataset.canonical()
+        read = sync_to_async(lambda: next(remaining, None))
         while (block := await read()) is not None:
             yield block
 

@@ -5,7 +5,7 @@ from rlcore.config.sources import BUILT_IN, HelpfulReplies
 from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import library, offers_pairs
 from rlcore.kinds.reward_model import REWARD_MODEL
-from webapp.runs.figures import percent
+from rlcore.units import percent
 from webapp.runs.models import Run
 
 Menu = dict[str, dict[str, str]]  # the label of each value, by group

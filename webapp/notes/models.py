@@ -8,7 +8,7 @@ LONGEST_NOTE = 4000
 
 
 class Note(models.Model):
-    """Names its answer by its place, since an Answer is replaced when the run is ingested again."""
+    """A flag and a note on an answer. It names the answer by its place, since ingesting again replaces it."""
 
     run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="answer_notes", db_index=False)
     set = models.TextField(blank=True, default="")

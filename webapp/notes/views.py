@@ -18,6 +18,8 @@ PLACE = ("set", "step", "problem_id", "sample")
 
 
 class NoteForm(forms.Form):
+    """A change to the note on one answer."""
+
     set = forms.CharField(required=False, strip=False)
     step = forms.IntegerField(min_value=0)
     problem_id = forms.CharField()

@@ -1,3 +1,5 @@
+"""The Django app of the index of runs."""
+
 from typing import Any
 
 from django.apps import AppConfig
@@ -8,6 +10,8 @@ from webapp.runs import fulltext
 
 
 class RunsConfig(AppConfig):
+    """Mends the full-text index after each migration."""
+
     name = "webapp.runs"
 
     def ready(self) -> None:

@@ -14,6 +14,8 @@ from webapp.runs.models import Run
 
 
 class Listed(NamedTuple):
+    """The figures by which an evaluation is listed, and the best one chosen."""
+
     seq: int  # of its event
     accuracy: float | None
     score: float | None
@@ -22,6 +24,8 @@ class Listed(NamedTuple):
 
 
 class Comparison(NamedTuple):
+    """The verdict on two evaluations, or why there is none."""
+
     verdict: dict[str, Any] | None
     no_verdict: str = ""  # why there is none
     graders_differ: bool = False
@@ -33,7 +37,7 @@ Place = tuple[Run, int, str, str, int]
 
 
 def evaluations_of(run: Run) -> Evaluations:
-    """The held-out problems come first, if there are any."""
+    """Returns a run's evaluations by set and step. The held-out problems come first, if there are any."""
     found: Evaluations = {"": {}}
     events = run.events.filter(kind__in=("eval", "set"))
     # Sorted here, since with ORDER BY the database walks every event of the run.
@@ -73,7 +77,7 @@ def compare_evaluations(
     set: str = "",  # noqa: A002 - as the rows and the URL call it
     before_set: str | None = None,
 ) -> Comparison:
-    """`before_set` is the earlier side's own name for the set."""
+    """Returns the verdict on two evaluations. `before_set` is the earlier side's own name for the set."""
     before_set = set if before_set is None else before_set
     before, after = rows_of(before_run, before_step, before_set), rows_of(after_run, after_step, set)
     events = (
@@ -89,7 +93,7 @@ def compare_evaluations(
 
 
 def ready_of(run: Run) -> dict[str, Any]:
-    """What its latest attempt recorded on starting."""
+    """Returns what the run's latest attempt recorded on starting."""
     return run.events.filter(kind="ready").order_by("seq").values_list("data", flat=True).last() or {}
 
 

@@ -17,16 +17,18 @@ _OTHER = "Events, logs and the rest"
 
 @dataclass(frozen=True)
 class Footprint:
-    parts: list[tuple[str, int]]  # in bytes
+    """The bytes that a run's directory takes, and those free on its disk."""
+
+    sizes: list[tuple[str, int]]  # bytes, by what takes them
     free: int
 
     @property
     def total(self) -> int:
-        return sum(size for _, size in self.parts)
+        return sum(size for _, size in self.sizes)
 
 
 def footprint(run: Path, status: str) -> Footprint | None:
-    """None when there is no directory. It is measured anew when the status changes."""
+    """Measures a run's directory, if there is one. The result is cached briefly, for each status."""
     return _measured(run, status, int(time.monotonic() / _FRESH_SECONDS))
 
 

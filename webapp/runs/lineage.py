@@ -22,6 +22,8 @@ from webapp.runs.selection import with_parents
 
 @dataclass(frozen=True)
 class Origin:
+    """The run and step that some weights are from."""
+
     run: Run
     step: int
 

@@ -1,4 +1,7 @@
-"""The queue and who is alive exist only here. Events, rollouts and answers index the run directory."""
+"""The tables of runs and workers, and the index of each run directory's events, rollouts and answers.
+
+The queue, and which workers are alive, exist only here.
+"""
 
 import tomllib
 from datetime import timedelta
@@ -25,6 +28,8 @@ SILENCE = timedelta(seconds=30)  # after which a worker no longer counts as aliv
 
 
 class Worker(models.Model):
+    """A worker process, as it last reported itself."""
+
     name = models.CharField(max_length=300, unique=True)
     seen_at = models.DateTimeField()
     machine = models.JSONField(null=True)  # the fields of an rlcore.preflight.machine.Machine
@@ -43,6 +48,8 @@ class Worker(models.Model):
 
 
 class Run(models.Model):
+    """A run: its config, its state in the queue, and how far its directory has been indexed."""
+
     class Status(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"
@@ -162,8 +169,8 @@ class Run(models.Model):
 
     @property
     def resumable(self) -> bool:
-        at_rest = (self.Status.PAUSED, self.Status.STOPPED, self.Status.FAILED)
-        return self.status in at_rest and not self.external_path
+        halted = (self.Status.PAUSED, self.Status.STOPPED, self.Status.FAILED)
+        return self.status in halted and not self.external_path
 
     @property
     def stoppable(self) -> bool:
@@ -196,6 +203,8 @@ class Run(models.Model):
 
 
 class Event(models.Model):
+    """An event of a run directory."""
+
     run = models.ForeignKey(Run, on_delete=models.CASCADE, related_name="events", db_index=False)
     seq = models.PositiveBigIntegerField()  # from 1, in the order ingested; never reused
     kind = models.CharField(max_length=16)
@@ -257,6 +266,8 @@ class Sample(models.Model):
 
 
 class Rollout(Sample):
+    """A completion that was sampled in a training step."""
+
     group = models.PositiveIntegerField()
     sample = models.PositiveIntegerField()
     reward = models.FloatField(null=True)

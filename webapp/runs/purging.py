@@ -13,7 +13,7 @@ _purging = threading.Lock()
 
 
 def discard(run: Run) -> None:
-    """A short run's rows go at once, and a long one's in the background."""
+    """Deletes a run's rows: a short run's at once, and a long one's in the background."""
     with transaction.atomic():
         Run.objects.filter(pk=run.pk).update(status=DELETED, archived=True, grid="", tags=[], parent=None)
         run.children.update(parent=None)
@@ -22,7 +22,7 @@ def discard(run: Run) -> None:
 
 
 def resume() -> None:
-    """Also takes up what was left when the dashboard last stopped."""
+    """Starts removing deleted runs' rows, also those left when the dashboard last stopped."""
     if not _purging.locked() and Run.objects.filter(status=DELETED).exists():
         transaction.on_commit(threading.Thread(target=_in_background, daemon=True).start)
 

@@ -1,13 +1,18 @@
-"""Finds single rollouts in the run directory, whose steps may hold hundreds of megabytes."""
+"""Reads what the index leaves out, tokens and prefills, from steps of up to hundreds of megabytes."""
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from rlcore.errors import UserError
 from rlcore.rundir import ROWS, attempt_path, current_events, read_rows
 from rlcore.rundir.events import Event
-from webapp.runs.models import Rollout
+from webapp.runs.models import Rollout, Run
+
+_UNREADABLE = (UserError, OSError, ValueError, KeyError)  # the page does without
 
 
 def row_offsets(run: Path, event: Event) -> Iterator[int]:
@@ -40,3 +45,30 @@ def _row_at(run: Path, attempt: int, offset: int) -> dict[str, Any]:
     with (attempt_path(run, attempt) / ROWS).open("rb") as file:
         file.seek(offset)
         return json.loads(file.readline())
+
+
+def add_prefills(run: Run, rollouts: Sequence[Any]) -> None:
+    """Sets each rollout's `prefill`, the text that it was begun with. It reads one row of each group."""
+    groups = {(each.step, each.group): each for each in rollouts if each.offset is not None}
+    with suppress(*_UNREADABLE):
+        rows = dict(zip(groups, whole_rows(run.path, list(groups.values())), strict=True))
+        for rollout in rollouts:
+            rollout.prefill = rows[rollout.step, rollout.group].get("prefill")
+
+
+def evaluation_prefills(run: Run, name: str, step: int, seq: int) -> dict[str, str]:
+    """Returns the text that each problem's answer was begun with. `seq` numbers the evaluation's event."""
+    with suppress(*_UNREADABLE):
+        return _read_prefills(run.path, name, step, seq)
+    return {}
+
+
+@lru_cache(maxsize=64)
+def _read_prefills(path: Path, name: str, step: int, seq: int) -> dict[str, str]:
+    return {
+        row["problem_id"]: row["prefill"]
+        for event in current_events(path, "set" if name else "eval")
+        if (event.step, event.data.get("set") or "") == (step, name)
+        for row in read_rows(path, event)
+        if row.get("prefill")
+    }

@@ -21,6 +21,8 @@ _MOST_TAGS, _LONGEST_TAG = 20, 40
 
 
 class AboutForm(forms.Form):
+    """A run's name, tags and notes."""
+
     name = forms.CharField(max_length=120, error_messages={"required": "A run needs a name. Type one."})
     tags = forms.CharField(required=False, help_text="Separated by commas. The list of runs filters by them.")
     notes = forms.CharField(

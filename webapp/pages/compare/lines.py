@@ -14,6 +14,8 @@ _DASHES = ("solid", "dash", "dot")
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a comparison: a run, or several that differ only in their seed."""
+
     index: int
     runs: list[Run]
     name: str
@@ -34,11 +36,11 @@ def lines_of(runs: list[Run], join_seeds: bool) -> list[Line]:
         # One that is still queued is taken to get the commit that the same model's other runs got.
         alike = (ready for other, ready in started.items() if other.config.model == run.config.model)
         config = at_commit(run.config, started.get(run) or next(alike, {}))
-        rest = to_toml(config.model_copy(update={"seed": 0}))
+        unseeded = to_toml(config.model_copy(update={"seed": 0}))
         # A repeat of a seed is no new draw, and evaluations do not go by the run's seed.
-        is_repeat = any(other.config.seed == run.config.seed for other in groups.get(rest, []))
+        is_repeat = any(other.config.seed == run.config.seed for other in groups.get(unseeded, []))
         is_joined = join_seeds and run.kind.trains and not is_repeat
-        groups.setdefault(rest if is_joined else run.pk, []).append(run)
+        groups.setdefault(unseeded if is_joined else run.pk, []).append(run)
     return [Line(index, members, _name(members)) for index, members in enumerate(groups.values())]
 
 

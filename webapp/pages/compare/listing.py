@@ -42,7 +42,7 @@ def index(request: HttpRequest) -> HttpResponse:
 
 
 def tags_in_use() -> list[str]:
-    """The commonest first."""
+    """Returns the runs' tags, the commonest first."""
     counts = Counter(tag for tags in Run.objects.values_list("tags", flat=True) for tag in tags)
     return [tag for tag, _ in counts.most_common()]
 

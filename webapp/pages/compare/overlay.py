@@ -13,7 +13,7 @@ from django.utils.http import urlencode
 from rlcore.kinds.display import Chart
 from webapp.pages.compare.lines import Line
 from webapp.pages.run.downsampling import means
-from webapp.pages.run.series import curve
+from webapp.pages.run.series import evaluation_curve
 from webapp.runs.columns import read_columns
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
@@ -106,14 +106,14 @@ def _curves(
             ends = np.minimum(steps[::width] + width - 1, run.step)
             points = list(zip(ends.tolist(), means(values[steps], width).tolist(), strict=True))
         else:
-            points = curve(run, chart)
+            points = evaluation_curve(run, chart)
             points = points[: -1 : ceil(len(points) / most) or 1] + points[-1:]
         curves[chart.id] = [(step, float(f"{value:.5g}")) for step, value in points if np.isfinite(value)]
     return curves
 
 
 def _link(run: Run, chart: Chart) -> str:
-    """It lacks only the step."""
+    """Returns the address that a point of the chart opens, which lacks only the step."""
     has_rollouts = chart.kind == "step" and "rollouts" in run.display.tabs
     page, name = ("rollouts", "step") if has_rollouts else ("evaluation", "after")
     return (

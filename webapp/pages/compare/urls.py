@@ -1,3 +1,5 @@
+"""The routes of the list of runs, and of what is done with several."""
+
 from django.urls import path
 
 from webapp.pages.compare import comparing, deleting, editing, listing

@@ -17,6 +17,8 @@ from webapp.runs.models import Run
 
 @dataclass(frozen=True)
 class Evaluation:
+    """One evaluation of a run, as a key under which its verdicts are cached."""
+
     run: Run
     step: int
     identity: tuple[str, int]  # the run's folder and the event's number, which no other evaluation has

@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
-from webapp.runs.figures import split_thinking
+from rlcore.formats.thinking import split_thinking
 
 Spans = list[tuple[int, int]]  # the characters that the other text lacks
 
@@ -36,9 +36,11 @@ def changes(old: str, new: str) -> tuple[Spans, Spans, str]:
 def marked(text: str, spans: Spans, tag: str) -> SafeString:
     """The text with its spans in the tag, and its thinking folded."""
     middle = len(split_thinking(text)[0])
-    thinking, rest = (_marked(text, spans, tag, *ends) for ends in ((0, middle), (middle, len(text))))
+    thinking, reply = (_marked(text, spans, tag, *ends) for ends in ((0, middle), (middle, len(text))))
     return (
-        format_html("<details><summary>Thinking</summary>{}</details>{}", thinking, rest) if middle else rest
+        format_html("<details><summary>Thinking</summary>{}</details>{}", thinking, reply)
+        if middle
+        else reply
     )
 
 

@@ -15,18 +15,17 @@ from django.utils.safestring import SafeString, mark_safe
 from django.utils.text import capfirst
 from django.views.decorators.cache import never_cache
 
-from webapp.pages.evals import tallies
-from webapp.pages.evals.fates import FATES
+from webapp.pages.evals import fates
+from webapp.pages.filters import step_name
 from webapp.pages.run.summaries import header
 from webapp.runs.evaluations import evaluations_of
-from webapp.runs.figures import step_name
 from webapp.runs.models import Run
-from webapp.runs.searching import Search
+from webapp.runs.search import Search
 
 _COLUMNS, _CELLS_PER_PAGE, _ROWS_PER_PAGE = 250, 5000, 50
 _TRAINING_LISTED = 50
 _SEARCHED = ("problem_id", "question", "reference")
-_FILTERS = {name: name.replace("-", " ").capitalize() for name in FATES} | {
+_FILTERS = {name: name.replace("-", " ").capitalize() for name in fates.FATES} | {
     "unscored": "Not judged",
     "mislabelled": "Possibly mislabelled",
     "flagged": "Flagged or noted",
@@ -42,7 +41,7 @@ def by_problem(request: HttpRequest, pk: int) -> HttpResponse:
     name = request.GET["set"] if request.GET.get("set") in evaluations else next(iter(evaluations), "")
     listed = evaluations.get(name, {})
     steps = tuple(listed)
-    problems = tallies.evaluated(run, name, steps, (run.folder, *listed.values()))
+    problems = fates.evaluated(run, name, steps, (run.folder, *listed.values()))
 
     tasks = sorted({problem.task for problem in problems})
     task = request.GET["task"] if request.GET.get("task") in tasks else None
@@ -58,7 +57,7 @@ def by_problem(request: HttpRequest, pk: int) -> HttpResponse:
     classes = {p.id: (p.fate, p.doubt and "mislabelled", p.id in noted and "flagged") for p in problems}
     counts = Counter(each for own in classes.values() for each in own)
     show = request.GET["show"] if request.GET.get("show") in _FILTERS else None
-    ordered = tallies.by_doubt(problems) if show == "mislabelled" else sorted(problems, key=_by_fate)
+    ordered = fates.by_doubt(problems) if show == "mislabelled" else sorted(problems, key=_by_fate)
 
     # Counted back from the last evaluation, so that both ends are kept.
     columns = sorted({*steps[:1], *steps[:: -max(1, ceil(len(steps) / _COLUMNS))]})
@@ -96,13 +95,13 @@ def _found(search: Search, rows: Iterable[tuple[str, ...]]) -> set[str]:
     return {row[0] for row in rows if search.matches("\n".join(row))}
 
 
-def _by_fate(problem: tallies.Problem) -> tuple[int, str, int]:
+def _by_fate(problem: fates.Problem) -> tuple[int, str, int]:
     """Within a class, those solved most often come first, so that learning reads as a staircase."""
-    return FATES.index(problem.fate), problem.task, -sum(right for right, _ in problem.counts.values())
+    return fates.FATES.index(problem.fate), problem.task, -sum(right for right, _ in problem.counts.values())
 
 
 def _row(
-    run: Run, name: str, problem: tallies.Problem, columns: dict[int, SafeString], notes: set[tuple[str, int]]
+    run: Run, name: str, problem: fates.Problem, columns: dict[int, SafeString], notes: set[tuple[str, int]]
 ) -> dict[str, Any]:
     url = f"{reverse('evaluation', args=[run.pk])}?{urlencode({'set': name, 'problem': problem.id})}"
     noted = {step for each, step in notes if each == problem.id}
@@ -110,7 +109,7 @@ def _row(
     return {"problem": problem, "label": _FILTERS[problem.fate], "url": url, "cells": cells}
 
 
-def _cells(url: str, problem: tallies.Problem, columns: dict[int, SafeString], noted: set[int]) -> SafeString:
+def _cells(url: str, problem: fates.Problem, columns: dict[int, SafeString], noted: set[int]) -> SafeString:
     """Written here, since a template takes ten times as long over thousands. All but the URL is ours."""
     cells, href = [], escape(url)
     for step, title in columns.items():
@@ -128,9 +127,9 @@ def _cells(url: str, problem: tallies.Problem, columns: dict[int, SafeString], n
 
 
 def _training(run: Run, task: str | None, search: Search) -> dict[str, Any]:
-    doubted = [problem for problem in tallies.doubted_in_training(run) if task in (None, problem.task)]
+    doubted = [problem for problem in fates.doubted_in_training(run) if task in (None, problem.task)]
     if search.terms:
-        asked = run.rollouts.filter(step__gte=tallies.first_searched_step(run), sample=0)
+        asked = run.rollouts.filter(step__gte=fates.first_searched_step(run), sample=0)
         found = _found(search, asked.values_list(*_SEARCHED))
         doubted = [problem for problem in doubted if problem.id in found]
     listed = doubted[:_TRAINING_LISTED]
@@ -140,7 +139,7 @@ def _training(run: Run, task: str | None, search: Search) -> dict[str, Any]:
     fields = latest.order_by("step").values("problem_id", "step", "group", "question", "reference")
     groups = {row["problem_id"]: row for row in fields}
     return {
-        "from": tallies.first_searched_step(run),
+        "from": fates.first_searched_step(run),
         "count": len(doubted),
         "rows": [{"problem": problem, **groups[problem.id]} for problem in listed],
     }

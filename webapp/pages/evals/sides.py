@@ -9,15 +9,16 @@ from django.http import HttpRequest
 
 from rlcore.stats.paired import by_problem
 from webapp.pages.query import nearest
-from webapp.runs.evaluations import Listed, best_step, evaluations_of, ready_of, rows_of
+from webapp.runs.evaluations import Listed, best_step, evaluations_of, rows_of
 from webapp.runs.models import Answer, Run
 
 _RUNS_OFFERED = 200  # the newest
-_FEW = 30  # problems
 
 
 @dataclass(frozen=True)
 class Side:
+    """One of the evaluations on show, with the other steps that could be chosen."""
+
     role: str  # "before" or "after", which is also its parameter
     run: Run
     set: str
@@ -31,12 +32,8 @@ class Side:
         return {"samples": 1, "temperature": 0, "max_tokens": self.run.config.sampling.max_tokens} | summary
 
     @cached_property
-    def rows(self) -> list[Any]:
-        return rows_of(self.run, self.step, self.set)
-
-    @cached_property
     def problems(self) -> dict[str, list[Any]]:
-        return by_problem(self.rows)
+        return by_problem(rows_of(self.run, self.step, self.set))
 
     @cached_property
     def noted_steps(self) -> frozenset[int]:
@@ -49,15 +46,11 @@ class Side:
 
 @dataclass(frozen=True)
 class Rival:
+    """Another run that was evaluated on some of the same problems."""
+
     run: Run
     set: str  # its own name for the problems
     shared: int
-
-
-def inputs_of(run: Run) -> dict[str, dict[str, Any]]:
-    """The template and verifiers that each task and set had. The first release did not record them."""
-    ready = ready_of(run)
-    return ready.get("tasks", {}) | ready.get("sets", {})
 
 
 def rivals_of(side: Side, wanted: str) -> list[Rival]:
@@ -77,43 +70,11 @@ def rivals_of(side: Side, wanted: str) -> list[Rival]:
 
 
 def before_side(request: HttpRequest, after: Side, rival: Rival | None) -> Side:
-    """By default the run's first evaluation, or the other run's last."""
+    """Returns the Before side: by default the run's first evaluation, or the other run's last."""
     run, name = (rival.run, rival.set) if rival else (after.run, after.set)
     steps = evaluations_of(run)[name] if rival else after.steps
     step = nearest(request, "before", list(steps), default=max(steps) if rival else min(steps))
     return Side("before", run, name, steps, step)
-
-
-def cautions(before: Side, after: Side) -> list[str]:
-    """How two runs' evaluations differ, other than in the model."""
-    found = []
-    shared, sizes = (
-        len(before.problems.keys() & after.problems.keys()),
-        [len(s.problems) for s in (before, after)],
-    )
-    if shared < max(sizes):
-        few = " So few can show only a large change." if shared < _FEW else ""
-        found.append(
-            f"The runs share {shared:,} of their {sizes[0]:,} and {sizes[1]:,} problems, and only those are "
-            f"compared.{few}"
-        )
-    names = {"samples": "samples a problem", "temperature": "temperature", "max_tokens": "token limit"}
-    differences = [
-        f"{label} {before.summary[key]:g} and {after.summary[key]:g}"
-        for key, label in names.items()
-        if before.summary[key] != after.summary[key]
-    ]
-    if differences:
-        found.append(f"The sampling differs, which can change a score by itself: {'; '.join(differences)}.")
-    old, new = inputs_of(before.run), inputs_of(after.run)
-    tasks = {
-        (before.problems[problem][0]["task"], rows[0]["task"])
-        for problem, rows in after.problems.items()
-        if problem in before.problems
-    }
-    if any(a in old and b in new and old[a]["template"] != new[b]["template"] for a, b in tasks):
-        found.append("The runs did not use the same template, which can change a score by itself.")
-    return found
 
 
 def is_reversed(before: Side, after: Side) -> bool:

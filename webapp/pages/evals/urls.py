@@ -1,3 +1,5 @@
+"""The routes of a run's evaluations."""
+
 from django.urls import path
 
 from webapp.notes import views as notes

@@ -11,10 +11,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from webapp.pages.run.shading import shading
 from webapp.pages.run.summaries import header
-from webapp.runs import prefills
-from webapp.runs.finding import LARGEST_ID, OUTCOMES, Filters, Finder, Match
 from webapp.runs.models import Rollout, Run
-from webapp.runs.searching import Search
+from webapp.runs.rows import add_prefills
+from webapp.runs.search import LARGEST_ID, OUTCOMES, Filters, Finder, Match, Search
 
 _COUNTED = 1000
 _PAGE, _LONGEST_PAGE = 24, 48  # between the two, a page ends where a group does
@@ -84,7 +83,7 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
     rollouts = list(
         Rollout.objects.filter(pk__in=[match.id for match in page.matches]).defer("prompt").order_by("pk")
     )
-    prefills.add_to_rollouts(run, rollouts)
+    add_prefills(run, rollouts)
     context = {
         "query": query,
         "chosen": query.cleaned_data,

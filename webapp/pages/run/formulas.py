@@ -28,7 +28,7 @@ _ATTRIBUTES = {
 
 @lru_cache(maxsize=2000)
 def mathml(latex: str, block: bool) -> str | None:
-    """None where the source would read better."""
+    """Returns the formula as MathML, or None where the source would read better."""
     if len(latex) > _LONGEST or latex.count("{") > _MOST_BRACES or _UNBOUNDED.search(latex):
         return None
     try:

@@ -10,7 +10,7 @@ from itertools import islice
 from django.utils.safestring import SafeString, mark_safe
 
 from webapp.pages.run.formulas import mathml
-from webapp.runs.searching import Search
+from webapp.runs.search import Search
 
 _PAGE_BYTES, _FORMULA_SECONDS = 900_000, 0.08
 _LONGEST, _SHORTEST = 60_000, 120
@@ -31,6 +31,8 @@ _PRICE = re.compile(r"[\d.,]+\s+[a-zA-Z]{2,}\b")  # as in "$5 or 6$"
 
 @dataclass(frozen=True)
 class Shown:
+    """A text as HTML: as it is, and with its math and code set."""
+
     raw: SafeString
     rich: SafeString | None  # None where it has nothing to set
     left_out: int  # characters

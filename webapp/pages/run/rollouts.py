@@ -12,8 +12,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from webapp.pages.query import nearest, pin
 from webapp.pages.run.shading import shading
 from webapp.pages.run.summaries import header
-from webapp.runs import prefills
 from webapp.runs.models import BEST_FIRST, Run
+from webapp.runs.rows import add_prefills
 
 _GROUPS_LISTED = _ROLLOUTS_SHOWN = 64
 
@@ -35,7 +35,7 @@ def by_step(request: HttpRequest, pk: int) -> HttpResponse:
     shown = members if alone < 0 else members.filter(sample=alone)
     page = Paginator(shown, _ROLLOUTS_SHOWN).get_page(request.GET.get("page"))
     rollouts = list(page)
-    prefills.add_to_rollouts(run, rollouts)
+    add_prefills(run, rollouts)
     token = nearest(request, "token", range(max(rollout.length for rollout in rollouts) or 1), default=0)
     first = group - group % _GROUPS_LISTED
     context = {

@@ -1,5 +1,6 @@
 """The curves of a run's charts, with no more points than can be seen."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -10,13 +11,20 @@ from numpy.typing import NDArray
 
 from rlcore.kinds.display import Chart
 from rlcore.stats.scores import level_of
-from webapp.pages.run.compute import compute_of
+from rlcore.units import duration
 from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
 from webapp.runs.columns import Column, Metric, read_columns
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 
 _POINTS_ON_A_PAGE = 30_000
+_MOST_BARS = 100
+_USES = {
+    "taught": "taught something",
+    "tied": "were tied",
+    "truncated": "were cut off",
+    "unscored": "got no score",
+}
 
 Evaluations = list[tuple[str, Any, dict[str, Any]]]  # kind, step and data
 
@@ -29,13 +37,9 @@ class _Curve:
     intervals: list[Any] | None = None
 
 
-def curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
-    """A chart's only curve, or its first, in about 1,000 points at most."""
-    if chart.kind == "step":
-        only = [] if chart.within else [(chart.key,), ("rollouts",)]
-        curves = _of_steps(chart, read_columns(run, only))
-    else:
-        curves = _of_evaluations(chart, _evaluations(run, chart.kind))
+def evaluation_curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
+    """Returns the first curve of a chart of evaluations, in about 1,000 points at most."""
+    curves = _of_evaluations(chart, _evaluations(run, chart.kind))
     if not curves:
         return []
     thinned = _thinned(curves[0], Window())
@@ -56,7 +60,7 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
     }
     room = _POINTS_ON_A_PAGE // max(1, sum(map(len, curves.values())))
     window = replace(window, most=max(4, min(window.most, room)))
-    stacks, totals = compute_of(
+    stacks, totals = _compute(
         columns, [(step, data.get("seconds") or 0) for _, step, data in evaluations], window
     )
     thinned = {name: [_thinned(each, window) for each in own] for name, own in curves.items()}
@@ -135,3 +139,57 @@ def _thinned(whole: _Curve, window: Window) -> dict[str, Any]:
     elif width > 1:  # smoothing only the extremes would be biased
         thinned["means"] = {"x": middles(steps, width), "y": listed(means(values, width)), "width": width}
     return thinned
+
+
+def _compute(
+    columns: dict[Metric, Column], evaluations: list[tuple[int, float]], window: Window
+) -> tuple[dict[str, Any], str]:
+    """Where the time and the rollouts went, as stacks and in words. An evaluation is a step and seconds."""
+    sampling, grading, updating = (
+        np.nan_to_num(columns[f"{phase}_seconds",]) for phase in ("sampling", "grading", "updating")
+    )
+    evaluating = np.zeros_like(sampling)
+    for step, seconds in evaluations:
+        evaluating[min(step, len(evaluating) - 1)] += seconds
+    time = {
+        "sampling": np.maximum(sampling - grading, 0),
+        "grading": grading,
+        "updating": updating,
+        "evaluating": evaluating,
+    }
+    counts = {name: columns["use", name] for name in _USES}
+    shares = {name: count / columns["rollouts",] for name, count in counts.items()}
+    totals = _in_words(_totals(time), _totals(counts)) if len(sampling) > 1 else ""
+    return {"time": _stack(time, window), "use": _stack(shares, window)}, totals
+
+
+def _totals(layers: dict[str, Column]) -> dict[str, float]:
+    return {name: total for name, values in layers.items() if (total := float(np.nansum(values)))}
+
+
+def _in_words(time: dict[str, float], counts: dict[str, float]) -> str:
+    words = f"Of {duration(sum(time.values()))}: {_shares(time)}." if time else ""
+    if counts:
+        uses = {_USES[name]: count for name, count in counts.items()}
+        words += f" Of {sum(counts.values()):,.0f} rollouts: {_shares(uses)}."
+    return words
+
+
+def _shares(parts: dict[str, float]) -> str:
+    shares = {name: part / sum(parts.values()) for name, part in parts.items()}
+    return ", ".join(
+        f"{share:.0%} {name}" if share >= 0.01 else f"under 1% {name}" for name, share in shares.items()
+    )
+
+
+def _stack(layers: dict[str, Column], window: Window) -> list[dict[str, Any]]:
+    """Layers must add up, so a bucket is their means, not their extremes."""
+    steps = np.arange(1, len(next(iter(layers.values()))))
+    inside = window.inside(steps)
+    width = max(1, math.ceil(len(steps[inside]) / _MOST_BARS))
+    x = middles(steps[inside], width)
+    return [
+        {"name": name, "x": x, "y": listed(means(values[1:][inside], width)), "width": width}
+        for name, values in layers.items()
+        if np.isfinite(values[1:]).any()
+    ]

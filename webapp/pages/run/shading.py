@@ -13,6 +13,7 @@ from django.utils.safestring import SafeString, mark_safe
 from tokenizers import Tokenizer
 
 from rlcore.errors import UserError
+from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Rollout, Run
 from webapp.runs.rows import whole_rows
 
@@ -22,6 +23,8 @@ _MOST_TOKENS_IN_A_CHARACTER = 8
 
 @dataclass(frozen=True)
 class Scale:
+    """The five shades of one per-token value."""
+
     title: str
     meaning: str
     edges: tuple[float, ...]  # between its five shades
@@ -58,6 +61,8 @@ SCALES = {
 
 @dataclass(frozen=True)
 class Shaded:
+    """One rollout's shaded tokens, or a note on why it has none."""
+
     html: SafeString | None = None
     note: str = ""
     first: int = 0  # the tokens on show
@@ -67,6 +72,8 @@ class Shaded:
 
 @dataclass(frozen=True)
 class Shading:
+    """The shaded tokens of a page's rollouts, on the scale called `name`."""
+
     name: str = ""
     problem: str = ""  # why no rollout is shaded
     rollouts: dict[int, Shaded] = field(default_factory=dict)  # by id
@@ -150,8 +157,7 @@ def _values(row: dict[str, Any], tokens: slice) -> dict[str, float]:
 
 
 def _tokenizer(run: Run) -> Tokenizer:
-    ready = run.events.filter(kind="ready").order_by("seq").values_list("data", flat=True).last() or {}
-    folders = filter(None, [run.path / "tokenizer", run.path / "model", ready.get("model_folder")])
+    folders = filter(None, [run.path / "tokenizer", run.path / "model", ready_of(run).get("model_folder")])
     file = next(filter(Path.is_file, (Path(folder) / "tokenizer.json" for folder in folders)), None)
     if file is None:
         raise UserError(

@@ -1,21 +1,26 @@
-"""What the pages and the live feed both show of a run."""
+"""A run's header, alerts and sidebar, which the pages and the live feed both show."""
 
 from statistics import fmean
 from typing import Any
 
-from webapp.pages.run.alerts import alerts_of
+from django.urls import reverse
+from django.utils.http import urlencode
+
+from rlcore.monitoring.alerts.rules import RANKS
 from webapp.runs.models import Run
 from webapp.scheduler.plan import placement_of
 from webapp.scheduler.resuming import on_resuming
 
+_LATEST_ALERTS = 200
+
 
 def header(run: Run) -> dict[str, Any]:
+    """Returns the context of a run's header, which all of its tabs need."""
     notices = run.events.filter(kind="notice").order_by("seq").values_list("data", flat=True)
     return {
         "run": run,
-        "verdict": run.evaluation and run.evaluation["verdict"],
         "scored": run.scored,
-        "alerts": alerts_of(run),
+        "alerts": _alerts(run),
         "seconds_left": _seconds_left(run),
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
         "turn": placement_of(run),
@@ -51,3 +56,20 @@ def _seconds_left(run: Run) -> float | None:
         evaluations = 1 + ((steps - 1) // own - run.step // own if own else 0)
         seconds += evaluations * latest.get(label, {}).get("seconds", 0)
     return seconds
+
+
+def _alerts(run: Run) -> list[dict[str, Any]]:
+    """The latest of each kind, worst first."""
+    recorded = run.events.filter(kind="alert").order_by("-seq").values_list("step", "data")[:_LATEST_ALERTS]
+    latest = {(data["code"], data["subject"]): {"step": step, **data} for step, data in reversed(recorded)}
+    alerts = sorted(latest.values(), key=lambda alert: (-RANKS[alert["severity"]], -alert["step"]))
+    return [alert | {"evidence": _evidence(run, alert)} for alert in alerts]
+
+
+def _evidence(run: Run, alert: dict[str, Any]) -> str:
+    first, last = alert["steps"]
+    if alert["code"] == "evaluation_worse":
+        page, query = "evaluation", {"before": first, "after": last, "set": alert["subject"]}
+    else:
+        page, query = "explorer", {"from": first, "to": last}
+    return f"{reverse(page, args=[run.pk])}?{urlencode(query | alert['show'])}"

@@ -1,3 +1,5 @@
+"""The routes of a run's overview, rollouts, settings and files."""
+
 from django.urls import path
 
 from webapp.pages.run import downloads, explorer, rollouts, views

@@ -42,9 +42,8 @@ def config_file(request: HttpRequest, pk: int) -> HttpResponse:
 
 def log_file(request: HttpRequest, pk: int) -> HttpResponse:
     log = get_object_or_404(Run.existing(), pk=pk).log_path
-    return HttpResponse(
-        redact(log.read_text(errors="replace")) if log.exists() else "", "text/plain; charset=utf-8"
-    )
+    text = redact(log.read_text(errors="replace")) if log.exists() else ""
+    return HttpResponse(text, "text/plain; charset=utf-8")
 
 
 @require_POST

@@ -31,7 +31,7 @@ _END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class Archive:
-    """It opens every file at once, so that a run which removes the snapshot cannot cut it short."""
+    """A model's folder as a tar stream. It opens every file at once, so removing them cannot cut it short."""
 
     def __init__(self, name: str, folder: Path, card: str) -> None:
         with ExitStack() as opened:

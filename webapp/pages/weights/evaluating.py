@@ -33,7 +33,7 @@ _NUMBERS = ("samples", "temperature", "max_tokens", "problems")
 
 
 class EvaluationForm(RewardModelFields):
-    """The schema checks the values, so that they are refused in the same words everywhere."""
+    """An evaluation's few settings. The schema checks them, so refusals read the same everywhere."""
 
     field_order = ("step", "model", "source", "path", "verifier")
     step = forms.ChoiceField(

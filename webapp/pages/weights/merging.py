@@ -27,6 +27,8 @@ _ACTIVE = (Job.Status.QUEUED, Job.Status.RUNNING)
 
 
 class MergeForm(forms.Form):
+    """Chooses an adapter to merge into its base, and the precision."""
+
     step = forms.TypedChoiceField(
         label="Adapter",
         coerce=int,
@@ -69,7 +71,7 @@ def remove_merges(run: Run) -> None:
 
 
 def tidy() -> None:
-    """Also what a cancelled or killed job left."""
+    """Removes expired merged copies, and what a cancelled or killed job left."""
     # Listed first: a folder that is there by now has had its job for longer.
     if folders := list(_root().glob("*")):
         wanted = _jobs().exclude(status=Job.Status.FAILED).values_list("request__out", flat=True)

@@ -1,3 +1,5 @@
+"""The routes of a run's Model tab, and of a new evaluation."""
+
 from django.urls import path
 
 from webapp.pages.weights import archive, evaluating, merging, views

@@ -15,7 +15,7 @@ from rlcore.config import to_data
 from webapp.pages.run.summaries import header
 from webapp.pages.weights import merging
 from webapp.pages.weights.weights import models_of, step_label
-from webapp.runs.lineage import model_label, snapshots
+from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import submit
@@ -24,6 +24,8 @@ _RECENT = 12
 
 
 class QuestionForm(forms.Form):
+    """A question for a run's starting model and for one of its trained ones."""
+
     question = forms.CharField(widget=forms.Textarea({"rows": 3}), max_length=100_000)
     step = forms.TypedChoiceField(
         label="Trained model",
@@ -56,7 +58,7 @@ class QuestionForm(forms.Form):
 def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     is_missing = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
-    context = header(run) | {"base": model_label(run), "is_missing": is_missing, "models": models_of(run)}
+    context = header(run) | {"is_missing": is_missing, "models": models_of(run)}
     if not run.display.takes_questions:
         return render(request, run.display.model_page, context)
     questions, kept = Job.objects.filter(kind="ask", request__run=run.pk), snapshots(run)

@@ -13,7 +13,7 @@ from webapp.runs.models import Run
 
 
 def starting_folder(run: Run) -> Path | None:
-    """Where the worker found it, if this machine has that folder too."""
+    """Returns the folder in which the worker found the starting model, if this machine has it too."""
     folder = None if run.display.start_refusal else ready_of(run).get("model_folder")
     return Path(folder) if folder and _size(Path(folder)) else None
 

@@ -1,4 +1,4 @@
-"""The Workers page, and pausing and resuming a run."""
+"""The Workers page, pausing and resuming a run, and following a short job."""
 
 from typing import Any
 
@@ -11,7 +11,8 @@ from rlcore.config.fields import flatten
 from rlcore.errors import ConfigError, UserError
 from webapp.launch.fieldsets import Field
 from webapp.runs.models import Run
-from webapp.scheduler import resuming
+from webapp.scheduler import queue, resuming
+from webapp.scheduler.models import Job
 from webapp.scheduler.plan import placement_of
 from webapp.scheduler.queue import request_pause
 from webapp.scheduler.roster import roster
@@ -60,3 +61,17 @@ def resume(request: HttpRequest, pk: int) -> HttpResponse:
 def refuse(request: HttpRequest, run: Run, reason: str) -> HttpResponse:
     status = 409 if request.method == "POST" else 200
     return render(request, "workers/refused.html", {"run": run, "reason": reason}, status=status)
+
+
+def job_progress(request: HttpRequest, pk: int) -> HttpResponse:
+    """Returns a job's progress bar or, once it has ended, has the page raise the event `job-ended`."""
+    job = get_object_or_404(Job.objects.defer("request", "result"), pk=pk)
+    if job.active:
+        return render(request, "workers/_progress.html", {"job": job})
+    return HttpResponse(status=204, headers={"HX-Trigger": "job-ended"})
+
+
+@require_POST
+def cancel_job(request: HttpRequest, pk: int) -> HttpResponse:
+    queue.cancel(get_object_or_404(Job, pk=pk))
+    return HttpResponse(status=204)

@@ -1,5 +1,7 @@
-"""Finds the rollouts that pass the explorer's filters. Within a run, ids rise with the step."""
+"""Finds the rollouts that pass the explorer's search and filters. Within a run, ids rise with the step."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -7,16 +9,43 @@ from django.db import connection
 from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
-from webapp.runs.fulltext import POSTGRES_VECTOR, POSTGRES_WORDS, TABLE, facet, reward_bin
+from webapp.runs.fulltext import MARK, POSTGRES_VECTOR, POSTGRES_WORDS, TABLE, facet, reward_bin
 from webapp.runs.models import Rollout, Run
-from webapp.runs.searching import Search
 
 OUTCOMES = {"right": True, "wrong": False, "unscored": None}
 LARGEST_ID = 2**63 - 1
+_TERM = re.compile(r'"([^"]*)"|(\S+)')
+_WORD = re.compile(r"[^\W_]+")
+
+
+@dataclass(frozen=True)
+class Search:
+    """The words or quoted phrases that a user typed, which are never query syntax. All must be found."""
+
+    terms: tuple[str, ...] = ()  # the words of each must follow each other
+
+    @classmethod
+    def typed(cls, text: str) -> "Search":
+        text = re.sub("[\u201c\u201d]", '"', text.replace(MARK, " "))
+        terms = (quoted or bare for quoted, bare in _TERM.findall(text))
+        return cls(tuple(dict.fromkeys(term for term in terms if _WORD.search(term))))
+
+    def matches(self, text: str) -> bool:
+        return all(any(Search((term,)).spans(text)) for term in self.terms)
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        """Where the text matches."""
+        if not self.terms:
+            return iter(())
+        phrases = sorted((r"[\W_]+".join(_WORD.findall(term)) for term in self.terms), key=len, reverse=True)
+        pattern = rf"(?<![^\W_])(?:{'|'.join(phrases)})(?![^\W_])"
+        return (match.span() for match in re.finditer(pattern, text, re.IGNORECASE))
 
 
 @dataclass(frozen=True)
 class Filters:
+    """What a rollout must have to be found."""
+
     first: int | None = None  # step
     last: int | None = None
     task: str = ""
@@ -29,12 +58,16 @@ class Filters:
 
 
 class Match(NamedTuple):
+    """Where a found rollout is."""
+
     id: int
     step: int
     group: int
 
 
 class Finder:
+    """Finds a run's rollouts through the database's full-text index."""
+
     def __init__(self, run: Run, filters: Filters) -> None:
         self._run, self._filters = run, filters
         bounds = {"step__gte": filters.first, "step__lte": filters.last}

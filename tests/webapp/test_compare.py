@@ -25,7 +25,7 @@ def listed(client, query=""):
     return [row["run"].name for row in client.get(f"/runs/?{query}").context["rows"]]
 
 
-def news(client, query, version="none"):
+def update(client, query, version="none"):
     return client.get(f"/runs/compare/?{query}", headers={"X-Version": version})
 
 
@@ -139,14 +139,14 @@ def test_the_comparison_has_each_runs_curves_verdicts_and_differences(owner, ind
     assert "<i>" not in page.text
     assert "not judged on the same problems" not in page.text
 
-    data = news(owner, query).json()
+    data = update(owner, query).json()
     curves = data["lines"][1]["runs"][0]["curves"]
     shares = [step["correct"] / step["rollouts"] for step in rival.metrics()]
     assert [value for _, value in curves["correct"]] == pytest.approx(shares, rel=1e-4)
     assert [step for step, _ in curves["accuracy"]] == [0, 2, 4, 6]
-    assert news(owner, query, data["version"]).status_code == 204
+    assert update(owner, query, data["version"]).status_code == 204
     Run.objects.filter(pk=second.pk).update(seq=second.seq + 1)
-    assert news(owner, query, data["version"]).status_code == 200
+    assert update(owner, query, data["version"]).status_code == 200
 
 
 def test_runs_judged_on_other_problems_are_called_out(owner, indexed, second):
@@ -175,7 +175,9 @@ def test_long_curves_are_averaged_until_zoomed_and_a_fork_goes_on_from_its_paren
     fork = finished("fork", vary(steps=3), [1, 2, 3], parent=parent, parent_step=500)
 
     def drawn(more=""):
-        return [line["runs"][0] for line in news(owner, f"runs={parent.pk},{fork.pk}{more}").json()["lines"]]
+        return [
+            line["runs"][0] for line in update(owner, f"runs={parent.pk},{fork.pk}{more}").json()["lines"]
+        ]
 
     assert drawn()[0]["curves"]["reward"] == [[step, step - 0.5] for step in range(2, 1001, 2)]
     zoomed = drawn("&zoom=495-505")
@@ -194,4 +196,4 @@ def test_a_hand_edited_comparison_explains_itself(owner, lucky, vary):
         f"runs={','.join(map(str, pks))}": "Up to 24 runs",
     }.items():
         assert text in owner.get(f"/runs/compare/?{query}").text
-        assert news(owner, query).status_code == 200
+        assert update(owner, query).status_code == 200

@@ -1,9 +1,11 @@
-"""Filters that write numbers and labels the way the pages show them."""
+"""Template filters: numbers, labels and messages as the pages write them."""
 
 import re
+import shlex
 from typing import Any
 
 from django.template import Library
+from django.urls import reverse
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
 
@@ -11,10 +13,15 @@ from rlcore import units
 from rlcore.formats import thinking
 from rlcore.stats.length_baselines import describe_baselines
 from rlcore.stats.verdict import describe, leading
+from webapp.accounts.access import Thing, allows
+from webapp.runs.lineage import model_label
 from webapp.runs.models import Run
 
 register = Library()
 register.filter(units.duration)
+register.filter(thinking.split_thinking)
+register.filter(model_label)
+register.filter("shell_quoted", shlex.quote)
 register.filter("baselines", describe_baselines)
 
 
@@ -50,19 +57,9 @@ def leading_p(verdict: dict[str, Any]) -> str:
 
 
 @register.filter
-def share(part: float, whole: float) -> str:
-    return percent(part / whole if whole else None)
-
-
-@register.filter
 def with_code(message: str) -> SafeString:
     """One of our messages, with what it has in backticks set as code."""
     return mark_safe(re.sub(r"(?<!`)`([^`\n]+)`(?!`)", r"<code>\1</code>", escape(message)))
-
-
-@register.filter
-def split_thinking(text: str) -> tuple[str, str]:
-    return thinking.split_thinking(text)
 
 
 @register.filter(name="describe")
@@ -78,3 +75,30 @@ def step_name(run: Run, step: int) -> str:
     if run.kind.trains:
         return f"step {step}"
     return "its parent's starting model" if run.parent_id else "the evaluated model"
+
+
+@register.filter
+def with_runs(reason: str) -> SafeString:
+    """Each #12 links to its run."""
+
+    def link(run: re.Match[str]) -> str:
+        return f'<a href="{reverse("run", args=[run[1]])}">{run[0]}</a>'
+
+    return mark_safe(re.sub(r"(?<= )#([0-9]+)", link, with_code(reason)))
+
+
+@register.filter
+def points(change: float) -> str:
+    return f"{100 * change:+.1f}".replace("-", "\u2212") if round(change, 3) else "0"
+
+
+@register.filter
+def lead(change: dict[str, Any]) -> str:
+    low, high = (round(100 * bound) for bound in change["interval"])
+    gain = round(100 * (change["after"] - change["before"]))
+    return f"{gain:+d} points (95% interval {low} to {high})".replace("-", "\u2212")
+
+
+@register.filter
+def may_change(user: Any, thing: Thing) -> bool:
+    return allows(user, "change", thing)

@@ -1,4 +1,4 @@
-"""Tags that show completions and questions."""
+"""Template tags: texts set for reading, a run's headline result, and its sidebar's rows."""
 
 from itertools import groupby
 from operator import attrgetter
@@ -6,12 +6,14 @@ from typing import Any
 
 from django.db.models import F
 from django.template import Context, Library
+from django.utils.html import format_html_join
+from django.utils.safestring import SafeString
 
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
-from webapp.runs.evaluations import evaluations_of
+from webapp.runs.evaluations import Listed, best_step, evaluations_of, remembered_verdict
 from webapp.runs.models import BEST_FIRST, Run
-from webapp.runs.searching import Search
+from webapp.runs.search import Search
 
 _IN_A_SIDEBAR = 8  # groups or pairs
 
@@ -62,3 +64,39 @@ def worst_mistakes(run: Run) -> dict[str, Any]:
         worst = wrong.order_by(F("chosen_score") - F("rejected_score"), "problem_id")[:_IN_A_SIDEBAR]
         return {"step": max(steps), "mistakes": worst}
     return {}
+
+
+@register.simple_tag(takes_context=True)
+def carry(context: Context, *names: str) -> SafeString:
+    """Hidden fields that keep these parameters of the URL when a form changes another."""
+    query = context["request"].GET
+    fields = ((name, query[name]) for name in names if query.get(name))
+    return format_html_join("", '<input type="hidden" name="{}" value="{}">', fields)
+
+
+@register.simple_tag
+def headline(run: Run) -> dict[str, Any]:
+    """The results that a run's header gives, led by the held-out problems or else by the first set."""
+    evaluations = evaluations_of(run)
+    ends = [steps[end(steps)].seq for steps in evaluations.values() for end in (min, max)]
+    summaries = dict(run.events.filter(seq__in=ends).values_list("seq", "data"))
+    results = [
+        _result(run, name, steps, summaries[seq]) | {"start": summaries.get(steps[min(steps)].seq)}
+        for name, steps in evaluations.items()
+        if (seq := steps[max(steps)].seq) in summaries  # a resumed run may have just dropped it
+    ]
+    return {"lead": results[0], "others": results[1:]} if results else {}
+
+
+def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, Any]) -> dict[str, Any]:
+    first, last, best = min(steps), max(steps), best_step(steps)
+    verdict = summary.get("verdict")
+    if first != last and "method" not in (verdict or {}):
+        # An earlier release's event has no verdict, or only part of one.
+        verdict = remembered_verdict(*((run, s, name, run.folder, steps[s].seq) for s in (first, last)))
+    return summary | {
+        "set": name,
+        "step": last,
+        "verdict": verdict,
+        "best": None if best is None else {"step": best, **steps[best]._asdict()},
+    }
