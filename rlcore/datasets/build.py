@@ -1,22 +1,26 @@
 """One pass over a source's rows that writes its dataset."""
 
+import hashlib
+import heapq
 import pickle
-import tempfile
-from collections.abc import Iterator
+from array import array
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from hashlib import blake2b
 from itertools import chain, dropwhile, islice
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO
 
-from rlcore.datasets import detection, layouts
-from rlcore.datasets.canonical import CanonicalRow, read_example
+from rlcore.datasets import layouts, upgrade
+from rlcore.datasets.canonical import CanonicalRow, ProblemReader
 from rlcore.datasets.choices import AnswerSurvey, option_columns
 from rlcore.datasets.formats.json_text import LINES
 from rlcore.datasets.layouts import Layout
-from rlcore.datasets.pairs import detect, read_pair
-from rlcore.datasets.question import read_question
-from rlcore.datasets.repeats import Repeats, is_game, takes_reference
+from rlcore.datasets.media import media_columns
+from rlcore.datasets.pairs import Columns, Pair, detect, read_pair
+from rlcore.datasets.question import Question, read_question
+from rlcore.datasets.repeats import Repeats, digest
 from rlcore.datasets.source import (
     LONG_ROW,
     MAX_ROW_BYTES,
@@ -30,11 +34,17 @@ from rlcore.datasets.source import (
     too_many_rows,
 )
 from rlcore.datasets.store import OFFSETS, Files, reward_columns
-from rlcore.datasets.summary import Summary, describe_reasons
-from rlcore.datasets.tally import CONFLICT, REPEAT, REPEATED_PAIR, PairTally, Tally
+from rlcore.datasets.summary import Lengths, Pairs, Reason, Summary, describe_reasons
 from rlcore.errors import UserError
 from rlcore.formats.cells import cell_text, column_name, is_blank, to_line, whole
 
+REPEAT = "repeats an earlier question"
+CONFLICT = "repeats an earlier question with a different reference"
+REPEATED_PAIR = "repeats an earlier pair"
+_DUPLICATES = (REPEAT, CONFLICT, REPEATED_PAIR)
+_MAX_REASONS, _MAX_COLUMNS, _BINS = 20, 200, 30
+_SAMPLED_REFERENCES = 2000
+_FREE_TEXT = 80  # characters, past which a model will not match prose word for word
 Items = Iterator[tuple[int, Row | str]]
 _SAMPLED_ROWS = 200
 _PROBLEM = (
@@ -50,64 +60,16 @@ _PAIR = (
 TOO_DEEP = "nested too deeply"
 
 
-class Spool:
-    """Its file has no name, so it loads only what it wrote itself."""
-
-    def __init__(self) -> None:
-        self._file, self._count = tempfile.TemporaryFile(), 0  # noqa: SIM115
-        self._errors: list[Exception] = []  # a cell may hold one, which pickle could not rebuild
-
-    def append(self, line: int, row: Row | str) -> None:
-        start = self._file.tell()
-        try:
-            _Pickler(self._file, self._errors).dump((line, row))
-        except RecursionError:
-            self._file.seek(start)
-            return self.append(line, TOO_DEEP)
-        self._count += 1
-        return None
-
-    def __iter__(self) -> Iterator[tuple[int, Row | str]]:
-        self._file.seek(0)
-        for _ in range(self._count):
-            yield _Unpickler(self._file, self._errors).load()
-
-    def close(self) -> None:
-        self._file.close()
-
-
-class _Pickler(pickle.Pickler):
-    def __init__(self, file: Any, errors: list[Exception]) -> None:
-        super().__init__(file, protocol=1)  # later ones cannot rebuild the cells that are subclasses of str
-        self._errors = errors
-
-    def persistent_id(self, value: Any) -> int | None:
-        if not isinstance(value, Exception):
-            return None
-        self._errors.append(value)
-        return len(self._errors) - 1
-
-
-class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, errors: list[Exception]) -> None:
-        super().__init__(file)
-        self._errors = errors
-
-    def persistent_load(self, index: int) -> Exception:
-        return self._errors[index]
-
-
 def build(
     rows: Rows,
     source: Source,
     files: Files,
     file_sha256: str | None,
     progress: RowProgress | None,
-    stored: Summary | None = None,
+    reader: ProblemReader | None = None,
 ) -> Summary:
-    """`stored` is of a library version from before `RULES`, whose rows are to be read as they were then."""
-    keeps_disagreeing = has_secret_reference(stored, source) if stored else not source.plain_only
-    writer = _Writer(files, Repeats(source, keeps_disagreeing))
+    """Writes the rows to the files, and returns what it found. With no `reader`, their layout is detected."""
+    writer = _Writer(files, Repeats(source, reader.keeps_disagreeing if reader else True))
     with closing(rows.items), ExitStack() as stack:
         items = _counted(rows, source, progress)
         head = list(islice(dropwhile(writer.skips, items), _SAMPLED_ROWS))
@@ -120,48 +82,46 @@ def build(
                 fix += ". Preference pairs have a prompt, a chosen and a rejected reply instead"
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
             raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
-        found = detection.as_stored(stored, source) if stored else detect(sample, source)
-        items = chain(head, items)
+        found, items = reader or detect(sample, source), chain(head, items)
         if isinstance(found, Layout) and _may_have_options(found, sample):
-            found, items = _surveyed(found, items, source, stack.enter_context(closing(Spool())))
-        reader = (
-            found
-            if isinstance(found, Layout)
-            else PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
-        )
+            found, items = _surveyed(found, items, source, stack.enter_context(TemporaryFile()))
+        if isinstance(found, Columns):
+            target: ProblemReader | PairTally = PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
+        else:
+            target = ProblemReader(found) if isinstance(found, Layout) else found
         for line, row in items:
             if isinstance(row, str):
                 writer.skip(line, row)
             else:
-                writer.add(line, row, reader)
+                writer.add(line, row, target)
     if not writer.tally.rows:
         cause = describe_reasons(writer.tally.reasons(), rows.unit)
-        wanted = f"problems in the {reader.name} layout" if isinstance(reader, Layout) else "usable pairs"
+        wanted = (
+            "usable pairs"
+            if isinstance(target, PairTally)
+            else f"problems in the {target.layout.name} layout"
+        )
         raise NeedsMapping(
             f"{source.name} holds no {wanted}: {cause}. Correct them, or name other columns.", sample
         )
     for file in files:
         file.flush()
-    if isinstance(reader, Layout):
-        return replace(writer.tally.summary(rows, reader.name, file_sha256), **writer.repeats.findings())
-    return reader.added_to(writer.tally.summary(rows, "", file_sha256))
-
-
-def has_secret_reference(stored: Summary, source: Source) -> bool:
-    """Whether the rows that a version dropped for their other references are a game's, to this task."""
-    column = column_name(stored.reference_column or "")
-    is_taken = source.reference_unread and takes_reference(stored.columns, column, source.reward_keywords)
-    return is_taken and is_game(stored.conflicts, stored.rows + stored.conflicts)
+    if isinstance(target, PairTally):
+        return target.added_to(writer.tally.summary(rows, "", file_sha256))
+    return replace(writer.tally.summary(rows, target.layout.name, file_sha256), **writer.repeats.findings())
 
 
 def _may_have_options(layout: Layout, sample: list[Row]) -> bool:
-    columns = (option_columns(tuple(layouts.normalised(row))) for row in sample)
-    return bool(layout.references) and not layout.as_released and any(columns)
+    return bool(layout.references) and any(option_columns(tuple(layouts.normalised(row))) for row in sample)
 
 
-def _surveyed(layout: Layout, items: Items, source: Source, spool: Spool) -> tuple[Layout, Items]:
-    """The layout, knowing how all the answers name their options, and the rows to read once more."""
-    survey, is_own = AnswerSurvey(), True
+def _surveyed(layout: Layout, items: Items, source: Source, spool: IO[bytes]) -> tuple[Layout, Items]:
+    """The layout, knowing how all the answers name their options, and the rows to read once more.
+
+    A source can be read only once, so its rows wait in `spool`. That file has no name, so nothing is
+    unpickled but what is written here.
+    """
+    survey, is_own, count = AnswerSurvey(), True, 0
     for line, row in items:
         with suppress(ValueError, RecursionError):  # the second reading reports it
             cells = layouts.with_nested(layouts.normalised(row), layout) if isinstance(row, dict) else {}
@@ -169,13 +129,18 @@ def _surveyed(layout: Layout, items: Items, source: Source, spool: Spool) -> tup
             if not is_blank(answer) and (question := read_question(cells, layout)).options:
                 survey.add(question.text, question.options, answer)
                 is_own &= question.is_own
-        spool.append(line, row)
+        try:  # later protocols cannot rebuild the cells that are subclasses of str
+            spool.write(pickle.dumps((line, row), protocol=1))
+        except RecursionError:
+            spool.write(pickle.dumps((line, TOO_DEEP)))
+        count += 1
     try:
         layout = replace(layout, answer_readings=survey.readings(source.name, source.first_option))
     except NeedsChoice:
         if not (is_own and source.reference_unread):  # otherwise no one needs the letters
             raise
-    return layout, iter(spool)
+    spool.seek(0)
+    return layout, (pickle.load(spool) for _ in range(count))
 
 
 def _counted(rows: Rows, source: Source, progress: RowProgress | None) -> Items:
@@ -188,6 +153,156 @@ def _counted(rows: Rows, source: Source, progress: RowProgress | None) -> Items:
         yield line, row
     if progress:
         progress(line, line)
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.digest = hashlib.sha256()
+        self._counts: Counter[str] = Counter()
+        self._lines: dict[str, list[int]] = {}
+        self._columns: dict[str, None] = {}
+        self._used: Counter[tuple[str, str | None]] = Counter()
+        self._named: Counter[tuple[str, ...]] = Counter()
+        self._kinds: Counter[str] = Counter()
+        self._prompts, self._references = array("I"), array("I")
+        self._worked = 0
+        self._shown: dict[str, None] = {}
+        self._media: dict[str, None] = {}
+
+    @property
+    def rows(self) -> int:
+        return len(self._prompts)
+
+    def skip(self, line: int, reason: str) -> None:
+        if reason not in self._lines and len(self._lines) >= _MAX_REASONS and reason not in _DUPLICATES:
+            reason = "other reasons"
+        self._counts[reason] += 1
+        if self._counts[reason] <= 5:
+            self._lines.setdefault(reason, []).append(line)
+
+    def keep(self, row: Row, kept: CanonicalRow, reference: str, shown: Sequence[str] = ()) -> None:
+        """Counts a row that is kept. `shown` are the columns that reach its prompt."""
+        question = kept.question
+        used = (question.columns[0], kept.reference_column)
+        if len(self._columns) < _MAX_COLUMNS and not self._columns.keys() >= row.keys():
+            self._columns.update(dict.fromkeys(row))
+        self._used[used] += 1
+        self._shown.update(dict.fromkeys(shown))
+        if media := media_columns(row, (*shown, *used)):
+            self._media.update(dict.fromkeys(media[: _MAX_COLUMNS - len(self._media)]))
+        self._named[tuple(name for name, _ in kept.checks)] += 1
+        self._worked += isinstance(kept.extra.get("working"), str)
+        if self.rows < _SAMPLED_REFERENCES or self.rows % 50 == 0:  # telling prose from mathematics is slow
+            self._kinds[kept.verifier or _kind(reference)] += 1 if self.rows < _SAMPLED_REFERENCES else 50
+        self._prompts.append(sum(len(content) for _, content in question.turns) + len(question.prefill))
+        self._references.append(len(reference))
+
+    def reasons(self) -> tuple[Reason, ...]:
+        return tuple(Reason(text, count, tuple(self._lines[text])) for text, count in self._counts.items())
+
+    def summary(self, rows: Rows, layout: str, file_sha256: str | None) -> Summary:
+        columns = tuple(map(whole, self._columns))[:_MAX_COLUMNS]
+        spelling = {column_name(name): name for name in columns}
+        prompt, reference = self._used.most_common(1)[0][0]
+        return Summary(
+            format=rows.format,
+            unit=rows.unit,
+            layout=layout,
+            columns=columns,
+            prompt_column=spelling.get(prompt, prompt),
+            reference_column=spelling.get(reference, reference) if reference else None,
+            rows=self.rows,
+            sha256=self.digest.hexdigest(),
+            file_sha256=file_sha256,
+            skipped=self._counts.total(),
+            duplicates=sum(self._counts[reason] for reason in _DUPLICATES),
+            conflicts=self._counts[CONFLICT],
+            reasons=self.reasons(),
+            worked=self._worked,
+            longest=tuple(heapq.nlargest(20, range(self.rows), key=self._prompts.__getitem__)),
+            prompt_lengths=_lengths(self._prompts),
+            reference_lengths=_lengths(self._references),
+            reading=rows.reading,
+            rules=upgrade.RULES,
+            shown_columns=tuple(spelling.get(name, name) for name in self._shown),
+            media_columns=tuple(map(whole, self._media)),
+            suits=self._suits(layout),
+            verifiers=tuple(sorted({name for names in self._named for name in names})),
+        )
+
+    def _suits(self, layout: str) -> str:
+        if any(self._named):
+            names = next(iter(self._named))
+            return names[0] if len(self._named) == 1 and len(names) == 1 else "per_row"
+        kinds = self._kinds.copy()
+        # Long prose under "answer" is still meant to be matched; as a completion it is one reply of many.
+        free = layout in (layouts.COMPLETION.name, layouts.ALPACA.name, layouts.CANONICAL.name)
+        kinds["judge" if free else "exact"] += kinds.pop("free text", 0)
+        return max(("math", "exact", "choice", "code", "instructions", "judge"), key=kinds.__getitem__)
+
+
+def _kind(reference: str) -> str:
+    from rlcore.verifiers.math import is_prose
+
+    if not reference:
+        return "judge"
+    if not is_prose(reference[:1000]):
+        return "math"
+    return "free text" if len(reference) > _FREE_TEXT and not reference.startswith("[") else "exact"
+
+
+def _lengths(values: Sequence[int]) -> Lengths:
+    ordered = sorted(values)
+    count, step = len(ordered), ordered[-1] // _BINS + 1
+    bins = Counter(value // step for value in ordered)
+    return Lengths(
+        shortest=ordered[0],
+        median=ordered[count // 2],
+        mean=round(sum(ordered) / count, 1),
+        p95=ordered[count * 95 // 100],
+        longest=ordered[-1],
+        bin_width=step,
+        histogram=tuple(bins[index] for index in range(ordered[-1] // step + 1)),
+    )
+
+
+class PairTally:
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self._layouts: Counter[str] = Counter()
+        self._notes = Tally()
+        self._chosen, self._rejected, self._whole = array("I"), array("I"), array("I")
+        self._margins, self._margins_digest = 0, hashlib.sha256()
+
+    def keep(self, line: int, pair: Pair) -> None:
+        self._layouts[pair.layout] += 1
+        for note in pair.notes:
+            self._notes.skip(line, note)
+        self._chosen.append(len(pair.chosen))
+        self._rejected.append(len(pair.rejected))
+        self._whole.append(
+            sum(len(said) for _, said in pair.turns) + max(self._chosen[-1], self._rejected[-1])
+        )
+        self._margins += pair.margin is not None
+        self._margins_digest.update(f"{pair.margin} ".encode())
+
+    def added_to(self, summary: Summary) -> Summary:
+        spelling = {column_name(name): name for name in summary.columns}
+        sizes = (self._chosen, self._rejected)
+        pairs = Pairs(
+            chosen_column=spelling.get(self.columns.chosen, self.columns.chosen),
+            rejected_column=spelling.get(self.columns.rejected, self.columns.rejected),
+            chosen_lengths=_lengths(self._chosen),
+            rejected_lengths=_lengths(self._rejected),
+            chosen_longer=sum(chosen > rejected for chosen, rejected in zip(*sizes, strict=True)),
+            chosen_shorter=sum(chosen < rejected for chosen, rejected in zip(*sizes, strict=True)),
+            margins=self._margins,
+            margins_sha256=self._margins_digest.hexdigest() if self._margins else None,
+            notes=self._notes.reasons(),
+        )
+        longest = tuple(heapq.nlargest(20, range(summary.rows), key=self._whole.__getitem__))
+        layout = " and ".join(name for name, _ in self._layouts.most_common())
+        return replace(summary, layout=layout, longest=longest, holds="pairs", pairs=pairs)
 
 
 class _Writer:
@@ -208,9 +323,9 @@ class _Writer:
             self.skip(line, row)
         return isinstance(row, str)
 
-    def add(self, line: int, row: Row, reader: Layout | PairTally) -> None:
+    def add(self, line: int, row: Row, reader: ProblemReader | PairTally) -> None:
         try:
-            if isinstance(reader, Layout):
+            if isinstance(reader, ProblemReader):
                 self._add_problem(line, row, reader)
             else:
                 self._add_pair(line, row, reader)
@@ -220,38 +335,39 @@ class _Writer:
             texts = (cell[:200] for cell in row.values() if isinstance(cell, str) and cell)
             self.skip(line, str(reason), " | ".join(texts))
 
-    def _add_problem(self, line: int, row: Row, layout: Layout) -> None:
-        example = read_example(row, layout)
-        original, canonical = _original(line, example.checks, row), to_line(example.canonical())
-        reference = cell_text(example.reference)
-        prompt = repr([*((role, text.strip()) for role, text in example.turns), example.prefill])
-        columns = reward_columns(row, example.extra, layout.name)
+    def _add_problem(self, line: int, row: Row, reader: ProblemReader) -> None:
+        kept, layout = reader.read(row), reader.layout
+        question = kept.question
+        original, canonical = _original(line, kept.checks, row), to_line(kept.canonical())
+        reference = cell_text(kept.reference)
+        prompt = repr([*((role, text.strip()) for role, text in question.turns), question.prefill])
+        columns = reward_columns(row, kept.extra, layout.name)
         if layout.name == layouts.CANONICAL.name:
             columns = {name: cell for name, cell in columns.items() if name != "extra"}
-        seen = self.repeats.see(line, prompt, reference, columns, example.used[1])
+        seen = self.repeats.see(line, prompt, reference, columns, kept.reference_column)
         if seen.repeats is not None:
-            return self.skip(line, CONFLICT if seen.disagrees else REPEAT, example.turns[-1][1], seen.repeats)
+            return self.skip(
+                line, CONFLICT if seen.disagrees else REPEAT, question.turns[-1][1], seen.repeats
+            )
         if seen.is_variant:
-            original = to_line([line, example.checks, row, True])
+            original = to_line([line, kept.checks, row, True])
         self._write(canonical, original)
-        return self.tally.keep(row, example, reference)
+        return self.tally.keep(row, kept, reference, question.columns)
 
     def _add_pair(self, line: int, row: Row, pairs: PairTally) -> None:
         pair = read_pair(row, pairs.columns)
-        key = _key(repr((pair.turns, pair.chosen, pair.rejected)))
+        key = digest(repr((pair.turns, pair.chosen, pair.rejected)), 15)
         if (first := self._seen.get(key)) is not None:
             return self.skip(line, REPEATED_PAIR, pair.turns[-1][1], first)
         # Labellers disagree. Keeping only the first would teach a preference that the data does not have.
-        if _key(repr((pair.turns, pair.rejected, pair.chosen))) in self._seen:
+        if digest(repr((pair.turns, pair.rejected, pair.chosen)), 15) in self._seen:
             pair.notes.append("contradicts an earlier pair")
         self._write(
             to_line(pair.canonical()), _original(line, {"margin": pair.margin, "notes": pair.notes}, row)
         )
         self._seen[key] = line
         pairs.keep(line, pair)
-        return self.tally.keep(
-            row, CanonicalRow(pair.turns, None, {}, (), None, (pair.prompt_column, None)), ""
-        )
+        return self.tally.keep(row, CanonicalRow(Question(pair.turns, [pair.prompt_column])), "")
 
     def _write(self, canonical: bytes, original: bytes) -> None:
         self._ends = (self._ends[0] + len(canonical), self._ends[1] + len(original))
@@ -266,7 +382,3 @@ def _original(line: int, facts: object, row: Row) -> bytes:
     if len(original) > MAX_ROW_BYTES and len(to_line(row)) > MAX_ROW_BYTES:
         raise ValueError(LONG_ROW)
     return original
-
-
-def _key(text: str) -> bytes:
-    return blake2b(text.encode(), digest_size=15).digest()

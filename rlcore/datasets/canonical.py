@@ -1,13 +1,13 @@
 """One raw row as a canonical row. A row that cannot become one raises ValueError with the reason."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from rlcore.datasets import layouts
 from rlcore.datasets.choices import LETTERS, Options, asks_for_letter
-from rlcore.datasets.conversation import Turn, checked_text, holds_messages, read_turns
-from rlcore.datasets.layouts import MADE_OF_PARTS, Layout
+from rlcore.datasets.conversation import as_messages, checked_text, holds_messages, read_turns
+from rlcore.datasets.layouts import COMPOSITE, Layout
 from rlcore.datasets.question import Question, read_question
 from rlcore.datasets.source import Row
 from rlcore.formats.cells import as_reference, cell_text, column_name, is_blank, is_scalar, unpacked
@@ -41,108 +41,154 @@ _READS_INPUT = re.compile(r"input\(|stdin")
 
 @dataclass(slots=True)
 class CanonicalRow:
-    turns: list[Turn]
-    reference: Any  # text, a list or an object; None when there is none
-    extra: Row
-    checks: Checks
-    verifier: str | None  # when the reference is surely for this one
-    used: tuple[str, str | None]  # the columns of the prompt and the reference
-    prefill: str = ""
-    shown: tuple[str, ...] = ()  # all the columns that reach the prompt
+    """One problem as a converted file has it, with what the import counts of it."""
+
+    question: Question
+    reference: Any = None  # text, a list or an object; None when there is none
+    extra: Row = field(default_factory=dict)
+    checks: Checks = ()
+    verifier: str | None = None  # when the reference is surely for this one
+    reference_column: str | None = None
 
     def canonical(self) -> Row:
-        row: Row = {"messages": [{"role": role, "content": content} for role, content in self.turns]}
-        if self.prefill:  # as a last message it would be read back as the gold answer
-            row["prefill"] = self.prefill
+        row: Row = {"messages": as_messages(self.question.turns)}
+        if self.question.prefill:  # as a last message it would be read back as the gold answer
+            row["prefill"] = self.question.prefill
         row["reference"] = self.reference
         return row | {"extra": self.extra} if self.extra else row
 
 
-def read_example(original: Row, layout: Layout) -> CanonicalRow:
-    row = layouts.normalised(original)
-    cells = layouts.with_nested(row, layout)
-    question, column = read_question(cells, layout), layouts.reference_column(cells, layout)
-    prompt = question.columns[0]
-    # A reward function may take a column that a format names, so those stay.
-    replaced = ("prompt", "messages") if layout.prompt_format else (prompt,)
-    extra = _extra(row, {*replaced, column, *layout.needs}, layout)
-    names_verifiers = "dataset" in extra and column in ("ground_truth", "reference")
-    verifiers = named_verifiers(extra["dataset"]) if names_verifiers else []
-    reference = None
-    if column and is_blank(cells.get(column)):
-        if layout.name != layouts.CANONICAL.name and verifiers != ["judge"] and not layout.reference_optional:
-            raise ValueError(f'no "{column}"')
-    elif column and layout.name in MADE_OF_PARTS:
-        reference = _assembled(cells, layout, question, extra)
-    elif column and question.options and layout.answer_readings and not verifiers:
-        reference = _letter(cells[column], column, question.options, layout, question.is_own)
-    elif column:
-        reference = _reference(as_reference(cells[column]), column, layout, extra)
-    if layout.name == layouts.DOLCI.name and not layout.prompt_format:
-        question.turns[-1] = ("user", question.text.removeprefix("user: ").lstrip())
-    checks, text = pair_up(verifiers, reference), cell_text(reference)
-    if layout.skips_unanswered and text.lower() in layouts.UNANSWERED and verifiers != ["judge"]:
-        raise ValueError(f'no final answer: the "{column}" is "{text.lower()}"')
-    verifier = None if checks else MADE_OF_PARTS.get(layout.name) or looks_like(text)
-    for check in checks or ([(verifier, text)] if verifier else []):
-        require_readable(*check)
-    if not checks and asks_for_letter(question.text, text):
-        verifier = "choice"
-    return CanonicalRow(
-        question.turns,
-        reference,
-        extra,
-        checks,
-        verifier,
-        (prompt, column),
-        question.prefill,
-        (*question.columns,),
-    )
+class ProblemReader:
+    """Reads raw rows of one layout as canonical rows. `upgrade` extends it with the older rules."""
+
+    keeps_disagreeing = True  # a row with an earlier row's prompt and another reference is no repeat
+    canonical_columns: tuple[str, ...] = ("prefill",)  # that a canonical file has besides its layout's
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+
+    def read(self, original: Row) -> CanonicalRow:
+        """The row in canonical form. Raises ValueError with the reason if it cannot become one."""
+        layout, row = self.layout, layouts.normalised(original)
+        cells = layouts.with_nested(row, layout)
+        question, column = self._question(cells), layouts.reference_column(cells, layout)
+        # A reward function may take a column that a format names, so those stay.
+        replaced = ("prompt", "messages") if layout.prompt_format else question.columns[:1]
+        extra = self._extra(row, {*replaced, column, *layout.further_columns})
+        names_verifiers = "dataset" in extra and column in ("ground_truth", "reference")
+        verifiers = _named_verifiers(extra["dataset"]) if names_verifiers else []
+        reference = None
+        if column and is_blank(cells.get(column)):
+            if (
+                layout.name != layouts.CANONICAL.name
+                and verifiers != ["judge"]
+                and not layout.reference_optional
+            ):
+                raise ValueError(f'no "{column}"')
+        elif column and layout.name in COMPOSITE:
+            reference = self._assembled(cells, question, extra)
+        elif column and question.options and layout.answer_readings and not verifiers:
+            reference = _letter(cells[column], column, question.options, layout, question.is_own)
+        elif column:
+            reference = self._reference(as_reference(cells[column]), column, extra)
+        if layout.name == layouts.DOLCI.name and not layout.prompt_format:
+            question.turns[-1] = ("user", question.text.removeprefix("user: ").lstrip())
+        checks, text = _checks(verifiers, reference), cell_text(reference)
+        if layout.skips_unanswered and text.lower() in layouts.UNANSWERED and verifiers != ["judge"]:
+            raise ValueError(f'no final answer: the "{column}" is "{text.lower()}"')
+        verifier = None if checks else COMPOSITE.get(layout.name) or _looks_like(text)
+        for check in checks or ([(verifier, text)] if verifier else []):
+            _require_readable(*check)
+        if not checks and asks_for_letter(question.text, text):
+            verifier = "choice"
+        return CanonicalRow(question, reference, extra, checks, verifier, column)
+
+    def _question(self, row: Row) -> Question:
+        return read_question(row, self.layout)
+
+    def _extra(self, row: Row, used: set[str | None]) -> Row:
+        is_canonical = self.layout.name == layouts.CANONICAL.name
+        used = used.union(self.canonical_columns) if is_canonical else used
+        extra = {name: cell for name, cell in row.items() if name not in used}
+        if is_canonical and isinstance(kept := unpacked(extra.get("extra")), dict):
+            del extra["extra"]
+            return {column_name(name): cell for name, cell in kept.items()} | extra
+        if "working" in extra:  # that name is for what comes before ####
+            extra["working_column"] = extra.pop("working")
+        return extra
+
+    def _reference(self, cell: Any, column: str, extra: Row) -> Any:
+        if self.layout.name != layouts.CANONICAL.name and (spans := layouts.span_texts(cell)) is not None:
+            cell = (
+                list(dict.fromkeys(cell_text(span).strip() for span in spans if not is_blank(span))) or None
+            )
+        elif column == "final_answer" and isinstance(items := _spelled_list(cell), list):
+            # OlympiadBench's items are all needed, unlike those of a list of accepted texts.
+            cell = ", ".join(cell_text(item).strip() for item in items)
+        else:
+            cell = unwrap_reference(cell, column, extra)
+        return final_answer(cell, column, self.layout, extra)
+
+    def _assembled(self, row: Row, question: Question, extra: Row) -> Any:
+        if self.layout.name in (layouts.APPS.name, layouts.LIVE_CODE_BENCH.name):
+            contest = contest_tests(row)
+            extra.pop("private_test_cases", None)
+            if (function := contest.get("fn_name")) and function not in question.text and not question.is_own:
+                question.add(f"Write it as a function named {function}.")
+            return contest
+        if self.layout.name == layouts.IFEVAL.name:
+            ids, kwargs = _list(row, "instruction_id_list", str), _list(row, "kwargs", dict | None)
+            given = [
+                {key: value for key, value in (each or {}).items() if value is not None} for each in kwargs
+            ]
+            return {"instruction_id_list": ids, "kwargs": given}
+        if self.layout.name == layouts.HUMANEVAL.name:
+            if is_blank(row.get("entry_point")):
+                raise ValueError('no "entry_point"')
+            return {name: cell_text(row.get(name)) for name in ("test", "entry_point", "prompt")}
+        tests = _list(row, "test_list", str)
+        # Nothing else in an MBPP problem says what to call the function.
+        test = checked_text(tests[0], "test_list")
+        if not self._names_function(row, question, test):
+            question.turns[-1] = ("user", f"{question.text}\n\nIt must pass tests such as:\n{test}")
+        imports = unpacked(extra.pop("test_imports", None))
+        lines = [*(imports if isinstance(imports, list) else [imports]), extra.pop("test_setup_code", None)]
+        setup = "\n".join(map(cell_text, lines)).strip()
+        return {"tests": tests, "setup": setup} if setup else tests
+
+    def _names_function(self, row: Row, question: Question, test: str) -> bool:
+        """Whether an MBPP prompt already says what to call the function, or cannot be added to."""
+        # MBPP's sanitised set calls its bare task "prompt", so that alone is no sign of a user's wording.
+        is_worded = self.layout.prompt_format or "text" in row or holds_messages(row.get("prompt"))
+        is_named = any(f"{name}(" in question.text for name in _CALLED.findall(test))
+        return (
+            bool(question.is_own and is_worded and is_named)
+            or test in question.text
+            or is_templated(question.text)
+        )
 
 
-def _letter(cell: Any, column: str, options: Options, layout: Layout, is_own: bool) -> str:
-    text, named = checked_text(cell, column), options.named_by(cell)
-    if reading := next((each for each in layout.answer_readings if each in named), None):
-        return LETTERS[named[reading]]
-    if is_own and layout.reference_optional:  # the user's own reward knows what it means
-        return text
-    raise ValueError(f'the "{column}" does not name exactly one of the options')
-
-
-def _extra(row: Row, used: set[str | None], layout: Layout) -> Row:
-    extra = {name: cell for name, cell in row.items() if name not in used}
-    if layout.name == layouts.CANONICAL.name and not layout.as_released:
-        extra.pop("prefill", None)
-    if layout.name == layouts.CANONICAL.name and isinstance(kept := unpacked(extra.get("extra")), dict):
-        del extra["extra"]
-        return {column_name(name): cell for name, cell in kept.items()} | extra
-    if "working" in extra:  # that name is for what comes before ####
-        extra["working_column"] = extra.pop("working")
-    return extra
-
-
-def _reference(cell: Any, column: str, layout: Layout, extra: Row) -> Any:
-    label = layout.references[0] if layout.as_released else column
-    if layout.scalars_only and not is_scalar(cell):
-        raise ValueError(f'the "{label}" is not text or a number')
-    is_as_written = layout.as_released or layout.name == layouts.CANONICAL.name
-    if not is_as_written and (spans := layouts.span_texts(cell)) is not None:
-        cell = list(dict.fromkeys(cell_text(span).strip() for span in spans if not is_blank(span))) or None
-    elif column == "reward_model":
+def unwrap_reference(cell: Any, column: str, extra: Row) -> Any:
+    """The reference inside verl's object, TRL's messages or open-instruct's list of one item."""
+    if column == "reward_model":
         model = unpacked(cell)
         if not isinstance(model, dict) or is_blank(cell := model.get("ground_truth")):
             raise ValueError('no "reward_model.ground_truth"')
-        if rest := {key: value for key, value in model.items() if key != "ground_truth"}:
-            extra[column] = rest
+        if others := {key: value for key, value in model.items() if key != "ground_truth"}:
+            extra[column] = others
     elif column == "completion" and holds_messages(cell):
-        cell = read_turns(cell, column)[-1][1]
-    elif column == "ground_truth" and not layout.scalars_only:
-        cell = _unwrapped(cell)
-    elif column == "final_answer" and not layout.as_released:
-        cell = _all_parts(cell)
+        return read_turns(cell, column)[-1][1]
+    elif column == "ground_truth" and isinstance(items := _spelled_list(cell), list) and len(items) == 1:
+        is_test = isinstance(items[0], dict) or str(items[0]).lstrip().startswith("assert")
+        return cell if is_test else items[0]
+    return cell
+
+
+def final_answer(cell: Any, column: str, layout: Layout, extra: Row) -> Any:
+    """The reference that a cell holds. The working before a #### goes into `extra`."""
     if is_blank(cell) or (isinstance(cell, float) and not is_scalar(cell)):
-        raise ValueError(f'no "{label}"')
-    text = checked_text(cell, label)
+        raise ValueError(f'no "{column}"')
+    text = checked_text(cell, column)
     if isinstance(cell, list | tuple | dict):
         return cell
     # In free text, #### is as likely a Markdown heading as the mark of a final answer.
@@ -157,50 +203,17 @@ def _reference(cell: Any, column: str, layout: Layout, extra: Row) -> Any:
     return final.strip()
 
 
-def _unwrapped(cell: Any) -> Any:
-    """Without the one-item list around it, unless that is a list of one test."""
-    items = unpacked(cell) if isinstance(cell, str) and cell.startswith(('["', "['")) else cell
-    wrapped = isinstance(items, list) and len(items) == 1
-    if wrapped and not isinstance(items[0], dict) and not str(items[0]).lstrip().startswith("assert"):
-        return items[0]
-    return cell
+def _spelled_list(cell: Any) -> Any:
+    return unpacked(cell) if isinstance(cell, str) and cell.startswith(('["', "['")) else cell
 
 
-def _all_parts(cell: Any) -> Any:
-    """OlympiadBench's list as one answer. Its items are all needed, unlike a list of accepted texts."""
-    items = unpacked(cell) if isinstance(cell, str) and cell.startswith(('["', "['")) else cell
-    return ", ".join(cell_text(item).strip() for item in items) if isinstance(items, list) else cell
-
-
-def _assembled(row: Row, layout: Layout, question: Question, extra: Row) -> Any:
-    if layout.name in (layouts.APPS.name, layouts.LIVE_CODE_BENCH.name):
-        contest = contest_tests(row)
-        extra.pop("private_test_cases", None)
-        if (function := contest.get("fn_name")) and function not in question.text and not question.is_own:
-            question.add(f"Write it as a function named {function}.")
-        return contest
-    if layout.name == layouts.IFEVAL.name:
-        ids, kwargs = _list(row, "instruction_id_list", str), _list(row, "kwargs", dict | None)
-        given = [{key: value for key, value in (each or {}).items() if value is not None} for each in kwargs]
-        return {"instruction_id_list": ids, "kwargs": given}
-    if layout.name == layouts.HUMANEVAL.name:
-        if is_blank(row.get("entry_point")):
-            raise ValueError('no "entry_point"')
-        return {name: cell_text(row.get(name)) for name in ("test", "entry_point", "prompt")}
-    tests = _list(row, "test_list", str)
-    # Nothing else in an MBPP problem says what to call the function.
-    test = checked_text(tests[0], "test_list")
-    # MBPP's sanitised set calls its bare task "prompt", so that column alone is no sign of a user's wording.
-    is_worded = layout.prompt_format or "text" in row or holds_messages(row.get("prompt"))
-    is_named = (
-        question.is_own and is_worded and any(f"{name}(" in question.text for name in _CALLED.findall(test))
-    )
-    if layout.as_released or not (is_named or test in question.text or is_templated(question.text)):
-        question.turns[-1] = ("user", f"{question.text}\n\nIt must pass tests such as:\n{test}")
-    imports = unpacked(extra.pop("test_imports", None))
-    lines = [*(imports if isinstance(imports, list) else [imports]), extra.pop("test_setup_code", None)]
-    setup = "\n".join(map(cell_text, lines)).strip()
-    return {"tests": tests, "setup": setup} if setup else tests
+def _letter(cell: Any, column: str, options: Options, layout: Layout, is_own: bool) -> str:
+    text, named = checked_text(cell, column), options.named_by(cell)
+    if reading := next((each for each in layout.answer_readings if each in named), None):
+        return LETTERS[named[reading]]
+    if is_own and layout.reference_optional:  # the user's own reward knows what it means
+        return text
+    raise ValueError(f'the "{column}" does not name exactly one of the options')
 
 
 def _list(row: Row, column: str, kind: Any) -> list[Any]:
@@ -210,7 +223,7 @@ def _list(row: Row, column: str, kind: Any) -> list[Any]:
     return items
 
 
-def named_verifiers(cell: Any) -> list[str]:
+def _named_verifiers(cell: Any) -> list[str]:
     """Those that an open-instruct `dataset` cell names. Where it names none, it is an ordinary column."""
     names = cell if isinstance(cell := unpacked(cell), list) else [cell]
     found = [
@@ -222,7 +235,7 @@ def named_verifiers(cell: Any) -> list[str]:
     return list(filter(None, found))
 
 
-def pair_up(verifiers: list[str], reference: Any) -> Checks:
+def _checks(verifiers: list[str], reference: Any) -> Checks:
     if len(verifiers) < 2:
         return tuple((verifier, cell_text(reference)) for verifier in verifiers)
     if not isinstance(references := unpacked(reference), list) or len(references) != len(verifiers):
@@ -230,14 +243,14 @@ def pair_up(verifiers: list[str], reference: Any) -> Checks:
     return tuple(zip(verifiers, (cell_text(item).strip() for item in references), strict=True))
 
 
-def looks_like(reference: str) -> str | None:
+def _looks_like(reference: str) -> str | None:
     """`code` or `instructions`, when it has the shape of their references."""
     if _TESTS.match(reference):
         return "code"
     return "instructions" if _CONSTRAINTS.match(reference) else None
 
 
-def require_readable(verifier: str, reference: str) -> None:
+def _require_readable(verifier: str, reference: str) -> None:
     """Raises ValueError with the reason. Mathematics is slow to parse, and is checked when it is drawn."""
     if verifier == "code":
         from rlcore.verifiers.code.reference import read_tests

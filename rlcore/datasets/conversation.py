@@ -1,6 +1,7 @@
 """A prompt cell, as text or as chat messages, read into turns."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from rlcore.formats.cells import Doubtful, cell_text, is_blank, is_scalar, unpacked
@@ -32,6 +33,10 @@ def sent(text: str) -> str:
     return text if _TURN_MARKER.search(text) or is_templated(text) else text.strip()
 
 
+def as_messages(turns: Sequence[Turn]) -> list[dict[str, str]]:
+    return [{"role": role, "content": content} for role, content in turns]
+
+
 def holds_messages(cell: Any) -> bool:
     return isinstance(cell, list) or (isinstance(cell, str) and bool(_SPELLED_MESSAGES.match(cell)))
 
@@ -43,9 +48,7 @@ def read_turns(cell: Any, column: str, exact: bool = False) -> list[Turn]:
     return [_turn(message, column, exact) for message in messages]
 
 
-def read_prompt(
-    cell: Any, column: str, scalars_only: bool = False, exact: bool = False
-) -> tuple[list[Turn], str]:
+def read_prompt(cell: Any, column: str, exact: bool = False) -> tuple[list[Turn], str]:
     """The turns up to the last from the user, and the reply that follows it.
 
     With `exact`, messages keep the whitespace at their ends.
@@ -54,9 +57,6 @@ def read_prompt(
         raise ValueError(f'no "{column}"')
     if is_scalar(cell) and not holds_messages(cell):
         return [("user", sent(checked_text(cell, column, exact=True)))], ""
-    if scalars_only and not isinstance(cell, str):
-        fix = " as in other rows (name the prompt column to keep it)" if isinstance(cell, list) else ""
-        raise ValueError(f'the "{column}" is not text or a number{fix}')
     turns, reply = read_turns(cell, column, exact), ""
     while turns and turns[-1][0] == "assistant":
         reply = turns.pop()[1] + reply

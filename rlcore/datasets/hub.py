@@ -10,24 +10,16 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from huggingface_hub import HfApi, hf_hub_download
-from huggingface_hub.errors import (
-    GatedRepoError,
-    HfHubHTTPError,
-    LocalEntryNotFoundError,
-    OfflineModeIsEnabled,
-)
-from huggingface_hub.utils import httpx
+from huggingface_hub import HfApi
+from huggingface_hub.errors import GatedRepoError, OfflineModeIsEnabled
 
 from rlcore.datasets.formats import ACCEPTED
 from rlcore.datasets.source import HUB_ID, MAX_FILE_BYTES, RowProgress, Source, too_large
 from rlcore.errors import UserError
-from rlcore.models.hub import TRANSFER_ERRORS, transfer_failure
+from rlcore.models.hub import HUB_ERRORS, TIMEOUT_SECONDS, cause_of, fetch
 from rlcore.system.home import home, private_folder
 
-_TIMEOUT_SECONDS = 15
 _READABLE = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
-_HUB_ERRORS = (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError)
 
 
 def download(source: Source, progress: RowProgress | None = None) -> tuple[Source, tuple[Path, ...]]:
@@ -38,7 +30,7 @@ def download(source: Source, progress: RowProgress | None = None) -> tuple[Sourc
     note = home() / "hub" / f"{key[:32]}.json"  # of the last download, for when the hub is out of reach
     try:
         subset, split, paths = _download(source, progress)
-    except _HUB_ERRORS as error:
+    except HUB_ERRORS as error:
         try:
             subset, split, paths = json.loads(note.read_text())
         except (OSError, ValueError):
@@ -53,7 +45,7 @@ def download(source: Source, progress: RowProgress | None = None) -> tuple[Sourc
 
 
 def _download(source: Source, progress: RowProgress | None) -> tuple[str, str, list[str]]:
-    info = HfApi().dataset_info(source.name, files_metadata=True, timeout=_TIMEOUT_SECONDS)
+    info = HfApi().dataset_info(source.name, files_metadata=True, timeout=TIMEOUT_SECONDS)
     sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
     if info.gated:  # its description is public even to those who may not have its files
         HfApi().auth_check(info.id, repo_type="dataset")
@@ -69,14 +61,7 @@ def _download(source: Source, progress: RowProgress | None) -> tuple[str, str, l
     for name in names:
         if progress:
             progress(done, total)
-        try:
-            paths.append(hf_hub_download(info.id, name, repo_type="dataset", revision=info.sha))
-        except _HUB_ERRORS:
-            raise
-        except TRANSFER_ERRORS as error:
-            raise UserError(
-                f"The download of {source.name} broke off at {name}: {transfer_failure(error)}"
-            ) from None
+        paths.append(str(fetch(info.id, name, info.sha, kind="dataset")))
         done += sizes[name]
     return subset, split, paths
 
@@ -91,7 +76,7 @@ def _resolve(source: Source, name: str, commit: str) -> tuple[str, str, list[str
         default = datasets.get_dataset_default_config_name(name, revision=commit) if configs[1:] else None
         subset = _choose(source.name, "config", source.subset, configs, default)
         splits = datasets.load_dataset_builder(name, subset, revision=commit).config.data_files
-    except (UserError, *_HUB_ERRORS):
+    except (UserError, *HUB_ERRORS):
         raise
     except Exception as error:  # it raises many kinds, for scripts, for empty repositories and for bad cards
         cause = str(error).partition("\n")[0].rstrip(". ")
@@ -113,9 +98,7 @@ def _choose(name: str, what: str, given: str | None, known: list[str], default: 
 
 
 def _explain(name: str, error: BaseException) -> UserError:
-    if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
-        error = error.__cause__
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    error, status = cause_of(error)
     if isinstance(error, GatedRepoError):
         return UserError(
             f"{name} is gated. Accept its terms at https://huggingface.co/datasets/{name}, then run "

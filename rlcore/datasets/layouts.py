@@ -1,11 +1,24 @@
 """The known ways in which rows lay out their prompts and references."""
 
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from rlcore.datasets.choices import LABEL, TEXT, option_columns
-from rlcore.datasets.prompt_format import PromptFormat
-from rlcore.datasets.source import Row
-from rlcore.formats.cells import column_name, is_blank, unpacked
+from rlcore.datasets.choices import (
+    LABEL,
+    LISTS,
+    NUMBER,
+    TEXT,
+    VARIABLES,
+    find_options,
+    is_guessed,
+    option_columns,
+)
+from rlcore.datasets.prompt_format import PromptFormat, cells_at, parse
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
+from rlcore.errors import suggest
+from rlcore.formats.cells import cell_text, column_name, is_blank, is_scalar, unpacked
 
 QUESTIONS = ("prompt", "question", "problem")
 ANSWERS = ("final_answer", "answer", "expected_answer", "ground_truth", "solution")
@@ -20,14 +33,12 @@ class Layout:
     name: str
     prompts: tuple[str, ...]  # the first of these that a row has is its prompt
     references: tuple[str, ...]
-    needs: tuple[str, ...] = ()  # further columns that the reference is made of
-    scalars_only: bool = False
+    further_columns: tuple[str, ...] = ()  # that the reference is made of
     reference_optional: bool = False
     prompt_format: PromptFormat | None = None
     answer_readings: tuple[str, ...] = (LABEL, TEXT)  # how an answer names an option, in order of trial
     skips_unanswered: bool = False
     usual: tuple[str, str] = ("", "")  # the file's own prompt and reference columns, for rows that lack them
-    as_released: bool = False  # the prompt is one column and the reference one cell, as in older versions
 
     def reading(self, column: str) -> "Layout":
         return replace(self, prompts=(column,))
@@ -38,7 +49,11 @@ class Layout:
             return False
         if self.name == "SQuAD" and span_texts(row.get("answers")) is None:
             return False
-        return any(name in row for name in self.prompts) and has_reference and row.keys() >= {*self.needs}
+        return (
+            any(name in row for name in self.prompts)
+            and has_reference
+            and row.keys() >= {*self.further_columns}
+        )
 
 
 CANONICAL = Layout("canonical", ("messages",), ("reference",))
@@ -62,13 +77,23 @@ COMPLETION = Layout("TRL prompt-completion", ("prompt",), ("completion",))
 PROMPT_ONLY = Layout("TRL prompt-only", ("prompt",), ())
 _NAMED_REFERENCE = replace(QUESTION_ANSWER, references=("reference",))
 _CONVERSATION = Layout("conversation", ("messages",), ())
-_OF_PARTS = (IFEVAL, HUMANEVAL, MBPP, APPS, LIVE_CODE_BENCH)
-WITH_REFERENCE = (*_OF_PARTS, CANONICAL, QUESTION_ANSWER, VERL, OPEN_INSTRUCT, _NAMED_REFERENCE, SQUAD)
+_COMPOSITE = (IFEVAL, HUMANEVAL, MBPP, APPS, LIVE_CODE_BENCH)
+WITH_REFERENCE = (*_COMPOSITE, CANONICAL, QUESTION_ANSWER, VERL, OPEN_INSTRUCT, _NAMED_REFERENCE, SQUAD)
 WITHOUT_REFERENCE = (COMPLETION, PROMPT_ONLY, _CONVERSATION)
 # The verifier of each layout whose reference is put together from several cells.
-MADE_OF_PARTS = {layout.name: "instructions" if layout is IFEVAL else "code" for layout in _OF_PARTS}
+COMPOSITE = {layout.name: "instructions" if layout is IFEVAL else "code" for layout in _COMPOSITE}
 KNOWN_COLUMNS = {"completion", "chosen", "rejected", "response", "instruction", "choices", "answerkey"}.union(
-    *({*layout.prompts, *layout.references, *layout.needs} for layout in WITH_REFERENCE)
+    *({*layout.prompts, *layout.references, *layout.further_columns} for layout in WITH_REFERENCE)
+)
+
+
+STEPWISE = "stepwise supervision (completions with a label for each step)"
+UNPAIRED = "unpaired preference data (completions labelled good or bad)"
+PLAIN_TEXT = "plain text for language modelling"
+PAIRS = "preference pairs"
+_TASK_HINT = (
+    "A task needs a prompt and, unless a judge or a reward function grades it, a reference to check the "
+    "answer against. To use it anyway, name the prompt column and the reference column (or none)."
 )
 
 
@@ -114,3 +139,197 @@ def with_nested(row: Row, layout: Layout) -> Row:
                 value = normalised(inner).get(key) if isinstance(inner := unpacked(value), dict) else None
             row = row if value is None else {**row, name: value}
     return row
+
+
+def detect(sample: Sequence[Row], source: Source) -> Layout:
+    layout = _detect(sample, source)
+    rows = [with_nested(normalised(row), layout) for row in sample]
+    prompt, reference = (
+        next((name for name in names if any(name in row for row in rows)), "")
+        for names in (layout.prompts, layout.references)
+    )
+    return replace(
+        layout,
+        reference_optional=source.reference_optional,
+        skips_unanswered=_is_math(rows, layout),
+        usual=(prompt, reference),
+    )
+
+
+def _is_math(rows: list[Row], layout: Layout) -> bool:
+    """Whether most references are mathematics. In a quiz of words, "proof" can be the answer."""
+    texts = [cell_text(row.get(reference_column(row, layout) or "")).strip().lower() for row in rows]
+    others = [text for text in texts if text and text not in UNANSWERED]
+    is_math = 2 * sum(bool(re.search(r"[\d\\]", text)) for text in others) >= len(others)
+    return (is_math or "notfound" in texts) and layout.name != CANONICAL.name
+
+
+def _detect(sample: Sequence[Row], source: Source) -> Layout:
+    rows = [normalised(row) for row in sample]
+    if source.prompt_format:
+        return _formatted(source.prompt_format, rows, sample, source)
+    found = _recognise(rows)
+    if source.prompt_column or source.reference_column:
+        return _mapped(found, rows, sample, source)
+    if not found and (kind := other_kind(rows)):
+        raise not_problems(source.name, kind)
+    if not found and source.reference_optional and any(name in rows[0] for name in ("question", "problem")):
+        return replace(QUESTION_ANSWER, references=())
+    if layout := found or _most_rows(rows, (*WITHOUT_REFERENCE, ALPACA)):
+        return layout
+    if source.reference_optional and "instruction" in rows[0]:
+        return replace(ALPACA, references=())
+    raise _unrecognised(source, sample)
+
+
+def not_problems(name: str, kind: str) -> NotTaskData:
+    use = (
+        ' Pairs train a reward model (kind = "reward_model"). Their prompts can be a task with the verifier '
+        "reward_model or judge."
+    ) * kind.startswith(PAIRS)
+    return NotTaskData(f"{name} holds {kind}, not problems to solve.{use} {_TASK_HINT}")
+
+
+def _recognise(rows: list[Row]) -> Layout | None:
+    found = _most_rows(rows, WITH_REFERENCE)
+    if found in (None, QUESTION_ANSWER) and 2 * sum(map(_is_choice, rows)) > len(rows):
+        return CHOICE
+    if found is not QUESTION_ANSWER:
+        return found
+    fitting = [row for row in rows if QUESTION_ANSWER.fits(row)]
+    if all(DOLCI.fits(row) and row.keys().isdisjoint((*QUESTIONS[1:], *ANSWERS[:3])) for row in fitting):
+        prefixed = sum(str(row["prompt"]).startswith("user: ") for row in fitting)
+        if 2 * prefixed > len(fitting) or not any(map(_is_plain, fitting)):
+            return OPEN_INSTRUCT if all("messages" in row for row in fitting) else DOLCI
+    return found
+
+
+def _is_choice(row: Row) -> bool:
+    """Whether it has options and an answer. Columns a, b and c are options only beside a letter."""
+    if not CHOICE.fits(row):
+        return False
+    answer = cell_text(row.get(reference_column(row, CHOICE) or "")).strip().upper()
+    columns = option_columns(tuple(row))[0]
+    if is_guessed(columns):
+        try:
+            options = find_options(row)
+        except ValueError:
+            return False
+        return bool(
+            options and options.named_by(answer).keys() - ({TEXT, NUMBER} if options.are_vague else set())
+        )
+    return columns not in VARIABLES or answer in ("A", "B", "C")
+
+
+def _most_rows(rows: list[Row], layouts: Sequence[Layout]) -> Layout | None:
+    votes = Counter(next((layout for layout in layouts if layout.fits(row)), None) for row in rows)
+    del votes[None]
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def _is_plain(row: Row) -> bool:
+    cells = [next((row[name] for name in names if name in row), None) for names in (QUESTIONS, ANSWERS)]
+    return all(is_scalar(cell) and not is_blank(cell) for cell in cells)
+
+
+def other_kind(rows: list[Row]) -> str | None:
+    row = next((row for row in rows if row), {})
+    if row.keys() >= {"chosen", "rejected"}:
+        if "\n\nAssistant:" in str(row["chosen"]):
+            return f"{PAIRS} (chosen and rejected transcripts)"
+        where = "beside a prompt" if row.keys() & {*QUESTIONS, "messages"} else "each a whole conversation"
+        return f"{PAIRS} (chosen and rejected, {where})"
+    if row.keys() >= {"completions", "labels"}:
+        return STEPWISE
+    if row.keys() >= {"completion", "label"}:
+        return UNPAIRED
+    if row.keys() == {"text"} or ("text" in row and row.keys() <= {"text", "id", "url", "meta", "title"}):
+        return PLAIN_TEXT
+    return None
+
+
+def _formatted(text: str, rows: list[Row], sample: Sequence[Row], source: Source) -> Layout:
+    """The layout of the references, with the format for its prompts."""
+    cells = [nameable(row) for row in rows]
+
+    def is_column(name: str) -> bool:
+        return any(
+            list(cells_at(row, name))
+            or (name in LISTS[:2] and option_columns(tuple(row)))
+            or (name == "question" and "messages" in row)
+            for row in cells
+        )
+
+    form = parse(text, is_column)
+    if unknown := next((name for name in form.names if not is_column(name)), None):
+        raise NeedsMapping(
+            f'The prompt_format names {{{unknown}}}, but {source.name} has no column "{unknown}". To keep it '
+            f"as text, write {{{{{unknown}}}}}. {suggest(unknown, _names(cells))}",
+            sample,
+        )
+    if not form.names:
+        raise NeedsMapping(
+            f"The prompt_format names no column, so every row of {source.name} would have the same prompt. "
+            f"Put a column's name in single braces, as in {{{_names(cells)[0]}}}.",
+            sample,
+        )
+    asked = [{"question": "?"} | row for row in rows]
+    found = _recognise(rows) or _recognise(asked) or _most_rows(rows, (COMPLETION, ALPACA))
+    if source.reference_column:
+        found = _mapped(found, asked, sample, replace(source, prompt_column="question"))
+    elif not found and not (source.reference_optional or _most_rows(rows, WITHOUT_REFERENCE)):
+        raise NeedsMapping(
+            f"{source.name} has no column that is known to hold references. Its columns are: "
+            f"{listed_columns(sample)}. Name the reference column (or none).",
+            sample,
+        )
+    prompts = tuple(name for name in (*QUESTIONS, "messages") if any(name in row for row in cells))
+    return replace(found or Layout("named columns", (), ()), prompts=prompts, prompt_format=form)
+
+
+def _mapped(found: Layout | None, rows: list[Row], sample: Sequence[Row], source: Source) -> Layout:
+    """What the user leaves unnamed stays as it was detected."""
+    if source.prompt_column and not found:
+        found = _recognise([{"question": "?"} | row for row in rows])
+    found = found or _most_rows(rows, (COMPLETION, ALPACA))
+    prompts = found.prompts if found else (*QUESTIONS, "messages")
+    references = found.references if found else (*ANSWERS, "reference")
+    if source.prompt_column:
+        prompts = (existing(source.prompt_column, rows, sample, source),)
+    if source.reference_column:
+        none = source.reference_column.lower() == NO_REFERENCE
+        references = () if none else (existing(source.reference_column, rows, sample, source),)
+    if found and references and references[0] in found.references:
+        layout = replace(found, prompts=prompts, references=references)
+    else:
+        layout = Layout("named columns", prompts, references)
+    if not any(layout.fits(with_nested(row, layout)) for row in rows):
+        raise _unrecognised(source, sample)
+    return layout
+
+
+def existing(column: str, rows: list[Row], sample: Sequence[Row], source: Source) -> str:
+    name = column_name(column)
+    if not any(name in with_nested(row, Layout("", (name,), ())) for row in rows):
+        raise NeedsMapping(f'{source.name} has no column "{column}". {suggest(name, _names(rows))}', sample)
+    return name
+
+
+def _names(rows: Iterable[Row]) -> list[str]:
+    return list({key: None for row in rows for key in row})[:50] or ["question"]
+
+
+def listed_columns(sample: Sequence[Row]) -> str:
+    columns = list({name: None for row in sample for name in row})
+    shown = ", ".join(name[:40] for name in columns[:20]) + (" and more" if len(columns) > 20 else "")
+    return shown or "none"
+
+
+def _unrecognised(source: Source, sample: Sequence[Row]) -> NeedsMapping:
+    pairs = " For preference pairs, name the chosen and the rejected column." if source.holds == "any" else ""
+    return NeedsMapping(
+        f"{source.name} is in no known layout. Its columns are: {listed_columns(sample)}. Name the prompt "
+        'column and the reference column (or none), or call them "question" and "answer" in a header. '
+        f"To build the prompt from several columns, set prompt_format.{pairs}",
+        sample,
+    )

@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from pydantic import TypeAdapter
 
-from rlcore.datasets.formats import open_rows
+from rlcore.datasets import upgrade
 from rlcore.datasets.origin import Origin, locate
-from rlcore.datasets.source import RowProgress, Source, settings_for
+from rlcore.datasets.source import RowProgress, Source
 from rlcore.datasets.store import Dataset, Files
-from rlcore.datasets.summary import RULES, Summary
+from rlcore.datasets.summary import Summary
 from rlcore.errors import UserError, suggest
 from rlcore.formats.cells import to_line
 from rlcore.system.home import home, private_folder
@@ -66,12 +67,11 @@ class Version:
             given["reference_column"] = None
         if changes.prompt_column:
             given.setdefault("prompt_format", None)
-        if self.summary.rules < RULES and "decimal" in settings_for(self.summary.format):
-            given.setdefault("decimal", "point")  # as it was read then
+        given = upgrade.implied_settings(self.summary) | given
         paths = tuple(sorted((self.folder / "original").iterdir()))
         if self.summary.format == "xlsx":
             named = changes.sheet or changes.subset
-            own = self.summary.reading.sheet or self._sheet_read(paths[0])
+            own = upgrade.sheet_read(self.summary, self.read_as, paths[0])
             given |= {"sheet": named or own, "subset": None}
             if given["sheet"] != own:
                 given.setdefault("header_row", None)
@@ -80,16 +80,8 @@ class Version:
             raise UserError(f"{self.source} holds one subset and split. Leave them out, or import the other.")
         return Origin(self.kind, source, paths)
 
-    def _sheet_read(self, workbook: Path) -> str | None:
-        """Of a version that was stored without its sheet's name, the sheet that has its columns."""
-        columns: dict[str, Any] = {
-            "prompt_column": self.summary.prompt_column,
-            "reference_column": self.summary.reference_column,
-        }
-        rows = open_rows(workbook, replace(self.read_as, **columns))
-        with closing(rows.items):
-            next(rows.items, None)
-        return rows.reading.sheet
+
+_VERSION = TypeAdapter(Version)
 
 
 def root() -> Path:
@@ -250,10 +242,9 @@ def _load(folder: Path) -> Version:
         facts = json.loads((folder / "version.json").read_text())
         if facts["format"] > FORMAT:
             raise UserError(f"A later release of Rollscope wrote the dataset in {folder}. Upgrade to use it.")
-        created, summary = datetime.fromisoformat(facts["created"]), Summary.from_data(facts["summary"])
-        read_as = Source(**facts["read_as"])
-        read_as = replace(read_as, reward_keywords=tuple(read_as.reward_keywords))
-        return Version(folder.parent.name, int(folder.name), folder, created, facts["kind"], read_as, summary)
+        return _VERSION.validate_python(
+            facts | {"name": folder.parent.name, "version": folder.name, "folder": folder}
+        )
     except (OSError, ValueError, KeyError, TypeError):
         raise _damaged(folder) from None
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from rlcore.datasets import library
-from rlcore.datasets.build import build, has_secret_reference
-from rlcore.datasets.detection import PAIRS, not_problems
+from rlcore.datasets import library, upgrade
+from rlcore.datasets.canonical import ProblemReader
+from rlcore.datasets.layouts import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
 from rlcore.datasets.pairs import PROBLEMS, not_pairs
 from rlcore.datasets.repeats import taken_columns
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, RowProgress, Source
 from rlcore.datasets.store import Dataset, Files
-from rlcore.datasets.summary import RULES, Summary
+from rlcore.datasets.summary import Summary
 from rlcore.errors import UserError
 from rlcore.formats.cells import column_name, to_line
 from rlcore.plugins import is_python
@@ -77,15 +77,17 @@ def _prompts_of(pairs: Dataset, name: str) -> Dataset:
 
 def _from_library(version: library.Version, source: Source, progress: RowProgress | None) -> Dataset:
     summary = version.summary
-    as_stored = is_as_stored(source)
+    as_stored = _is_as_stored(source)
     if source.holds in ("any", summary.holds):
         if not as_stored:
             return _read(version.origin(source), progress)
         if summary.pairs or not _may_keep_other_rows(summary, source):
             return version.open()
-        reread = _read(version.origin(source), progress, summary if summary.rules < RULES else None)
-        # With no row to gain, an older version stays as it is, even if its file now reads differently.
-        return version.open() if summary.rules < RULES and reread.size <= summary.rows else reread
+        origin = version.origin(source)
+        if not upgrade.is_outdated(summary):
+            return _read(origin, progress)
+        reread = _read(origin, progress, upgrade.reader_for(summary, origin.source))
+        return upgrade.with_regained_rows(summary, reread, version.open)
     # Its original may hold both kinds.
     origin = version.origin(source)
     try:
@@ -96,7 +98,7 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
     raise not_problems(version.source, PAIRS) if summary.pairs else not_pairs(version.source, PROBLEMS)
 
 
-def is_as_stored(source: Source) -> bool:
+def _is_as_stored(source: Source) -> bool:
     """Whether the source says only how its rows are graded, and nothing of how to read them."""
     graded = replace(source, reference_optional=False, reference_unread=False, reward_keywords=())
     return graded == Source(source.name, holds=source.holds)
@@ -114,18 +116,15 @@ def _may_keep_other_rows(summary: Summary, source: Source) -> bool:
     others = [name for name in summary.columns if name not in known]
     is_converted = "extra" in map(column_name, others)  # then the summary does not name its columns
     takes_more = taken_columns(others, source.reward_keywords) or (is_converted and source.reward_keywords)
-    return bool((summary.duplicates or summary.shared) and takes_more) or has_secret_reference(
-        summary, source
-    )
+    has_repeats = summary.duplicates or summary.shared
+    return bool(has_repeats and takes_more) or upgrade.has_secret_reference(summary, source)
 
 
-def _read(origin: Origin, progress: RowProgress | None, stored: Summary | None = None) -> Dataset:
+def _read(origin: Origin, progress: RowProgress | None, reader: ProblemReader | None = None) -> Dataset:
     files = Files.temporary()
     try:
-        if stored:
-            summary = build(origin.rows(), origin.source, files, stored.file_sha256, progress, stored)
-            return Dataset(files, replace(summary, rules=stored.rules, suits=stored.suits))
-        return Dataset(files, origin.write(files, progress))
+        reader = upgrade.PlainReader() if origin.source.plain_only else reader
+        return Dataset(files, origin.write(files, progress, reader))
     except BaseException:
         files.close()
         raise

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from rlcore import plugins
 from rlcore.datasets.build import build
+from rlcore.datasets.canonical import ProblemReader
 from rlcore.datasets.formats import open_rows
 from rlcore.datasets.source import (
     NeedsChoice,
@@ -26,13 +27,15 @@ class Origin:
     source: Source  # with the name that messages use
     paths: tuple[Path, ...] = ()
 
-    def write(self, files: Files, progress: RowProgress | None) -> Summary:
+    def write(
+        self, files: Files, progress: RowProgress | None, reader: ProblemReader | None = None
+    ) -> Summary:
         rows, digest = self.rows(), None
         if self.kind == "file":
             with self.paths[0].open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
         try:
-            return build(rows, self.source, files, digest, progress)
+            return build(rows, self.source, files, digest, progress, reader)
         except (NeedsChoice, NeedsMapping) as question:
             question.reading = rows.reading
             raise

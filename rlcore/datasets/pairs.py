@@ -5,17 +5,17 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
+from os.path import commonprefix
 from typing import Any
 
-from rlcore.datasets import detection, layouts
-from rlcore.datasets.conversation import Turn, checked_text, read_turns
+from rlcore.datasets import layouts
+from rlcore.datasets.conversation import Turn, as_messages, checked_text, read_turns
 from rlcore.datasets.layouts import Layout, normalised, with_nested
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
 from rlcore.datasets.summary import Summary
 from rlcore.formats.cells import cell_text, column_name, is_blank, is_scalar, unpacked
 
 IDENTICAL = "the two replies are the same"
-NO_PROMPT = "no prompt, and the two texts do not start with the same words"
 NO_QUESTION = "the prompt does not end with a turn from the user"
 _SPELLED = re.compile(r"""\s*\[?\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _MESSAGE_KEYS = ({"role", "content"}, {"from", "value"})
@@ -36,7 +36,7 @@ _REPLIES = (
     ("text_chosen", "text_rejected"),
     ("response_j", "response_k"),
 )
-_NEEDS = (
+_PAIRS_HINT = (
     'A reward model needs a prompt with a better and a worse reply in each row, such as {"prompt": "Say '
     'hello.", "chosen": "Hello!", "rejected": "No."}. If it has those under other names, name the chosen and '
     "the rejected column."
@@ -44,12 +44,16 @@ _NEEDS = (
 _USES = {
     PROBLEMS: 'It can be a task for GRPO (kind = "grpo"), and that run\'s best and worst rollouts can be '
     "exported as pairs.",
-    detection.STEPWISE: "That trains a process reward model, which Rollscope does not; its prompts can be a "
+    layouts.STEPWISE: "That trains a process reward model, which Rollscope does not; its prompts can be a "
     "task for GRPO.",
-    detection.UNPAIRED: "That suits KTO, which Rollscope does not train; its prompts can be a task for GRPO, "
+    layouts.UNPAIRED: "That suits KTO, which Rollscope does not train; its prompts can be a task for GRPO, "
     "and a good and a bad completion of one prompt make a pair.",
-    detection.PLAIN_TEXT: "That suits pretraining or supervised fine-tuning, which Rollscope does not do.",
+    layouts.PLAIN_TEXT: "That suits pretraining or supervised fine-tuning, which Rollscope does not do.",
 }
+
+
+class _NoPrompt(ValueError):
+    """A row has no prompt, and none can be found in its two texts."""
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,7 @@ class Pair:
     notes: list[str]  # what is odd about it, though it is kept
 
     def canonical(self) -> Row:
-        messages = [{"role": role, "content": content} for role, content in self.turns]
-        return {"messages": messages, "chosen": self.chosen, "rejected": self.rejected}
+        return {"messages": as_messages(self.turns), "chosen": self.chosen, "rejected": self.rejected}
 
 
 def read_pair(original: Row, columns: Columns) -> Pair:
@@ -86,7 +89,7 @@ def read_pair(original: Row, columns: Columns) -> Pair:
     literal = isinstance(row.get(column), list)
     chosen, rejected = (_cell(row.get(name), name, literal) for name in (columns.chosen, columns.rejected))
     blank = None if column else next((name for name in columns.prompts if name in row), None)
-    if blank and isinstance(chosen, str) and not is_transcript(chosen):
+    if blank and isinstance(chosen, str) and not _is_transcript(chosen):
         raise ValueError(f'no "{blank}"')
     layout, conversations = _conversations(prompt, chosen, rejected)
     system = [] if is_blank(row.get("system")) else [("system", _text(row["system"], "system"))]
@@ -149,11 +152,11 @@ def _conversations(prompt: Cell | None, chosen: Cell, rejected: Cell) -> tuple[s
     """The layout's name, and the whole conversation that ends in each reply."""
     if prompt is None:
         return _implicit(chosen, rejected)
-    marked = isinstance(prompt, str) and opens_transcript(prompt)
+    marked = isinstance(prompt, str) and _opens_transcript(prompt)
     if isinstance(prompt, list):
         start, form = prompt, "messages"
     elif marked:
-        start, form = transcript_turns(prompt), "transcript"
+        start, form = _transcript_turns(prompt), "transcript"
     else:
         start, form = [("user", prompt)], "text"
     replies = [_reply(cell, isinstance(prompt, str), marked) for cell in (chosen, rejected)]
@@ -169,10 +172,10 @@ def _conversations(prompt: Cell | None, chosen: Cell, rejected: Cell) -> tuple[s
 def _reply(cell: Cell, beside_text: bool, beside_transcript: bool) -> list[Turn]:
     if isinstance(cell, list):
         return cell
-    if beside_text and cell.startswith("Human:") and is_transcript(cell):
-        return transcript_turns(cell)
+    if beside_text and cell.startswith("Human:") and _is_transcript(cell):
+        return _transcript_turns(cell)
     if beside_transcript:
-        return transcript_turns(cell if cell.startswith("Assistant:") else f"Assistant: {cell}")
+        return _transcript_turns(cell if cell.startswith("Assistant:") else f"Assistant: {cell}")
     return [("assistant", cell)]
 
 
@@ -193,14 +196,14 @@ def _implicit(chosen: Cell, rejected: Cell) -> tuple[str, list[list[Turn]]]:
         return "implicit prompt, messages", [chosen, rejected]
     if isinstance(chosen, list) or isinstance(rejected, list):
         raise ValueError("one conversation is text and the other a list of messages")
-    if any(is_transcript(text) or text.startswith("Human:") for text in (chosen, rejected)):
+    if any(_is_transcript(text) or text.startswith("Human:") for text in (chosen, rejected)):
         if not all("Human:" in text for text in (chosen, rejected)):
             raise ValueError("one text is a transcript and the other is not")
-        return "hh-rlhf transcripts", [transcript_turns(chosen), transcript_turns(rejected)]
+        return "hh-rlhf transcripts", [_transcript_turns(chosen), _transcript_turns(rejected)]
     if chosen == rejected:
         raise ValueError(IDENTICAL)
-    if not (end := shared_start(chosen, rejected)):
-        raise ValueError(NO_PROMPT)
+    if not (end := _shared_start(chosen, rejected)):
+        raise _NoPrompt("no prompt, and the two texts do not start with the same words")
     return "implicit prompt, text", [
         [("user", text[:end].strip()), ("assistant", text[end:].strip())] for text in (chosen, rejected)
     ]
@@ -256,46 +259,43 @@ def _number(cell: Any) -> float:
         return math.nan
 
 
-def is_transcript(text: str) -> bool:
+def _is_transcript(text: str) -> bool:
     """Whether it is marked up as hh-rlhf is. The text comes stripped, as it does from a spreadsheet."""
     return len({*_MARKER.findall(text)}) == 2
 
 
-def opens_transcript(text: str) -> bool:
+def _opens_transcript(text: str) -> bool:
     """Stricter, for a prompt, which may well quote a dialogue."""
-    return text.startswith("Human:") or (is_transcript(text) and text.endswith("\n\nAssistant:"))
+    return text.startswith("Human:") or (_is_transcript(text) and text.endswith("\n\nAssistant:"))
 
 
-def transcript_turns(text: str) -> list[Turn]:
+def _transcript_turns(text: str) -> list[Turn]:
     """What comes before the first marker is a system prompt."""
     before, *parts = _MARKER.split(text)
     turns = [(_ROLES[name], content.strip()) for name, content in zip(parts[::2], parts[1::2], strict=True)]
     return [("system", before.strip()), *turns] if before.strip() else turns
 
 
-def shared_start(first: str, second: str) -> int:
+def _shared_start(first: str, second: str) -> int:
     """How many characters of two unmarked texts are their prompt; 0 when they share not even a word.
 
     Replies often begin alike, so the end of a line or a sentence is a likelier end than the last word.
     """
-    differences = (
-        index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other
-    )
     # "Go home" against "Go home now" leaves each a reply.
-    shared = first[: next(differences, max(min(len(first), len(second)) - 1, 0))]
+    shared = commonprefix([first[:-1], second[:-1]])  # noqa: RUF071 - these are not paths
     for boundary in (_PAUSE, _SPACE):
         if end := max((match.end() for match in boundary.finditer(shared)), default=0):
             return end
     return 0
 
 
-def reply_columns(names: Collection[str]) -> tuple[str, str] | None:
+def _reply_columns(names: Collection[str]) -> tuple[str, str] | None:
     return next((both for both in _REPLIES if all(name in names for name in both)), None)
 
 
 def offers_pairs(summary: Summary) -> bool:
     """Whether it holds pairs, or problems whose rows have a chosen and a rejected reply as well."""
-    return summary.holds == "pairs" or bool(reply_columns({*map(column_name, summary.columns)}))
+    return summary.holds == "pairs" or bool(_reply_columns({*map(column_name, summary.columns)}))
 
 
 def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
@@ -310,28 +310,28 @@ def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
     if source.holds == "pairs" or (source.holds == "any" and named):
         return _find_columns(sample, source)
     try:
-        return detection.detect(sample, source)
+        return layouts.detect(sample, source)
     except (NotTaskData, NeedsMapping) as error:
-        paired = any(reply_columns(layouts.normalised(row)) for row in sample)
+        paired = any(_reply_columns(layouts.normalised(row)) for row in sample)
         if source.holds == "any" and isinstance(error, NotTaskData) and not paired:
-            raise NotTaskData(f"{error} {_NEEDS}") from None
+            raise NotTaskData(f"{error} {_PAIRS_HINT}") from None
         if source.holds == "problems" or source.reference_column or not paired:
             raise
     return _find_columns(sample, source)
 
 
 def not_pairs(name: str, kind: str) -> NotTaskData:
-    return NotTaskData(f"{name} holds {kind}, not preference pairs. {_USES[kind]} {_NEEDS}")
+    return NotTaskData(f"{name} holds {kind}, not preference pairs. {_USES[kind]} {_PAIRS_HINT}")
 
 
 def _find_columns(sample: Sequence[Row], source: Source) -> Columns:
     rows = [layouts.normalised(row) for row in sample]
     names = {name for row in rows for name in row}
-    usual = reply_columns(names)
+    usual = _reply_columns(names)
     if not usual and not (source.chosen_column or source.rejected_column):
         raise _without_pairs(rows, sample, source)
     chosen, rejected = (
-        detection.existing(given or default, rows, sample, source)
+        layouts.existing(given or default, rows, sample, source)
         for given, default in zip(
             (source.chosen_column, source.rejected_column), usual or _REPLIES[0], strict=True
         )
@@ -349,33 +349,33 @@ def _find_columns(sample: Sequence[Row], source: Source) -> Columns:
         if 2 * sum(_lacks_prompt(row, columns) for row in sample) > len(sample):
             raise NeedsMapping(
                 f"{source.name} has chosen and rejected replies, but no prompt for them. Its columns are: "
-                f"{detection.listed_columns(sample)}. Name the prompt column, or add one.",
+                f"{layouts.listed_columns(sample)}. Name the prompt column, or add one.",
                 sample,
             )
         explicit = sum(any(name in row for name in columns.prompts) for row in rows)
         return replace(columns, mostly_explicit=2 * explicit > len(rows))
     if source.prompt_column.lower() == NO_REFERENCE:
         return Columns((), chosen, rejected)
-    return Columns((detection.existing(source.prompt_column, rows, sample, source),), chosen, rejected)
+    return Columns((layouts.existing(source.prompt_column, rows, sample, source),), chosen, rejected)
 
 
 def _lacks_prompt(row: Row, columns: Columns) -> bool:
     try:
         read_pair(row, columns)
     except (ValueError, RecursionError) as reason:
-        return str(reason) == NO_PROMPT
+        return isinstance(reason, _NoPrompt)
     return False
 
 
 def _without_pairs(rows: list[Row], sample: Sequence[Row], source: Source) -> NotTaskData | NeedsMapping:
-    if (kind := detection.other_kind(rows)) in _USES:
+    if (kind := layouts.other_kind(rows)) in _USES:
         return not_pairs(source.name, kind)
     try:
-        detection.detect(sample, replace(source, prompt_column=None, reference_column=None))
+        layouts.detect(sample, replace(source, prompt_column=None, reference_column=None))
     except NeedsMapping:
         return NeedsMapping(
             f'{source.name} has no "chosen" and "rejected" columns. Its columns are: '
-            f"{detection.listed_columns(sample)}. Name the chosen column and the rejected column.",
+            f"{layouts.listed_columns(sample)}. Name the chosen column and the rejected column.",
             sample,
         )
     return not_pairs(source.name, PROBLEMS)

@@ -1,7 +1,7 @@
 """Builds a row's prompt from every column that is part of its problem."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -19,7 +19,7 @@ BEFORE = ("instruction", "context", "passage", "paragraph", "article", "story", 
 _PASSAGE = re.compile(r"(.*_)?((context|ctx|passage|paragraph|article|document)s?|story)(_text|_?\d+)?")
 _NOT_PASSAGE = re.compile(r"(.*_)?(answers?|solution|explanation|negative|neg|has|num|n)_.*")
 _AFTER = ("input", "starter_code")
-_PARTS = frozenset((*BEFORE, *_AFTER, *LISTS))
+_ADDED = frozenset((*BEFORE, *_AFTER, *LISTS))
 _SYSTEM = ("system", "system_prompt", "system_message")
 _NO_INPUT = ("<noinput>", "<no input>")  # Alpaca's ways to leave it empty
 
@@ -46,10 +46,7 @@ class Question:
 
 def read_question(row: Row, layout: Layout) -> Question:
     """The row's column names are normalised."""
-    if layout.as_released:
-        column = next((name for name in layout.prompts if name in row), layout.usual[0] or layout.prompts[0])
-        return Question(read_prompt(row.get(column), column, layout.scalars_only)[0], [column])
-    options = find_options(row) if layout.name not in layouts.MADE_OF_PARTS else None
+    options = find_options(row) if layout.name not in layouts.COMPOSITE else None
     if options and len(options.columns) > 1 and not layout.answer_readings:
         options = None  # the answers show that these columns are something else
     if options and options.columns in VARIABLES and not layout.references:
@@ -60,8 +57,8 @@ def read_question(row: Row, layout: Layout) -> Question:
         question = _formatted(row, layout, layout.prompt_format, options)
     else:
         question = _as_written(row, layout)
-    if not question.is_own and (not _PARTS.isdisjoint(row) or passage_columns(row)):
-        _add_parts(question, row, layout, options)
+    if not question.is_own and (not _ADDED.isdisjoint(row) or passage_columns(row)):
+        _add_columns(question, row, layout, options)
     if options and (not question.is_own or _is_only_a_stem(question, row, layout, options)):
         if not options.are_lettered_in(question.text):
             question.turns[-1] = ("user", f"{question.text}\n\n{options.lines}")
@@ -79,6 +76,11 @@ def passage_columns(row: Row) -> list[str]:
     """Those with the usual names, and then those such as flores_passage, if they hold prose."""
     alike = (name for name in row if name not in BEFORE and _is_passage(name))
     return [*(name for name in BEFORE if name in row), *(name for name in alike if is_prose(row[name]))]
+
+
+def shows(prompt: str, texts: Iterable[str]) -> bool:
+    """Whether a prompt whose words are one space apart holds all these texts, however they are spaced."""
+    return all(" ".join(text.split()) in prompt for text in texts)
 
 
 def is_prose(cell: Any) -> bool:
@@ -140,7 +142,7 @@ def _formatted(row: Row, layout: Layout, form: PromptFormat, options: Options | 
     return question
 
 
-def _add_parts(question: Question, row: Row, layout: Layout, options: Options | None) -> None:
+def _add_columns(question: Question, row: Row, layout: Layout, options: Options | None) -> None:
     def filled(names: Sequence[str]) -> list[str]:
         spare = (name for name in names if name not in question.columns and name not in layout.references)
         return [name for name in spare if not is_blank(row.get(name))]
@@ -148,7 +150,7 @@ def _add_parts(question: Question, row: Row, layout: Layout, options: Options | 
     for name in reversed(filled(passage_columns(row))):
         question.add(part_text(row[name], name), name, first=True)
     # Beside tests, an input is one of them.
-    for name in filled(_AFTER[1:] if layout.name in layouts.MADE_OF_PARTS else _AFTER):
+    for name in filled(_AFTER[1:] if layout.name in layouts.COMPOSITE else _AFTER):
         text = part_text(row[name], name)
         if name == "starter_code" and text not in question.text:
             question.add(f"Start from this code:\n```python\n{text}\n```", name)

@@ -9,7 +9,7 @@ from hashlib import blake2b
 from typing import Any
 
 from rlcore.datasets.source import Row, Source
-from rlcore.formats.cells import cell_text, column_name, plain, unpacked
+from rlcore.formats.cells import cell_text, column_name, keyword_of, plain, unpacked
 
 REFERENCE = ""  # stands for the reference, among the names of columns
 _ID = re.compile(r"(.*[_.-])?(id|uid|uuid|guid|qid|idx|index)|#|no\.?|row|split|unnamed:_\d+|column_1|__.*__")
@@ -42,7 +42,7 @@ def variant(columns: Mapping[str, Any], reference: str, names: Sequence[str]) ->
     """A digest of these columns, the same however a file spells or types them."""
     cells = {column_name(name): cell for name, cell in columns.items()} | {REFERENCE: reference}
     texts = {name: _comparable(cells.get(name)) for name in names}
-    return _digest(repr(sorted(item for item in texts.items() if item[1]))).hex()
+    return digest(repr(sorted(item for item in texts.items() if item[1]))).hex()
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Repeats:
         """`used` is the reference's column."""
         source, index = self._source, len(self._first) + len(self._later)
         names, taken = _counted(tuple(columns), used, source.reward_keywords, source.holds, bool(reference))
-        own = _digest(reference if taken or not source.reference_unread else "")
+        own = digest(reference if taken or not source.reference_unread else "")
         others = bytes.fromhex(variant(columns, "", names)) if names else bytes(8)
         self._varies_in.update(names)
         self._reference_is_secret |= taken and source.reference_unread
-        if (first := self._first.get(key := _digest(prompt, 15))) is None:
+        if (first := self._first.get(key := digest(prompt, 15))) is None:
             self._first[key] = _FIRST.pack(line, index, own, others)
             return Seen()
         first_line, first_index, *digests = _FIRST.unpack(first)
@@ -116,7 +116,7 @@ def _counted(
 
 
 def _spellings(name: str) -> set[str]:
-    return {name, re.sub(r"\W+", "_", name.strip().lower())}
+    return {name, keyword_of(name)}
 
 
 def _comparable(cell: Any) -> str:
@@ -125,5 +125,5 @@ def _comparable(cell: Any) -> str:
     return cell_text(plain(cell)).strip()
 
 
-def _digest(text: str, size: int = 8) -> bytes:
+def digest(text: str, size: int = 8) -> bytes:
     return blake2b(text.encode(errors="replace"), digest_size=size).digest()

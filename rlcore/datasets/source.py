@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 from rlcore.errors import UserError
 from rlcore.formats.cells import cell_text, whole
@@ -16,6 +17,7 @@ NO_REFERENCE = "none"
 HUB_ID = re.compile(r"(?!.*(?:--|\.\.))\w[\w.-]{0,95}(?<=\w)/\w[\w.-]{0,95}(?<=\w)", re.ASCII)
 
 RowProgress = Callable[[int, int | None], None]  # lines or rows so far, and in all
+Opener = Callable[[], AbstractContextManager[IO[str]]]  # opens a text file from its start
 Row = dict[str, Any]
 Numbered = Generator[tuple[int, Row | str], None, None]  # a text in place of a row says why it is unreadable
 COLUMNS = ("prompt_column", "reference_column", "chosen_column", "rejected_column")
@@ -46,7 +48,7 @@ class Source:
     prompt_column: str | None = None
     reference_column: str | None = None  # "none" when the rows have no reference
     reference_optional: bool = False  # keep the rows that have none, for verifiers that can do without
-    plain_only: bool = False  # only plain questions and answers, which is what the oldest runs began on
+    plain_only: bool = False  # read with upgrade.PlainReader
     holds: Literal["problems", "pairs", "any"] = "problems"  # what the caller wants
     chosen_column: str | None = None
     rejected_column: str | None = None
@@ -105,6 +107,9 @@ class NeedsChoice(UserError):
         super().__init__(whole(message))
         self.setting, self.options = setting, [whole(str(option)) for option in options]
         self.reading = Reading()
+
+    def __reduce__(self) -> tuple[Any, ...]:  # a cell may hold one, and rows are spooled with pickle
+        return NeedsChoice, (self.message, self.setting, self.options)
 
 
 class NeedsMapping(UserError):

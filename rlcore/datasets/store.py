@@ -100,8 +100,7 @@ class Dataset:
         """The pairs that were kept although something is odd about them: each one's index, line and notes."""
         if not (self.summary.pairs and self.summary.pairs.notes):
             return
-        lines = (line for block in _lines(self._files.originals) for line in block.splitlines())
-        for index, stored in enumerate(lines):
+        for index, stored in enumerate(_lines(self._files.originals)):
             if not _UNNOTED.match(stored):  # decoding every row would take minutes in a large set
                 line, facts, _ = DECODER.decode(stored.decode())
                 yield index, line, facts["notes"]
@@ -120,11 +119,10 @@ class Dataset:
 
     def canonical(self) -> Iterator[bytes]:
         """The bytes whose hash is `summary.sha256`, in whole lines."""
-        return _lines(self._files.rows)
+        return _blocks(self._files.rows)
 
     def skipped(self, start: int = 0) -> Iterator[Skipped]:
-        lines = (line for block in _lines(self._files.skipped) for line in block.splitlines())
-        return (Skipped(*json.loads(line)) for line in islice(lines, start, None))
+        return (Skipped(*json.loads(line)) for line in islice(_lines(self._files.skipped), start, None))
 
 
 def reward_columns(original: dict[str, Any], extra: dict[str, Any], layout: str) -> dict[str, Any]:
@@ -133,6 +131,10 @@ def reward_columns(original: dict[str, Any], extra: dict[str, Any], layout: str)
 
 
 def _lines(file: IO[bytes]) -> Iterator[bytes]:
+    return (line for block in _blocks(file) for line in block.splitlines())
+
+
+def _blocks(file: IO[bytes]) -> Iterator[bytes]:
     offset, rest = 0, b""
     while chunk := os.pread(file.fileno(), 1 << 20, offset):
         offset += len(chunk)

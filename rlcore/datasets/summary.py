@@ -1,11 +1,9 @@
 """What an import found. The library stores it, so a new field needs a default."""
 
-from dataclasses import dataclass, field, fields
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 from rlcore.datasets.source import Reading
-
-RULES = 2  # of reading rows. Under 1, a prompt was one column, and rows with the same prompt were dropped.
 
 
 @dataclass(frozen=True)
@@ -75,10 +73,9 @@ class Summary:
     holds: Literal["problems", "pairs"] = "problems"
     pairs: Pairs | None = None
     reading: Reading = field(default_factory=Reading)
-    rules: int = 1
+    rules: int = 1  # see upgrade.RULES
     shown_columns: tuple[str, ...] = ()  # all that reach the prompt
     media_columns: tuple[str, ...] = ()  # that hold images, audio or video
-    media_rows: int = 0
     shared: int = 0  # rows that were kept although an earlier one has their prompt
     disagreeing: int = 0  # those of them whose reference differs from the first one's
     disagreeing_rows: tuple[int, ...] = ()  # the indices of the first few, each after that first one's
@@ -107,17 +104,6 @@ class Summary:
     def describe_verifier(self) -> str:
         return f"named by each row ({', '.join(self.verifiers)})" if self.suits == "per_row" else self.suits
 
-    @classmethod
-    def from_data(cls, data: dict[str, Any]) -> "Summary":
-        """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-        nested = {name: _build(Lengths, data[name]) for name in ("prompt_lengths", "reference_lengths")}
-        nested["reading"] = _build(Reading, data.get("reading", {}))
-        if pairs := data.get("pairs"):
-            inner = {name: _build(Lengths, pairs[name]) for name in ("chosen_lengths", "rejected_lengths")}
-            inner["notes"] = [_build(Reason, each) for each in pairs["notes"]]
-            nested["pairs"] = _build(Pairs, pairs | inner)
-        return _build(cls, data | nested | {"reasons": [_build(Reason, each) for each in data["reasons"]]})
-
 
 def describe_reasons(reasons: tuple[Reason, ...], unit: str) -> str:
     def where(reason: Reason) -> str:
@@ -126,8 +112,3 @@ def describe_reasons(reasons: tuple[Reason, ...], unit: str) -> str:
         return f"{unit}{'s' if reason.count > 1 else ''} {numbers}"
 
     return "; ".join(f"{reason.text} ({where(reason)})" for reason in reasons)
-
-
-def _build(kind: Any, data: dict[str, Any]) -> Any:
-    known = {each.name: data[each.name] for each in fields(kind) if each.name in data}
-    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in known.items()})

@@ -5,6 +5,7 @@ import base64
 import datetime
 import json
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -161,3 +162,8 @@ def is_scalar(value: Any) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     return isinstance(value, str | int | Number | Decimal | datetime.date) and not isinstance(value, bool)
+
+
+def keyword_of(name: str) -> str:
+    """A column's name as a Python name."""
+    return re.sub(r"\W+", "_", name.strip().lower())

@@ -35,9 +35,8 @@ _KEY = "model.name"
 _SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "merges.txt", "vocab.txt")
 _VOCABULARIES = ("tokenizer.json", "*.model", "*.tiktoken", "vocab.*")
 SAFE_WEIGHTS, PICKLED_WEIGHTS = "model*.safetensors", "pytorch_model*.bin"
-_TIMEOUT_SECONDS = 15
-_HUB_ERRORS = (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError)
-TRANSFER_ERRORS = (RuntimeError, OSError)  # Xet, which carries the hub's large files, has no kind of its own
+TIMEOUT_SECONDS = 15
+HUB_ERRORS = (HfHubHTTPError, LocalEntryNotFoundError, OfflineModeIsEnabled, httpx.TransportError)
 
 
 class HubUnavailable(UserError):
@@ -66,7 +65,7 @@ def _find(name: str, revision: str | None, weights: bool, progress: DownloadProg
     wanted = pins().get(reference(name, revision), revision)
     try:
         folder = _download(name, wanted, weights, progress)
-    except _HUB_ERRORS as error:
+    except HUB_ERRORS as error:
         if not (cached := _cached(name, wanted, weights)):
             raise _explain(name, wanted, error) from None
         folder = cached
@@ -102,8 +101,34 @@ def model_files(folder: Path) -> list[Path]:
     return sorted({path for pattern in patterns for path in folder.glob(pattern) if path.is_file()})
 
 
-def transfer_failure(error: BaseException) -> str:
-    """Why a file did not arrive and what to do, for one of `TRANSFER_ERRORS`."""
+def fetch(
+    name: str, file: str, revision: str | None, progress: DownloadProgress | None = None, kind: str = "model"
+) -> Path:
+    """Downloads one file of a model or a dataset, and returns its place in the hub's cache.
+
+    Unlike `snapshot_download`, this lets a failure and a report of progress name the file.
+    """
+    bar = _reporting_bar(file, progress)
+    try:
+        return Path(hf_hub_download(name, file, repo_type=kind, revision=revision, tqdm_class=bar))
+    except HUB_ERRORS:
+        raise
+    except (
+        RuntimeError,
+        OSError,
+    ) as error:  # Xet, which carries the hub's large files, has no kind of its own
+        message = f"The download of {name} broke off at {file}: {_transfer_failure(error)}"
+        raise HubUnavailable(message, _KEY if kind == "model" else None) from None
+
+
+def cause_of(error: BaseException) -> tuple[BaseException, int | None]:
+    """The error behind one of `HUB_ERRORS`, and the hub's HTTP status if it answered."""
+    if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
+        error = error.__cause__
+    return error, error.response.status_code if isinstance(error, HfHubHTTPError) else None
+
+
+def _transfer_failure(error: BaseException) -> str:
     if lack_of_disk(error):
         return f"the disk is full. Make room in {constants.HF_HUB_CACHE}, or set HF_HOME to another disk."
     if isinstance(error, OSError) and error.filename:
@@ -153,32 +178,22 @@ def _download(name: str, revision: str | None, weights: bool, progress: Download
     commit, files = _listing(name, revision)
     _weight_files(name, files)
     # Fetching one file by branch checks access, and notes the commit for offline use.
-    folder = _fetch(name, "config.json" if "config.json" in files else ADAPTER_CONFIG, revision).parent
+    folder = fetch(name, "config.json" if "config.json" in files else ADAPTER_CONFIG, revision).parent
     if folder.name != commit:  # the branch has moved, or a mirror's files lag behind its listing
         _, files = _listing(name, folder.name)
     small_files = [file for file in files if any(fnmatch(file, pattern) for pattern in _small_files())]
     for file in small_files + (_weight_files(name, files) if weights else []):
         try:
-            _fetch(name, file, folder.name, progress)
-        except _HUB_ERRORS as error:
+            fetch(name, file, folder.name, progress)
+        except HUB_ERRORS as error:
             if whole := _cached(name, folder.name, True):  # transformers caches only the files that it reads
                 return whole
             raise _explain(name, revision, error, file) from None
     return folder
 
 
-def _fetch(name: str, file: str, revision: str | None, progress: DownloadProgress | None = None) -> Path:
-    try:
-        return Path(hf_hub_download(name, file, revision=revision, tqdm_class=_reporting_bar(file, progress)))
-    except _HUB_ERRORS:
-        raise
-    except TRANSFER_ERRORS as error:
-        message = f"The download of {name} broke off at {file}: {transfer_failure(error)}"
-        raise HubUnavailable(message, _KEY) from None
-
-
 def _listing(name: str, revision: str | None) -> tuple[str | None, list[str]]:
-    info = HfApi().model_info(name, revision=revision, timeout=_TIMEOUT_SECONDS)
+    info = HfApi().model_info(name, revision=revision, timeout=TIMEOUT_SECONDS)
     return info.sha, [file.rfilename for file in info.siblings or [] if "/" not in file.rfilename]
 
 
@@ -224,9 +239,7 @@ def _weight_files(name: str, files: list[str]) -> list[str]:
 
 def _explain(name: str, revision: str | None, error: BaseException, file: str | None = None) -> UserError:
     """`file` is the one that failed, after the model was found."""
-    if isinstance(error, LocalEntryNotFoundError) and error.__cause__:
-        error = error.__cause__
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
+    error, status = cause_of(error)
     if isinstance(error, RevisionNotFoundError):
         return UserError(
             f"The hub has no revision {revision} of {name}. Name a branch, tag or commit that it has.",

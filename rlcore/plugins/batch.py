@@ -1,11 +1,11 @@
 """A batch of submissions, as the keyword arguments that TRL gives a reward function."""
 
-import re
 from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
+from rlcore.formats.cells import keyword_of
 from rlcore.formats.chat import begun_reply
 from rlcore.formats.thinking import channels
 from rlcore.types import Problem, Submission
@@ -100,8 +100,3 @@ def _reply(submission: Submission) -> dict[str, str]:
 def _prompt_column(problem: Problem) -> Any:
     spelled = (value for name, value in problem.columns.items() if keyword_of(name) == "prompt")
     return problem.columns.get("prompt", next(spelled, None))
-
-
-def keyword_of(name: str) -> str:
-    """A column's name as a Python name."""
-    return re.sub(r"\W+", "_", name.strip().lower())

@@ -4,16 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 
-from rlcore.datasets import Dataset, Summary, detection, layouts, library
+from rlcore.datasets import Dataset, Summary, layouts, library, upgrade
 from rlcore.datasets.choices import LETTERS, VARIABLES, find_options
 from rlcore.datasets.conversation import MEDIA
-from rlcore.datasets.media import media_columns
-from rlcore.datasets.question import part_text, passage_columns, read_question
+from rlcore.datasets.question import part_text, passage_columns, shows
 from rlcore.datasets.repeats import is_id
-from rlcore.datasets.summary import RULES
-from rlcore.errors import UserError
 from rlcore.formats.cells import cell_text, column_name, is_blank, unpacked
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.assignment import Assignment
@@ -50,10 +46,7 @@ def check_rows(assignment: Assignment) -> Iterator[Finding]:
 
 
 def _check_media(assignment: Assignment, summary: Summary, sample: list[Problem]) -> Iterator[Finding]:
-    columns = list(summary.media_columns)
-    if summary.rules < RULES:  # which did not look
-        used = [column_name(name) for name in (summary.prompt_column, summary.reference_column) if name]
-        columns = list({name: None for each in sample for name in media_columns(dict(each.columns), used)})
+    columns = upgrade.media_of(summary, sample)
     places = [f"in the {_columns(columns)}"] if columns else []
     if skipped := sum(reason.count for reason in summary.reasons if reason.text == MEDIA):
         places.append(f"in the messages of {skipped:,} skipped row{'s' * (skipped > 1)}")
@@ -110,7 +103,7 @@ def _differing(dataset: Dataset) -> list[str]:
 
 def _check_leak(assignment: Assignment, summary: Summary, sample: list[Problem]) -> Iterator[Finding]:
     """Only a prompt_format can show the reference's column, other than as one of the shuffled options."""
-    if not summary.reference_column or summary.layout in layouts.MADE_OF_PARTS:  # tests may be shown
+    if not summary.reference_column or summary.layout in layouts.COMPOSITE:  # tests may be shown
         return
     column, shown = column_name(summary.reference_column), [*map(column_name, summary.shown_columns)]
     if not getattr(assignment.config, "prompt_format", None) and (
@@ -170,7 +163,7 @@ def _check_left_out(assignment: Assignment, sample: list[Problem]) -> Iterator[F
                 and not (found.are_vague and not _are_positions(sample, len(found.texts)))
             ):
                 by_position = problem.reference not in found.texts and found.named_by(problem.reference)
-                options[found.columns] += bool(by_position) and not _shows(prompt, found.texts)
+                options[found.columns] += bool(by_position) and not shows(prompt, found.texts)
             alike = (name for name in row if _may_be_needed(name, row[name], problem.reference))
             spare = (name for name in dict.fromkeys([*passage_columns(row), *alike]) if name not in used)
             parts = (
@@ -178,7 +171,7 @@ def _check_left_out(assignment: Assignment, sample: list[Problem]) -> Iterator[F
                 for name in spare
                 if not is_blank(row[name]) and name not in (found.columns if found else ())
             )
-            passages.update(name for name in parts if not _shows(prompt, [part_text(row[name], name)[:200]]))
+            passages.update(name for name in parts if not shows(prompt, [part_text(row[name], name)[:200]]))
     for columns in (columns for columns, count in options.items() if 2 * count > len(sample)):
         example = _example(summary, columns[0] if len(columns) == 1 else "choices")
         yield Finding(
@@ -202,43 +195,26 @@ def _check_left_out(assignment: Assignment, sample: list[Problem]) -> Iterator[F
 
 def _check_stored(assignment: Assignment, summary: Summary, sample: list[Problem]) -> Iterator[Finding]:
     """An older library version keeps its rows, which may lack what a new import of its file would have."""
-    if summary.rules >= RULES or summary.layout == layouts.CANONICAL.name:
+    if not upgrade.is_outdated(summary):
         return
-    version, rows = library.find(assignment.config.source), [dict(each.columns) for each in sample]
-    try:
-        layout = detection.detect(rows, replace(version.read_as, holds="problems"))
-    except UserError:
-        return
-    lost: dict[str, None] = {}
-    wrong = 0
-    for problem, row in zip(sample, map(layouts.normalised, rows), strict=True):
-        with suppress(ValueError):
-            question = read_question(layouts.with_nested(row, layout), layout)
-            texts = [*(content for _, content in question.turns), question.prefill]
-            if question.prefill or not _shows(" ".join(problem.asks.split()), texts):
-                # Columns a to d are options only if the answer names one of them.
-                found = question.options
-                if not found or len(found.columns) == 1 or found.named_by(problem.reference):
-                    lost |= dict.fromkeys(question.columns[1:] or question.columns)
-        wrong += layout.skips_unanswered and problem.reference.lower() in layouts.UNANSWERED
-    faults = [f"its prompts lack what is in the {_columns(lost)}"] if lost else []
-    if summary.reference_column and layout.usual[1] not in ("", column_name(summary.reference_column)):
-        faults.append(f'its references are the "{summary.reference_column}" and not the "{layout.usual[1]}"')
-    if wrong:
+    version = library.find(assignment.config.source)
+    found = upgrade.shortfall(summary, version.read_as, sample)
+    faults = [f"its prompts lack what is in the {_columns(found.lost_columns)}"] if found.lost_columns else []
+    if found.reference_column:
+        faults.append(
+            f'its references are the "{summary.reference_column}" and not the "{found.reference_column}"'
+        )
+    if found.has_unanswered:
         faults.append('some of its references are "proof" or "notfound", which no answer matches')
     if faults:
         yield Finding(
-            "error" if faults[: -1 if wrong else None] else "warning",
+            "error" if found.lost_columns or found.reference_column else "warning",
             "outdated_version",
             f"{version.source} keeps the rows that an earlier release read, and {', and '.join(faults)}.",
             "Import it again and use the new version: read it again on its page, or run "
             f"`rollscope data convert {version.source} --save {version.name}`.",
             f"{assignment.key}.source",
         )
-
-
-def _shows(prompt: str, texts: Iterable[str]) -> bool:
-    return all(" ".join(text.split()) in prompt for text in texts)
 
 
 def _columns(names: Iterable[str]) -> str:

@@ -11,8 +11,8 @@ from rlcore.config.verifiers import default_template
 from rlcore.datasets import Dataset
 from rlcore.datasets.source import RowProgress
 from rlcore.errors import UserError
+from rlcore.formats.cells import keyword_of
 from rlcore.plugins import is_python, keywords_taken
-from rlcore.plugins.batch import keyword_of
 from rlcore.tasks import open_task
 from rlcore.tasks.answer_format import row_template, suited_template
 from rlcore.types import Task

@@ -17,7 +17,7 @@ from rlcore.config.files import read_config
 from rlcore.config.overrides import apply_overrides, expand_mix, locate
 from rlcore.config.sources import BUILT_IN
 from rlcore.datasets.source import CHOICES
-from rlcore.datasets.summary import RULES
+from rlcore.datasets.upgrade import RULES
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.rundir.events import storable

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
-from rlcore.datasets.formats import delimited, json_text, parquet, workbook
+from rlcore.datasets.formats import delimited, json_text
 from rlcore.datasets.formats.table import ABOVE_HEADER, TOTAL
 from rlcore.datasets.source import (
     MAX_FILE_BYTES,
@@ -71,8 +71,12 @@ def open_rows(path: Path, source: Source) -> Rows:
             if start.startswith(mark):
                 raise UserError(f"{source.name} is {kind}. Save it as {ACCEPTED}.")
         if start.startswith(b"PK\x03\x04"):
+            from rlcore.datasets.formats import workbook  # openpyxl and pyarrow are slow to import
+
             rows = workbook.read(path, source)
         elif start.startswith(b"PAR1"):
+            from rlcore.datasets.formats import parquet
+
             rows = parquet.read(path, source)
         else:
             rows = _read_text(path, source, start.startswith(_GZIP))
@@ -82,14 +86,14 @@ def open_rows(path: Path, source: Source) -> Rows:
 def _read_text(path: Path, source: Source, packed: bool) -> Rows:
     opener: Any = gzip.open if packed else open
 
-    size, lines, sample = 0, 1, Sample()
+    size, lines, sample = 0, 1, _Sample()
     with opener(path, "rb") as file:
         while chunk := file.read(1 << 20):
             sample.add(chunk)
             size, lines = size + len(chunk), lines + chunk.count(b"\n")
             if size > MAX_FILE_BYTES:
                 raise too_large(source.name, unpacked=True)
-    reading = find_encoding(sample, source)
+    reading = _find_encoding(sample, source)
 
     @contextmanager
     def text(newline: str | None = None) -> Iterator[IO[str]]:
@@ -119,14 +123,14 @@ def _explained(name: str, reading: Reading | None = None) -> Iterator[None]:
     try:
         yield
     except UnicodeError:
-        raise undecodable(name, reading.encoding if reading else "utf-8") from None
+        raise _undecodable(name, reading.encoding if reading else "utf-8") from None
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise UserError(f"{name} is a damaged or unfinished gzip file. Compress or copy it again.") from None
     except OSError as error:
         raise UserError(f"Cannot read {name}: {error.strerror}. Check its path and permissions.") from None
 
 
-class Sample:
+class _Sample:
     """The bytes that tell a file's encoding: those that are not ASCII, with some text around each.
 
     chardet looks only at the start of what it is given, and a file's first accent may come much later.
@@ -151,7 +155,7 @@ class Sample:
         return found[0] if found else ""
 
 
-def find_encoding(sample: Sample, source: Source) -> Reading:
+def _find_encoding(sample: _Sample, source: Source) -> Reading:
     """The user's own choice, or else chardet's."""
     import chardet
 
@@ -172,5 +176,5 @@ def find_encoding(sample: Sample, source: Source) -> Reading:
     return Reading(name, excerpt="" if name.startswith("utf") else sample.excerpt(name))
 
 
-def undecodable(name: str, encoding: str | None) -> UserError:
+def _undecodable(name: str, encoding: str | None) -> UserError:
     return UserError(f"{name} holds bytes that are not {encoding} text. {_FIX}")

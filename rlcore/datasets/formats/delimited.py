@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import partial
 from itertools import dropwhile, islice
 from typing import IO
@@ -14,7 +14,7 @@ from rlcore.datasets.formats.table import (
     REPEATED_HEADER,
     SEARCHED_ROWS,
     column_names,
-    find_header,
+    header_index,
     interpreted,
     known_names,
     looks_like_names,
@@ -27,6 +27,7 @@ from rlcore.datasets.source import (
     MAX_ROW_BYTES,
     MAX_ROWS,
     Numbered,
+    Opener,
     Reading,
     Rows,
     Source,
@@ -37,7 +38,6 @@ from rlcore.errors import UserError
 _DELIMITERS = ",;\t|"
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*$', re.IGNORECASE)
 _QUOTE_FIX = 'put the cell in quotes, and write each quote inside it as ""'
-Opener = Callable[[], AbstractContextManager[IO[str]]]
 Record = tuple[int, list[str] | str]  # its first line, and its cells or why it has none
 
 
@@ -73,7 +73,7 @@ def _try(text: Opener, source: Source, delimiter: str) -> tuple[tuple[int, ...],
         pass
     if not head:
         return (), 0, []
-    index = 0 if source.header_row else find_header([cells for _, cells in head], source)
+    index = header_index(head, source)
     line, header = head[index]
     fitting = sum(len(cells) == len(header) for _, cells in head[index:])
     is_wide = width(header) > 1

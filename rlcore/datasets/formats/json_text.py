@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from typing import IO, Any
 
-from rlcore.datasets.source import LONG_ROW, MAX_ROW_BYTES, Numbered, Source
+from rlcore.datasets.source import LONG_ROW, MAX_ROW_BYTES, Numbered, Opener, Source
 from rlcore.errors import UserError
 from rlcore.formats.cells import DECODER, column_name
 
@@ -26,7 +25,6 @@ _ROW_KEYS = {
     "reference",
     "response",
 }
-Opener = Callable[[], AbstractContextManager[IO[str]]]
 
 
 def recognise(text: Opener, suffix: str) -> str | None:

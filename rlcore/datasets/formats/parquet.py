@@ -6,6 +6,10 @@ from itertools import accumulate, product
 from pathlib import Path
 from typing import Any
 
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+
 from rlcore.datasets.source import (
     LONG_ROW,
     MAX_FILE_BYTES,
@@ -25,8 +29,6 @@ _SMALL_CHUNK = 4_000_000  # bytes
 
 
 def read(path: Path, source: Source) -> Rows:
-    import pyarrow.parquet
-
     with _explained(source.name):
         facts = pyarrow.parquet.read_metadata(path)
     if sum(facts.row_group(index).total_byte_size for index in range(facts.num_row_groups)) > MAX_FILE_BYTES:
@@ -37,8 +39,6 @@ def read(path: Path, source: Source) -> Rows:
 
 
 def _rows(path: Path, name: str) -> Numbered:
-    import pyarrow.parquet
-
     def batches() -> Iterator[Any]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
             yield from file.iter_batches(_BATCH_ROWS, use_threads=False)
@@ -56,8 +56,6 @@ def _encoded_sizes(path: Path, name: str) -> Iterator[int]:
 
     Even one batch of a small file may not fit in memory.
     """
-    import pyarrow.parquet
-
     facts = pyarrow.parquet.read_metadata(path)
     columns = [facts.schema.column(index) for index in range(facts.num_columns)]
     with pyarrow.parquet.ParquetFile(path, read_dictionary=[column.path for column in columns]) as file:
@@ -85,9 +83,6 @@ def _is_dictionary(chunk: Any) -> bool:
 
 def _size(array: Any) -> int:
     """The bytes of its values, with each of a dictionary's counted as often as it is used."""
-    import pyarrow
-    import pyarrow.compute
-
     if isinstance(array, pyarrow.ExtensionArray):
         return _size(array.storage)
     if isinstance(array, pyarrow.StructArray):
@@ -109,8 +104,6 @@ def _as_typed(batch: Any) -> Any:
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
-    import pyarrow
-
     try:
         yield
     except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:

@@ -54,6 +54,11 @@ def looks_like_names(cells: Cells) -> bool:
     return all(len(text) <= 60 and _NAME.fullmatch(text) for text in texts)
 
 
+def header_index(head: Sequence[tuple[int, Cells]], source: Source) -> int:
+    """The header's index among numbered rows, which start at the `header_row` if the user has named one."""
+    return 0 if source.header_row else find_header([cells for _, cells in head], source)
+
+
 def find_header(rows: Sequence[Cells], source: Source) -> int:
     """Its index among the first rows, none of which is blank."""
     filled = [sum(not is_blank(cell) for cell in cells) for cells in rows]

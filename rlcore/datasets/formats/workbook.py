@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
+import openpyxl
+from openpyxl.utils import column_index_from_string
+
 from rlcore.datasets.formats.display import displayed
 from rlcore.datasets.formats.table import (
     ABOVE_HEADER,
@@ -20,6 +23,7 @@ from rlcore.datasets.formats.table import (
     column_names,
     find_header,
     given_names,
+    header_index,
     interpreted,
     known_names,
     named_cells,
@@ -52,14 +56,12 @@ def read(path: Path, source: Source) -> Rows:
             raise UserError(
                 f"{source.name} is a zip archive, but not an xlsx workbook. Unzip it, or save it as xlsx."
             )
-        check_size(archive, source.name)
+        _check_size(archive, source.name)
     reading = Reading()
     return Rows(_rows(path, source, reading), "xlsx", None, "row", reading)
 
 
 def _rows(path: Path, source: Source, reading: Reading) -> Numbered:
-    import openpyxl
-
     with _explained(source.name), path.open("rb") as file:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions that it leaves out
             book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
@@ -70,9 +72,7 @@ def _rows(path: Path, source: Source, reading: Reading) -> Numbered:
             if source.header_row and (not head or head[0][0] != source.header_row):
                 raise no_header_there(source)
             if head:
-                start, header = head[
-                    0 if source.header_row else find_header([row for _, row in head], source)
-                ]
+                start, header = head[header_index(head, source)]
                 reading.header_row = start
                 yield from interpreted(partial(_named, sheet, source, start, header), source, reading)
 
@@ -143,7 +143,7 @@ def _explained(name: str) -> Iterator[None]:
         ) from None
 
 
-def check_size(archive: zipfile.ZipFile, name: str) -> None:
+def _check_size(archive: zipfile.ZipFile, name: str) -> None:
     # zipfile never unpacks a member past its stated size.
     size = sum(member.file_size for member in archive.infolist())
     if size > MAX_FILE_BYTES:
@@ -163,11 +163,9 @@ class _Census:
     """Counts cells, and the uses of each shared string, which the file holds only once."""
 
     def __init__(self, name: str) -> None:
-        from openpyxl.utils import column_index_from_string
-
         self.lengths: list[int] = []
         self.uses: Counter[int] = Counter()
-        self._name, self._column_index = name, column_index_from_string
+        self._name = name
         self._cells = self._far_blanks = 0
 
     def parser(self) -> expat.XMLParserType:
@@ -185,7 +183,7 @@ class _Census:
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if self._open[-1] == _ROW:
             letters = attributes.get("r", "").rstrip("0123456789").strip("$")
-            self._column = self._column_index(letters) if letters else self._column + 1
+            self._column = column_index_from_string(letters) if letters else self._column + 1
             self._is_shared, self._is_filled, self._value = attributes.get("t") == "s", False, ""
             self._in_row += 1
             if self._in_row > MAX_COLUMNS:

@@ -11,6 +11,7 @@ from random import Random
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from pydantic import TypeAdapter
 
 from rlcore.datasets import NeedsMapping, NotTaskData, Source, Summary, open_dataset
 from rlcore.errors import UserError
@@ -321,7 +322,7 @@ def test_order_statistics_and_threads(read):
         == "shortest 1, median 51, mean 50.5, 95th percentile 96, longest 100"
     )
     assert sum(summary.prompt_lengths.histogram) == 100
-    assert Summary.from_data(json.loads(json.dumps(asdict(summary)))) == summary
+    assert TypeAdapter(Summary).validate_python(json.loads(json.dumps(asdict(summary)))) == summary
 
 
 def test_a_file_is_read_once_until_it_changes(write):

@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from rlcore.datasets import Source, library, open_dataset
+from rlcore.datasets import Source, library, open_dataset, upgrade
 from rlcore.datasets.build import build
 from rlcore.datasets.store import Files
 from rlcore.models.prompts import Prompter
@@ -79,7 +79,9 @@ def stored_earlier(imported):
         then = replace(version.summary, layout=layout, prompt_column=prompt, reference_column=reference)
         origin = version.origin(Source("", holds="problems"))
         with closing(Files.inside(version.folder, "wb")) as files:
-            summary = build(origin.rows(), origin.source, files, None, None, then)
+            summary = build(
+                origin.rows(), origin.source, files, None, None, upgrade.reader_for(then, origin.source)
+            )
         facts = json.loads((path := version.folder / "version.json").read_text())
         fields = list(asdict(summary).items())
         facts["summary"] = dict(fields[: [name for name, _ in fields].index("reading")])
