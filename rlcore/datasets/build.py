@@ -1,4 +1,4 @@
-"""One pass over a source's rows that writes its dataset."""
+"""One pass over a source's rows, which writes its dataset and counts what the summary reports."""
 
 import hashlib
 import heapq
@@ -156,6 +156,8 @@ def _counted(rows: Rows, source: Source, progress: RowProgress | None) -> Items:
 
 
 class Tally:
+    """Counts the rows that an import keeps and skips, in memory that grows by a few bytes a row."""
+
     def __init__(self) -> None:
         self.digest = hashlib.sha256()
         self._counts: Counter[str] = Counter()
@@ -267,6 +269,8 @@ def _lengths(values: Sequence[int]) -> Lengths:
 
 
 class PairTally:
+    """Counts what only pairs have: their layouts, lengths, margins and notes."""
+
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self._layouts: Counter[str] = Counter()

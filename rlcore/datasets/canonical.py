@@ -1,4 +1,4 @@
-"""One raw row as a canonical row. A row that cannot become one raises ValueError with the reason."""
+"""Reads one raw row as a problem in canonical form, with its reference and the verifier that suits it."""
 
 import re
 from dataclasses import dataclass, field

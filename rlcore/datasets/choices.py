@@ -39,6 +39,8 @@ _SHOWN_LETTER = re.compile(r"(?<!\w)([A-Za-z]) ?[.):\]]")
 
 @dataclass(frozen=True)
 class Options:
+    """The options of one multiple-choice row."""
+
     texts: tuple[str, ...]
     columns: tuple[str, ...]  # that hold them
     labels: tuple[str, ...] = ()  # the row's own, when it has any

@@ -1,4 +1,4 @@
-"""The known ways in which rows lay out their prompts and references."""
+"""The known ways in which rows lay out their prompts and references, and which one a dataset is in."""
 
 import re
 from collections import Counter
@@ -30,6 +30,8 @@ _NUMBERS = ("correct_answer_num", "correct_answer_index", "answer_num", "answer_
 
 @dataclass(frozen=True)
 class Layout:
+    """Which columns hold a row's prompt and its reference, and how to read them."""
+
     name: str
     prompts: tuple[str, ...]  # the first of these that a row has is its prompt
     references: tuple[str, ...]
@@ -142,6 +144,7 @@ def with_nested(row: Row, layout: Layout) -> Row:
 
 
 def detect(sample: Sequence[Row], source: Source) -> Layout:
+    """The layout of a dataset, told from its first rows and the columns that the user names."""
     layout = _detect(sample, source)
     rows = [with_nested(normalised(row), layout) for row in sample]
     prompt, reference = (

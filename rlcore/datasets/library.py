@@ -36,6 +36,8 @@ NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
 @dataclass(frozen=True)
 class Version:
+    """One immutable version of a named dataset."""
+
     name: str
     version: int
     folder: Path

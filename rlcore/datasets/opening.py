@@ -25,7 +25,7 @@ _lock = threading.Lock()
 
 
 def open_dataset(source: Source, progress: RowProgress | None = None) -> Dataset:
-    """`progress` is given the lines or rows read so far, and how many there are if that is known."""
+    """The source's dataset. `progress` is given the lines or rows read so far, and their total if known."""
     if source.name.startswith("plugin:"):  # nothing tells when its rows change
         return _read(locate(source), progress)
     version = library.find(source.name) if source.name.startswith(library.PREFIX) else None

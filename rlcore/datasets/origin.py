@@ -23,6 +23,8 @@ from rlcore.datasets.summary import Summary
 
 @dataclass(frozen=True)
 class Origin:
+    """The files, or the Python function, that hold a source's raw rows."""
+
     kind: str  # "file", "hub" or "python"
     source: Source  # with the name that messages use
     paths: tuple[Path, ...] = ()
@@ -45,15 +47,15 @@ class Origin:
             return Rows(_python_rows(self.source.name), "Python", None, "row")
         if self.kind == "file":
             return _opened(self.paths[0], self.source)
-        parts = [_opened(path, replace(self.source, subset=None, split=None)) for path in self.paths]
+        shards = [_opened(path, replace(self.source, subset=None, split=None)) for path in self.paths]
         if self.kind == "python":
-            return Rows(parts[0].items, "Python", parts[0].total, "row")
-        total = sum(part.total or 0 for part in parts) or None
-        return replace(parts[0], items=_joined(parts), format=f"{parts[0].format} on the hub", total=total)
+            return Rows(shards[0].items, "Python", shards[0].total, "row")
+        total = sum(shard.total or 0 for shard in shards) or None
+        return replace(shards[0], items=_joined(shards), format=f"{shards[0].format} on the hub", total=total)
 
 
 def locate(source: Source, downloading: RowProgress | None = None) -> Origin:
-    """Of anything but a library version."""
+    """The origin of any source but a library version. A hub dataset is downloaded."""
     if plugins.is_python(source.name):
         return Origin("python", source)
     if Path(source.name).is_absolute():
@@ -69,12 +71,12 @@ def _opened(path: Path, source: Source) -> Rows:
     return rows
 
 
-def _joined(parts: list[Rows]) -> Numbered:
+def _joined(shards: list[Rows]) -> Numbered:
     """Numbered as if the files were one."""
     before = 0
-    for part in parts:
+    for shard in shards:
         line = 0
-        for line, row in part.items:
+        for line, row in shard.items:
             yield before + line, row
         before += line
 

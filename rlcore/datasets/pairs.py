@@ -1,4 +1,4 @@
-"""One raw row as a pair. A row that cannot become one raises ValueError with the reason."""
+"""Reads preference pairs: finds their columns, and makes each row a prompt with two replies."""
 
 import math
 import re
@@ -58,6 +58,8 @@ class _NoPrompt(ValueError):
 
 @dataclass(frozen=True)
 class Columns:
+    """Which columns hold a pair's prompt and its two replies."""
+
     prompts: tuple[str, ...]  # the first of these that a row fills is its prompt
     chosen: str
     rejected: str
@@ -67,6 +69,8 @@ class Columns:
 
 @dataclass(slots=True)
 class Pair:
+    """One row, read as a conversation with a chosen and a rejected reply."""
+
     turns: list[Turn]
     chosen: str
     rejected: str
@@ -80,6 +84,7 @@ class Pair:
 
 
 def read_pair(original: Row, columns: Columns) -> Pair:
+    """The row as a pair. Raises ValueError with the reason if it cannot become one."""
     row = with_nested(normalised(original), Layout("", columns.prompts, (columns.chosen, columns.rejected)))
     if columns.null_is_empty:
         row = {name: "" if cell is None else cell for name, cell in row.items()}
@@ -299,7 +304,10 @@ def offers_pairs(summary: Summary) -> bool:
 
 
 def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
-    """What reads as a task is one, unless pairs are asked for or their columns are named."""
+    """The layout of the problems, or the columns of the pairs, that these first rows hold.
+
+    What reads as a task is one, unless pairs are asked for or their columns are named.
+    """
     named = source.chosen_column or source.rejected_column
     if source.holds == "any" and named and (source.reference_column or NO_REFERENCE) != NO_REFERENCE:
         raise NeedsMapping(

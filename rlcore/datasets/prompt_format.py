@@ -21,6 +21,8 @@ _TYPED_BREAK = re.compile(r"(?<!\\)\\n(?![a-z])")
 
 @dataclass(frozen=True)
 class PromptFormat:
+    """A parsed `prompt_format`."""
+
     pieces: tuple[str, ...]  # text, a column's name, text, and so on
 
     @property

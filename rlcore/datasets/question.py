@@ -26,6 +26,8 @@ _NO_INPUT = ("<noinput>", "<no input>")  # Alpaca's ways to leave it empty
 
 @dataclass(slots=True)
 class Question:
+    """A row's prompt, as turns, with the columns that it was built from."""
+
     turns: list[Turn]  # the last is the user's
     columns: list[str]  # those that it is made of, the main one first
     prefill: str = ""
@@ -45,7 +47,7 @@ class Question:
 
 
 def read_question(row: Row, layout: Layout) -> Question:
-    """The row's column names are normalised."""
+    """The prompt of a row whose column names are normalised."""
     options = find_options(row) if layout.name not in layouts.COMPOSITE else None
     if options and len(options.columns) > 1 and not layout.answer_readings:
         options = None  # the answers show that these columns are something else

@@ -47,6 +47,8 @@ def variant(columns: Mapping[str, Any], reference: str, names: Sequence[str]) ->
 
 @dataclass(frozen=True)
 class Seen:
+    """How a row relates to the earlier rows with its prompt."""
+
     repeats: int | None = None  # the line of the row that it repeats
     disagrees: bool = False  # the first row with its prompt has another reference
     is_variant: bool = False  # the first row with its prompt has other values in the columns that count

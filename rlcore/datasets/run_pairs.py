@@ -18,7 +18,7 @@ _CANONICAL = Columns(("messages",), "chosen", "rejected")
 
 
 class RunPairs:
-    """Canonical lines, to be read once, and then the account of them."""
+    """A run's pairs as canonical lines. Once they have been read, `account` says what was left out."""
 
     def __init__(self, run: RunDir, has_rollouts: bool) -> None:
         if not has_rollouts:

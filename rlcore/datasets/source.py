@@ -1,4 +1,4 @@
-"""What names a dataset, what a reader makes of it, and the limits on both."""
+"""What names a dataset, the settings that say how to read it, and the limits on its size."""
 
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -42,6 +42,8 @@ _ONLY_FOR = {
 
 @dataclass(frozen=True)
 class Source:
+    """A dataset's name, with the settings that say how to read it."""
+
     name: str  # an absolute path, library:NAME[@VERSION], a hub id, /path/tasks.py:fn or plugin:NAME
     subset: str | None = None  # the hub's config; of a workbook, the same as `sheet`
     split: str | None = None  # the hub's split, or one of the lists that a JSON object wraps

@@ -23,6 +23,8 @@ _UNNOTED = re.compile(rb'\[\d+, \{"margin": [^,]*, "notes": \[\]')
 
 
 class Files(NamedTuple):
+    """The open files that hold a dataset."""
+
     rows: IO[bytes]  # canonical JSON Lines
     # For each of them: [line, checks or a pair's margin and notes, the row as the source has it], and
     # then true if it is a variant of an earlier row.
@@ -45,6 +47,8 @@ class Files(NamedTuple):
 
 
 class Skipped(NamedTuple):
+    """A row that the import left out, and why."""
+
     line: int
     reason: str
     excerpt: str
@@ -52,6 +56,8 @@ class Skipped(NamedTuple):
 
 
 class Dataset:
+    """An imported dataset, whose problems are read from its files by index."""
+
     def __init__(self, files: Files, summary: Summary) -> None:
         self._files, self.summary, self.size = files, summary, summary.rows
         weakref.finalize(self, files.close)

@@ -1,4 +1,4 @@
-"""What an import found. The library stores it, so a new field needs a default."""
+"""The summary of an import. The library stores it, so a new field needs a default."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -8,7 +8,7 @@ from rlcore.datasets.source import Reading
 
 @dataclass(frozen=True)
 class Lengths:
-    """In characters."""
+    """The distribution of some texts' lengths, in characters."""
 
     shortest: int
     median: int
@@ -51,6 +51,8 @@ class Pairs:
 
 @dataclass(frozen=True)
 class Summary:
+    """What an import found: how it read the source, and what it kept and skipped."""
+
     format: str
     unit: str  # "line" or "row": what a skipped row's number counts
     layout: str

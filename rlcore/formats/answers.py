@@ -1,4 +1,4 @@
-"""Finds the answer in what a model wrote."""
+"""Finds the answer, or the program, in what a model wrote."""
 
 import re
 

@@ -14,6 +14,8 @@ Messages = list[dict[str, str]]
 
 @dataclass(frozen=True)
 class Template:
+    """How a prompt asks for an answer, and how that answer is found in the reply."""
+
     asks: Asks
     instruction: str
     answer_form: str  # with % where the answer goes

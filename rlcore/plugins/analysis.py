@@ -1,4 +1,4 @@
-"""How far a user's function reaches: the modules that it imports, and the keywords that it takes."""
+"""Finds, by reading a user's function, the modules that it imports and the keywords and texts it uses."""
 
 import ast
 import hashlib

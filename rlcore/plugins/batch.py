@@ -31,6 +31,8 @@ class Watched(dict[str, Any]):
 
 @dataclass(frozen=True)
 class Batch:
+    """The submissions for one call of a reward function, with the columns and the step that it may take."""
+
     submissions: tuple[Submission, ...]
     columns: tuple[str, ...]
     step: int

@@ -1,4 +1,4 @@
-"""Runs a user's file and describes its failures. Only child processes call this."""
+"""Loads and calls a user's reward or task function. Only child processes import this."""
 
 import asyncio
 import inspect
@@ -25,7 +25,7 @@ from rlcore.plugins.names import Code
 from rlcore.plugins.source import import_roots
 from rlcore.system.secrets import redact, redact_output
 
-FAILURES = (Exception, SystemExit, asyncio.CancelledError)
+_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 Graded = tuple[float | None, str, str]  # value, status, explanation
 _code: Code
 _function: Callable[..., Any]
@@ -34,15 +34,15 @@ _BATCH_SECONDS = 0.05
 _lines: Iterator[str] = iter(())
 
 
-def load(code: Code) -> Callable[..., Any]:
+def _load(code: Code) -> Callable[..., Any]:
     redact_output()  # what it prints goes to the run's log
     try:
         module = import_module(code.module) if code.module else _run(code)
-    except FAILURES as error:
+    except _FAILURES as error:
         fix = (
             "Install it in Rollscope's environment" if isinstance(error, ImportError) else "Correct the file"
         )
-        raise UserError(f"Importing {code.path} failed: {describe(error, code)}. {fix}.") from None
+        raise UserError(f"Importing {code.path} failed: {_describe(error, code)}. {fix}.") from None
     try:
         function: Any = reduce(getattr, code.attribute.split("."), module)
     except AttributeError:
@@ -55,12 +55,12 @@ def load(code: Code) -> Callable[..., Any]:
     return function
 
 
-def finished(result: Any) -> Any:
+def _finished(result: Any) -> Any:
     """The result of a call, whether or not the function is async."""
     return _loop().run_until_complete(result) if inspect.isawaitable(result) else result
 
 
-def describe(error: BaseException, code: Code) -> str:
+def _describe(error: BaseException, code: Code) -> str:
     """The exception, and the innermost line of the user's own that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if Path(frame.filename).parent == code.path.parent]
@@ -88,18 +88,18 @@ def _run(code: Code) -> ModuleType:
 
 def start_reward(code: Code) -> None:
     global _code, _function
-    _code, _function = code, load(code)
+    _code, _function = code, _load(code)
 
 
 def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
-    """`mistyped` says that it raised as a function does when given the wrong shape."""
+    """Calls the reward function. `mistyped` says that it raised as one does when given the wrong shape."""
     Watched.read.clear()
     error = None
     try:
         scores = _scores(batch, messages)
-    except FAILURES as raised:
+    except _FAILURES as raised:
         error = raised
-        scores = _failed(batch, f"raised {describe(raised, _code)}")
+        scores = _failed(batch, f"raised {_describe(raised, _code)}")
     mistyped = isinstance(error, TypeError | AttributeError)
     return {"scores": scores, "raised": error is not None, "mistyped": mistyped, "read": sorted(Watched.read)}
 
@@ -119,7 +119,7 @@ def _scores(batch: Batch, messages: bool) -> list[Graded]:
     if not any(each.kind is each.VAR_KEYWORD for each in parameters):
         keywords = {each.name: keywords[each.name] for each in named if each.name in keywords}
 
-    returned = finished(_function(**keywords))
+    returned = _finished(_function(**keywords))
     rewards = returned.tolist() if hasattr(returned, "tolist") else returned  # numpy, torch and pandas
     if not isinstance(rewards, Iterable) or isinstance(rewards, str | bytes | Mapping | Set):
         return _failed(
@@ -159,7 +159,7 @@ def start_task(code: Code) -> None:
     # Before the import, which may draw numbers or set seeds of its own.
     random.seed(0)
     numpy.random.seed(0)
-    function = load(code)
+    function = _load(code)
     try:
         inspect.signature(function).bind()
     except TypeError as error:
@@ -198,16 +198,16 @@ def _as_json(function: Callable[[], Any], code: Code) -> Iterator[str]:
 
 def _rows(function: Callable[[], Any], code: Code, name: str) -> Iterator[Any]:
     try:
-        rows = finished(function())
+        rows = _finished(function())
         if isinstance(rows, AsyncIterator):
             end = object()
-            yield from iter(lambda: finished(anext(rows, end)), end)
+            yield from iter(lambda: _finished(anext(rows, end)), end)
             return
         if isinstance(rows, Iterable) and not isinstance(rows, str | Mapping):
             yield from rows
             return
-    except FAILURES as error:
-        raise UserError(f"{name} failed: {describe(error, code)}. Correct the function.") from None
+    except _FAILURES as error:
+        raise UserError(f"{name} failed: {_describe(error, code)}. Correct the function.") from None
     raise UserError(
         f"{name} returned {type(rows).__name__}, not rows. "
         "Return a list of dicts or one split of a dataset, or yield dicts."

@@ -20,6 +20,8 @@ _GROUPS: dict[Kind, str] = {"reward": "rollscope.rewards", "task": "rollscope.ta
 
 @dataclass(frozen=True)
 class Plugin:
+    """A reward or task function that is installed, as menus list it."""
+
     name: str
     kind: Kind
     summary: str
@@ -27,7 +29,7 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Code:
-    """It holds the file's content, so that a process restarted after an edit runs what was hashed."""
+    """A function's file, with its content: a process restarted after an edit runs what was hashed."""
 
     path: Path
     content: bytes

@@ -1,4 +1,4 @@
-"""Where problems come from."""
+"""Opens a task's source: a built-in generator or a dataset."""
 
 from functools import partial
 

@@ -23,6 +23,8 @@ from rlcore.verifiers.registry import PER_ROW, Verifiers
 
 @dataclass(frozen=True)
 class Assignment:
+    """A task or an evaluation set, with its problems, its verifiers and its template."""
+
     index: int  # among the config's tasks, followed by its evaluation sets
     key: str  # its place in the config, such as tasks.0
     label: str

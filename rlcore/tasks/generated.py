@@ -1,4 +1,4 @@
-"""The built-in tasks, which make their own problems."""
+"""Tasks that generate their own problems, and the two built-in ones of arithmetic."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,6 +13,8 @@ _EXHAUSTED_AFTER = 1000
 
 @dataclass(frozen=True)
 class Generated:
+    """A task that draws problems from a function until it makes no new ones."""
+
     make: Callable[[Random], Problem]
     size: None = None
 

@@ -1,4 +1,8 @@
-"""A run's prompts: its tasks shuffled together, their held-out problems, and its evaluation sets."""
+"""A run's prompts: its tasks shuffled together, their held-out problems, and its evaluation sets.
+
+A `Feeder` makes one source's prompts, a `Split` divides them between training and evaluation, and the `Mix`
+draws from all the splits.
+"""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -29,6 +33,8 @@ _GENERATED_SET_PROBLEMS = 200
 
 
 class BaseFeeder(ABC):
+    """Makes a source's prompts, and leaves out the problems that cannot be used."""
+
     def __init__(self, assignment: Assignment, longest: int, notify: Notify) -> None:
         self.assignment, self.longest = assignment, longest
         self.notify = lambda message: notify(f"{assignment.label}: {message}")
@@ -73,7 +79,7 @@ class BaseFeeder(ABC):
 
 
 class Feeder(BaseFeeder):
-    """Of problems for a policy to answer, and for its verifiers to grade."""
+    """Makes prompts for a policy to answer, of the problems that its verifiers can grade."""
 
     def __init__(
         self, assignment: Assignment, grader: Grader, prompter: Prompter, longest: int, notify: Notify
@@ -97,6 +103,8 @@ class Feeder(BaseFeeder):
 
 
 class Split:
+    """One task's problems, divided into worked examples, held-out prompts and a training stream."""
+
     def __init__(
         self, config: RunConfig, feeder: BaseFeeder, held_out: int, taken: Callable[[Problem], bool]
     ) -> None:
@@ -193,6 +201,8 @@ F = TypeVar("F", bound=BaseFeeder)
 
 @dataclass(frozen=True)
 class EvalSet:
+    """The prompts of one evaluation, with how and how often they are sampled."""
+
     label: str
     prompts: list[Prompt]
     samples: int
@@ -252,7 +262,7 @@ def set_problems(config: RunConfig, assignment: Assignment) -> list[Problem]:
 
 
 class Mix(Generic[F]):
-    """The order of training prompts is a function of the seed, so `drawn` alone restores it."""
+    """All of a run's prompts. Their order is a function of the seed, so `drawn` alone restores it."""
 
     def __init__(self, config: RunConfig, feeders: dict[int, F]) -> None:
         self.feeders = feeders

@@ -12,7 +12,7 @@ from rlcore.types import Example, Preference, Problem, Prompt
 
 @dataclass(frozen=True, kw_only=True)
 class PairPrompt(Prompt):
-    """Its `token_ids` are those of the longer side, and its `text` is empty."""
+    """A pair as a reward model's tokens. `token_ids` are the longer side's, and `text` is empty."""
 
     preference: Preference
     chosen: Example
@@ -20,6 +20,8 @@ class PairPrompt(Prompt):
 
 
 class PairFeeder(BaseFeeder):
+    """Encodes a source's pairs, and leaves out those that are too long."""
+
     def __init__(self, config: RunConfig, assignment: Assignment, encoder: Encoder, notify: Notify) -> None:
         super().__init__(assignment, encoder.longest(config), notify)
         self._encoder = encoder

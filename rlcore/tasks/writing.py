@@ -1,4 +1,4 @@
-"""Built-in tasks with no single right answer: writing under constraints, and open questions."""
+"""Built-in tasks with no single right answer: constrained writing, open questions and replies to them."""
 
 import json
 from random import Random

@@ -1,1 +1,1 @@
-"""What decides whether an answer is right."""
+"""The verifiers, which score completions. `config.verifiers` lists the built-in ones."""

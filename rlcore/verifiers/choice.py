@@ -1,4 +1,4 @@
-"""The `choice` verifier: the answer chooses the option whose letter is the reference, and no other."""
+"""The `choice` verifier, and how it finds a question's lettered options and the one that a reply chooses."""
 
 import re
 from string import ascii_uppercase
@@ -51,6 +51,8 @@ _LONGEST = 4000  # of a longer reply, only the two ends are read
 
 
 class ChoiceVerifier(Verifier):
+    """Scores 1 if the answer chooses the option whose letter is the reference, and no other."""
+
     def objection(self, problem: Problem) -> str | None:
         if not problem.reference.strip():
             return MISSING_REFERENCE

@@ -22,6 +22,8 @@ _SHOWN = 5
 
 
 class ExactVerifier(Verifier):
+    """Scores 1 if the answer is the reference, or one of the texts that it lists."""
+
     def objection(self, problem: Problem) -> str | None:
         if accepted_texts(problem.reference):
             return None

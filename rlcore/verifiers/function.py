@@ -26,6 +26,8 @@ class _Lost(Exception):
 
 
 class FunctionVerifier(Verifier):
+    """Calls a user's reward function on each batch, and restarts its process when that dies."""
+
     def __init__(self, name: str, seconds: float | None = None, step_size: int | None = None) -> None:
         """`seconds` is the limit for up to `step_size` completions. A larger batch gets more."""
         self.step = 0  # the function sees these as trainer_state.global_step and .max_steps

@@ -1,4 +1,4 @@
-"""Grades one task's completions: finds what each of its verifiers reads, and joins their scores."""
+"""Grades one task's completions: runs its verifiers, joins their scores, and says which of them decide."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,6 +23,8 @@ Response = tuple[Problem, str, Tokens]  # a problem, all that the model wrote fo
 
 @dataclass(frozen=True)
 class Grade:
+    """A completion's overall score, each verifier's own, and whether it is in the template's format."""
+
     score: Score
     verifier_scores: tuple[VerifierScore, ...]
     formatted: bool
@@ -30,12 +32,16 @@ class Grade:
 
 @dataclass(frozen=True)
 class Check:
+    """One verifier to run on one problem."""
+
     config: VerifierConfig
     problem: Problem  # with this verifier's reference
 
 
 @dataclass(frozen=True)
 class Grader:
+    """Grades completions with one task's verifiers."""
+
     configs: Sequence[VerifierConfig]
     template: Callable[[Problem], Template]
     verifiers: Verifiers

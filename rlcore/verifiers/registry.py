@@ -1,4 +1,4 @@
-"""Verifiers by name."""
+"""Starts verifiers by name, and says which of them cannot run on this machine."""
 
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, cast

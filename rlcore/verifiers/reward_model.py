@@ -22,7 +22,7 @@ Loaded = dict[str, "FrozenScorer"]  # by the model's name
 
 
 class RewardModelVerifier(Verifier):
-    """It opens nothing until it is used. Verifiers that read one model in different ways share `loaded`."""
+    """Scores replies with a reward model, which it loads on first use and shares through `loaded`."""
 
     def __init__(self, config: VerifierConfig, run: RunConfig | None, loaded: Loaded) -> None:
         self._config, self._name, self._run, self._loaded = config, str(config.model), run, loaded

@@ -1,4 +1,4 @@
-"""CSV and TSV. Every cell is text."""
+"""Reads CSV and TSV, finding their delimiter and header. Every cell is text."""
 
 import csv
 import re

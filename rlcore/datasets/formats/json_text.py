@@ -1,4 +1,8 @@
-"""JSON Lines, and JSON documents that are read a row at a time."""
+"""Reads JSON Lines, and JSON documents a row at a time.
+
+Documents are walked by hand because ijson respells numbers (2E-2 becomes 0.02), refuses NaN, and gives no
+line numbers.
+"""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""Parquet, a batch at a time."""
+"""Reads Parquet a batch at a time, after measuring how far it expands."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""What CSV files and workbooks have in common once their cells have names."""
+"""What CSV files and workbooks have in common: a header, perhaps under a title, and rows of totals."""
 
 import re
 from collections import Counter

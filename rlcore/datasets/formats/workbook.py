@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""Reads Excel workbooks. One that is far larger than its file is refused before openpyxl builds a row."""
 
 import warnings
 import zipfile

@@ -1,4 +1,7 @@
-"""Reads a problem's tests from its reference. Nothing in a reference is run or unpickled here."""
+"""Reads a problem's tests from its reference, and finds those that its question gives away.
+
+Nothing in a reference is run or unpickled here.
+"""
 
 import ast
 import base64
@@ -32,7 +35,7 @@ _NEXT_ARGUMENT = r"(?:, )?(?:\w+ = )?"
 
 
 class Call(NamedTuple):
-    """Each value is JSON text, to be decoded in the sandbox, where an integer may have any length."""
+    """A function's arguments and result, as JSON text for the sandbox, where integers have any length."""
 
     arguments: tuple[str, ...]
     result: str
@@ -84,7 +87,7 @@ warnings.filterwarnings("ignore", module=_FILE)  # datasets are full of "\d" in 
 
 @dataclass(frozen=True)
 class Tests:
-    """One of `asserts`, `cases` and `calls`."""
+    """A problem's tests, which are one of `asserts`, `cases` and `calls`."""
 
     __test__ = False  # not for pytest to collect
 

@@ -38,12 +38,14 @@ class SandboxError(Exception):
 
 @dataclass(frozen=True)
 class Exit:
+    """How a sandboxed process ended."""
+
     code: int  # negative for a signal
     filled_scratch: bool
 
 
 class Sandbox:
-    """Starts on first use. It dies with the thread that started it, so use it from one thread."""
+    """One sandbox, started on first use. It dies with the thread that started it, so use it from one."""
 
     def __init__(self) -> None:
         self._resources = ExitStack()

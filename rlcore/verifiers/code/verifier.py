@@ -82,6 +82,8 @@ def _fix() -> str:
 
 
 class CodeVerifier(Verifier):
+    """Runs each program against its tests, several at a time. Sandboxes last for one call of `score`."""
+
     def __init__(self, seconds: float = SECONDS) -> None:
         """`seconds` is the CPU time for each test."""
         if problem := sandbox_problem():
@@ -126,6 +128,8 @@ def _next(waiting: deque[tuple[Problem, str]]) -> tuple[Problem, str] | None:
 
 @dataclass(frozen=True)
 class Result:
+    """The outcome of one test."""
+
     status: str  # passed, failed, timeout or memory; and lost, until it is known why the process ended
     why: str = ""
 
@@ -199,7 +203,10 @@ class _Channel:
 
 
 class Harness:
-    """Two sandboxes: programs run in one, and asserts in the other, where no program can reach them."""
+    """Runs programs against their tests, keeping the time from outside.
+
+    It has two sandboxes: programs run in one, and asserts in the other, where no program can reach them.
+    """
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds

@@ -18,6 +18,8 @@ _WRAPPINGS = 4
 
 
 class InstructionsVerifier(Verifier):
+    """Scores the share of the reference's constraints that a reply meets."""
+
     def objection(self, problem: Problem) -> str | None:
         try:
             read_constraints(problem.reference)
@@ -40,6 +42,8 @@ class InstructionsVerifier(Verifier):
 
 @dataclass(frozen=True)
 class Constraint:
+    """One IFEval constraint, with its checked arguments."""
+
     id: str
     arguments: Mapping[str, Any]
 
@@ -49,7 +53,7 @@ class Constraint:
 
 
 def read_constraints(reference: str) -> list[Constraint]:
-    """Raises ValueError with the reason, and the fix in brackets."""
+    """The reference's constraints. Raises ValueError with the reason, and the fix in brackets."""
     content = _unwrapped(reference)
     groups = content if isinstance(content, list) else [content]
     constraints = [_constraint(*entry) for group in groups for entry in _ids_and_kwargs(group)]

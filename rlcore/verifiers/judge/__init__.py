@@ -48,6 +48,8 @@ def judge_problem() -> str | None:
 
 
 class JudgeVerifier(Verifier):
+    """Asks the judge for a grade of each distinct reply, and scores a tenth of it."""
+
     def __init__(self, rubric: str | None = None, seconds: float = SECONDS) -> None:
         from rlcore.verifiers.judge.endpoint import Endpoint  # its HTTP client is slow to import
 

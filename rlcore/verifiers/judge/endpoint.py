@@ -1,4 +1,4 @@
-"""Asks an OpenAI-compatible endpoint, a few requests at a time, and bears with its failures."""
+"""Asks an OpenAI-compatible endpoint for verdicts, with retries, throttling and a cause for each failure."""
 
 import json
 import logging
@@ -51,11 +51,11 @@ Messages = list[dict[str, str]]
 
 
 class JudgeError(Exception):
-    """This one request failed."""
+    """A failure of one request to the judge."""
 
 
 class EndpointError(JudgeError):
-    """Any request would have failed. `tries` is how many are worth making in all."""
+    """A failure that any request would have met. `tries` is how many are worth making in all."""
 
     def __init__(self, cause: str, tries: int = TRIES, wait: float | None = None) -> None:
         super().__init__(cause)
@@ -153,6 +153,8 @@ def _brief(text: str) -> str:
 
 
 class Throttle:
+    """Slows all requests to a judge that limits their rate, and speeds them up as they succeed."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._gap = self._next = self._slowed_at = 0.0
@@ -195,6 +197,8 @@ class Throttle:
 
 
 class Endpoint:
+    """The judge's HTTP client, which sends a few requests at a time and notices when it is down."""
+
     def __init__(self, settings: Settings, seconds: float) -> None:
         self._settings, self._seconds = settings, seconds
         headers = {"Authorization": settings.authorization} if settings.authorization else {}

@@ -15,6 +15,8 @@ _EXAMPLE = "an OpenAI-compatible endpoint, such as http://localhost:8001/v1"
 
 @dataclass(frozen=True)
 class Settings:
+    """The judge's address, model and credentials."""
+
     url: str = field(repr=False)
     model: str | None
     concurrency: int

@@ -47,6 +47,8 @@ def _has_words(text: str) -> bool:
 
 
 class MathVerifier(Verifier):
+    """Scores 1 if the answer equals the reference. Algebra runs in a pool of processes, under limits."""
+
     def __init__(self, seconds: float = SECONDS) -> None:
         self._seconds = seconds
         self._pool = Pool("rlcore.verifiers.math.symbolic", seconds, MEMORY_BYTES)

@@ -43,6 +43,8 @@ _UNSTATED = -1
 
 @dataclass(frozen=True)
 class Clock:
+    """A time of day, as it was written."""
+
     hour: int  # as written
     minute: int
     second: int
@@ -63,6 +65,8 @@ class Clock:
 
 @dataclass(frozen=True)
 class Moment:
+    """A date, a time or both, read from an answer."""
+
     date: tuple[object, ...] | None  # the year, month and day, or the parts as written if they are ambiguous
     clock: Clock | None
     words: str  # whatever else was said

@@ -1,4 +1,4 @@
-"""Reads an answer that is just a number, as people and models write one, and compares it exactly."""
+"""Reads numbers as people and models write them, and respells those that math-verify misreads."""
 
 import re
 import unicodedata
@@ -60,6 +60,8 @@ _DECIMAL_POINT = re.compile(r"(?<![\d.])\d+\.(?:\d{1,2}|\d{4,})(?!\.?\d)")
 
 @dataclass(frozen=True)
 class Number:
+    """An exact number, read from an answer."""
+
     value: Fraction
     percent: bool
     qualified: bool  # as in "more than 5" or "4 squared", which are not that number

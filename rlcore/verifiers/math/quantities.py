@@ -92,6 +92,8 @@ _LONGEST = 400
 
 @dataclass(frozen=True)
 class Quantity:
+    """An answer's value and the units that it states."""
+
     value: str  # the text without the unit that ends it, unless that may be algebra
     units: tuple[Unit, ...] = ()
 

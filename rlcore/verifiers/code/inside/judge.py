@@ -31,27 +31,27 @@ _Steps = Iterator[tuple[str, Callable[[], None]]]  # loading and then each test,
 
 def run_tests(host: int, program: int) -> None:
     stream = socket.socket(fileno=host).makefile("rwb")
-    job = json.loads(stream.readline())
+    request = json.loads(stream.readline())
     link = Link(program, _perform)
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
-    for source, step in (_calls if job["calls"] else _asserts)(job, link, vars(module)):
+    for source, step in (_calls if request["calls"] else _asserts)(request, link, vars(module)):
         stream.write(json.dumps(_outcome(step, source, link)).encode() + b"\n")
         stream.flush()
     os._exit(0)
 
 
-def _asserts(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> _Steps:
-    yield "", partial(_prepare, job, link, namespace)
-    for index in job["run"]:
-        yield job["asserts"][index], partial(_execute, job["asserts"][index], namespace)
+def _asserts(request: dict[str, Any], link: Link, namespace: dict[str, Any]) -> _Steps:
+    yield "", partial(_prepare, request, link, namespace)
+    for index in request["run"]:
+        yield request["asserts"][index], partial(_execute, request["asserts"][index], namespace)
 
 
-def _calls(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> _Steps:
-    yield "", lambda: namespace.update(function=link.ask("solve", job["program"], job["entry_point"]))
-    for index in job["run"] if "function" in namespace else ():
-        arguments, result = job["calls"][index]
-        check = partial(check_call, namespace["function"], arguments, result, job["wrapped"])
-        yield job["asserts"][index], check
+def _calls(request: dict[str, Any], link: Link, namespace: dict[str, Any]) -> _Steps:
+    yield "", lambda: namespace.update(function=link.ask("solve", request["program"], request["entry_point"]))
+    for index in request["run"] if "function" in namespace else ():
+        arguments, result = request["calls"][index]
+        check = partial(check_call, namespace["function"], arguments, result, request["wrapped"])
+        yield request["asserts"][index], check
 
 
 def _perform(operation: str, target: Any, *arguments: Any) -> Any:
@@ -69,16 +69,16 @@ def _execute(source: str, namespace: dict[str, Any], file: str = _FILE) -> None:
     exec(compile(source, file, "exec"), namespace)
 
 
-def _prepare(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> None:
-    candidate, question, entry_point = job["candidate"], job["question"], job["entry_point"]
-    prompt, functions = _prompt(job["prompt"] or question, entry_point) if candidate else ("", [])
+def _prepare(request: dict[str, Any], link: Link, namespace: dict[str, Any]) -> None:
+    candidate, question, entry_point = request["candidate"], request["question"], request["entry_point"]
+    prompt, functions = _prompt(request["prompt"] or question, entry_point) if candidate else ("", [])
     entry_point = entry_point or "".join(functions[-1:])
-    provided, names = split_names([job["setup"], *job["asserts"]], question, bool(candidate))
+    provided, names = split_names([request["setup"], *request["asserts"]], question, bool(candidate))
     namespace.update(provided)
     # The tests use the prompt's own helpers, since a program's could be made to agree with it.
     _execute(with_body(prompt), namespace, "<prompt>")
     function, theirs = link.ask(
-        "load", job["program"], prompt, entry_point if candidate else None, question, names
+        "load", request["program"], prompt, entry_point if candidate else None, question, names
     )
     for name in names:
         if name in theirs:
@@ -87,7 +87,7 @@ def _prepare(job: dict[str, Any], link: Link, namespace: dict[str, Any]) -> None
     namespace["__builtins__"] = {name: value for name, value in vars(builtins).items() if name not in names}
     if candidate and entry_point.isidentifier():
         namespace[entry_point] = function
-    _execute(job["setup"], namespace, "<setup>")
+    _execute(request["setup"], namespace, "<setup>")
     if candidate:
         namespace[candidate] = function
 

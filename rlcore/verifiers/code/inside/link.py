@@ -75,7 +75,7 @@ for _name in (*_UNARY, *_BINARY, "getitem", "setitem", "delitem", "setattr"):
 
 
 class Link:
-    """One end. `perform` carries out what the other end asks for, given an operation and its arguments."""
+    """One end of the connection. `perform` carries out the operations that the other end asks for."""
 
     def __init__(self, descriptor: int, perform: Callable[..., Any]) -> None:
         self._stream = socket.socket(fileno=descriptor).makefile("rwb")
