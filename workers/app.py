@@ -1,4 +1,4 @@
-"""The Celery app, whose tasks wake the dispatcher, and the threads of a worker. Set Django up first."""
+"""The Celery app, whose task wakes the dispatcher, and the threads of a worker. Set Django up first."""
 
 import os
 import signal
@@ -13,9 +13,8 @@ from django.conf import settings
 
 from webapp.scheduler.queue import WAKE_TASK
 from workers.dispatch import Dispatcher
-from workers.heartbeat import Pulse
+from workers.heartbeat import Heartbeat, Watchdog
 from workers.outages import keep_doing
-from workers.takeover import Lookout
 from workers.webhook import keep_notifying
 
 _RESTART_SECONDS = 5.0
@@ -34,9 +33,9 @@ app.conf.update(
     broker_connection_max_retries=None,
 )
 
-_pulse = Pulse(f"{socket.gethostname()}-{os.getpid()}-{token_hex(2)}")
+_heartbeat = Heartbeat(f"{socket.gethostname()}-{os.getpid()}-{token_hex(2)}")
 _shutting_down = threading.Event()
-_dispatcher = Dispatcher(_pulse, _shutting_down)
+_dispatcher = Dispatcher(_heartbeat, _shutting_down)
 
 
 class _Worker(app.Worker):  # type: ignore[name-defined]
@@ -53,7 +52,7 @@ def run_queued() -> None:
 
 
 def work() -> None:
-    """Until SIGTERM or Ctrl-C. Runs in progress then go back to the queue, to be resumed."""
+    """Be a worker until SIGTERM or Ctrl-C. Runs and jobs in progress then go back to their queues."""
     signals.setup_logging.connect(_keep_django_logging)
     signals.worker_shutting_down.connect(_shut_down)
     for ending in (signal.SIGINT, signal.SIGTERM):  # until Celery has put its own handlers in place
@@ -61,14 +60,21 @@ def work() -> None:
     # None of these waits for the broker, which only saves them a moment.
     awaited: list[threading.Thread] = []
     try:
-        _start(_pulse.gauges.keep_reading, _shutting_down)  # never awaited: it may be stuck in the driver
+        _start(
+            _heartbeat.monitor.keep_reading, _shutting_down
+        )  # never awaited: it may be stuck in the driver
         _start(keep_notifying, _shutting_down)
-        _start(keep_doing, Lookout(_pulse).look, lambda: _shutting_down.wait(_pulse.interval), _shutting_down)
-        awaited.append(_start(_pulse.keep_beating, _shutting_down))
+        _start(
+            keep_doing,
+            Watchdog(_heartbeat).look,
+            lambda: _shutting_down.wait(_heartbeat.interval),
+            _shutting_down,
+        )
+        awaited.append(_start(_heartbeat.keep_beating, _shutting_down))
         awaited.append(_start(_dispatcher.keep_dispatching))
         while not _shutting_down.is_set():  # Celery gives up on some of a broker's faults
             options = {"without_gossip": True, "without_mingle": True, "without_heartbeat": True}
-            _Worker(hostname=_pulse.worker, queues=[settings.BROKER_QUEUE], quiet=True, **options).start()
+            _Worker(hostname=_heartbeat.worker, queues=[settings.BROKER_QUEUE], quiet=True, **options).start()
             _shutting_down.wait(_RESTART_SECONDS)
     finally:
         _shut_down()

@@ -1,31 +1,39 @@
-"""Gives a child process its GPUs, and frees them only once everything that it started has ended.
+"""A worker's GPUs: which are free, and holding some for a child until all that it started has ended.
 
 A GPU's lock dies with the worker that has it, but the worker's children take a while longer, and
 some have sessions of their own. So they all inherit a mark in their environment, which is noted beside
 the lock. Whoever has the lock next ends what still bears that mark.
 """
 
+import logging
+import socket
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 import psutil
 from django.conf import settings
 from filelock import FileLock, Timeout
 
-from rlcore.system.gpus import VISIBLE, has_driver
+from rlcore.preflight.machine import Machine, this_machine
+from rlcore.system.gpus import PATIENCE_SECONDS, VISIBLE, Gpu, has_driver, read_gpus
 
 _MARK = "_ROLLSCOPE_MARK"
 _WAIT_SECONDS = 5
 # On macOS, psutil raises the last two for some processes that it may not read.
 _UNREADABLE = (psutil.Error, SystemError, OSError)
+_READ_SECONDS = 2.0
+logger = logging.getLogger(__name__)
 
 
 @contextmanager
 def hold(gpus: Sequence[str]) -> Iterator[dict[str, str]]:
-    """Yields the child's variables. Raises `filelock.Timeout` if one of the GPUs is still another's."""
+    """Lock the GPUs, and yield the child's variables. Raises `filelock.Timeout` if one is still another's."""
     mark = token_hex(16)
     with ExitStack() as stack:
         for uuid in sorted(gpus):
@@ -41,7 +49,7 @@ def hold(gpus: Sequence[str]) -> Iterator[dict[str, str]]:
 
 
 def is_held(uuid: str) -> bool:
-    """By a living worker. What a dead one left on the GPU is ended."""
+    """Whether a living worker holds the GPU. What a dead one left on it is ended."""
     try:
         if _note(uuid).exists():
             with _lock(uuid, 0):
@@ -66,7 +74,7 @@ def _clear(uuid: str) -> None:
 
 
 def _end_marked(mark: str) -> None:
-    """Returns when they are gone. Looking again catches those that were started meanwhile."""
+    """Kill the processes with the mark, and wait. Looking again catches those started meanwhile."""
     while marked := _marked(mark):
         for process in marked:
             with suppress(*_UNREADABLE):
@@ -85,7 +93,62 @@ def _marked(mark: str) -> list[psutil.Process]:
 
 
 def _lives(process: psutil.Process) -> bool:
-    """An orphan stays a zombie where nobody reaps it, as in many containers. It then holds nothing."""
+    """Whether it may hold anything. An orphan stays a zombie where nobody reaps it, as in containers."""
     with suppress(*_UNREADABLE):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     return False
+
+
+class MachineMonitor:
+    """Reads what a worker reports of its machine, in a thread of its own, as nvidia-smi can hang."""
+
+    def __init__(self, patience: float = PATIENCE_SECONDS) -> None:
+        self._patience = patience
+        self._machine: Machine | None = None  # until the first reading
+        self._states: dict[Gpu, str] = {}
+        self._problem, self._read_at = "", time.monotonic()
+
+    def keep_reading(self, shutting_down: threading.Event) -> None:
+        while not shutting_down.is_set():
+            try:
+                self.read()
+            except Exception:  # the report goes stale, and says so
+                logger.exception("Reading the machine's GPUs failed.")
+            shutting_down.wait(_READ_SECONDS)
+
+    def read(self) -> None:
+        # The locks come first: memory that a run had just before it ended is nobody else's.
+        held = {gpu.uuid for gpu in self._states if is_held(gpu.uuid)}
+        reading = read_gpus(self._patience)
+        if reading.problem and reading.problem != self._problem:
+            logger.warning("%s", reading.problem)
+        if reading.problem and not reading.gpus:  # they are still there, so their runs must not go to the CPU
+            states = dict.fromkeys(self._states, "unknown")
+        else:
+            states = {gpu: _state(gpu, gpu.uuid in held or is_held(gpu.uuid)) for gpu in reading.gpus}
+        self._states, self._problem, self._read_at = states, reading.problem, time.monotonic()
+        self._machine = self._machine or this_machine(reading.gpus)
+
+    def report(self) -> dict[str, Any]:
+        """The fields of a `Worker`, from the last reading. It never waits."""
+        machine, states, problem = self._machine, self._states, self._problem
+        if time.monotonic() - self._read_at > self._patience + 2 * _READ_SECONDS:
+            # A call that is stuck in the driver outlives its timeout.
+            states, problem = dict.fromkeys(states, "unknown"), "nvidia-smi is not answering."
+        memory = psutil.virtual_memory()
+        usage = {
+            "host": socket.gethostname(),
+            "cores": psutil.cpu_count(),
+            "cpu": psutil.cpu_percent(),
+            "memory": memory.total,
+            "used": memory.total - memory.available,
+            "gpus": [asdict(gpu) | {"state": state} for gpu, state in states.items()],
+            "problem": problem,
+        }
+        return {"machine": machine and asdict(machine.with_gpus(list(states))), "usage": usage}
+
+
+def _state(gpu: Gpu, held: bool) -> str:
+    if held:
+        return "locked"
+    return "filled" if (gpu.used or 0) > settings.GPU_FILLED_MIB * 1024**2 else "free"

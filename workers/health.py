@@ -9,18 +9,20 @@ import django
 from django.db import DatabaseError
 
 from rlcore.errors import UserError
+from workers.outages import cause_of
 
 
 def check() -> None:
-    """It asks the database, so a worker that hangs, or that cannot reach it, fails too."""
+    """Raise `UserError` unless the database has a recent heartbeat of a worker on this host."""
     from webapp.runs.models import Worker
 
     host = socket.gethostname()
     try:
         names = list(Worker.alive().values_list("name", flat=True))
     except DatabaseError as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot use the database: {cause}. Check DATABASE_URL and ROLLSCOPE_HOME.") from None
+        raise UserError(
+            f"Cannot use the database: {cause_of(error)}. Check DATABASE_URL and ROLLSCOPE_HOME."
+        ) from None
     if not any(re.fullmatch(rf"{re.escape(host)}-\d+-\w+", name) for name in names):
         raise UserError(f"No worker on {host} has a heartbeat. Start one with `rollscope worker`.")
 

@@ -1,29 +1,33 @@
-"""Indexes a run directory that something else writes, in place. It is only ever read."""
+"""Indexes a run directory that something else writes, for `rollscope import`. It is only ever read."""
 
 import os
 import secrets
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 from django.conf import settings
-from django.db import IntegrityError, transaction
+from django.db import IntegrityError, InterfaceError, OperationalError, connection, transaction
 from django.utils import timezone
 from filelock import FileLock
 
 from rlcore.config import to_toml
 from rlcore.errors import UserError
-from rlcore.rundir import EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
+from rlcore.rundir import CONFIG, EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from workers.ingest import ingest
+from workers.outages import cause_of
 
 _QUIET_SECONDS = 30 * 60  # a live run reports its progress far more often, even around a large checkpoint
 _QUIET = (
     "Nothing has been written for half an hour: its job was probably killed. It shows again if it resumes."
 )
 _BEAT = timedelta(seconds=2)
+_LOOK_SECONDS = 0.5
 
 
 def own_run(path: Path) -> Run | None:
@@ -59,15 +63,14 @@ def is_current(run: Run) -> bool:
     began = _began(run.path)
     if began != run.started_at or not _holds(run.path, run, began):
         return False
-    return _has_results(run) or to_toml(RunDir(run.path).config) == run.config_toml
+    return run.has_results or to_toml(RunDir(run.path).config) == run.config_toml
 
 
 def catch_up(run: Run, following: bool) -> None:
+    """Index the run's new events, and give it the status that they show."""
     known = run.seq
     try:
-        if (
-            run.started_at
-        ):  # or else the first event may have come since, and would not be known as this run's
+        if run.started_at:  # or else a first event that has come since would not be known as this run's
             ingest(run)
     except (AttributeError, IntegrityError, KeyError, TypeError, ValueError) as error:
         raise UserError(
@@ -85,7 +88,7 @@ def catch_up(run: Run, following: bool) -> None:
 
 
 def leave(run: Run) -> None:
-    """Nothing follows it any more, so it must not seem live."""
+    """Note that nothing follows the run any more, so that it does not seem live."""
     _update(run, heartbeat_at=None)
 
 
@@ -98,8 +101,11 @@ def _holds(path: Path, run: Run, began: datetime | None) -> bool:
 
 
 def _let_go(run: Run) -> Run | None:
-    """A false start gives its row to the next run. Results stay, and never lead to another run's files."""
-    if not _has_results(run):
+    """Part a row from its directory, which now holds another run. Returns it if that run can reuse it.
+
+    A false start gives up its row. Results stay, and never lead to another run's files.
+    """
+    if not run.has_results:
         run.events.all().delete()
         _update(run, attempt=1, offset=0, progress=None, ended_at=None)
         return run
@@ -115,13 +121,9 @@ def _moved(path: Path, began: datetime | None) -> Run | None:
     return next((run for run in lost if _holds(path, run, began)), None)
 
 
-def _has_results(run: Run) -> bool:
-    return run.events.filter(kind__in=("step", "eval", "set")).exists()
-
-
-def _end(run: Run, status: str, reason: str, has_news: bool) -> None:
+def _end(run: Run, status: str, reason: str, has_new_events: bool) -> None:
     ended_at = run.ended_at
-    if has_news or not ended_at or (run.status, run.reason) != (status, reason):
+    if has_new_events or not ended_at or (run.status, run.reason) != (status, reason):
         events = read_events(run.path, Cursor(run.attempt))
         ended_at = datetime.fromtimestamp(events[-1][0].time, UTC) if events else None
     _update(run, status=status, reason=reason, ended_at=ended_at, progress=None)
@@ -140,3 +142,70 @@ def _began(path: Path) -> datetime | None:
         return None
     began = datetime.fromtimestamp(first[0][0].time, UTC)
     return began.replace(microsecond=began.microsecond // 1000 * 1000)  # all that a dump of the rows keeps
+
+
+class Follower:
+    """Keeps up with an imported run: before its directory exists, across attempts and through outages."""
+
+    def __init__(
+        self, path: Path, name: str, found: Callable[[Run], None], say: Callable[[str], None]
+    ) -> None:
+        self._path, self._name, self._found, self._say = path, name, found, say
+        self._said = ""
+        self.run: Run | None = None
+
+    def follow(self) -> Run:
+        """Return the run once it has finished. One that failed or was stopped may yet be started again."""
+        try:
+            while not (run := self.look()) or run.status != Run.Status.FINISHED:
+                time.sleep(_LOOK_SECONDS)
+            return run
+        finally:
+            if self.run:
+                with suppress(InterfaceError, OperationalError):  # its heartbeat soon says the same
+                    leave(self.run)
+
+    def look(self) -> Run | None:
+        try:
+            return self._look()
+        except (InterfaceError, OperationalError) as error:  # the directory keeps everything meanwhile
+            connection.close()
+            self._tell(f"The database is not answering ({cause_of(error)}). Still trying.")
+        except Run.DoesNotExist:
+            raise UserError("The run was deleted in the dashboard. Its folder stays as it is.") from None
+        except (UserError, OSError) as error:
+            if not self.run:
+                raise
+            # A copy in progress, or a network file system, can show an event before its rows.
+            self._tell(f"{error} Still trying.")
+        return None
+
+    def _look(self) -> Run | None:
+        if self.run:
+            self.run = Run.existing().get(pk=self.run.pk)
+        if not self._has_begun():
+            self._tell(f"Waiting for a run in {self._path}.")
+            return None
+        if not self.run or self.run.path != self._path or not is_current(self.run):
+            earlier, self.run = self.run, adopt(self._path, self._name)
+            if self.run != earlier:
+                self._found(self.run)
+        run = self.run
+        catch_up(run, following=True)
+        if run.status == Run.Status.RUNNING:
+            self._tell(f"Following attempt {run.attempt}.")
+        elif run.status != Run.Status.FINISHED:
+            self._tell(f"The run has {run.status}. {run.reason}".strip() + " Waiting for it to start again.")
+        return run
+
+    def _has_begun(self) -> bool:
+        if (self._path / MANIFEST).exists():
+            return (self._path / CONFIG).exists()
+        if self._path.is_file() or any(self._path.glob("[!.]*")):
+            RunDir(self._path)  # no run can begin there either, and this says so
+        return False
+
+    def _tell(self, message: str) -> None:
+        if message != self._said:
+            self._said = message
+            self._say(message)

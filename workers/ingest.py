@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from rlcore.errors import UserError
 from rlcore.rundir import EVENTS, Cursor, RunDir, attempt_path, read_events, read_rows
+from rlcore.rundir.ending import Ending
 from rlcore.rundir.events import Event, storable
 from rlcore.system.secrets import redact
 from webapp.runs import models
@@ -25,7 +26,10 @@ S = TypeVar("S", models.Rollout, models.Answer)
 
 
 def ingest(run: models.Run, batches: int | None = None) -> None:
-    """Safe to repeat, and to race: a batch counts only if the stored cursor is still where it began."""
+    """Index the run's new events, in at most that many transactions.
+
+    It is safe to repeat, and to race: a batch counts only if the stored cursor is still where it began.
+    """
     for _ in range(batches) if batches else count():
         events, log_tail = _next_batch(run), _log_tail(run)
         if not events and log_tail == run.log_tail:
@@ -55,8 +59,17 @@ def is_behind(run: models.Run) -> bool:
         return False
 
 
+def last_ending(run: models.Run, after: int = 0) -> Ending | None:
+    """How the run's latest attempt ended, going by the indexed events after that sequence number.
+
+    One process may make several attempts, when ranks run out of memory.
+    """
+    last = run.events.filter(kind__in=("start", "end"), seq__gt=after).order_by("seq").last()
+    return Ending.recorded(last.data) if last and last.kind == "end" else None
+
+
 def forget(run: models.Run) -> None:
-    """Empty its index, for `ingest` to fill again. Notes stay, and sequence numbers go on rising."""
+    """Empty the run's index, for `ingest` to fill again. Notes stay, and sequence numbers go on rising."""
     for event, _ in read_events(RunDir(run.path).path, Cursor()):
         read_rows(run.path, event)  # a directory that cannot be read must not cost the index too
     file = attempt_path(run.path, run.attempt) / EVENTS
@@ -115,7 +128,7 @@ def _answer(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _supersede(run: models.Run, ready: Event) -> None:
-    """A new attempt does every step after its checkpoint again."""
+    """Drop what was indexed after the new attempt's checkpoint, as it does those steps again."""
     # Not "above -1": Django drops that condition on an unsigned column, and events with no step would go too.
     first = 0 if ready.step is None else ready.step + 1
     for rows in (run.events, run.rollouts, run.answers, run.stretches):

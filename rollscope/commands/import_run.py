@@ -11,8 +11,8 @@ from django.db import OperationalError
 
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable
-from rlcore.system.secrets import redact
 from rollscope.commands.serve import host_in_url, set_up_django
+from workers.outages import cause_of
 
 if TYPE_CHECKING:
     from webapp.runs.models import Run
@@ -30,8 +30,7 @@ def run_import(
     if len(name) > _LONGEST_NAME:
         raise UserError(f"The name has {len(name)} characters. Use at most {_LONGEST_NAME}.")
     set_up_django()
-    from workers.following import Follower
-    from workers.importing import adopt, catch_up, own_run
+    from workers.importing import Follower, adopt, catch_up, own_run
     from workers.ingest import forget, ingest
 
     def found(run: "Run") -> None:
@@ -63,8 +62,9 @@ def run_import(
         print("Stopped. The training is not affected. Run the same command to catch up.", file=sys.stderr)
         sys.exit(130)
     except OperationalError as error:
-        cause = redact(str(error).strip().partition("\n")[0])
-        raise UserError(f"The database is not answering ({cause}). Run the same command again.") from None
+        raise UserError(
+            f"The database is not answering ({cause_of(error)}). Run the same command again."
+        ) from None
     except OSError as error:
         raise UserError(
             f"Cannot read {error.filename or path}: {error.strerror}. Check who may read it."

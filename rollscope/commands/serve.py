@@ -25,6 +25,11 @@ from filelock import FileLock
 from rlcore.errors import UserError
 from rlcore.system.children import GRACE_SECONDS, SHUTDOWN_SECONDS, end_child, follow_parent, start_child
 from rlcore.system.secrets import redact
+from workers.outages import cause_of
+
+_WORKER_GRACE_SECONDS = SHUTDOWN_SECONDS + 2 * GRACE_SECONDS  # it first gives its own child time to stop
+_LOOK_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 30.0
+logger = logging.getLogger(__name__)
 
 
 def run_server(host: str, port: int, with_worker: bool) -> None:
@@ -47,17 +52,16 @@ def run_server(host: str, port: int, with_worker: bool) -> None:
     )
     config.load()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), kept_worker() if with_worker else nullcontext():
+    with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
         print(f"Rollscope is running, with its state in {settings.HOME}. Ctrl-C stops it.")
         _print_way_in(host, port, loopback)
         uvicorn.Server(config).run([listener])
 
 
 def run_worker() -> None:
-    supervised = follow_parent(WORKER_GRACE_SECONDS)
-    set_up_django(
-        check_redis=not supervised
-    )  # `serve` has, and an outage since then is no reason to stay away
+    supervised = follow_parent(_WORKER_GRACE_SECONDS)
+    # `serve` has checked Redis, and an outage since then is no reason to stay away.
+    set_up_django(check_redis=not supervised)
     _check_limits()
     from celery.signals import worker_shutting_down
 
@@ -139,23 +143,23 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _check_limits() -> None:
-    """So that a mistake in them shows now, and not when a run needs them."""
-    from workers.limits import resume_tries, takeover_seconds
+    """Read the worker's limits, so that a mistake in them shows now, and not when a run needs them."""
+    from workers.claims import resume_tries, takeover_seconds
 
     resume_tries()
     takeover_seconds()
 
 
 def set_up_django(check_redis: bool = True) -> None:
+    """Load the dashboard's settings, and migrate its database."""
     os.environ["DJANGO_SETTINGS_MODULE"] = "webapp.settings"
     django.setup()
     try:
         with FileLock(settings.HOME / ".setup.lock"):
             call_command("migrate", verbosity=0)
     except OperationalError as error:
-        cause = redact(str(error).strip().partition("\n")[0])
         raise UserError(
-            f"Cannot use the database: {cause}. Check DATABASE_URL, or unset it for SQLite."
+            f"Cannot use the database: {cause_of(error)}. Check DATABASE_URL, or unset it for SQLite."
         ) from None
     if settings.REDIS_URL and check_redis:
         try:
@@ -168,15 +172,10 @@ def set_up_django(check_redis: bool = True) -> None:
             ) from None
 
 
-WORKER_GRACE_SECONDS = SHUTDOWN_SECONDS + 2 * GRACE_SECONDS  # it first gives its own child time to stop
-_LOOK_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 30.0
-logger = logging.getLogger(__name__)
-
-
 @contextmanager
-def kept_worker() -> Iterator[None]:
+def _own_worker() -> Iterator[None]:
     leaving = threading.Event()
-    thread = threading.Thread(target=_keep, args=[leaving], daemon=True)
+    thread = threading.Thread(target=_restart_worker, args=[leaving], daemon=True)
     thread.start()
     try:
         yield
@@ -185,14 +184,14 @@ def kept_worker() -> Iterator[None]:
         thread.join()
 
 
-def _keep(leaving: threading.Event) -> None:
-    """A worker that dies at once, as without its database, is tried ever less often."""
+def _restart_worker(leaving: threading.Event) -> None:
+    """Keep a worker running. One that dies at once, as without its database, is tried ever less often."""
     wait = 0.0
     while not leaving.wait(wait):
         started, worker = time.monotonic(), start_child("rollscope", "worker")
         while worker.poll() is None and not leaving.wait(_LOOK_SECONDS):
             pass
-        end_child(worker, WORKER_GRACE_SECONDS)
+        end_child(worker, _WORKER_GRACE_SECONDS)
         lasted = time.monotonic() - started > _LONGEST_WAIT_SECONDS
         wait = 1.0 if lasted else min(max(1.0, 2 * wait), _LONGEST_WAIT_SECONDS)
         if not leaving.is_set():

@@ -2,7 +2,7 @@ import pytest
 
 from rlcore import UserError
 from rollscope.commands.serve import tunnel_command
-from workers.limits import takeover_seconds
+from workers.claims import takeover_seconds
 
 
 @pytest.mark.parametrize(

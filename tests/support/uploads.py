@@ -2,7 +2,7 @@
 
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from workers.jobs import run_queued_jobs
+from tests.support.workers import run_queued_jobs
 
 
 def upload(client, name, text, **fields):

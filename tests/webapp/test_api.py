@@ -20,7 +20,7 @@ from webapp.runs.models import Run, Worker
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
-from workers.gauges import Gauges
+from workers.gpus import MachineMonitor
 from workers.supervisor import supervise
 
 
@@ -296,8 +296,8 @@ def test_upload_import_and_rows(ann, monkeypatch, tmp_path):
 def test_health_workers_and_recipes(ann, client, settings):
     parts = {"status": "degraded", "database": True, "broker": True, "workers": False}
     assert client.get("/health/").json() == parts
-    (gauges := Gauges()).read()
-    Worker.objects.create(name="one", seen_at=timezone.now(), **gauges.report())
+    (monitor := MachineMonitor()).read()
+    Worker.objects.create(name="one", seen_at=timezone.now(), **monitor.report())
     assert client.get("/health/").json() == parts | {"status": "ok", "workers": True}
     assert [(each["name"], each["alive"]) for each in ann.all("/api/workers")] == [("one", True)]
     assert "[model]" in ann.all("/api/recipes?limit=2")[0]["toml"]

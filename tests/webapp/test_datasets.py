@@ -12,10 +12,10 @@ from rlcore.datasets import Source, library
 from tests.support.downloads import downloaded
 from tests.support.tables import xlsx
 from tests.support.uploads import finish, upload
+from tests.support.workers import run_queued_jobs
 from webapp.accounts.tokens import make_token
 from webapp.asgi import application
 from webapp.scheduler.models import Job
-from workers.jobs import run_queued_jobs
 
 MARKUP = "<script>alert(1)</script>"
 

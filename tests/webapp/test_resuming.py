@@ -12,10 +12,9 @@ from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue, request_stop
 from webapp.scheduler.resuming import resume_run
 from workers.claims import claim_next, release
-from workers.heartbeat import Pulse
+from workers.heartbeat import Heartbeat, Watchdog
 from workers.ingest import ingest
 from workers.supervisor import supervise
-from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db
 
@@ -132,10 +131,10 @@ def test_a_run_that_is_trained_elsewhere_is_left_alone(owner, tmp_path):
     run = enqueue("x", tiny.config(), None, external_path=str(tmp_path / "my run"), heartbeat_at=stale)
     assert (run.path, claim_next("test")) == (tmp_path / "my run", None)
     Run.objects.update(status="running")
-    lookout = Lookout(pulse := Pulse("here"), patience=0)
+    watchdog = Watchdog(heartbeat := Heartbeat("here"), patience=0)
     for _ in range(2):
-        pulse.beat()
-        lookout.look()
+        heartbeat.beat()
+        watchdog.look()
     page = owner.get(run.get_absolute_url()).text
     assert f"rollscope import --follow &#x27;{run.path}&#x27;" in page
     assert ("Not followed" in page, "stop-button" in page) == (True, False)

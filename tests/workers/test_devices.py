@@ -20,9 +20,8 @@ from webapp.runs.models import Run, Worker
 from webapp.scheduler.plan import placement_of
 from webapp.scheduler.queue import enqueue, submit
 from workers.claims import claim_job, claim_next, release
-from workers.gauges import Gauges
-from workers.gpus import hold, is_held
-from workers.heartbeat import Pulse
+from workers.gpus import MachineMonitor, hold, is_held
+from workers.heartbeat import Heartbeat
 
 pytestmark = pytest.mark.django_db
 # Leaves a process behind in a session of its own, as a rank is, and prints its id.
@@ -44,13 +43,13 @@ def smi(tmp_path, monkeypatch):
 @pytest.fixture
 def worker(smi):
     """Reports a worker with one GPU for each figure of used MiB. Those of all workers are one machine's."""
-    pulses = {}
+    heartbeats = {}
 
     def report(name, *used, first=0, **machine):
         smi.says(*(row(index, each) for index, each in enumerate(used, first)))
-        pulse = pulses.setdefault(name, Pulse(name))
-        pulse.gauges.read()
-        pulse.beat()
+        heartbeat = heartbeats.setdefault(name, Heartbeat(name))
+        heartbeat.monitor.read()
+        heartbeat.beat()
         Worker.objects.filter(name=name).update(machine=Worker.objects.get(name=name).machine | machine)
 
     return report
@@ -185,13 +184,13 @@ def test_a_job_that_loads_a_model_takes_a_spare_gpu_or_else_none(worker):
 
 
 def test_while_nvidia_smi_hangs_or_fails_the_worker_beats_and_gives_out_no_gpu(smi):
-    pulse, run = Pulse("a"), ask()
+    heartbeat, run = Heartbeat("a"), ask()
     smi.has(0)
-    pulse.gauges = Gauges(patience=0.5)
-    wait_for(lambda: pulse.gauges.read() or pulse.gauges.report()["usage"]["gpus"])
+    heartbeat.monitor = MachineMonitor(patience=0.5)
+    wait_for(lambda: heartbeat.monitor.read() or heartbeat.monitor.report()["usage"]["gpus"])
     (smi.folder / "hangs").touch()
-    pulse.gauges.read()
-    pulse.beat()
+    heartbeat.monitor.read()
+    heartbeat.beat()
     assert Worker.alive().get().usage["problem"] == "nvidia-smi is not answering."
     assert (claims("a"), "cannot be read" in placement_of(run).reason) == ([], True)
 

@@ -14,8 +14,7 @@ from rlcore.rundir import Cursor, read_events
 from rlcore.rundir.recorder import Recorder, claim_directory
 from tests.support.released import RUN
 from webapp.runs.models import Rollout, Run
-from workers.following import Follower
-from workers.importing import adopt, catch_up, leave, own_run
+from workers.importing import Follower, adopt, catch_up, leave, own_run
 
 EVENTS = "attempts/1/events.jsonl"
 

@@ -1,17 +1,20 @@
 """Short jobs, in real processes."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import psutil
 import pytest
 from django.utils import timezone
 
-from tests.support.workers import TRIAL
+from tests.support.system import wait_for
+from tests.support.workers import TRIAL, in_thread, run_queued_jobs
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import cancel, submit
-from workers.heartbeat import Pulse
-from workers.jobs import run_queued_jobs
-from workers.takeover import Lookout
+from workers.claims import claim_job
+from workers.heartbeat import Heartbeat, Watchdog
+from workers.supervisor import supervise
 
 pytestmark = pytest.mark.django_db
 
@@ -33,7 +36,7 @@ def test_a_mistake_or_a_crash_fails_its_job_alone_and_a_cancelled_one_never_runs
     cancel(submit("grade", TRIAL, None))
     submit("grade", TRIAL | {"verifier": "judge"}, None)
     submit("grade", {}, None)
-    run_queued_jobs("test", threading.Event())
+    run_queued_jobs("test")
     errors = Job.objects.filter(status="failed").order_by("pk").values_list("error", flat=True)
     for error, cause in zip(errors, ["cancelled", "ROLLSCOPE_JUDGE_URL", "crashed"], strict=True):
         assert cause in error
@@ -42,11 +45,37 @@ def test_a_mistake_or_a_crash_fails_its_job_alone_and_a_cancelled_one_never_runs
 def test_a_job_whose_worker_has_gone_is_failed():
     job = submit("grade", TRIAL, None)
     Job.objects.update(status="running", worker="gone", heartbeat_at=timezone.now() - timedelta(hours=1))
-    lookout = Lookout(pulse := Pulse("here"), patience=0)
-    pulse.beat()
-    lookout.look()
+    watchdog = Watchdog(heartbeat := Heartbeat("here"), patience=0)
+    heartbeat.beat()
+    watchdog.look()
     assert Job.objects.get().status == "running"
-    pulse.beat()
-    lookout.look()
+    heartbeat.beat()
+    watchdog.look()
     job.refresh_from_db()
     assert (job.status, "stopped answering" in job.error) == ("failed", True)
+
+
+def test_a_job_is_not_taken_over_while_its_worker_beats():
+    submit("grade", TRIAL, None)
+    watchdog = Watchdog(heartbeat := Heartbeat("here"), patience=0)
+    heartbeat.supervised.add(claim_job("here"))
+    for _ in range(3):
+        heartbeat.beat()
+        watchdog.look()
+    assert Job.objects.get().status == "running"
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize(
+    ("cancelled", "ended"), [(True, ("failed", "It was cancelled.")), (False, ("queued", ""))]
+)
+def test_cancelling_or_a_shutdown_ends_a_running_jobs_process(cancelled, ended):
+    job, shutting_down = submit("grade", TRIAL, None), threading.Event()
+    with ThreadPoolExecutor() as threads:
+        done = threads.submit(in_thread, supervise, claim_job("test"), shutting_down)
+        [child] = wait_for(lambda: [p for p in psutil.Process().children() if "job" in p.cmdline()])
+        child.suspend()  # or it might finish first
+        cancel(job) if cancelled else shutting_down.set()
+        done.result()
+    assert (child.is_running(), Job.objects.values_list("status", "error").get()) == (False, ended)

@@ -12,16 +12,14 @@ from django.db import OperationalError, connection, transaction
 from kombu import Connection
 
 from tests.support.system import free_port, wait_for
-from tests.support.workers import TRIAL, in_thread
+from tests.support.workers import TRIAL, in_thread, run_queued_jobs
 from webapp.runs.models import Run, Worker
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue, submit
 from workers.claims import claim_next
 from workers.dispatch import Dispatcher
-from workers.heartbeat import Pulse
-from workers.jobs import run_queued_jobs
+from workers.heartbeat import Heartbeat, Watchdog
 from workers.supervisor import supervise
-from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db(transaction=True)
 sqlite_only = pytest.mark.skipif(connection.vendor != "sqlite", reason="the fault run restarts PostgreSQL")
@@ -54,11 +52,11 @@ def test_a_worker_is_woken_only_once_the_run_is_committed(lucky, settings, tmp_p
 
 def test_with_no_broker_work_starts_and_with_a_redelivered_message_it_runs_once(lucky, trained, settings):
     settings.BROKER_URL = settings.REDIS_URL = f"redis://127.0.0.1:{free_port()}"
-    run, pulse, shutting_down = enqueue("x", lucky, None), Pulse("here"), threading.Event()
+    run, heartbeat, shutting_down = enqueue("x", lucky, None), Heartbeat("here"), threading.Event()
     shutil.copytree(trained.path, run.path)
-    pulse.gauges.read()
-    pulse.beat()
-    dispatcher = Dispatcher(pulse, shutting_down)
+    heartbeat.monitor.read()
+    heartbeat.beat()
+    dispatcher = Dispatcher(heartbeat, shutting_down)
     with ThreadPoolExecutor() as threads:
         threads.submit(dispatcher.keep_dispatching)
         try:
@@ -98,18 +96,18 @@ def test_a_run_and_a_job_that_end_during_an_outage_wait_for_it_to_pass(lucky, tr
 def test_an_outage_does_not_count_against_a_workers_heartbeat(lucky, impatient):
     enqueue("x", lucky, None)
     claim_next("elsewhere")
-    lookout = Lookout(pulse := Pulse("here"), patience=0)
-    pulse.beat()
-    lookout.look()
+    watchdog = Watchdog(heartbeat := Heartbeat("here"), patience=0)
+    heartbeat.beat()
+    watchdog.look()
     with outage():
         with pytest.raises(OperationalError):
-            pulse.beat()
-        lookout.look()
-    pulse.beat()
-    lookout.look()
+            heartbeat.beat()
+        watchdog.look()
+    heartbeat.beat()
+    watchdog.look()
     assert Run.objects.get().status == "running"
-    pulse.beat()
-    lookout.look()
+    heartbeat.beat()
+    watchdog.look()
     assert Run.objects.get().status == "queued"
 
 

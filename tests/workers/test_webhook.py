@@ -17,21 +17,20 @@ from webapp.api.models import Notification
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue, request_pause, request_stop
 from webapp.scheduler.resuming import resume_run
-from workers.news import note_news
-from workers.webhook import Webhook
+from workers.webhook import Webhook, queue_notifications
 
 ALERT = {"code": "tied", "severity": "warning", "title": "Ties", "seen": "All <b>tied</b>.", "subject": ""}
 
 
 @pytest.fixture
 def hook(db, monkeypatch):
-    note_news()
+    queue_notifications()
     with receiving() as receiver:
         yield receiver
 
 
 def look(url, secret=""):
-    note_news()
+    queue_notifications()
     Webhook(url, secret).send_due()
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from rlcore import RunDir, train
 from rlcore.rundir.checkpoints import kept_checkpoints
+from rlcore.rundir.ending import FINISHED, Ending
 from rlcore.rundir.fencing import take_over
 from rlcore.rundir.recorder import Recorder, claim_directory
 from rlcore.system import children
@@ -18,11 +19,11 @@ from tests.support.system import wait_for
 from tests.support.workers import in_thread
 from webapp.runs.models import Run, Worker
 from webapp.scheduler.queue import enqueue, request_pause, request_stop
-from workers.claims import claim_next, interrupt, last_end, release, take_back
-from workers.heartbeat import Pulse
-from workers.ingest import ingest
+from workers import supervisor
+from workers.claims import claim_next, interrupt, release, take_back
+from workers.heartbeat import Heartbeat, Watchdog
+from workers.ingest import ingest, last_ending
 from workers.supervisor import supervise
-from workers.takeover import Lookout
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -171,14 +172,15 @@ def test_a_new_checkpoint_earns_a_run_its_tries_again(lucky):
 def test_only_the_last_attempts_ending_counts(lucky):
     """When one of several ranks runs out of memory, the same process fails an attempt and begins another."""
     run, endings = enqueue("x", lucky, None), []
+    too_large = Ending("micro_batch", "It did not fit.", micro_batch_tokens=64)
     with claim_directory(run.path, lucky):
-        for status in ("failed", "finished"):
+        for ending in (too_large, FINISHED):
             recorder = Recorder(run.path)
-            for kind, data in [("start", {}), ("end", {"status": status})]:
+            for kind, data in [("start", {}), ("end", ending.data)]:
                 recorder.record(kind, data)
                 ingest(run)
-                endings.append(last_end(run))
-    assert endings == [None, {"status": "failed"}, None, {"status": "finished"}]
+                endings.append(last_ending(run))
+    assert endings == [None, too_large, None, FINISHED]
 
 
 def test_a_child_that_ignores_term_is_killed(tmp_path, monkeypatch):
@@ -196,16 +198,35 @@ def test_a_run_is_taken_back_when_its_heartbeat_stands_still_but_not_while_it_be
         claim_next(f"gone-{name}")
     request_pause(runs[1])
     shutil.copytree(trained.path, runs[2].path)
-    lookout = Lookout(pulse := Pulse("here"), patience=0)
-    pulse.runs[runs[3].pk] = claim_next("here")
+    watchdog = Watchdog(heartbeat := Heartbeat("here"), patience=0)
+    heartbeat.supervised.add(claim_next("here"))
     for _ in range(2):
-        pulse.beat()
-        lookout.look()
+        heartbeat.beat()
+        watchdog.look()
     runs = list(Run.objects.order_by("pk"))
     assert [run.status for run in runs] == ["queued", "paused", "finished", "running"]
     assert [len(run.interruptions) for run in runs] == [1, 0, 0, 0]
     assert "gone-a, stopped answering" in runs[0].interruptions[0]["cause"]
     assert Worker.any_alive()
+
+
+@pytest.mark.parametrize(
+    ("end", "status", "reason"),
+    [
+        (Ending("alert", "It collapsed.").data, "stopped", "It collapsed."),
+        (
+            {"status": "stopped", "reason": "It collapsed."},
+            "stopped",
+            "It collapsed.",
+        ),  # stored without a code
+        (Ending("interrupted", "Any words.").data, "queued", ""),
+        (Ending("lost_rank", "Any words.").data, "queued", ""),
+    ],
+)
+def test_a_takeover_goes_by_the_code_of_the_runs_ending(end, status, reason, lucky):
+    enqueue("x", lucky, None).events.create(seq=1, kind="end", data=end)
+    supervisor.take_over(claim_next("gone"))
+    assert Run.objects.values_list("status", "reason").get() == (status, reason)
 
 
 def test_a_worker_that_lacks_a_runs_directory_does_not_start_it_over(lucky):

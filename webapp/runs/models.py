@@ -33,7 +33,7 @@ class Worker(models.Model):
     name = models.CharField(max_length=300, unique=True)
     seen_at = models.DateTimeField()
     machine = models.JSONField(null=True)  # the fields of an rlcore.preflight.machine.Machine
-    usage = models.JSONField(null=True)  # its host, load and GPUs; see workers/gauges.py
+    usage = models.JSONField(null=True)  # its host, load and GPUs; see workers/gpus.py
 
     def __str__(self) -> str:
         return self.name
@@ -141,6 +141,10 @@ class Run(models.Model):
         for event in sorted(chain(*events), key=attrgetter("seq")):
             led |= {label: measure.by_score for label, measure in recorded(event.data).items()}
         return frozenset(label for label in led if led[label])
+
+    @property
+    def has_results(self) -> bool:
+        return self.events.filter(kind__in=("step", "eval", "set")).exists()
 
     @property
     def has_updated(self) -> bool:

@@ -25,8 +25,9 @@ CHANGEABLE = _PLACEMENT + _TRAINING + _ROOM + _TRACKING
 
 def changeable(run: Run) -> list[Setting]:
     """The settings that may change on resuming. Until the run has results, its device is one."""
-    has_results = run.events.filter(kind__in=("step", "eval", "set")).exists()
-    keys = ["model.device"] * (not has_results) + (CHANGEABLE if run.kind.trains else _PLACEMENT + _TRACKING)
+    keys = ["model.device"] * (not run.has_results) + (
+        CHANGEABLE if run.kind.trains else _PLACEMENT + _TRACKING
+    )
     unused = () if run.kind.samples else ("engine.", "sampling.")
     return [_SETTINGS[key] for key in keys if not key.startswith(unused)]
 
