@@ -15,6 +15,8 @@ Normalize = Literal["sequence", "token", "constant"]
 
 @dataclass(frozen=True)
 class LossSettings:
+    """The choices that make up the loss, with none left to a preset."""
+
     advantage: Advantage = "standardized"
     ratio: Ratio = "token"
     objective: Objective = "clipped"
@@ -40,6 +42,8 @@ PRESETS = {
 
 
 class AlgorithmConfig(Section):
+    """The `[algorithm]` table: the loss, and how a batch is split into updates."""
+
     preset: Literal["grpo", "dapo", "dr_grpo", "gspo", "cispo"] = setting(
         "dapo",
         "Loss preset",

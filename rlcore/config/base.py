@@ -14,6 +14,8 @@ from pydantic import (
 
 
 class Section(BaseModel):
+    """A table of a config. It is frozen, and refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     @field_validator("*", mode="before")

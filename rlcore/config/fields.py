@@ -15,6 +15,8 @@ LISTS = ("tasks", "sets", "verifiers")  # the keys that hold a list of tables
 
 @dataclass(frozen=True)
 class Setting:
+    """One key of the schema, as the form and the reference show it."""
+
     key: str
     title: str
     help: str

@@ -24,6 +24,8 @@ NAMES_A_MODEL = re.compile(r"(tasks|eval\.sets)\.\d+\.(reward_model|verifiers\.\
 
 @dataclass(frozen=True)
 class Recipe:
+    """A config that ships with Rollscope."""
+
     name: str
     title: str
     summary: str
@@ -77,7 +79,7 @@ def load_config(source: str | os.PathLike[str], overrides: Iterable[str] = ()) -
 
 
 def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
-    """Not yet checked."""
+    """The data of a recipe or a TOML file, not yet checked against the schema."""
     name = os.fspath(source)
     data = parse_toml(RECIPES[name].read() if name in RECIPES else _read(name), name)
     if name not in RECIPES:

@@ -8,17 +8,16 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 
 from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
-from rlcore.config.reward_model import RewardModelConfig
-from rlcore.config.scale import EngineConfig, HardwareConfig, LoraConfig
 from rlcore.config.sources import Source, full_model_name
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
-from rlcore.config.tracking import TrackingConfig
 from rlcore.errors import UserError
 
 MAX_SEED = 2**32 - 1
 
 
 class ModelConfig(Section):
+    """The `[model]` table: what a run starts from, and where and how precisely it computes."""
+
     name: str = setting(
         ...,
         "Model",
@@ -66,6 +65,8 @@ class ModelConfig(Section):
 
 
 class SamplingConfig(Section):
+    """The `[sampling]` table: how many completions a step draws, and how."""
+
     prompts_per_step: int = setting(
         8, "Prompts per step", "Fresh problems drawn for each step.", basic=True, ge=1, le=65_536
     )
@@ -122,6 +123,8 @@ class SamplingConfig(Section):
 
 
 class GroupsConfig(Section):
+    """The `[groups]` table: which completions and groups count towards an update."""
+
     min_tokens: int = setting(
         0, "Shortest completion", "Leave shorter completions out of the baseline and the loss.", ge=0
     )
@@ -144,6 +147,8 @@ class GroupsConfig(Section):
 
 
 class OptimizerConfig(Section):
+    """The `[optimizer]` table: AdamW, its schedule, and the memory of a backward pass."""
+
     learning_rate: float = setting(
         1e-6,
         "Learning rate",
@@ -178,6 +183,8 @@ class OptimizerConfig(Section):
 
 
 class EvalConfig(Section):
+    """The `[eval]` table: the held-out rows, and the evaluation sets."""
+
     problems: int = setting(
         200,
         "Held-out problems",
@@ -214,6 +221,8 @@ class EvalConfig(Section):
 
 
 class CheckpointConfig(Section):
+    """The `[checkpoint]` table: when a run is saved, and what is kept."""
+
     every: int = setting(
         50,
         "Checkpoint every",
@@ -250,12 +259,153 @@ class CheckpointConfig(Section):
 
 
 class AlertsConfig(Section):
+    """The `[alerts]` table."""
+
     stop_on_severe: bool = setting(
         False, "Stop on a severe alert", "Save a checkpoint and end the run, instead of only reporting it."
     )
 
 
+class TrackingConfig(Section):
+    """The `[tracking]` table. Keys and addresses are in the machine's environment, never in a config."""
+
+    tensorboard: bool = setting(
+        False, "TensorBoard", "Also write the metrics to tensorboard/ in the run directory."
+    )
+    wandb: bool = setting(
+        False,
+        "Weights & Biases",
+        "Also send the config and the metrics to W&B, with the key of the machine that trains.",
+    )
+    wandb_offline: bool = setting(
+        False, "W&B offline", "Only write to wandb/ in the run directory, for `wandb sync` later."
+    )
+    wandb_project: str | None = setting(
+        None, "W&B project", "When empty, the machine's WANDB_PROJECT, or else rollscope.", max_length=128
+    )
+    wandb_entity: str | None = setting(
+        None, "W&B entity", "A team or user. When empty, the key's default.", max_length=128
+    )
+
+    @field_validator("wandb_project", "wandb_entity")
+    @classmethod
+    def _plain(cls, name: str | None) -> str | None:
+        if name and (refused := set(name) & set("/\\#?%:")):
+            raise ValueError(f"W&B takes no {' or '.join(sorted(refused))} in a name. Leave that out.")
+        return name or None
+
+
+class LoraConfig(Section):
+    """The `[lora]` table."""
+
+    rank: int = setting(
+        0,
+        "LoRA rank",
+        "Train a small adapter of this rank, not every weight; 0 trains them all. It takes far less memory, "
+        "and wants about ten times the learning rate.",
+        ge=0,
+        le=512,
+    )
+    alpha: float | None = setting(
+        None, "LoRA alpha", "The adapter's output is scaled by alpha over rank. 32 when empty.", gt=0
+    )
+    targets: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
+        (),
+        "LoRA targets",
+        'The linear layers to adapt, as in ["q_proj", "v_proj"]. When empty, all but the output layer.',
+    )
+
+
+class EngineConfig(Section):
+    """The `[engine]` table: what samples the completions."""
+
+    kind: Literal["auto", "native", "vllm"] = setting(
+        "auto",
+        "Engine",
+        "What samples the completions. Auto takes vLLM when it is installed and the run has a GPU, "
+        "otherwise the native engine.",
+    )
+    mode: Literal["colocated", "server"] = setting(
+        "colocated",
+        "vLLM mode",
+        "Colocated shares the trainer's GPUs. Server leases a vLLM server that the administrator has set up.",
+    )
+    memory_fraction: float | None = setting(
+        None,
+        "vLLM memory",
+        "The share of each GPU that colocated vLLM takes while it samples. From the free memory when empty.",
+        gt=0,
+        lt=1,
+    )
+
+    @model_validator(mode="after")
+    def _server_is_vllm(self) -> Self:
+        if self.kind == "native" and self.mode == "server":
+            raise UserError(
+                "The native engine has no server. Set engine.kind to vllm, or this to colocated.",
+                "engine.mode",
+            )
+        return self
+
+
+class HardwareConfig(Section):
+    """The `[hardware]` table: how many processes a run is sharded over."""
+
+    gpus: int | None = setting(
+        None,
+        "GPUs",
+        "How many the run gets to itself, on one machine. With several, the model is sharded over them. "
+        "When empty, one if the machine has any.",
+        ge=1,
+        le=64,
+    )
+    cpu_processes: int = setting(
+        1,
+        "CPU processes",
+        "Shard the model over this many processes on the CPU. It is no faster: it tries out, with no GPU, "
+        "the path that several GPUs take.",
+        ge=1,
+        le=16,
+    )
+
+    @property
+    def ranks(self) -> int:
+        return self.gpus or self.cpu_processes
+
+
+class RewardModelConfig(Section):
+    """The `[reward_model]` table, which replaces sampling and the algorithm in a run of that kind."""
+
+    pairs_per_step: int = setting(
+        16, "Pairs per step", "Preference pairs in each update.", basic=True, ge=1, le=65_536
+    )
+    max_tokens: int = setting(
+        2048,
+        "Length limit",
+        "A pair is left out and counted when its prompt and either reply have more tokens than this.",
+        basic=True,
+        ge=2,
+        le=262_144,
+    )
+    margin: float = setting(
+        0.0, "Margin", "How far the chosen reply's score should be above the rejected one's.", ge=0
+    )
+    row_margins: bool = setting(
+        False,
+        "Margins from the data",
+        "Add each row's own: its margin column, or else score_chosen minus score_rejected.",
+    )
+    centering: float = setting(
+        0.0,
+        "Centring",
+        "Keeps scores around 0, by a penalty on a pair's sum, squared. About 0.01 is usual.",
+        ge=0,
+    )
+
+
 class RunConfig(Section):
+    """Every setting of a run. `rlcore.kinds.kind_of` says which of them its kind uses."""
+
     kind: Literal["grpo", "eval", "reward_model"] = setting(
         "grpo",
         "Kind",

@@ -35,7 +35,7 @@ def full_verifier_name(name: str) -> str:
 
 
 def full_source_name(source: str) -> str:
-    """Only the spelling is checked here: a stored config must open after its file has gone."""
+    """A source as a config stores it. Only its spelling is checked, since its file may go later."""
     if not source.strip():
         raise ValueError("Give the path of a dataset file, a hub id, or the name of a built-in task.")
     if is_python(source):
@@ -53,7 +53,7 @@ def full_source_name(source: str) -> str:
 
 
 def full_model_name(name: str) -> str:
-    """A folder's path is made absolute, and a hub id stays as it is."""
+    """A model as a config stores it: a folder's absolute path, or a hub id as it is."""
     name = name.strip()
     is_folder = name.startswith((".", "~", "/")) or os.path.isdir(name)  # noqa: PTH112 - never raises
     return absolute(name) if is_folder else name
@@ -88,8 +88,7 @@ def verifier_setting(default: str) -> Any:
     return setting(
         default,
         "Verifier",
-        "What grades an answer: math, exact, choice, code, instructions, judge, reward_model, or your "
-        "own function. Auto suits the data.",
+        f"What grades an answer: {', '.join(VERIFIERS)}, or your own function. Auto suits the data.",
         basic=True,
     )
 
@@ -124,6 +123,8 @@ def _model_for(verifier: str | None, name: str | None) -> str | None:
 
 
 class VerifierConfig(Section):
+    """One entry of a source's list of verifiers."""
+
     name: VerifierName = setting(
         ..., "Verifier", "Each one's score, times its weight, adds to the reward.", basic=True
     )
@@ -172,10 +173,12 @@ class VerifierConfig(Section):
     @property
     def is_free(self) -> bool:
         """Whether it takes a reply in any format, and needs no reference."""
-        return self.is_reward or self.name == "judge"
+        return is_python(self.name) or (self.name in VERIFIERS and not VERIFIERS[self.name].needs_reference)
 
 
 class Source(Section):
+    """The settings that every task and evaluation set has, whatever its source."""
+
     source: str = setting(
         ...,
         "Source",
@@ -229,6 +232,8 @@ class Source(Section):
 
 
 class DatasetSource(Source):
+    """A source that is a file, a hub or library dataset, or the user's function."""
+
     subset: str | None = setting(None, "Subset", "A hub dataset's config.")
     split: str | None = setting(None, "Split", "A hub dataset's split.")
     prompt_column: str | None = setting(None, "Prompt column", "Detected when empty.")
@@ -273,6 +278,8 @@ class DatasetSource(Source):
 
 
 class SumDigits(Source):
+    """The built-in task of adding up the digits of some numbers."""
+
     template: TemplateName = template_setting("answer_tag")
     verifier: VerifierName = verifier_setting("math")
     numbers: Span = setting((2, 4), "Numbers", "How many numbers a problem has, fewest and most.")
@@ -280,6 +287,8 @@ class SumDigits(Source):
 
 
 class ArithmeticChain(Source):
+    """The built-in task of following a chain of operations."""
+
     template: TemplateName = template_setting("boxed")
     verifier: VerifierName = verifier_setting("math")
     start: Span = setting((2, 24), "Start", "The smallest and largest starting number.")
@@ -293,22 +302,28 @@ class ArithmeticChain(Source):
 
 
 class PythonFunctions(Source):
+    """The built-in task of writing small Python functions."""
+
     template: TemplateName = template_setting("code")
     verifier: VerifierName = verifier_setting("code")
 
 
 class ConstrainedWriting(Source):
+    """The built-in task of writing to checkable instructions."""
+
     template: TemplateName = template_setting("plain")
     verifier: VerifierName = verifier_setting("instructions")
 
 
 class OpenQuestions(Source):
+    """The built-in task of answering questions that have no reference."""
+
     template: TemplateName = template_setting("plain")
     verifier: VerifierName = verifier_setting("judge")
 
 
 class HelpfulReplies(Source):
-    """Preference pairs."""
+    """The built-in preference pairs."""
 
 
 BUILT_IN: dict[str, type[Source]] = {

@@ -13,6 +13,8 @@ S = TypeVar("S", bound=Source)
 
 
 class TaskConfig(Source):
+    """A `[[tasks]]` table: a source to train on, with its share of the mix and its rewards."""
+
     examples: int = setting(
         1,
         "Worked examples",
@@ -58,6 +60,8 @@ def varied_samples(temperature: float | None, info: ValidationInfo) -> float | N
 
 
 class SetConfig(Source):
+    """An `[[eval.sets]]` table: a source that is only evaluated."""
+
     samples: int = setting(
         1, "Samples", "Answers to each problem: the k of avg@k and pass@k.", basic=True, ge=1, le=1024
     )
@@ -118,7 +122,7 @@ for _role in (TaskConfig, SetConfig):
 
 
 def parse_mix(text: str) -> list[dict[str, Any]]:
-    """open-instruct's "name amount name amount": with a decimal point a fraction, otherwise a count."""
+    """The tasks of open-instruct's "name amount name amount". An amount with a point is a fraction."""
     words = shlex.split(text)
     if len(words) % 2:
         raise ValueError('Each source needs an amount after it, as in "math.jsonl 1.0 code.jsonl 500".')

@@ -1,7 +1,7 @@
 """What a run needs of memory and disk, estimated from the model's config alone."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ from rlcore.kinds import kind_of
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
-_ROW_BYTES_A_TOKEN = 70  # its text, its id, both log-probs and its entropy, as JSON
 _UNGATED = ("gelu", "gelu_new", "gelu_fast", "relu", "relu2")
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The size of a model, as far as memory and disk depend on it."""
+
     parameters: int
     per_rank: int = 0  # the parameters that each unit of LoRA rank adds, with every linear layer adapted
     cached: int = 0  # the keys' and values' numbers for one token
@@ -26,29 +27,15 @@ class Shape:
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a run would compute, on how many ranks, and with which engine."""
+
     on_gpu: bool
     ranks: int = 1
     engine: str = "native"
 
-    @classmethod
-    def planned(cls, config: RunConfig, has_gpu: bool, has_vllm: bool) -> "Placement":
-        """What the run would choose on such a machine. A GPU is taken to support bfloat16."""
-        on_gpu = config.device == "cuda" or (config.device == "auto" and has_gpu)
-        placement, kind = cls(on_gpu, config.hardware.ranks), config.engine.kind
-        if not kind_of(config).samples:
-            return replace(placement, engine="none")
-        if config.engine.mode == "server":
-            return replace(placement, engine="vllm-server")
-        is_suited = on_gpu and has_vllm and config.model.dtype != "float32"
-        return (
-            replace(placement, engine="vllm")
-            if kind == "vllm" or (kind == "auto" and is_suited)
-            else placement
-        )
-
 
 def read_shape(folder: Path) -> Shape:
-    """Near enough for a transformer. For anything else, the size of its weights if they are here."""
+    """The model's size: near enough for a transformer, and for anything else that of its weights."""
     whole = json.loads((folder / "config.json").read_bytes())
     config = whole | whole.get("text_config", {})
 
@@ -77,7 +64,7 @@ def read_shape(folder: Path) -> Shape:
 
 
 def compute_bytes(config: RunConfig, on_gpu: bool) -> int:
-    """Of one number, in the dtype that the run computes in."""
+    """The bytes of one number, in the dtype that the run computes in."""
     return 2 if config.model.dtype == "bfloat16" or (config.model.dtype == "auto" and on_gpu) else 4
 
 
@@ -100,7 +87,7 @@ def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float
 
 
 def memory_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float:
-    """With room to work in, and to sample one group at the token limit."""
+    """The memory of one rank: its weights, and room to work and to sample a group at the token limit."""
     sampling = config.sampling
     tokens = sampling.max_prompt_tokens + sampling.group_size * sampling.max_tokens
     samples_here = placement.engine in ("native", "vllm")
@@ -121,10 +108,3 @@ def saved_bytes(config: RunConfig, trained: int, whole: int = 0) -> int:
     periods = {checkpoint.every, config.eval.every, *(each.every or 0 for each in config.eval.sets)} - {0}
     snapshots = min(most, len({step for every in periods for step in range(every, steps, every)[:most]}))
     return trained * max(4, 12 * checkpoints) + 4 * (whole or trained) * (1 + snapshots)
-
-
-def disk_bytes(config: RunConfig, shape: Shape) -> int:
-    """With the download of a bfloat16 model, and rollouts of half the token limit."""
-    sampling = config.sampling
-    tokens = config.steps * sampling.prompts_per_step * sampling.group_size * sampling.max_tokens // 2
-    return 2 * shape.parameters + saved_bytes(config, shape.trained(config)) + tokens * _ROW_BYTES_A_TOKEN

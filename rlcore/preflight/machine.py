@@ -17,6 +17,8 @@ from rlcore.verifiers.registry import unavailable_verifiers
 
 @dataclass(frozen=True)
 class Machine:
+    """The memory, GPUs, engines and verifiers that one machine has."""
+
     memory: int  # bytes
     gpu_memory: int  # of its first visible NVIDIA GPU; 0 when there is none
     lacks: dict[str, str]  # why a verifier or a tracker cannot run here, by its name

@@ -93,7 +93,7 @@ def check_overlap(
 
 
 def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
-    """A run's model may have been trained on any problem of its tasks that the run did not hold out."""
+    """Warns of held-out problems that a run which made the starting model may have trained on."""
     for run in makers_of(config.model.name):
         try:
             theirs, first = run.config, current_events(run.path, "eval")[:1]

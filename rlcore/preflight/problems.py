@@ -9,9 +9,8 @@ from rlcore.errors import UserError
 from rlcore.formats.chat import begun_reply, reply_header
 from rlcore.models.prompts import Prompter
 from rlcore.preflight import mixing, wording
-from rlcore.preflight.deciding import check_deciders
 from rlcore.preflight.findings import Finding, Report, Sampled, from_error, share_of
-from rlcore.preflight.references import check_references
+from rlcore.preflight.grading import check_deciders, check_references
 from rlcore.preflight.rows import check_rows
 from rlcore.tasks.mix import Feeder, Mix, make_feeders
 from rlcore.types import Problem, Prompt

@@ -27,7 +27,7 @@ def check_reward_models(
     verifiers: Verifiers,
     opened: dict[Path, "Reader"],
 ) -> Iterator[Finding]:
-    """Adds each model that opens to `opened`."""
+    """Checks each of a source's reward models, and adds those that open to `opened`."""
     for key, own in assignment.reward_models.items():
         try:
             reader = verifiers.reward_model(own).reader

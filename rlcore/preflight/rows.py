@@ -1,4 +1,4 @@
-"""Checks that the model is shown the whole of each problem."""
+"""Checks how a dataset was read, and that the model is shown the whole of each problem."""
 
 import re
 from collections import Counter
@@ -227,3 +227,27 @@ def _example(summary: Summary, column: str) -> str:
     parts = [summary.prompt_column, column]
     names = parts if re.search("choice|option", column, re.IGNORECASE) else reversed(parts)
     return '"' + "\\n\\n".join(f"{{{name}}}" for name in names) + '"'
+
+
+def check_reading(assignment: Assignment) -> Iterator[Finding]:
+    """Says how a file was read, where the reader had a choice to make. A plain file gets no finding."""
+    if not assignment.summary:
+        return
+    reading = assignment.summary.reading
+    is_notable = {
+        "encoding": reading.encoding not in (None, "utf-8"),
+        "sheet": len(reading.sheets) > 1,
+        "header_row": (reading.header_row or 1) > 1,
+        "decimal": bool(reading.decimal),
+    }
+    if chosen := [
+        name for name in is_notable if is_notable[name] and not getattr(assignment.config, name, None)
+    ]:
+        facts = "; ".join(f"{label.lower()} {value}" for label, value in reading.describe())
+        yield Finding(
+            "info",
+            "file_reading",
+            f"{assignment.label} is read with: {facts}.",
+            f"If that is wrong, set {' or '.join(chosen)}.",
+            f"{assignment.key}.{chosen[0]}",
+        )

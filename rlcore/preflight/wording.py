@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from rlcore.config import RunConfig
-from rlcore.config.verifiers import default_template
+from rlcore.config.verifiers import VERIFIERS, default_template
 from rlcore.formats.chat import is_templated
-from rlcore.formats.templates import Asks, Template
+from rlcore.formats.templates import Template
 from rlcore.formats.thinking import ends_thinking
 from rlcore.preflight.findings import Finding, Sampled
 from rlcore.tasks.answer_format import asks_readably, own_format
@@ -16,13 +16,7 @@ from rlcore.types import Problem
 
 _CLOSING_TAG = re.compile(r"\s*(?:</([\w-]+)>|\[/([\w-]+)\])\s*")
 _NEXT_TURN = re.compile(r"\s*(?:[\w #*]+:|<\|.+\|>|</s>)?\s*")  # blank lines, "Question:" and end tokens
-_FITS: dict[str, tuple[Asks, ...]] = {
-    "math": ("answer", "reply"),
-    "exact": ("answer", "reply"),
-    "choice": ("answer", "reply"),
-    "code": ("program", "reply"),
-    "instructions": ("reply",),
-}
+_FITS = {name: (each.reads, "reply") for name, each in VERIFIERS.items() if each.needs_reference}
 _WANTS = {"answer": "a final answer", "program": "a program", "reply": "a plain reply"}
 
 

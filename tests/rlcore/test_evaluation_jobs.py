@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from rlcore import RunDir, UserError, train
 from rlcore.config import parse_toml, to_data, to_toml, validate
 from rlcore.kinds.eval.config import evaluation_of
+from rlcore.preflight.hardware import check_memory
 from rlcore.preflight.machine import Machine
-from rlcore.preflight.memory import check_memory
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from rollscope.cli import app

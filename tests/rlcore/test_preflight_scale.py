@@ -8,11 +8,10 @@ from peft import LoraConfig, get_peft_model
 
 from rlcore import load_config
 from rlcore.config import RECIPES
-from rlcore.preflight.footprint import disk_bytes, memory_bytes, read_shape
-from rlcore.preflight.hardware import check_hardware, placement_of
-from rlcore.preflight.lora import check_lora
+from rlcore.preflight.footprint import memory_bytes, read_shape, saved_bytes
+from rlcore.preflight.hardware import check_hardware, check_memory, placement_of
 from rlcore.preflight.machine import Machine
-from rlcore.preflight.memory import check_memory
+from rlcore.preflight.settings import check_lora
 from rlcore.preflight.static import inspect
 from tests import tiny
 
@@ -23,6 +22,13 @@ COLUMNS = {"gsm8k-lora": ("question", "So.\n#### {}"), "rlzero-math": ("problem"
 
 def server(gpus, gigabytes, **more):
     return Machine(10**12, gigabytes * 10**9, {}, gpus=gpus, **more)
+
+
+def disk_bytes(config, shape):
+    """With the download of a bfloat16 model, and rollouts of half the token limit at 70 bytes a token."""
+    sampling = config.sampling
+    tokens = config.steps * sampling.prompts_per_step * sampling.group_size * sampling.max_tokens // 2
+    return 2 * shape.parameters + saved_bytes(config, shape.trained(config)) + 70 * tokens
 
 
 @pytest.fixture

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore.config.fields import Setting
+from rlcore.config.files import NAMES_A_MODEL
 from rlcore.config.overrides import as_text
 from webapp.launch.menus import Menu
 
 
 @dataclass(frozen=True)
 class Field:
+    """One setting on the form, with its value and any error."""
+
     setting: Setting
     value: Any
     error: str | None
@@ -43,7 +46,7 @@ class Field:
 
     @property
     def is_reward_model(self) -> bool:
-        return names_reward_model(self.setting.key)
+        return bool(NAMES_A_MODEL.fullmatch(self.setting.key))
 
     @property
     def is_of_reward_model(self) -> bool:
@@ -60,6 +63,8 @@ class Field:
 
 @dataclass(frozen=True)
 class Fieldset:
+    """The fields of one table of the config."""
+
     title: str
     fields: list[Field]
     key: str = ""  # for a table in a list, such as tasks.0
@@ -87,10 +92,6 @@ def names_verifier(key: str) -> bool:
     return bool(re.search(r"\.(verifier|verifiers\.\d+\.name)$", key))
 
 
-def names_reward_model(key: str) -> bool:
-    return bool(re.search(r"\.(reward_model|verifiers\.\d+\.model)$", key))
-
-
 def is_of_reward_model(key: str) -> bool:
     """Whether only the verifier reward_model takes it."""
-    return names_reward_model(key) or bool(re.search(r"\.verifiers\.\d+\.(label|reads)$", key))
+    return bool(NAMES_A_MODEL.fullmatch(key) or re.search(r"\.verifiers\.\d+\.(label|reads)$", key))

@@ -11,18 +11,20 @@ from typing import Any
 from django.http import QueryDict
 from django.utils.text import capfirst, get_text_list
 
-from rlcore.config import RunConfig, to_data, validate
+from rlcore.config import RECIPES, RunConfig, load_config, to_data, validate
 from rlcore.config.base import Section
-from rlcore.config.fields import Setting, flatten, item_class, tables
-from rlcore.config.overrides import expand_mix, locate, parse_value
+from rlcore.config.fields import Setting, flatten, item_class, settings_of, tables
+from rlcore.config.files import NAMES_A_MODEL
+from rlcore.config.overrides import as_text, expand_mix, locate, parse_value
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_named
 from rlcore.kinds.base import RunKind
 from rlcore.plugins import is_python
-from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_reward_model, names_verifier
+from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_verifier
 from webapp.launch.menus import Menu, reward_model_menu, source_menu, verifier_menu
-from webapp.launch.switching import Table, switched, varied
+
+Table = dict[str, Any]
 
 FILE = "file"  # a menu's choice that asks for a path or a hub id
 # The tables that are shown together, as what a larger model needs.
@@ -40,6 +42,8 @@ _NO_CODE = (
 
 
 class RunForm:
+    """The settings on the new-run page, as config data that may or may not be valid."""
+
     def __init__(self, data: dict[str, Any], recipe: str = "") -> None:
         self.data = data  # shaped like a TOML config
         self.recipe = recipe  # the one that it began as
@@ -127,13 +131,13 @@ class RunForm:
             if place in sources:
                 holder, index = locate(form.data, place)
                 own = self._own.get(place, {})
-                holder[index] = varied(_list_of(place), table, sources[place], self.recipe, own)
+                holder[index] = _varied(_list_of(place), table, sources[place], self.recipe, own)
         return form
 
     def _switch(self, place: str, table: Table, source: str) -> None:
         before = table.setdefault("source", "")
         holder, index = locate(self.data, place)
-        holder[index], own = switched(_list_of(place), table, source, self.recipe, self._own.get(place, {}))
+        holder[index], own = _switched(_list_of(place), table, source, self.recipe, self._own.get(place, {}))
         is_typed = not any(before in options for options in self._sources_menu.values())
         self._own[place] = own | ({"path": before} if is_typed else {})
 
@@ -155,7 +159,7 @@ class RunForm:
 
     @property
     def tables(self) -> list[Fieldset]:
-        """The model's, then the rest that are not lists."""
+        """The fieldsets of the model, of the run, and of each other table that is not a list."""
         model, *others = (
             self._fieldset(str(RunConfig.model_fields[name].title), section, f"{name}.")
             for name, section in tables().items()
@@ -222,7 +226,7 @@ class RunForm:
             key, from_preset = setting.key, prefix == "algorithm." and setting.default is None
             menu = self._sources_menu if key.endswith(".source") else None
             menu = self._verifier_menu if names_verifier(key) else menu
-            menu = self._reward_model_menu if names_reward_model(key) else menu
+            menu = self._reward_model_menu if NAMES_A_MODEL.fullmatch(key) else menu
             value = values.get(key, setting.default)
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
             return Field(setting, value, errors.get(key), hint, menu)
@@ -283,10 +287,10 @@ def _posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[
 
 
 def _posted_value(post: QueryDict, setting: Setting) -> Any:
-    """None leaves the setting at its default."""
+    """A setting's value as it was posted. None leaves it at its default."""
     if setting.kind == "switch":
         return setting.key in post
-    if names_reward_model(setting.key) and (picked := post.get(f"{setting.key}.menu", FILE)) != FILE:
+    if NAMES_A_MODEL.fullmatch(setting.key) and (picked := post.get(f"{setting.key}.menu", FILE)) != FILE:
         return picked or None
     if setting.kind == "lines":
         # Spaces and line breaks at its ends are tokens too. A system prompt may even be nothing else.
@@ -298,3 +302,60 @@ def _posted_value(post: QueryDict, setting: Setting) -> Any:
     if setting.kind == "span":
         return texts
     return parse_value(texts[0]) if setting.kind == "strings" else texts[0]
+
+
+def _switched(listed: str, table: Table, source: str, recipe: str, earlier: Table) -> tuple[Table, Table]:
+    """The table for another source, and the user's own values, even those that it has no place for.
+
+    `listed` is "tasks" or "sets", and `earlier` holds the user's own values as of the last change of source.
+    The settings that the user left alone take the new source's defaults.
+    """
+    own = _own(listed, table, recipe, earlier)
+    return _of_recipe(listed, source, recipe) | _fitting(listed, own, source), own
+
+
+def _varied(listed: str, table: Table, source: str, recipe: str, earlier: Table) -> Table:
+    """The table for one of a grid's sources: the same in all else that the source has a setting for.
+
+    A source that is graded in another way brings its own verifier and template, unless the user chose them.
+    """
+    table = {"source": ""} | table
+    before, after = (_defaults(listed, each) for each in (table["source"], source))
+    if before["verifier"] != after["verifier"]:
+        untouched = {"template", "verifier"} - _own(listed, table, recipe, earlier).keys()
+        table = {name: value for name, value in table.items() if name not in untouched}
+    return _fitting(listed, table, source)
+
+
+def _own(listed: str, table: Table, recipe: str, earlier: Table) -> Table:
+    defaults = _defaults(listed, table["source"]) | _of_recipe(listed, table["source"], recipe)
+    out_of_sight = {name: value for name, value in earlier.items() if name not in defaults}
+    return out_of_sight | {
+        name: value
+        for name, value in table.items()
+        if name != "source" and (name in earlier or _texts(value) != _texts(defaults.get(name)))
+    }
+
+
+def _fitting(listed: str, table: Table, source: str) -> Table:
+    names = _defaults(listed, source)
+    return {name: value for name, value in table.items() if name in names} | {"source": source}
+
+
+def _defaults(listed: str, source: str) -> Table:
+    settings = settings_of(item_class(listed, {"source": source}))
+    return {each.key: each.default for each in settings} | {"verifiers": []}
+
+
+def _of_recipe(listed: str, source: str, recipe: str) -> Table:
+    """A recipe's settings for its own source, which are defaults too: the user did not choose them."""
+    if recipe not in RECIPES:
+        return {}
+    data = to_data(load_config(recipe))
+    tables = data["tasks"] if listed == "tasks" else data["eval"].get("sets", [])
+    return next((table for table in tables if table["source"] == source), {})
+
+
+def _texts(value: Any) -> list[str]:
+    """As the form shows it, so that a typed value compares with a default."""
+    return list(map(as_text, value if isinstance(value, list | tuple) else [value]))

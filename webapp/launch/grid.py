@@ -26,6 +26,8 @@ _VALUE = re.compile(r'\s*(\[[^\]]*\]|"[^"]*"|[^,]+)')  # a comma in brackets or 
 
 @dataclass
 class Axis:
+    """One varied setting, with its values as they were typed."""
+
     key: str = ""
     text: str = ""
     error: str = ""
@@ -34,11 +36,15 @@ class Axis:
 
 @dataclass(frozen=True)
 class Variant:
+    """One run of a grid."""
+
     config: RunConfig
     label: str  # what sets it apart; empty when nothing is varied
 
 
 class Grid:
+    """The settings that the form varies, and the runs that their combinations make."""
+
     limit = MOST_COMPARED
 
     def __init__(self, form: RunForm, post: QueryDict | None = None) -> None:

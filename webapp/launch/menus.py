@@ -1,5 +1,7 @@
 """The sources and verifiers that a page may offer. Code comes only from what the administrator installed."""
 
+from django import forms
+
 from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, HelpfulReplies
 from rlcore.config.verifiers import VERIFIERS
@@ -52,3 +54,18 @@ def _label(run: Run) -> str:
 
 def _plugins(kind: str) -> dict[str, str]:
     return {each.name: each.name.removeprefix("plugin:") for each in plugins.available() if each.kind == kind}
+
+
+class RewardModelFields(forms.Form):
+    """The fields that name a reward model, which the Verifiers page and the evaluation form share."""
+
+    trained = forms.ChoiceField(
+        label="Reward model",
+        choices=lambda: reward_model_menu()["Trained here"] | {"": "A hub id, or a folder on the server"},
+        required=False,
+        help_text="A finished reward-model run, or any sequence classifier.",
+    )
+    typed = forms.CharField(label="Reward model's hub id or folder", required=False, max_length=4000)
+    label = forms.CharField(
+        required=False, max_length=200, help_text="For a classifier with several labels: the one to reward."
+    )

@@ -14,7 +14,7 @@ from django.core.cache import cache
 
 from rlcore.config import RunConfig, to_data
 from rlcore.preflight.findings import Finding
-from rlcore.preflight.hardware import gpus_of, gpus_wanted
+from rlcore.preflight.hardware import gpus_wanted
 from rlcore.preflight.machine import Machine
 from webapp.runs.models import Worker
 
@@ -52,14 +52,15 @@ def preflight(config: RunConfig) -> dict[str, Any]:
 
 
 def _weakest_machine(config: RunConfig) -> dict[str, Any] | None:
-    """Of the workers that may claim the run, or else that come nearest. With none alive, the child looks at
-    this machine.
+    """The smallest machine among the workers that may claim the run, or else that come nearest.
+
+    It is None with no worker alive, and the child then looks at this machine.
     """
     machines = [Machine(**each) for each in Worker.alive().values_list("machine", flat=True) if each]
     if not machines:
         return None
-    gpus = min(gpus_wanted(config), max(map(gpus_of, machines)))
-    machines = [machine for machine in machines if gpus_of(machine) >= gpus]
+    gpus = min(gpus_wanted(config), max(machine.gpus for machine in machines))
+    machines = [machine for machine in machines if machine.gpus >= gpus]
     if config.engine.mode == "server":
         machines = [machine for machine in machines if machine.vllm_servers] or machines
     elif config.engine.kind == "vllm":
@@ -72,7 +73,7 @@ def _weakest_machine(config: RunConfig) -> dict[str, Any] | None:
 
 def _file_times(config: RunConfig) -> list[int]:
     times = []
-    for path in [config.model.name, *(each.source for each in (*config.tasks, *config.eval.sets))]:
+    for path in [config.model.name, *(each.source for each in config.sources.values())]:
         with suppress(OSError, ValueError):
             times.append(Path(path).stat().st_mtime_ns)
     return times

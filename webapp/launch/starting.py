@@ -33,6 +33,8 @@ _UNCHECKED = (
 
 @dataclass(frozen=True)
 class Objection:
+    """The findings that keep one run of a grid from starting."""
+
     variant: Variant
     findings: list[Finding]
 
@@ -43,7 +45,7 @@ def stands_in_the_way(finding: Finding) -> bool:
 
 
 def objections(variants: list[Variant]) -> list[Objection]:
-    """Each preflight costs a process, so of the variants that it cannot tell apart it checks the first."""
+    """What preflight has against the variants. Of those that it cannot tell apart, it checks the first."""
     distinct: dict[str, Variant] = {}
     for variant in variants:
         distinct.setdefault(_as_checked(variant.config), variant)
@@ -57,7 +59,7 @@ def objections(variants: list[Variant]) -> list[Objection]:
 
 @transaction.atomic
 def start(name: str, variants: list[Variant], owner: User) -> list[Run]:
-    """All of them or, if a snapshot has gone meanwhile, none."""
+    """Queues all of the variants or, if a snapshot has gone meanwhile, none."""
     require(owner, "create")
     for each in variants:  # again, so that no caller can forget
         confine(each.config, owner)

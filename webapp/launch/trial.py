@@ -11,8 +11,8 @@ from rlcore.config.sources import REWARD_MODEL, full_model_name
 from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES
 from webapp.accounts.confinement import confine_model
-from webapp.launch.menus import verifier_menu
-from webapp.launch.reward_fields import RewardModelFields
+from webapp.launch.menus import RewardModelFields, verifier_menu
+from webapp.launch.prefilling import number_in
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import submit
@@ -28,6 +28,8 @@ def _text(rows: int, help_text: str, *, required: bool = False) -> forms.CharFie
 
 
 class TrialForm(RewardModelFields):
+    """A verifier, and a response for it to grade."""
+
     field_order = ("verifier", "template")
     verifier = forms.ChoiceField(
         choices=lambda: {group: options for group, options in verifier_menu().items() if options},
@@ -47,7 +49,7 @@ class TrialForm(RewardModelFields):
     prompt = _text(3, "The judge, a reward model and your own functions read it.")
 
     def job_request(self, user: Any) -> dict[str, Any] | None:
-        """None, with the form's errors set."""
+        """The grading job's request, or None with the form's errors set."""
         if not self.is_valid():
             return None
         given = {name: text.replace("\r\n", "\n") for name, text in self.cleaned_data.items()}
@@ -74,5 +76,5 @@ def trial(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 
 def _linked(pk: str) -> dict[str, str]:
     """What a reward-model run's Model tab asks for."""
-    run = Run.existing().filter(pk=pk).first() if pk.isdecimal() and len(pk) < 19 else None
+    run = Run.existing().filter(pk=number_in(pk)).first()
     return {"verifier": REWARD_MODEL, "trained": str(run.path.resolve())} if run else {}

@@ -1,3 +1,5 @@
+"""The routes of the new-run form and of the Verifiers page."""
+
 from django.urls import path
 
 from webapp.launch import trial, views

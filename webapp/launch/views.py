@@ -1,3 +1,5 @@
+"""The new-run page, and the parts of it that are fetched as the user types."""
+
 from typing import cast
 
 from django.contrib.auth.models import User
@@ -11,11 +13,9 @@ from rlcore.config import RECIPES, load_config, to_data, to_toml
 from rlcore.config.files import MAX_CONFIG_BYTES
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable
-from webapp.launch.forking import fork_form, fork_of, move_to_step
 from webapp.launch.form import RunForm
 from webapp.launch.grid import Grid
-from webapp.launch.importing import imported
-from webapp.launch.prefilling import prefilled
+from webapp.launch.prefilling import fork_form, fork_of, imported, move_to_step, number_in, prefilled
 from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
 from webapp.runs.models import Run
@@ -49,7 +49,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
     elif action == "remove":
         form.remove(key)
     elif action == "step":
-        move_to_step(form, _number(request.POST.get("fork_step", "")))
+        move_to_step(form, number_in(request.POST.get("fork_step", "")))
     return _page(request, form, name)
 
 
@@ -105,16 +105,12 @@ def _start(request: HttpRequest, form: RunForm, name: str, forced: bool) -> Http
     return _page(request, form, name, grid=grid, may_force=may_force)
 
 
-def _number(text: str) -> int | None:
-    return int(text) if text.isdecimal() and len(text) < 19 else None
-
-
 def _blank(request: HttpRequest) -> HttpResponse:
-    if fork := _number(request.GET.get("fork", "")):
+    if fork := number_in(request.GET.get("fork", "")):
         run = get_object_or_404(Run.existing(), pk=fork)
-        form, notice = fork_form(run, _number(request.GET.get("step", "")))
+        form, notice = fork_form(run, number_in(request.GET.get("step", "")))
         return _page(request, form, f"{run.name[: LONGEST_NAME - 7]} (fork)", notice=notice)
-    if clone := _number(request.GET.get("clone", "")):
+    if clone := number_in(request.GET.get("clone", "")):
         run = get_object_or_404(Run.existing(), pk=clone)
         return _page(request, RunForm.of_config(run.config), f"{run.name[: LONGEST_NAME - 7]} (copy)")
     if linked := prefilled(request.GET):

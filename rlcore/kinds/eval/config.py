@@ -72,8 +72,10 @@ def _full(source: str) -> str:
 
 
 def for_evaluating(config: RunConfig) -> dict[str, Any]:
-    """A run's config data, less what only its training needed. One GPU holds what several would, as each
-    samples from a whole copy; and the run may still be holding its vLLM server.
+    """A run's config data, less what only its training needed.
+
+    One GPU holds what several would, as each samples from a whole copy; and the run may still be holding its
+    vLLM server.
     """
     engine = {} if config.engine.mode == "server" else {"kind": config.engine.kind}
     return to_data(config) | {"lora": {}, "engine": engine, "hardware": {}, "tracking": {}}

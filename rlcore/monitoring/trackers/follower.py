@@ -13,7 +13,7 @@ from pkgutil import resolve_name
 
 from filelock import FileLock
 
-from rlcore.config.tracking import TrackingConfig
+from rlcore.config.schema import TrackingConfig
 from rlcore.monitoring.trackers.points import TRACKED, Point
 from rlcore.monitoring.trackers.requirements import TITLES
 from rlcore.rundir import Cursor, read_events

@@ -8,7 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from rlcore.config import RunConfig
-from rlcore.config.tracking import TrackingConfig
+from rlcore.config.schema import TrackingConfig
 from rlcore.errors import UserError
 
 TITLES = {"tensorboard": "TensorBoard", "wandb": "Weights & Biases"}  # by setting, package and extra

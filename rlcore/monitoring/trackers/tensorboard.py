@@ -8,7 +8,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rlcore.config.tracking import TrackingConfig
+from rlcore.config.schema import TrackingConfig
 from rlcore.monitoring.trackers.points import Point
 
 _PREFIX = "events.out.tfevents."

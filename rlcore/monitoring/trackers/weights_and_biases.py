@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from rlcore.config import to_data
-from rlcore.config.tracking import TrackingConfig
+from rlcore.config.schema import TrackingConfig
 from rlcore.monitoring.trackers.points import Point
 from rlcore.monitoring.trackers.requirements import wandb_mode
 from rlcore.rundir import RunDir, current_events

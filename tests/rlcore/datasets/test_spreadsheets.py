@@ -11,7 +11,7 @@ from rlcore.config import validate
 from rlcore.datasets import read_rows
 from rlcore.datasets.source import NeedsChoice, NeedsMapping
 from rlcore.errors import UserError
-from rlcore.preflight.reading import check_reading
+from rlcore.preflight.rows import check_reading
 from rlcore.tasks.assignment import open_assignment
 from tests.support.tables import pairs, reusing_files, skipped, xlsx
 

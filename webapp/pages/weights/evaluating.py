@@ -17,9 +17,8 @@ from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit
 from webapp.accounts.confinement import confine
 from webapp.launch.form import FILE, RunForm
-from webapp.launch.menus import source_menu, verifier_menu
+from webapp.launch.menus import RewardModelFields, source_menu, verifier_menu
 from webapp.launch.preflight import preflight
-from webapp.launch.reward_fields import RewardModelFields
 from webapp.launch.starting import stands_in_the_way
 from webapp.pages.weights.weights import step_label
 from webapp.runs.evaluations import ready_of

@@ -1,10 +1,13 @@
-"""Checks that a source's verifiers can read its references, and give them full marks."""
+"""Checks a source's verifiers: that they give its references full marks, and which of them decide."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from rlcore.config import RunConfig
+from rlcore.config.sources import REWARD_MODEL
+from rlcore.config.tasks import TaskConfig
 from rlcore.config.verifiers import READS_ANSWER
 from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding, severity_of, share_of
@@ -13,7 +16,7 @@ from rlcore.types import Problem
 from rlcore.verifiers.choice import options_of
 from rlcore.verifiers.code.reference import read_tests, shown_tests
 from rlcore.verifiers.exact import accepted_texts
-from rlcore.verifiers.grader import Grader
+from rlcore.verifiers.grader import Grader, describe_deciders
 
 _MOST_PROGRAMS = 4  # each is run in the sandbox
 _FUNCTION_TRIALS = 8
@@ -138,3 +141,51 @@ def _one_answer(verifier: str, problem: Problem) -> str:
 def _program(problem: Problem) -> str | None:
     programs = (problem.columns.get(name) for name in _PROGRAM_COLUMNS)
     return problem.solution or next((code for code in programs if isinstance(code, str)), None)
+
+
+def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:
+    if len(task.verifiers) > 1 or is_python(task.verifiers[0].name):
+        fix = "Nothing to fix."
+        if not task.decider:
+            fix = "For an accuracy, give the task a threshold."
+        if task.verifiers[1:]:
+            fix = "To choose what says that an answer is right, turn on that verifier's decides."
+        yield Finding(
+            "info",
+            "verdict_measure",
+            f"{task.label}: {describe_deciders(task.verifiers)}",
+            fix,
+            f"{task.key}.verifiers.0.decides" if task.config.verifiers else f"{task.key}.threshold",
+        )
+    if config.steps and not any(each.weight for each in task.verifiers):
+        message = f"With every weight at 0, each reward of {task.label} is 0."
+        yield Finding(
+            "error", "useless_weight", message, "Use a weight above 0.", f"{task.key}.verifiers.0.weight"
+        )
+    for place, each in enumerate(task.verifiers):
+        if not each.decides or each.is_reward:
+            continue
+        if config.steps and each.weight < 0:
+            message = f"A weight of {each.weight:g} on {each.name} trains {task.label} towards wrong answers."
+            key = f"{task.key}.verifiers.{place}.weight"
+            yield Finding("error", "useless_weight", message, "Use a weight above 0.", key)
+        if each.threshold is not None and each.threshold <= 0:
+            message = (
+                f"With a threshold of {each.threshold:g}, every answer to {task.label} counts as correct."
+            )
+            fix = "Use a threshold above 0, and at most 1."
+            yield Finding("error", "useless_threshold", message, fix, f"{task.key}.threshold")
+    if not task.decider and [each.name for each in task.verifiers] != [REWARD_MODEL]:
+        yield from _check_needs_a_decider(config, task)
+
+
+def _check_needs_a_decider(config: RunConfig, task: Assignment) -> Iterator[Finding]:
+    is_task = isinstance(task.config, TaskConfig)
+    settings = {
+        f"{task.key}.threshold": task.config.threshold is not None,
+        f"{task.key}.format_bonus": getattr(task.config, "format_bonus", 0),
+        "groups.shorten_when_solved": is_task and config.groups.shorten_when_solved,
+    }
+    for key in (key for key, is_set in settings.items() if is_set):
+        message = f"No verifier of {task.label} decides what is correct, so {key} does nothing for it."
+        yield Finding("warning", "idle_settings", message, "Turn on decides for one of them.", key)
