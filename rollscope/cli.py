@@ -3,16 +3,14 @@
 import io
 import os
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rlcore.errors import UserError
 from rlcore.system.garbage import spare_the_libraries
 from rollscope.commands import accounts
-from rollscope.remote import commands as remote
 
 app = typer.Typer(
     help="Train a language model with GRPO, see every rollout, and know whether it really got better.",
@@ -24,7 +22,6 @@ app = typer.Typer(
 data = typer.Typer(help="Work with datasets.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(data, name="data")
 app.add_typer(accounts.app)
-app.add_typer(remote.app)
 
 Config = Annotated[
     str, typer.Argument(metavar="RECIPE_OR_TOML", help="A recipe, such as quickstart, or a TOML file.")
@@ -38,31 +35,12 @@ Overrides = Annotated[
 Force = Annotated[bool, typer.Option("--force", help="Start although preflight finds errors.")]
 Host = Annotated[str, typer.Option(help="The dashboard's address; 0.0.0.0 opens it to other machines.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The dashboard's port.")]
-
-
-class Export(StrEnum):
-    metrics = "metrics"
-    rollouts = "rollouts"
-    evals = "evals"
-    sets = "sets"
-    alerts = "alerts"
-    verdict = "verdict"
-    preferences = "preferences"
-
-
-class Dtype(StrEnum):
-    float32 = "float32"
-    bfloat16 = "bfloat16"
-
-
-class Reads(StrEnum):
-    conversation = "conversation"
-    reply = "reply"
-
-
-class Format(StrEnum):
-    jsonl = "jsonl"
-    csv = "csv"
+Follow = Annotated[
+    bool, typer.Option("--follow", help="Print its steps until it ends. Exits with 1 unless it finishes.")
+]
+ApiJson = Annotated[bool, typer.Option("--json", help="Print the API's answer.")]
+_RUN = "The run's number, or the address of its page."
+Export = Literal["metrics", "rollouts", "evals", "sets", "alerts", "verdict", "preferences"]
 
 
 @app.command()
@@ -162,13 +140,14 @@ def merge(
         int | None, typer.Option(min=1, metavar="N", help="The run's step: by default its latest.")
     ] = None,
     dtype: Annotated[
-        Dtype, typer.Option(help="bfloat16 is half the size, but can round a small update away.")
-    ] = Dtype.float32,
+        Literal["float32", "bfloat16"],
+        typer.Option(help="bfloat16 is half the size, but can round a small update away."),
+    ] = "float32",
 ) -> None:
     """Merge a LoRA adapter into its base, to make a whole model."""
     from rollscope.commands.merge import run_merge
 
-    run_merge(source, out, step, dtype.value)
+    run_merge(source, out, step, dtype)
 
 
 @app.command("import")
@@ -229,17 +208,19 @@ def grade(
         str | None, typer.Option(metavar="L", help="For a classifier with several labels: the one to score.")
     ] = None,
     reads: Annotated[
-        Reads | None, typer.Option(help="What the reward model is given; by default what suits it.")
+        Literal["conversation", "reply"] | None,
+        typer.Option(help="What the reward model is given; by default what suits it."),
     ] = None,
 ) -> None:
     """Grade a file of responses, and print one JSON line for each."""
     from rollscope.commands.grade import run_grade
 
-    run_grade(file, verifier, threshold, model, label, reads and reads.value)
+    run_grade(file, verifier, threshold, model, label, reads)
 
 
 @data.command()
 def convert(
+    context: typer.Context,
     source: Annotated[
         str, typer.Argument(metavar="FILE", help="A file, a hub dataset's id, library:NAME or FILE.py:fn.")
     ],
@@ -270,22 +251,7 @@ def convert(
     """Print a dataset as canonical JSON Lines, and on stderr what was detected and skipped."""
     from rollscope.commands.convert import run_convert
 
-    run_convert(
-        source,
-        save,
-        subset=subset,
-        split=split,
-        sheet=sheet,
-        header_row=header_row,
-        encoding=encoding,
-        decimal=decimal,
-        prompt_column=prompt_column,
-        prompt_format=prompt_format,
-        reference_column=reference_column,
-        first_option=first_option,
-        chosen_column=chosen_column,
-        rejected_column=rejected_column,
-    )
+    run_convert(**context.params)
 
 
 @app.command(hidden=True)
@@ -300,12 +266,55 @@ def job(kind: str, folder: Path) -> None:
 def export(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
     what: Export,
-    form: Annotated[Format, typer.Option("--format", help="JSON Lines, or CSV.")] = Format.jsonl,
+    form: Annotated[Literal["jsonl", "csv"], typer.Option("--format", help="JSON Lines, or CSV.")] = "jsonl",
 ) -> None:
     """Print a run's metrics, rollouts, evaluations, sets' scores, alerts, verdict or preference pairs."""
     from rollscope.commands.export import run_export
 
-    run_export(directory, what.value, form.value)
+    run_export(directory, what, form)
+
+
+@app.command()
+def submit(
+    config: Config,
+    overrides: Overrides = None,
+    name: Annotated[
+        str | None, typer.Option(metavar="N", help="For the list of runs; by default the recipe's or file's.")
+    ] = None,
+    force: Force = False,
+    no_upload: Annotated[
+        bool, typer.Option("--no-upload", help="Take every data file's path as one on the server.")
+    ] = False,
+    follow: Follow = False,
+    as_json: ApiJson = False,
+) -> None:
+    """Queue a run on the dashboard at ROLLSCOPE_URL. Data files on this machine are uploaded."""
+    from rollscope.remote.submit import run_submit
+
+    run_submit(config, overrides or [], name, force, not no_upload, follow, as_json)
+
+
+@app.command()
+def status(
+    run: Annotated[str | None, typer.Argument(metavar="[RUN]", help=_RUN)] = None,
+    follow: Follow = False,
+    as_json: ApiJson = False,
+) -> None:
+    """Show one run, or the latest runs, of the dashboard at ROLLSCOPE_URL."""
+    from rollscope.remote.status import run_status
+
+    run_status(run, follow, as_json)
+
+
+@app.command()
+def stop(
+    run: Annotated[str, typer.Argument(metavar="RUN", help=_RUN)],
+    now: Annotated[bool, typer.Option("--now", help="Without saving a checkpoint first.")] = False,
+) -> None:
+    """Stop a run of the dashboard at ROLLSCOPE_URL, and wait until it has ended."""
+    from rollscope.remote.status import run_stop
+
+    run_stop(run, now)
 
 
 def main() -> None:

@@ -1,12 +1,12 @@
 """The commands that manage accounts. They work on the state in ROLLSCOPE_HOME, with or without a server."""
 
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from rlcore.errors import UserError
+from rlcore.units import counted
 
 app = typer.Typer()
 users = typer.Typer(no_args_is_help=True, help="Add people, and change what they may do. Run on the server.")
@@ -14,13 +14,7 @@ tokens = typer.Typer(no_args_is_help=True, help="Make and revoke API tokens. Run
 app.add_typer(users, name="user")
 app.add_typer(tokens, name="token")
 
-
-class Role(StrEnum):
-    viewer = "viewer"
-    member = "member"
-    administrator = "administrator"
-
-
+Role = Literal["viewer", "member", "administrator"]
 Name = Annotated[str, typer.Argument(metavar="USER", help="What they sign in as.")]
 Label = Annotated[str, typer.Argument(metavar="NAME", help="Where the token is used.")]
 Address = Annotated[
@@ -30,12 +24,12 @@ Address = Annotated[
 
 
 @users.command("add")
-def add_user(name: Name, role: Role = Role.member, url: Address = None) -> None:
+def add_user(name: Name, role: Role = "member", url: Address = None) -> None:
     """Make an account, and print the one-time link with which its owner chooses a password."""
     _set_up()
     from webapp.accounts import people
 
-    user, path = people.invite(name, role.value)
+    user, path = people.invite(name, role)
     _print_link(user.username, path, url)
 
 
@@ -68,7 +62,7 @@ def set_user(
     from webapp.accounts.roles import role_of
 
     user = people.find(name)
-    people.change(user, role=role.value if role else None, active=active)
+    people.change(user, role=role, active=active)
     print(f"{user.username}: {role_of(user).value}, {people.status_of(user)}")
 
 
@@ -115,7 +109,7 @@ def revoke_token(user: Name, name: Label) -> None:
     count, _ = Token.objects.filter(user=person, name=name).delete()
     if not count:
         raise UserError(f"{person.username} has no token named {name}. See `rollscope token list {user}`.")
-    print(f"Revoked {count} token{'s' * (count != 1)}.")
+    print(f"Revoked {counted(count, 'token')}.")
 
 
 def _set_up() -> None:

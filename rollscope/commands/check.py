@@ -1,4 +1,4 @@
-"""`rollscope check`."""
+"""`rollscope check`: prints what preflight finds."""
 
 import sys
 from dataclasses import asdict
@@ -12,7 +12,8 @@ from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding, from_error, worst_first
 from rlcore.preflight.static import check, hurry
 from rlcore.rundir.events import json_line
-from rlcore.units import duration
+from rlcore.units import counted, duration
+from rollscope.commands.progress import announcer
 
 _SHORTENED = 100
 
@@ -34,7 +35,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
             from rlcore.preflight.sample import sample
 
             try:
-                sampled = sample(config, _Progress())
+                sampled = sample(config, announcer(sys.stderr.isatty()))
                 findings = worst_first([*findings, *(Finding(**each) for each in sampled.pop("findings"))])
             except UserError as error:
                 findings = worst_first([*findings, from_error(error, "sample_failed")])
@@ -51,7 +52,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
             use = kind_of(config).setup.sample_purpose
             print("No errors." if with_sample else f"No errors. Add --sample to {use}.")
     if errors_found:
-        sys.exit(f"Preflight found {errors_found} error{'s' * (errors_found > 1)}.")
+        sys.exit(f"Preflight found {counted(errors_found, 'error')}.")
 
 
 def _print_sample(sampled: dict[str, Any]) -> None:
@@ -78,14 +79,3 @@ def _short(text: str) -> str:
     """In quotes, so that a model's control characters do not reach the terminal."""
     half = _SHORTENED // 2
     return repr(text if len(text) <= _SHORTENED else f"{text[:half]} ... {text[-half:]}")
-
-
-class _Progress:
-    _activity = ""
-
-    def __call__(
-        self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
-    ) -> None:
-        if activity != self._activity and sys.stderr.isatty():
-            print(f"{activity}...", file=sys.stderr)
-        self._activity = activity

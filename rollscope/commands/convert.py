@@ -14,15 +14,15 @@ from rlcore.plugins import is_python
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".json", ".gz", ".csv", ".tsv", ".txt", ".parquet", ".xlsx")
 
 
-def run_convert(source: str, save_as: str | None = None, **choices: object) -> None:
-    """`choices` are any of `settings.CHOICES`."""
+def run_convert(source: str, save: str | None = None, **choices: object) -> None:
+    """Prints a dataset's rows, and keeps it under the name `save`. `choices` say how to read it."""
     wanted = Source(_resolved(source), holds="any", **read_choices(choices))
     saved = []
     try:
-        if save_as is None:
+        if save is None:
             dataset = open_dataset(wanted)
         else:
-            name, origin = library.check_name(save_as), library.origin_of(wanted)
+            name, origin = library.check_name(save), library.origin_of(wanted)
             if origin.paths == (Path(wanted.name),):  # the library's pages show the name
                 origin = replace(origin, source=replace(wanted, name=source))
             version, new = library.save(name, origin)

@@ -1,4 +1,4 @@
-"""`rollscope eval`."""
+"""`rollscope eval`: evaluates a model, and compares a run's with where it started."""
 
 import os
 import secrets
@@ -31,7 +31,7 @@ def run_eval(
     force: bool,
     as_json: bool,
 ) -> None:
-    """`choices` are the keyword arguments of `evaluation_of`."""
+    """Evaluates a model. `choices` are the keyword arguments of `evaluation_of`."""
     origin = RunDir(given) if given and given not in RECIPES and Path(given).is_dir() else None
     is_named = choices["model"] is not None or any(each.startswith("model.name") for each in overrides)
     if step is not None and (is_named or not origin):

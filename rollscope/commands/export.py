@@ -1,4 +1,4 @@
-"""`rollscope export`."""
+"""`rollscope export`: prints one of a run's tables."""
 
 import signal
 import sys

@@ -1,4 +1,4 @@
-"""`rollscope grade`."""
+"""`rollscope grade`: grades a file of responses with one verifier."""
 
 import math
 import sys

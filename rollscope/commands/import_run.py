@@ -1,4 +1,4 @@
-"""`rollscope import`."""
+"""`rollscope import`: indexes a run directory for the dashboard."""
 
 import os
 import signal
@@ -74,5 +74,5 @@ def run_import(
     _say(f"It is {'unfinished' if run.active else run.status}{steps}. {advice}".strip())
 
 
-def _say(news: str) -> None:
-    print(news, flush=True)
+def _say(text: str) -> None:
+    print(text, flush=True)

@@ -1,8 +1,7 @@
-"""`rollscope merge`."""
+"""`rollscope merge`: makes a whole model of a LoRA adapter and its base."""
 
 import os
 import signal
-import sys
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -13,6 +12,7 @@ from rlcore.kinds.card import model_card
 from rlcore.models.adapters import is_adapter
 from rlcore.models.hub import find_model
 from rlcore.rundir import MANIFEST, find_snapshot
+from rollscope.commands.progress import announcer
 
 
 def run_merge(given: str, out: Path, step: int | None, dtype: str) -> None:
@@ -25,14 +25,7 @@ def run_merge(given: str, out: Path, step: int | None, dtype: str) -> None:
     adapter, card = _adapter_of(given, step)
     from rlcore.jobs.merge import merge  # seconds of imports, which a mistake need not wait for
 
-    shown: set[str] = set()
-
-    def progress(activity: str, done: int | None = None, total: int | None = None, unit: str = "") -> None:
-        if activity not in shown:
-            shown.add(activity)
-            print(f"{activity}...", file=sys.stderr)
-
-    size = merge(adapter, out.absolute(), dtype, card, progress)
+    size = merge(adapter, out.absolute(), dtype, card, announcer())
     print(f"The merged model is in {out}: {decimal(size)} in {dtype}.")
     if dtype != "float32":
         print(

@@ -18,6 +18,7 @@ from rlcore.stats.verdict import conclusion_of, describe, describe_parts, leadin
 from rlcore.system.children import follow_parent
 from rlcore.system.secrets import redact_output
 from rlcore.system.torchrun import follows
+from rlcore.units import counted
 
 
 def run_training(source: str, out: Path, overrides: list[str], force: bool) -> None:
@@ -38,7 +39,7 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
 
 
 def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir:
-    """`resume` is what to say after an interruption."""
+    """Checks a config and runs it, with a progress bar. `resume` is what to say after an interruption."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a worker may have been started with Ctrl-C ignored
         signal.signal(stop, signal.default_int_handler)
     display = _Display(config)
@@ -80,7 +81,7 @@ def print_verdict(verdict: dict[str, Any], title: str) -> None:
     if verdict.get("led_by") == "score" and verdict["conclusion"] == "better":
         print("That is the reward's opinion. Read some answers: a policy can learn its blind spots.")
     if unscored := verdict["unscored"]:
-        print(f"It leaves out {unscored:,} problem{'s' * (unscored > 1)} that got no score.")
+        print(f"It leaves out {counted(unscored, 'problem')} that got no score.")
     if summary := verdict.get("summary"):
         print(summary)
     for task, own in verdict["tasks"].items() if len(verdict["tasks"]) > 1 else ():
@@ -173,6 +174,6 @@ def _hardware(ready: dict[str, Any]) -> str:
 
 
 def _baselines(event: Event) -> str:
-    """Before training, a new head is random, and comparing it with length says nothing."""
+    """How length alone would rank the pairs. It is empty before training, when a new head is random."""
     length = event.data.get("length") if event.step and event.kind in ("eval", "set") else None
     return f"\n  {describe_baselines(length)}" if length else ""

@@ -20,6 +20,8 @@ class Unreachable(UserError):
 
 
 class Refused(UserError):
+    """The API refused a request. The message has its findings and their fixes."""
+
     def __init__(self, error: dict[str, Any]) -> None:
         self.code, self.findings = error["code"], error["findings"]
         fix = _GET_A_TOKEN if self.code == "unauthenticated" else error["fix"]
@@ -30,6 +32,8 @@ class Refused(UserError):
 
 
 class Dashboard:
+    """The API at ROLLSCOPE_URL, called with ROLLSCOPE_TOKEN."""
+
     def __init__(self) -> None:
         url, token = _address(), os.environ.get("ROLLSCOPE_TOKEN", "").strip()
         if not token:
@@ -92,7 +96,7 @@ def finding_line(finding: dict[str, Any]) -> str:
 
 
 def printable(text: str) -> str:
-    """Other people's text must not steer the terminal."""
+    """The text without control characters, so that other people's cannot steer the terminal."""
     return _CONTROL.sub("\ufffd", text)
 
 

@@ -49,7 +49,7 @@ def run_stop(named: str, now: bool) -> None:
 
 
 def follow_run(dashboard: Dashboard, run_id: int, as_json: bool) -> None:
-    """With `as_json`, stdout holds only the run as it ended."""
+    """Prints a run's steps until it ends. With `as_json`, stdout holds only the run as it ended."""
     follower = _Follower(dashboard, run_id, as_json)
     try:
         while not (run := follower.look()) or run["status"] not in _ENDED:

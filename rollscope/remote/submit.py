@@ -13,7 +13,7 @@ import tomli_w
 
 from rlcore.config import RECIPES, RunConfig, validate
 from rlcore.config.fields import flatten
-from rlcore.config.files import read_config
+from rlcore.config.files import NAMES_A_MODEL, read_config
 from rlcore.config.overrides import apply_overrides, expand_mix, locate
 from rlcore.config.sources import BUILT_IN
 from rlcore.datasets.source import CHOICES
@@ -25,7 +25,6 @@ from rollscope.remote.client import Dashboard, Refused, finding_line, printable
 from rollscope.remote.status import follow_run
 
 _SOURCE = re.compile(r"(tasks|eval\.sets)\.\d+\.source")
-_MODEL = re.compile(r"model\.name|.+\.reward_model|.+\.verifiers\.\d+\.model")
 _LONGEST_NAME, _LONGEST_LABEL = 120, 80
 _LOOK_SECONDS = 0.5
 
@@ -64,7 +63,7 @@ def run_submit(
 
 
 def _local_files(data: dict[str, Any]) -> list[str]:
-    """The keys that name one."""
+    """The keys of the sources that are files on this machine."""
     return [
         key
         for key, value in flatten(data).items()
@@ -79,7 +78,10 @@ def _needs_no_reference(config: RunConfig, key: str) -> bool:
 
 
 def _move_to_library(dashboard: Dashboard, table: dict[str, Any], reference_optional: bool) -> None:
-    """Named after its content, it is sent once, and never becomes the latest version of another dataset."""
+    """Uploads a table's file, and makes the library's dataset its source.
+
+    Named after its content, it is sent once, and never becomes the latest version of another dataset.
+    """
     path = Path(table["source"]).expanduser()
     reading = {key: str(table.pop(key)) for key in CHOICES if key in table}  # the library keeps them
     try:
@@ -120,7 +122,8 @@ def _upload(dashboard: Dashboard, file: BinaryIO, fields: dict[str, str]) -> dic
 
 def _about_folders(data: dict[str, Any], refused: Refused) -> str:
     values = flatten(data)
-    keys = [finding["key"] for finding in refused.findings if _MODEL.fullmatch(finding["key"] or "")]
+    faulty = (finding["key"] or "" for finding in refused.findings)
+    keys = [key for key in faulty if key == "model.name" or NAMES_A_MODEL.fullmatch(key)]
     if any(os.path.isdir(os.path.expanduser(str(values.get(key)))) for key in keys):  # noqa: PTH111, PTH112
         return "\nA model's folder is not uploaded. Copy it to the server, and give its full path there."
     return ""
