@@ -404,7 +404,7 @@ class RewardModelConfig(Section):
 
 
 class RunConfig(Section):
-    """Every setting of a run. `rlcore.kinds.kind_of` says which of them its kind uses."""
+    """Every setting of a run. Its `kind` decides which of them are used."""
 
     kind: Literal["grpo", "eval", "reward_model"] = setting(
         "grpo",
@@ -471,15 +471,6 @@ class RunConfig(Section):
         if check := _KIND_CHECKS.get(self.kind):
             check(self)
         return self
-
-    @property
-    def trains(self) -> bool:
-        return self.kind != "eval"
-
-    @property
-    def ranks_pairs(self) -> bool:
-        """Whether it trains a reward model. Its tasks and sets are then pairs, and it samples nothing."""
-        return self.kind == "reward_model"
 
     @property
     def device(self) -> str:

@@ -66,7 +66,7 @@ class Attempt:
         resumed: Callable[[int | None], None] = lambda step: None,
     ) -> None:
         """Take the remaining steps, and save the model. `resumed` gets the checkpoint's step before that."""
-        loop = Loop(self.config, mix, trainer, evaluator, self.recorder)
+        loop = Loop(self.config, mix, trainer, evaluator, self.recorder, kind_of(self.config).has_rollouts)
         steps_done = loop.resume()
         resumed(steps_done)
         self.facts.update(

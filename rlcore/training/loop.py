@@ -28,6 +28,7 @@ class Loop:
     trainer: Trainer
     evaluator: Evaluator
     recorder: Recorder
+    has_rollouts: bool
 
     def resume(self) -> int | None:
         """Restore the latest sound checkpoint, if there is one, and return its step."""
@@ -49,7 +50,7 @@ class Loop:
         """
         snapshots, evaluator = Snapshots(self.config, self.trainer, self.recorder), self.evaluator
         checkpoints = Checkpoints(self.config, self.trainer, self.recorder)
-        alarm = Alarm(self.config, self.recorder, steps_done)
+        alarm = Alarm(self.config, self.recorder, steps_done, self.has_rollouts)
         if self._pauses(steps_done):
             raise KeyboardInterrupt
         snapshots.save(steps_done)  # an earlier attempt may have ended right after its checkpoint

@@ -37,7 +37,7 @@ def identity(name: str, folder: Path) -> str:
 
 
 def _final_model(run: RunDir) -> Path:
-    if not run.config.ranks_pairs:
+    if run.config.kind != "reward_model":
         raise UserError(
             f'{run.path} is a run that trained no reward model. Name one with kind = "reward_model".'
         )

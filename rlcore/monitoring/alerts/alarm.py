@@ -14,12 +14,10 @@ _EVALUATIONS = ("eval", "set")
 
 
 class Alarm:
-    def __init__(self, config: RunConfig, recorder: Recorder, steps_done: int) -> None:
+    def __init__(self, config: RunConfig, recorder: Recorder, steps_done: int, has_rollouts: bool) -> None:
         self._recorder, self._stops = recorder, config.alerts.stop_on_severe
         self._watch = Watch(recorder.run, len(config.tasks))
-        self._kinds = (
-            _EVALUATIONS if config.ranks_pairs else ("step", *_EVALUATIONS)
-        )  # the rules are of rollouts
+        self._kinds = ("step", *_EVALUATIONS) if has_rollouts else _EVALUATIONS  # a step's rules read them
         self.stop: StoppedByAlert | None = None
         for event in current_events(recorder.run, *self._kinds):  # an earlier attempt has raised their alerts
             for alert in self._watch.see(event):
