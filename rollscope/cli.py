@@ -196,7 +196,7 @@ def grade(
         str,
         typer.Option(
             metavar="NAME",
-            help="math, exact, code, instructions, judge, reward_model, FILE.py:fn or plugin:NAME.",
+            help="math, exact, choice, code, instructions, judge, reward_model, FILE.py:fn or plugin:NAME.",
         ),
     ],
     threshold: Annotated[float | None, typer.Option(help="The lowest score that counts as correct.")] = None,

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from rlcore.config import to_toml
+from rlcore.config.verifiers import VERIFIERS
 from tests import tiny
 from tests.support.judge_server import judge_server
 from tests.support.system import require, rollscope
@@ -93,3 +94,8 @@ def test_a_mistake_in_grading_is_one_line_and_no_output(verifier, row, message, 
     result = rollscope("grade", file, "--verifier", verifier)
     [line] = result.stderr.splitlines()
     assert (result.returncode, result.stdout, message in line) == (1, "", True)
+
+
+def test_grades_help_lists_every_verifier():
+    words = rollscope("grade", "--help").stdout.split()
+    assert [name for name in VERIFIERS if f"{name}," not in words] == []
