@@ -148,7 +148,7 @@ def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:
         fix = "Nothing to fix."
         if not task.decider:
             fix = "For an accuracy, give the task a threshold."
-        if task.verifiers[1:]:
+        if task.verifiers[1:] and not any(each.decides for each in task.config.verifiers):
             fix = "To choose what says that an answer is right, turn on that verifier's decides."
         yield Finding(
             "info",

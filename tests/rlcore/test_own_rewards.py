@@ -139,6 +139,15 @@ def test_preflight_says_what_the_verdict_will_go_by(rewarded_by):
     assert "mean total reward" in said("formatted", "correct", "twin")
 
 
+def test_preflight_does_not_advise_a_decides_that_is_already_on(vary):
+    def fix(**second):
+        task = {"source": "sum_digits", "verifiers": [{"name": "math"}, {"name": "exact", **second}]}
+        return next(each.fix for each in check(vary(tasks=[task])) if each.code == "verdict_measure")
+
+    assert "turn on" in fix()
+    assert fix(decides=True) == "Nothing to fix."
+
+
 def test_a_set_is_asked_and_graded_as_the_run_unless_it_says_otherwise(rewarded_by, tmp_path):
     rows = [{"question": f"Name lucky number <b>{i}</b>!", "answer": "7"} for i in range(4)]
     sums = tiny.write_rows(tmp_path / "sums.jsonl", rows)
