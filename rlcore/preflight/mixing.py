@@ -17,6 +17,7 @@ from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import BaseFeeder, Copies, Mix, set_problems
 from rlcore.types import Problem, Prompt
+from rlcore.units import counted
 
 _FEW_HELD_OUT = 50
 _MANY_SKIPPED = 0.05
@@ -135,7 +136,8 @@ def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
         yield Finding(
             "warning" if memorises and cause and count < _FEW_HELD_OUT else "info",
             "few_held_out",
-            f"Only {count:,} {things} are held out{cause}.{'' if by_score else error}",
+            f"Only {counted(count, kind.unit)} {'are' if count > 1 else 'is'} held out{cause}."
+            f"{'' if by_score else error}",
             f"{f'Add {things}' if cause else 'Hold out more'}, if a small change matters.",
             "eval.problems",
         )
@@ -151,7 +153,8 @@ def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
         yield Finding(
             "warning" if memorises else "info",
             "many_epochs",
-            f"The run goes through its {one_pass:,} training {things} about {needed / one_pass:,.0f} times.",
+            f"The run goes through its {counted(one_pass, f'training {kind.unit}')} about "
+            f"{needed / one_pass:,.0f} times.",
             fix,
             "steps",
         )

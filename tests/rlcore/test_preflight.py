@@ -243,3 +243,10 @@ def test_the_sample_says_whether_each_task_is_within_reach(vary, lucky, dataset,
     assert result["tasks"]["lucky.jsonl"]["pass_rate"] == sum(r["correct"] for r in shown) / 18
     assert (result["tasks"]["boxed"]["format_rate"], result["tasks"]["easy.jsonl"]["signal_rate"]) == (0, 0)
     assert result["estimate"]["run_seconds"] == pytest.approx(10 * result["estimate"]["step_seconds"])
+
+
+def test_one_problem_is_not_called_problems(vary, dataset):
+    config = vary(tasks=[dataset({"question": "Why?", "answer": "4"}, count=2, examples=0)])
+    said = {each.code: each.message for each in inspect(config, LAPTOP).findings}
+    assert said["few_held_out"].startswith("Only 1 problem is held out")
+    assert "its 1 training problem about" in said["many_epochs"]
