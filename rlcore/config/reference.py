@@ -8,8 +8,37 @@ from rlcore.config.schema import RunConfig
 from rlcore.config.sources import BUILT_IN, DatasetSource, Source, VerifierConfig
 from rlcore.config.tasks import SetConfig, TaskConfig, table_class
 
+_INTRODUCTION = """# Settings
+
+<!-- Made by: python -m rlcore.config.reference > docs/settings.md -->
+
+A run's config is a TOML file. Only the model and one task are required:
+
+```toml
+steps = 12
+
+[model]
+name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+[[tasks]]
+source = "arithmetic_chain"
+
+[sampling]
+max_tokens = 48
+```
+
+`--set` changes any setting without editing the file. Write the table and the key with a dot between them, \
+and count tasks from 0:
+
+```sh
+rollscope train my-run.toml --out runs/mine --set sampling.temperature=0.8 --set tasks.0.examples=2
+```
+
+The tables below list every key. [The command line](command-line.md) says more about writing a config."""
+
 
 def reference() -> str:
+    """The text of docs/settings.md."""
     sections = [
         _table("Top level", settings_of(RunConfig)),
         _table("`[[tasks]]` and `[[eval.sets]]`", settings_of(Source)),
@@ -22,9 +51,7 @@ def reference() -> str:
         own = _added(table_class(TaskConfig, {"source": source}), TaskConfig)
         sections.append(_table(f'With `source = "{source}"`', own))
     sections += [_table(f"`[{name}]`", settings_of(table)) for name, table in tables().items()]
-    introduction = "Every key of a run's config. [The command line](command-line.md) shows how to write one."
-    origin = "<!-- Made by: python -m rlcore.config.reference > docs/settings.md -->"
-    return "\n\n".join(["# Settings", origin, introduction, *sections])
+    return "\n\n".join([_INTRODUCTION, *sections])
 
 
 def _added(section: type[Source], base: type[Source]) -> list[Setting]:

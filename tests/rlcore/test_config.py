@@ -158,6 +158,12 @@ def test_the_settings_reference_is_up_to_date():
     assert (DOCS / "settings.md").read_text() == reference() + "\n"
 
 
+def test_the_references_example_is_a_valid_config(tmp_path):
+    (path := tmp_path / "my-run.toml").write_text(re.search(r"```toml(.*?)```", reference(), re.DOTALL)[1])
+    config = load_config(path, re.findall(r"--set (\S+)", reference()))
+    assert (config.steps, config.sampling.temperature, config.tasks[0].examples) == (12, 0.8, 2)
+
+
 def test_the_documented_config_is_valid():
     [example] = re.findall(r"```toml\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)
     assert validate(parse_toml(example.encode(), "x")).steps == 12
