@@ -165,5 +165,5 @@ def test_the_references_example_is_a_valid_config(tmp_path):
 
 
 def test_the_documented_config_is_valid():
-    [example] = re.findall(r"```toml\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)
+    example, *_ = re.findall(r"```toml\n(.*?)```", (DOCS / "command-line.md").read_text(), re.DOTALL)
     assert validate(parse_toml(example.encode(), "x")).steps == 12
