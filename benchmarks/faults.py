@@ -47,36 +47,38 @@ _TAKEOVER_SECONDS = 5
 
 
 class Watcher(threading.Thread):
-    """What a page would show of a run, from a socket that reconnects with the last sequence number."""
+    """A run's reward curve as its open page has it, from a socket that reconnects whenever it is lost."""
 
     def __init__(self, port: int, cookie: str, run: int) -> None:
         super().__init__(daemon=True)
-        self._port, self._cookie, self._run, self._after = port, cookie, run, 0
-        self.steps: list[dict[str, Any]] = []
-        self.connections, self.repeats = 0, 0
+        self._port, self._cookie, self._run = port, cookie, run
+        self.curve: dict[str, Any] = {"x": [], "y": []}
+        self.seq = self.connections = self.repeats = 0
         self.done = threading.Event()
 
     def run(self) -> None:
         address = f"127.0.0.1:{self._port}"
         options: dict[str, Any] = {"additional_headers": {"Cookie": self._cookie}, "max_size": None}
+        url = f"ws://{address}/ws/runs/{self._run}/?overview"
         while not self.done.wait(0.5):
-            url = f"ws://{address}/ws/runs/{self._run}/?after={self._after}"
             with (
                 suppress(OSError, WebSocketException),
                 connect(url, origin=Origin(f"http://{address}"), proxy=None, **options) as socket,
             ):
                 self.connections += 1
-                for message in socket:
-                    for event in json.loads(message).get("events", []):
-                        self._show(event)
+                for message in map(json.loads, socket):
+                    if "seq" in message:
+                        socket.send('{"charts": []}')
+                    elif charts := message.get("charts"):
+                        self.seq, [self.curve] = charts["seq"], charts["curves"]["reward"]
+                        self.repeats += len(self.curve["x"]) - len(set(self.curve["x"]))
 
-    def _show(self, event: dict[str, Any]) -> None:
-        self.repeats += event["seq"] <= self._after
-        self._after = event["seq"]
-        if event["kind"] == "ready":
-            self.steps = [shown for shown in self.steps if shown["step"] <= (event["step"] or 0)]
-        elif event["kind"] == "step":
-            self.steps.append({"step": event["step"], **event["data"]})
+    def shows(self, metrics: list[dict[str, Any]]) -> bool:
+        """Whether its curve is of these steps, and never had one twice. A long one is thinned."""
+        rewards = {row["step"]: row["reward"] for row in metrics}
+        steps = self.curve["x"]
+        whole = steps[-1:] == [max(rewards)] if "means" in self.curve else steps == list(rewards)
+        return whole and self.curve["y"] == [rewards.get(step) for step in steps] and not self.repeats
 
 
 class Trial:
@@ -101,9 +103,9 @@ class Trial:
     def settle(self) -> None:
         statuses = "SELECT count(*) FROM runs_run WHERE status IN ('queued', 'running')"
         self._stack.wait_for(lambda: self._stack.query(statuses) == [(0,)])
-        last = [(self.watchers[pk], step) for pk, step in self._stack.query("SELECT id, step FROM runs_run")]
+        last = [(self.watchers[pk], seq) for pk, seq in self._stack.query("SELECT id, seq FROM runs_run")]
         with suppress(TimeoutError):  # what they then lack is reported
-            self._stack.wait_for(lambda: all(len(watcher.steps) >= step for watcher, step in last), 30)
+            self._stack.wait_for(lambda: all(watcher.seq >= seq for watcher, seq in last), 30)
 
     def _strike(self, kind: str, early: bool, delay: float, downtime: float, choice: float) -> bool:
         stack = self._stack
@@ -237,7 +239,7 @@ def _compare(stack: Stack, pk: int, run: RunDir, alone: RunDir, watcher: Watcher
         "has other steps in the database": _untimed({"step": s, **data} for s, data in indexed) == expected,
         "has other samples in the database": counts
         == [len(list(alone.rollouts())), len(list(alone.evals()))],
-        "showed other steps on its socket": _untimed(watcher.steps) == expected and not watcher.repeats,
+        "showed other steps on its socket": watcher.shows(expected),
     }
     return [problem for problem, is_right in checks.items() if not is_right]
 

@@ -117,7 +117,7 @@ def measure(home: Path, steps: int) -> dict[str, Cost]:
         return len(json.dumps(chart_data(Run.objects.get(pk=run.pk), window)))
 
     def overview() -> int:
-        return page(f"{base}/") + len(json.dumps(Feed(run.pk, None, True).next_message())) + charts(Window())
+        return page(f"{base}/") + len(json.dumps(Feed(run.pk).next_message())) + charts(Window())
 
     deep = run.rollouts.filter(step=steps * 9 // 10).earliest("group").pk
     cases: dict[str, Callable[[], int]] = {

@@ -20,7 +20,7 @@ from webapp import asgi, urls
 from webapp.accounts import people, sockets
 from webapp.accounts.rules import PUBLIC, RULES, SELF_CHECKING
 from webapp.accounts.tokens import make_token
-from webapp.live import audience
+from webapp.live import consumers
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Event, Run
 from webapp.scheduler.models import Job
@@ -247,15 +247,10 @@ def test_every_socket_is_for_those_signed_in_and_closes_when_they_no_longer_are(
 
 
 @pytest.mark.django_db(transaction=True)
-def test_sockets_share_a_feed_and_each_gets_every_event_once(person, indexed, settings):
+def test_sockets_share_a_feed_and_each_hears_of_the_last_event_once(person, indexed, settings):
     settings.POLL_SECONDS = 0
     viewer, last = person("v", "viewer"), indexed.seq
     step = indexed.events.filter(kind="step").first()
-    charted = list(
-        indexed.events.filter(kind__in=["ready", "step", "eval"])
-        .order_by("seq")
-        .values_list("seq", flat=True)
-    )
 
     def add(seq):
         Event.objects.create(run=indexed, seq=seq, kind="step", step=seq, data=step.data)
@@ -265,28 +260,24 @@ def test_sockets_share_a_feed_and_each_gets_every_event_once(person, indexed, se
     async def watch(socket):
         seen = []
         while last + 3 not in seen:
-            seen += [
-                each["seq"]
-                for each in json.loads((await socket.receive_output(30))["text"]).get("events", [])
-            ]
+            if seq := json.loads((await socket.receive_output(30))["text"]).get("seq"):
+                seen.append(seq)
         return seen
 
     async def scenario():
-        starts, watchers, opened = [0, charted[3], last, last, last], [], []
-        for index, after in enumerate(starts):
-            opened.append(await connect(viewer, f"/ws/runs/{indexed.pk}/", query=f"after={after}"))
+        watchers, opened = [], []
+        for index in range(5):
+            opened.append(await connect(viewer, f"/ws/runs/{indexed.pk}/", query="overview"))
             watchers.append(asyncio.create_task(watch(opened[-1])))
             if index >= 2:
                 await sync_to_async(add)(last + index - 1)
-        everything = [*charted, last + 1, last + 2, last + 3]
-        assert await asyncio.gather(*watchers) == [
-            [seq for seq in everything if seq > after] for after in starts
-        ]
-        [shared] = audience._audiences.values()
-        assert len(shared.seats) == len(starts)
+        for seen in await asyncio.gather(*watchers):
+            assert seen == sorted(set(seen))
+        [shared] = consumers._broadcasts.values()
+        assert len(shared.subscribers) == len(opened)
         for socket in opened:
             await hang_up(socket)
         await asyncio.sleep(0)
-        assert not audience._audiences
+        assert not consumers._broadcasts
 
     async_to_sync(scenario)()

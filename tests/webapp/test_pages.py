@@ -1,8 +1,6 @@
 import pytest
 from django.utils.html import escape
 
-from webapp.live import feed
-from webapp.live.feed import Feed
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue
 
@@ -68,21 +66,6 @@ def test_the_baseline_can_be_read_before_there_is_a_second_evaluation(indexed, o
     context = owner.get(f"/runs/{indexed.pk}/evaluation/").context
     assert [each["name"] for each in context["filters"]] == ["right", "wrong"]
     assert sum(each["count"] for each in context["filters"]) == 50
-
-
-def test_the_feed_sends_each_event_once_from_any_sequence_number(indexed, monkeypatch):
-    monkeypatch.setattr(feed, "_EVENTS_PER_MESSAGE", 3)
-
-    def events_after(seq):
-        return [
-            event
-            for message in iter(Feed(indexed.pk, seq, True).next_message, None)
-            for event in message.get("events", [])
-        ]
-
-    events = events_after(0)
-    assert [event["step"] for event in events if event["kind"] == "step"] == list(range(1, 11))
-    assert events_after(events[4]["seq"]) == events[5:]
 
 
 def test_a_run_that_is_being_deleted_has_no_pages(owner, indexed):

@@ -108,7 +108,7 @@ def test_the_overview_has_its_curves_and_its_accuracy_beside_the_baselines(run, 
         f"Better than length Picking the longer reply gets {longer:.0%}, and the shorter {shorter:.0%}"
         in text
     )
-    assert "Worst mistakes" in Feed(run.pk, None, True).next_message()["html"]["latest"]
+    assert "Worst mistakes" in Feed(run.pk).next_message()["html"]["latest"]
 
 
 def test_the_review_has_the_worst_mistakes_first_with_both_replies_and_scores(run, ranker, owner):

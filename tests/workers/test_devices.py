@@ -95,7 +95,7 @@ def test_auto_prefers_a_gpu_but_takes_a_cpu_worker_which_cuda_never_does(worker)
 
 def test_a_run_that_fits_no_worker_says_so_blocks_nobody_and_starts_when_one_comes(worker, owner):
     big, small = ask(8), ask()
-    feed = Feed(big.pk, None, False)
+    feed = Feed(big.pk)
     assert "No worker is running" in feed.next_message()["html"]["run-header"]
     worker("a", 0, 0)
     assert claims("a") == [(small.pk, [uuid(0)])]

@@ -58,7 +58,7 @@ def test_new_events_and_new_attempts_are_noticed_at_a_glance(indexed):
 
 
 def test_a_feed_without_news_costs_one_query(indexed, django_assert_num_queries):
-    feed = Feed(indexed.pk, None, True)
+    feed = Feed(indexed.pk)
     assert "latest" in feed.next_message()["html"]
     with django_assert_num_queries(1):
         assert feed.next_message() is None
@@ -117,16 +117,20 @@ def test_a_tab_that_is_never_rung_still_gets_each_step_once(indexed, trained, ow
         for step in range(11, 211):
             indexed.seq += 1
             indexed.events.create(seq=indexed.seq, kind="step", step=step, data=metrics)
-        indexed.save(update_fields=["seq"])
+        indexed.step = 210
+        indexed.save(update_fields=["seq", "step"])
 
     async def watch():
-        socket, steps = ApplicationCommunicator(application, scope | {"query_string": b"after=0"}), []
+        socket, steps = ApplicationCommunicator(application, scope | {"query_string": b"overview"}), []
         await socket.send_input({"type": "websocket.connect"})
         while len(steps) < 210:
             message = json.loads((await socket.receive_output(30)).get("text") or "{}")
-            steps += (new := [e["step"] for e in message.get("events", []) if e["kind"] == "step"])
-            if 10 in new:
-                await sync_to_async(add_steps)()
+            if "seq" in message:
+                await socket.send_input({"type": "websocket.receive", "text": '{"charts": []}'})
+            elif "charts" in message:
+                steps = message["charts"]["curves"]["reward"][0]["x"]
+                if len(steps) == 10:
+                    await sync_to_async(add_steps)()
         await socket.send_input({"type": "websocket.disconnect", "code": 1000})
         await socket.wait(30)
         return steps

@@ -1,4 +1,4 @@
-"""What one open page of a run has not been sent yet."""
+"""Reads what has changed on a run's pages, as messages for their sockets."""
 
 from typing import Any
 
@@ -8,31 +8,22 @@ from webapp.pages.run.summaries import header, sidebar, sidebar_version
 from webapp.runs.models import Run
 from webapp.scheduler.plan import placement_of
 
-_EVENTS_PER_MESSAGE = 500
-_CHARTED = ("ready", "step", "eval", "set")
-
 
 class Feed:
-    """An overview is told of each new `seq`, and asks for its charts. With `after`, it gets every event."""
+    """The changes in one run: its `seq`, its `log`, and the `html` of its header and latest rollouts.
 
-    def __init__(self, run_id: int, after: int | None, overview: bool) -> None:
-        self._run_id, self._after, self._overview = run_id, after, overview
+    Curves are not among them. A page asks for those when it is told of a new `seq`.
+    """
+
+    def __init__(self, run_id: int) -> None:
+        self._run_id = run_id
         self._sent: dict[str, object] = {}
 
     def next_message(self) -> dict[str, Any] | None:
+        """What has changed since the last call, if anything."""
         run = Run.existing().get(pk=self._run_id)
-        message: dict[str, Any] = {}
-        if self._after is not None and run.seq > self._after:
-            unsent = run.events.filter(kind__in=_CHARTED, seq__gt=self._after, seq__lte=run.seq).order_by(
-                "seq"
-            )
-            events = message["events"] = list(
-                unsent.values("seq", "kind", "step", "data")[:_EVENTS_PER_MESSAGE]
-            )
-            self._after = events[-1]["seq"] if len(events) == _EVENTS_PER_MESSAGE else run.seq
-        if self._overview and self._changed("seq", run.seq):
-            message["seq"] = run.seq
-
+        parts = {"seq": run.seq, "log": run.log_tail}
+        message: dict[str, Any] = {name: part for name, part in parts.items() if self._changed(name, part)}
         html = {}
         state = (
             run.seq,
@@ -50,13 +41,11 @@ class Feed:
         )
         if self._changed("header", state):
             html["run-header"] = render_to_string("run/_header.html", header(run))
-        moved = self._overview and self._changed("place", (run.seq, run.step, run.active))
+        moved = self._changed("place", (run.seq, run.step, run.active))
         if moved and self._changed("latest", sidebar_version(run)):
             html["latest"] = render_to_string(*sidebar(run))
         if html:
             message["html"] = html
-        if self._overview and self._changed("log", run.log_tail):
-            message["log"] = run.log_tail
         return message or None
 
     def _changed(self, part: str, state: object) -> bool:
