@@ -20,7 +20,7 @@ def blocks(source):
 
 def test_the_pages_ask_for_exactly_the_slots_that_there_are():
     pages = "".join(path.read_text() for path in Path(settings.TEMPLATES[0]["DIRS"][0]).rglob("*.html"))
-    assert set(re.findall(r'with slot="(\w+)"', pages)) == set(re.findall(r'slot == "(\w+)"', BASE))
+    assert set(re.findall(r'{% slot "(\w+)"', pages)) == set(re.findall(r'slot == "(\w+)"', BASE))
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -5,9 +5,9 @@ from operator import attrgetter
 from typing import Any
 
 from django.db.models import F
-from django.template import Context, Library
+from django.template import Context, Engine, Library
 from django.utils.html import format_html_join
-from django.utils.safestring import SafeString
+from django.utils.safestring import SafeString, mark_safe
 
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
@@ -18,6 +18,14 @@ from webapp.runs.search import Search
 _IN_A_SIDEBAR = 8  # groups or pairs
 
 register = Library()
+
+
+@register.simple_tag(takes_context=True)
+def slot(context: Context, name: str, **values: Any) -> SafeString:
+    """The part of a page that the kind of `run` supplies. templates/kinds/base.html lists the names."""
+    with context.update(values | {"slot": name}):
+        template = Engine.get_default().get_template(context["run"].display.template)
+        return mark_safe(template.render(context).strip())
 
 
 @register.simple_tag(takes_context=True)
