@@ -26,7 +26,7 @@ def run_ours(config: RunConfig, goal: float | None = None) -> Trial:
 
         watched = watch(rollscope("train", file, "--out", run), reached, config.device == "cuda")
         evaluations = [
-            Evaluation(event.step or 0, event.data["accuracy"], event.time - watched.started)
+            Evaluation(event.step or 0, event.data["accuracy"] or 0.0, event.time - watched.started)
             for event in current_events(run, "eval")
         ]
         return Trial(steps_of(run, config), evaluations, watched.peak)

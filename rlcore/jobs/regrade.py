@@ -9,18 +9,19 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter
 from rlcore.rollouts.records import grading_fields
 from rlcore.rollouts.reward_models import load_reward_models
+from rlcore.rundir.records import EvalRow
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 
-def regraded(config: RunConfig, set_name: str, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def regraded(config: RunConfig, set_name: str, rows: Sequence[EvalRow]) -> list[EvalRow]:
     """The rows, graded as `config` grades that set. Those of problems that it lacks stay as they are."""
     assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard)
     prompter = Prompter(
         config, *load_metadata(find_model(config.model.name, config.model.revision, weights=False))
     )
-    graded = [dict(row) for row in rows]
+    graded: list[Any] = [dict(row) for row in rows]
     with Verifiers(config) as verifiers:
         load_reward_models(assignments, verifiers, _unheard)
         mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, _unheard))

@@ -4,7 +4,6 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import packages_distributions, version
-from typing import Any
 
 import torch
 
@@ -14,13 +13,14 @@ from rlcore.kinds import kind_of
 from rlcore.kinds.card import CARD, model_card
 from rlcore.monitoring.trackers.requirements import require_trackers
 from rlcore.rollouts.evaluation import Evaluator
-from rlcore.rundir import RunDir, has_results
+from rlcore.rundir import RunDir, began_with, current_events, has_results, upgrade
 from rlcore.rundir.recorder import Recorder
+from rlcore.rundir.records import Ready
 from rlcore.system.disk import publish
 from rlcore.system.stopping import held
 from rlcore.tasks.assignment import Assignment, open_assignments
 from rlcore.tasks.mix import Mix
-from rlcore.training.inputs import began_plain, describe_inputs, describe_model, require_same_inputs
+from rlcore.training.inputs import describe_inputs, describe_model, require_same_inputs
 from rlcore.training.loop import Loop
 from rlcore.training.trainer import Trainer
 from rlcore.verifiers.registry import unavailable_verifiers
@@ -36,24 +36,25 @@ class Attempt:
     run: RunDir
     recorder: Recorder
     world: World
-    facts: dict[str, Any] = field(default_factory=dict)  # gathered for the `ready` event
+    facts: Ready = field(default_factory=Ready)  # gathered for the `ready` event
 
     def read_tasks(self) -> list[Assignment]:
         """Open the tasks and evaluation sets, which must be those that the run began with."""
         config, recorder = self.config, self.recorder
         require_trackers(config)
         recorder.progress("Reading the tasks")
+        began = began_with(self.run)
         assignments = open_assignments(
             config,
             kind_of(config).reads,
             unavailable_verifiers(),
             recorder.notice,
             recorder.progress,
-            began_plain(self.run),
+            bool(began) and upgrade.began_plain(current_events(self.run.path, "ready")),
         )
         inputs = describe_inputs(config, assignments)
-        if has_results(self.run.path):
-            require_same_inputs(self.run, inputs)
+        if began:
+            require_same_inputs(self.run, began, inputs)
         self.facts.update(inputs)
         return assignments
 
@@ -66,7 +67,7 @@ class Attempt:
         resumed: Callable[[int | None], None] = lambda step: None,
     ) -> None:
         """Take the remaining steps, and save the model. `resumed` gets the checkpoint's step before that."""
-        loop = Loop(self.config, mix, trainer, evaluator, self.recorder, kind_of(self.config).has_rollouts)
+        loop = Loop(self.config, mix, trainer, evaluator, self.recorder)
         steps_done = loop.resume()
         resumed(steps_done)
         self.facts.update(

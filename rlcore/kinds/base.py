@@ -11,6 +11,7 @@ from rlcore.config.base import Section
 from rlcore.config.fields import Setting, settings_of
 from rlcore.kinds.display import Display
 from rlcore.rundir import RunDir
+from rlcore.rundir.records import Ready
 
 _SOURCE = re.compile(r"^(tasks|eval\.sets)\.\d+")
 
@@ -45,7 +46,7 @@ class Card:
     tag: str
     score: Callable[[dict[str, Any]], str]  # an evaluation's figures as a paragraph
     # The section on using the model, from the run, its "ready" event's data and whether it is an adapter.
-    usage: Callable[[RunDir, dict[str, Any], bool], Iterator[str]]
+    usage: Callable[[RunDir, Ready, bool], Iterator[str]]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ People publish the folder that it is in, so it holds none of their rows, wording
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,8 @@ from rlcore.kinds.base import Card
 from rlcore.models.adapters import ADAPTER_CONFIG
 from rlcore.models.ancestry import base_of, makers_of, portable_adapter
 from rlcore.models.commits import at_commit, hub_origin
-from rlcore.rundir import RunDir, current_events, read_rows
+from rlcore.rundir import RunDir, current_events, last_ready, read_rows, recorded_measures, upgrade
 from rlcore.rundir.events import Event
-from rlcore.stats.measures import recorded
 from rlcore.stats.scores import best_step
 from rlcore.stats.verdict import compare, conclusion_of, describe, describe_parts, leading
 
@@ -39,8 +38,8 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
     """The card for the run's weights at `step`. With `merged`, for its adapter merged into the base."""
     config, training = run.config, kind_of(run.config).training
     assert training, "an evaluation leaves no model"
-    card, events = training.card, current_events(run.path, "ready", "eval", "set")
-    ready = next((event.data for event in reversed(events) if event.kind == "ready"), {})
+    card, events = training.card, current_events(run.path, "eval", "set")
+    ready = last_ready(run)
     base, hub_id = _base(config.model.name)
     origin = hub_origin(config.model.name)
     if revision := origin[1] if origin else at_commit(config, ready).model.revision:
@@ -67,7 +66,7 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
         f"{base}. The terms of that model and of the data apply.",
         *([_as_adapter(adapter)] if adapter else form),
         "## Evaluation",
-        *_evaluations(run, card, [event for event in events if event.kind != "ready"], step),
+        *_evaluations(run, card, events, step),
         *card.usage(run, ready, bool(adapter)),
         "## Data",
         "\n".join(_data(config, ready)),
@@ -135,11 +134,13 @@ def _evaluations(run: RunDir, card: Card, events: list[Event], step: int) -> Ite
 
 
 def _verdict_of(run: RunDir, first: Event, event: Event) -> dict[str, Any] | None:
-    """The stored verdict. An earlier release's has no caveats, and is made anew if the rows allow."""
+    """The stored verdict, or if that is not whole, one made anew as far as the rows allow."""
     stored = event.data.get("verdict")
-    if not (stored and "summary" in stored):
+    if not upgrade.is_whole_verdict(stored):
         with suppress(UserError, LookupError):
-            return compare(read_rows(run.path, first), read_rows(run.path, event), recorded(event.data))
+            return compare(
+                read_rows(run.path, first), read_rows(run.path, event), recorded_measures(event.data)
+            )
     return stored and {"summary": None, "unscored": 0, "tasks": {}} | stored
 
 
@@ -162,7 +163,7 @@ def _sentence(verdict: dict[str, Any]) -> str:
     return f"{figures} {verdict.get('summary') or ''}".strip()
 
 
-def _data(config: RunConfig, ready: dict[str, Any]) -> Iterator[str]:
+def _data(config: RunConfig, ready: Mapping[str, Any]) -> Iterator[str]:
     for kind, use, labels, sources in (
         ("tasks", "trained on", config.task_labels, config.tasks),
         ("sets", "only evaluated", config.set_labels, config.eval.sets),

@@ -14,6 +14,7 @@ from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.kinds.base import Ignored, Setup
 from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.rundir.events import Event
+from rlcore.rundir.records import Ready
 from rlcore.types import Problem
 from rlcore.units import describe_rate
 
@@ -97,15 +98,15 @@ def card_score(data: dict[str, Any]) -> str:
     )
 
 
-def card_usage(run: RunDir, ready: dict[str, Any], is_adapter: bool) -> Iterator[str]:
+def card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
     """The card's section on prompting the model as each of its tasks did."""
     config, steps = run.config, current_events(run.path, "step")
     yield "## How to prompt it"
     yield "Prompts unlike those of training may fare worse."
     for label, task in zip(config.task_labels, config.tasks, strict=True):
-        if "tasks" in ready and label not in ready["tasks"]:  # an optional one that was left out
+        if not (used := ready.get("tasks", {}).get(label)):  # an optional one that was left out
             continue
-        name = ready.get("tasks", {}).get(label, {}).get("template", task.template)
+        name = used["template"]
         template = TEMPLATES.get(name, TEMPLATES["plain"])
         is_chat = ready.get("chat_template", True) and not template.reminder
         yield f"### {code_span(label)}"

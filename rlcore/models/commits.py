@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.config import RunConfig
-from rlcore.rundir import RunDir, current_events, has_results
+from rlcore.rundir import RunDir, began_with
 
 Commits = dict[str, str]  # by `reference`
 
-_COMMIT = re.compile("[0-9a-f]{40}")
-_SNAPSHOT = re.compile(rf".*/models--([^/]+)/snapshots/({_COMMIT.pattern})")
+_SNAPSHOT = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{40})")
 _pinned: ContextVar[Commits] = ContextVar("pinned")
 
 
@@ -46,20 +45,11 @@ def hub_origin(folder: str | Path) -> tuple[str, str] | None:
 
 def commits_of(run: RunDir) -> Commits:
     """The commits that a run has used. One that has no results yet is bound to none."""
-    readies = current_events(run.path, "ready") if has_results(run.path) else []
-    return _recorded(run.config, readies[-1].data) if readies else {}
+    return began_with(run).get("commits", {})
 
 
 def at_commit(config: RunConfig, ready: Mapping[str, Any]) -> RunConfig:
     """A run's config with the commit that it began from as `model.revision`, given its `ready` event."""
     model = config.model
-    commit = _recorded(config, ready).get(reference(model.name, model.revision), model.revision)
+    commit = ready.get("commits", {}).get(reference(model.name, model.revision), model.revision)
     return config.model_copy(update={"model": model.model_copy(update={"revision": commit})})
-
-
-def _recorded(config: RunConfig, ready: Mapping[str, Any]) -> Commits:
-    if "commits" in ready:
-        return dict(ready["commits"])
-    # An earlier release left them in the name of the model's folder and in the reward models' identities.
-    found = {config.model.name: Path(ready.get("model_folder", "")).name, **ready.get("reward_models", {})}
-    return {reference(name): c for name, c in found.items() if _COMMIT.fullmatch(c) and name[0] != "/"}

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from fnmatch import fnmatch
@@ -31,7 +31,6 @@ _PARTS = {
 _CODE = "*.py"
 _CACHED_FROM_BYTES = 2**20
 _SETTLED_SECONDS = 2  # a file system's clock may tick this slowly, and hide a second write within a tick
-_SAMPLES, _SAMPLE_BYTES = 256, 4096
 _MOST_NAMED = 4
 
 
@@ -84,17 +83,10 @@ def file_hash(path: Path) -> str:
     return digest
 
 
-def sampled_digest(folder: Path) -> str:
-    """What an earlier release recorded of a model, or an adapter and its base: samples of the weights."""
-    digest = hashlib.sha256()
+def weight_files(folder: Path) -> Iterator[Path]:
+    """A model's, or an adapter's and then its base's."""
     for each in dict.fromkeys([folder, find_base(folder)]):
-        for path in _weights(each):
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                for start in range(0, size, size // _SAMPLES + 1):
-                    file.seek(start)
-                    digest.update(file.read(_SAMPLE_BYTES))
-    return digest.hexdigest()
+        yield from _weights(each)
 
 
 def _weights(folder: Path) -> list[Path]:

@@ -1,12 +1,19 @@
 """The checks that need the model: one step's worth of real groups, and what the whole run would cost."""
 
+import math
+import os
+import resource
+import shutil
+import sys
 import time
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import islice
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, cast
+
+import torch
 
 from rlcore.algo.advantages import compute_advantages
 from rlcore.config import RunConfig, validate
@@ -14,17 +21,20 @@ from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.kinds.grpo.run import update_policy
+from rlcore.kinds.reward_model.run import batch_of, load, pair_row
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
-from rlcore.preflight.costs import check_disk, peak_memory, times_evaluated
-from rlcore.preflight.findings import worst_first
+from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.footprint import saved_bytes
 from rlcore.preflight.rates import check_signal
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
+from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
+from rlcore.tasks.mix import EvalSet
+from rlcore.tasks.pairs import PairPrompt
 from rlcore.types import Group, Progress
 from rlcore.verifiers.grader import task_measures
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
@@ -101,19 +111,20 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
         progress("Timing an update")
         updating_seconds = _time_update(config, sampling, groups)
     rows = list(rollout_rows(1, config.task_labels, groups, Update(0.0)))
-    tasks = task_metrics(config.task_labels, groups, task_measures(config, sampling.collector.graders))
+    outcomes = task_metrics(config.task_labels, groups, task_measures(config, sampling.collector.graders))
+    tasks: dict[str, dict[str, Any]] = {
+        label: {"led_by": "accuracy", **own, "right_off_format": 0} for label, own in outcomes.items()
+    }
     for group, count in zip(groups, lenient, strict=True):
-        metrics = tasks[config.task_labels[group.prompt.task]]
-        metrics["right_off_format"] = metrics.get("right_off_format", 0) + count
+        tasks[config.task_labels[group.prompt.task]]["right_off_format"] += count
     for metrics in tasks.values():
-        metrics.setdefault("led_by", "accuracy")
         counts = {"pass_rate": "correct", "format_rate": "formatted", "truncation_rate": "truncated"}
         metrics |= {rate: metrics[count] / metrics["rollouts"] for rate, count in counts.items()}
         metrics["signal_rate"] = 1 - metrics["tied_groups"] / metrics["groups"]
     by_score = {label for label, metrics in tasks.items() if metrics["led_by"] == "score"}
     row_bytes = sum(len(json_line(row)) for row in rows) / len(rows)
     estimate = _estimate(config, sampling, groups, sampling_seconds, updating_seconds, row_bytes)
-    findings = [*check_signal(config, tasks, rows), *check_disk(estimate["disk_bytes"])]
+    findings = [*check_signal(config, tasks, rows), *_check_disk(estimate["disk_bytes"])]
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
         "tasks": tasks,
@@ -143,18 +154,18 @@ def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress
             by_score = sampling.collector.graders[group.prompt.task].measure.by_score
             rows = [answer_row(0, label, group.prompt, rollout) for rollout in group.rollouts]
             size += scale * sum(len(json_line(row)) + 6 * row["length"] for row in rows)  # with the token ids
-            rows = [row | {"prompt": group.prompt.text, "reward": row["score"]} for row in rows]
-            groups.append(_shown(rows, [label] if by_score else []))
+            shown = [{**row, "prompt": group.prompt.text, "reward": row["score"]} for row in rows]
+            groups.append(_shown(shown, [label] if by_score else []))
     estimate = {
         "step_seconds": 0,
         "run_seconds": seconds,
-        **peak_memory(sampling.trainer.model.network.device),
+        **_peak_memory(sampling.trainer.model.network.device),
         "disk_bytes": round(size),
     }
     return {"findings": [], "tasks": {}, "estimate": estimate, "groups": groups}
 
 
-def _shown(rows: Sequence[dict[str, Any]], by_score: Container[str]) -> dict[str, Any]:
+def _shown(rows: Sequence[Mapping[str, Any]], by_score: Container[str]) -> dict[str, Any]:
     """Of one group."""
     problem = {key: rows[0][key] for key in ("task", "question", "reference", "prompt")}
     problem["led_by"] = "score" if problem["task"] in by_score else "accuracy"
@@ -189,14 +200,14 @@ def _estimate(
         sampling_seconds * refills + updating_seconds * min(1, max(0.5, teaching) * refills)
     )
     answers = sum(
-        len(each.prompts) * each.samples * times_evaluated(config, each) for each in mix.evaluations
+        len(each.prompts) * each.samples * _times_evaluated(config, each) for each in mix.evaluations
     )
     rollouts = config.steps * config.sampling.prompts_per_step * size * refills
     parameters = sum(value.numel() for value in sampling.trainer.model.weights.trained.values())
     return {
         "step_seconds": step,
         "run_seconds": config.steps * step + answers * sampling_seconds / size,
-        **peak_memory(sampling.trainer.model.network.device),
+        **_peak_memory(sampling.trainer.model.network.device),
         # A trained rollout's row also has the trainer's log-probs and entropies, which these lack.
         "disk_bytes": round(saved_bytes(config, parameters) + (rollouts + answers) * row_bytes * 1.5),
     }
@@ -204,3 +215,75 @@ def _estimate(
 
 def _unheard(notice: str) -> None:
     """The static checks have said these in full."""
+
+
+_MOST_PAIRS = 32
+
+
+def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    """One real update of a reward model, timed. The result has no `tasks` or `groups`."""
+    assignments = open_assignments(config, "pairs", {}, _unheard, progress)
+    mix, trainer = load(config, assignments, World(), _unheard, progress)
+    wanted = config.reward_model.pairs_per_step
+    pairs = cast(list[PairPrompt], mix.draw(min(wanted, _MOST_PAIRS)))
+
+    progress("Timing an update")
+    trainer.evaluate(*batch_of(config, pairs[:1]))  # the first pass on a device is slow
+    started = time.perf_counter()
+    trainer.evaluate(*batch_of(config, pairs))
+    scored = time.perf_counter()
+    report, norm = trainer.update(*batch_of(config, pairs), config.optimizer.learning_rate)
+    scores = report.outputs
+    step = (time.perf_counter() - scored) * wanted / len(pairs)
+    if not math.isfinite(norm):
+        raise UserError("The first gradient is not finite. Use float32, or another model.", "model.dtype")
+
+    evaluated = sum(len(each.prompts) * _times_evaluated(config, each) for each in mix.evaluations)
+    rows = sum(len(json_line(pair_row(0, "", None, *each))) for each in zip(pairs, scores, strict=True))
+    trained = sum(value.numel() for value in trainer.model.weights.trained.values())
+    saved = saved_bytes(config, trained, trainer.model.network.model.num_parameters())
+    estimate = {
+        "step_seconds": step,
+        "run_seconds": config.steps * step + evaluated * (scored - started) / len(pairs),
+        **_peak_memory(trainer.model.network.device),
+        "disk_bytes": saved + evaluated * rows // len(pairs),
+    }
+    message = (
+        f"An update on {len(pairs)} pairs went through, with a loss of "
+        f"{sum(each.loss for each in scores) / len(pairs):.2f}. Before it, the model ranked "
+        f"{sum(each.correct for each in scores)} of them right."
+    )
+    findings = [
+        Finding("info", "can_learn", message, "Nothing to fix."),
+        *_check_disk(estimate["disk_bytes"]),
+    ]
+    return {
+        "findings": list(map(asdict, worst_first(findings))),
+        "tasks": {},
+        "estimate": estimate,
+        "groups": [],
+    }
+
+
+def _times_evaluated(config: RunConfig, chosen: EvalSet) -> int:
+    return 2 + ((config.steps - 1) // chosen.every if chosen.every else 0)
+
+
+def _peak_memory(device: torch.device) -> dict[str, Any]:
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "memory_bytes": torch.cuda.max_memory_allocated() if device.type == "cuda" else resident,
+        "device": device.type,
+    }
+
+
+def _check_disk(needed: int) -> Iterator[Finding]:
+    folder = home() if home().is_dir() else os.curdir
+    if needed > (free := shutil.disk_usage(folder).free):
+        yield Finding(
+            "warning",
+            "disk_too_small",
+            f"The run needs about {needed / 1e9:,.1f} GB of disk, and {folder} has {free / 1e9:,.1f} GB "
+            "free.",
+            "Free some space, lower checkpoint.snapshots, or set checkpoint.every to 0.",
+        )

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,8 +13,8 @@ from rlcore.models.ancestry import problems_trained_on
 from rlcore.rollouts.collector import Collector
 from rlcore.rollouts.records import answer_row
 from rlcore.rundir import evaluations_at, read_rows
-from rlcore.rundir.events import Kind
 from rlcore.rundir.recorder import Recorder
+from rlcore.rundir.records import AnswerRow, EvalRow, Evaluation, Particulars
 from rlcore.stats import measures
 from rlcore.stats.scores import summarize, summarize_tasks
 from rlcore.stats.verdict import compare, why_no_verdict
@@ -23,6 +23,8 @@ from rlcore.tasks.mix import EvalSet, Mix
 
 @dataclass(frozen=True)
 class Evaluator(ABC):
+    """Evaluates when that is due, and records the summary and the verdict. A kind of run gives the rows."""
+
     config: RunConfig
     mix: Mix
     recorder: Recorder
@@ -47,35 +49,39 @@ class Evaluator(ABC):
         started = time.perf_counter()
         rows = self._answer(step, chosen)
         samples, measured = len(rows) // len(chosen.prompts), self._measures(chosen)
-        summary = {
-            **(
-                {"set": chosen.label} if chosen.label else {"tasks": summarize_tasks(rows, samples, measured)}
-            ),
+        verdict, no_verdict = self._verdict(step, chosen, rows, measured)
+        summary: Evaluation = {
             **summarize(rows, samples, measured),
             **self._particulars(chosen, rows),
-            **self._verdict(step, chosen, rows, measured),
+            "verdict": verdict,
             "measures": measures.to_record(measured),
+            "seconds": time.perf_counter() - started,
         }
-        kind: Kind = "set" if chosen.label else "eval"
-        self.recorder.record(kind, {**summary, "seconds": time.perf_counter() - started}, step, rows)
+        if no_verdict:
+            summary["no_verdict"] = no_verdict
+        if chosen.label:
+            self.recorder.record("set", {"set": chosen.label, **summary}, step, rows)
+        else:
+            self.recorder.record(
+                "eval", {"tasks": summarize_tasks(rows, samples, measured), **summary}, step, rows
+            )
         if summary["withheld"] and not step:
             what = chosen.label or "the held-out problems"
             self.recorder.notice(f"There is no score on {what}, and so no verdict. {summary['withheld']}")
 
     def _verdict(
-        self, step: int, chosen: EvalSet, rows: list[dict[str, Any]], measured: measures.Measures
-    ) -> dict[str, Any]:
+        self, step: int, chosen: EvalSet, rows: Sequence[EvalRow], measured: measures.Measures
+    ) -> tuple[dict[str, Any] | None, str | None]:
+        """The verdict against step 0, or why there is none."""
         # The baseline is read back, since it may have been an earlier attempt that measured it.
         if not (step and (first := evaluations_at(self.recorder.run, 0).get(chosen.label))):
-            return {"verdict": None}
+            return None, None
         try:
             baseline = read_rows(self.recorder.run, first)
         except UserError as error:  # which must not cost the model
-            return {"verdict": None, "no_verdict": str(error)}
+            return None, str(error)
         verdict = compare(baseline, rows, measured)
-        return {"verdict": verdict} | (
-            {} if verdict else {"no_verdict": why_no_verdict(baseline, rows, measured)}
-        )
+        return verdict, None if verdict else why_no_verdict(baseline, rows, measured)
 
     def _measures(self, chosen: EvalSet) -> measures.Measures:
         return {}
@@ -85,10 +91,10 @@ class Evaluator(ABC):
         return " ".join(filter(None, [doing, chosen.label, when]))
 
     @abstractmethod
-    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]: ...
+    def _answer(self, step: int, chosen: EvalSet) -> Sequence[EvalRow]: ...
 
     @abstractmethod
-    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def _particulars(self, chosen: EvalSet, rows: Sequence[Any]) -> Particulars:
         """What its kind of evaluation adds to the summary."""
 
 
@@ -96,7 +102,7 @@ class Evaluator(ABC):
 class PolicyEvaluator(Evaluator):
     collector: Collector
 
-    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def _particulars(self, chosen: EvalSet, rows: Sequence[Any]) -> Particulars:
         templates = (self.mix.feeders[p.task].assignment.template(p.problem) for p in chosen.prompts)
         return {
             "temperature": chosen.temperature,
@@ -113,7 +119,7 @@ class PolicyEvaluator(Evaluator):
     def _trained_on(self) -> set[str]:
         return problems_trained_on(self.config.model.name)
 
-    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
+    def _answer(self, step: int, chosen: EvalSet) -> Sequence[EvalRow]:
         def progress(phase: str, done: int) -> None:
             activity = self._activity("Evaluating" if phase == "sampling" else "Grading", step, chosen)
             self.recorder.progress(activity, done, len(chosen.prompts), "problems")
@@ -123,15 +129,20 @@ class PolicyEvaluator(Evaluator):
         groups = self.collector.collect(
             chosen.prompts, chosen.samples, chosen.temperature, chosen.max_tokens, seed, progress
         )
-        rows = []
+        rows: list[AnswerRow] = []
         for group in groups:
             prompt, feeder = group.prompt, self.mix.feeders[group.prompt.task]
             for sample, rollout in enumerate(group.rollouts):
                 text = prompt.prefill + rollout.completion.text
                 lenient = rollout.score.correct or feeder.grader.leniently_right(prompt.problem, text)
                 rows.append(
-                    answer_row(step, feeder.assignment.label, prompt, rollout)
-                    | {"set": chosen.label or None, "sample": sample, "lenient_correct": lenient}
-                    | {"token_ids": rollout.completion.token_ids, "prompt": None if sample else prompt.text}
+                    {
+                        **answer_row(step, feeder.assignment.label, prompt, rollout),
+                        "set": chosen.label or None,
+                        "sample": sample,
+                        "lenient_correct": lenient,
+                        "token_ids": rollout.completion.token_ids,
+                        "prompt": None if sample else prompt.text,
+                    }
                 )
         return rows

@@ -6,9 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any
 
 from rlcore.algo.objective import TokenScores
+from rlcore.rundir.records import (
+    Grading,
+    Outcomes,
+    PolicyStep,
+    RolloutRow,
+    Row,
+    SamplerGap,
+    Step,
+    TaskOutcomes,
+)
 from rlcore.stats.measures import Measures
 from rlcore.types import (
     Group,
@@ -43,11 +52,10 @@ class Update:
 
 
 _USES = ("unscored", "truncated", "taught", "tied")
-_TOKEN_DETAIL = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")
 _FARTHEST = 20.0  # a gap beyond any real one, and far below where exp overflows
 
 
-def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[str, Any]:
+def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> Row:
     """What training rollouts and evaluation answers have in common."""
     return {
         "step": step,
@@ -63,7 +71,7 @@ def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> dict[s
     }
 
 
-def grading_fields(score: Score, parts: Sequence[VerifierScore], formatted: bool) -> dict[str, Any]:
+def grading_fields(score: Score, parts: Sequence[VerifierScore], formatted: bool) -> Grading:
     return {
         "extracted": score.extracted,
         "correct": score.correct if _is_judged(score) else None,
@@ -87,7 +95,7 @@ def grading_fields(score: Score, parts: Sequence[VerifierScore], formatted: bool
 
 def rollout_rows(
     step: int, tasks: list[str], groups: Sequence[Group], update: Update
-) -> Iterator[dict[str, Any]]:
+) -> Iterator[RolloutRow]:
     for g, group in enumerate(groups):
         messages = [{"role": role, "content": content} for role, content in group.prompt.messages]
         for index, rollout in enumerate(group.rollouts):
@@ -114,32 +122,40 @@ def rollout_rows(
             }
 
 
-def thinned(row: dict[str, Any], share: float, seed: int) -> dict[str, Any]:
+def thinned(row: RolloutRow, share: float, seed: int) -> RolloutRow:
     """The rollout's row, without its tokens unless its group is in the sample. Groups are read together."""
     if share == 1 or random.Random(f"detail {seed} {row['step']} {row['group']}").random() < share:
         return row
-    return row | dict.fromkeys(_TOKEN_DETAIL)
+    return {
+        **row,
+        "prompt_ids": None,
+        "token_ids": None,
+        "logprobs": None,
+        "trainer_logprobs": None,
+        "entropies": None,
+    }
 
 
-def task_metrics(tasks: list[str], groups: Sequence[Group], measures: Measures) -> dict[str, dict[str, Any]]:
+def task_metrics(tasks: list[str], groups: Sequence[Group], measures: Measures) -> dict[str, TaskOutcomes]:
     """The tasks that the step drew from, each with the means of its rewards and of their parts."""
-    metrics = {}
+    metrics: dict[str, TaskOutcomes] = {}
     for index in sorted({group.prompt.task for group in groups}):
         own = [group for group in groups if group.prompt.task == index]
         rollouts = [rollout for group in own for rollout in group.rollouts]
         scored = [dict(rollout.reward_parts) for rollout in rollouts if rollout.reward is not None]
         metrics[tasks[index]] = {
             **_outcomes(own),
-            **({"led_by": "score"} if measures[tasks[index]].by_score else {}),
             "reward_parts": {
                 name: fmean(parts.get(name, 0.0) for parts in scored)
                 for name in dict.fromkeys(name for parts in scored for name in parts)
             },
         }
+        if measures[tasks[index]].by_score:
+            metrics[tasks[index]]["led_by"] = "score"
     return metrics
 
 
-def _outcomes(groups: Sequence[Group]) -> dict[str, Any]:
+def _outcomes(groups: Sequence[Group]) -> Outcomes:
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     scored = [rollout for rollout in rollouts if rollout.reward is not None]
     judged = [rollout for rollout in scored if _is_judged(rollout.score)]
@@ -177,10 +193,11 @@ def _other_reward(rollout: Rollout) -> float:
     return sum(value for place, (_, value) in enumerate(rollout.reward_parts) if place not in deciding)
 
 
-def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updating: float) -> dict[str, Any]:
+def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updating: float) -> PolicyStep:
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     tokens = sum(len(rollout.completion.token_ids) for rollout in rollouts)
-    metrics = {
+    uses = Counter(map(_use, rollouts))
+    metrics: PolicyStep = {
         "loss": _mean(update.losses) or 0.0,
         **_outcomes(groups),
         "seconds": sampling + updating,
@@ -194,13 +211,19 @@ def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updat
         "tokens_per_second": tokens / (sampling + updating),
         "sampling_seconds": sampling,
         "updating_seconds": updating,
+        "non_finite": [],
+        "use": {name: uses[name] for name in _USES},
     }
-    non_finite = [key for key, value in metrics.items() if not math.isfinite(value or 0)]
-    uses = Counter(map(_use, rollouts))
-    return {**metrics, "non_finite": non_finite, "use": {name: uses[name] for name in _USES}}
+    metrics["non_finite"] = non_finite(metrics)
+    return metrics
 
 
-def _gap(groups: Sequence[Group], update: Update) -> dict[str, float | None]:
+def non_finite(metrics: Step) -> list[str]:
+    """The names of the metrics that are NaN or infinite, which are stored as null."""
+    return [key for key, value in metrics.items() if isinstance(value, float) and not math.isfinite(value)]
+
+
+def _gap(groups: Sequence[Group], update: Update) -> SamplerGap:
     """How far the sampler was from the trainer, over the tokens that went through both."""
     gaps = [
         trainer - sampler

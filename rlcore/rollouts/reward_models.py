@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rlcore.errors import UserError
 from rlcore.models.hashes import changes, model_hashes
 from rlcore.models.reward.source import identity
-from rlcore.rundir import RunDir, current_events, has_results
+from rlcore.rundir import RunDir, began_with
+from rlcore.rundir.records import Ready
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Progress
 from rlcore.verifiers.registry import Verifiers
@@ -36,7 +36,7 @@ def load_reward_models(
 
 def open_reward_models(
     run: RunDir, assignments: Sequence[Assignment], verifiers: Verifiers, progress: Progress
-) -> dict[str, Any]:
+) -> Ready:
     """Loads them, refuses any that changed since the run began, and returns what to record of them."""
     identities = load_reward_models(assignments, verifiers, progress)
     folders: dict[str, Path] = {
@@ -44,16 +44,16 @@ def open_reward_models(
         for each in assignments
         for config in each.reward_models.values()
     }
-    began = current_events(run.path, "ready")[-1].data if has_results(run.path) else {}
+    began = began_with(run)
     for name, folder in folders.items():
-        if "reward_model_hashes" in began:
-            changed = changes(began["reward_model_hashes"][name], folder)
-        else:  # an earlier release recorded one hash for all the files
+        if hashes := began.get("reward_model_hashes", {}).get(name):  # which tell what has changed
+            changed = changes(hashes, folder)
+        else:
             changed = "files" * (began.get("reward_models", identities)[name] != identities[name])
         if changed:
             raise UserError(
                 f"The reward model {name} has changed since this run began, in its {changed}, so new rewards "
                 "could not be compared with the earlier ones. Restore it to resume, or start a new run."
             )
-    hashes = {name: model_hashes(folder) for name, folder in folders.items()}
-    return {"reward_models": identities, "reward_model_hashes": hashes} if folders else {}
+    files = {name: model_hashes(folder) for name, folder in folders.items()}
+    return {"reward_models": identities, "reward_model_hashes": files} if folders else {}

@@ -3,16 +3,18 @@
 import json
 import os
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig, load_config
 from rlcore.errors import UserError
+from rlcore.rundir import upgrade
 from rlcore.rundir.events import Event
-from rlcore.stats.measures import recorded
+from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Ready, RolloutRow, Step
+from rlcore.stats.measures import Measure, from_record
 from rlcore.stats.verdict import compare, why_no_verdict
 from rlcore.system.disk import remove
 
@@ -94,7 +96,9 @@ class RunDir:
         evals = self._current("eval")
         if len(evals) < 2:
             return None
-        if not (verdict := compare(self._rows(evals[0]), self._rows(evals[-1]), recorded(evals[-1].data))):
+        if not (
+            verdict := compare(self._rows(evals[0]), self._rows(evals[-1]), recorded_measures(evals[-1].data))
+        ):
             return None
         return {**verdict, "step": evals[-1].step, "final": evals[-1].step == self.config.steps}
 
@@ -102,7 +106,7 @@ class RunDir:
         """What keeps a run that has been evaluated twice from having a verdict."""
         if len(evals := self._current("eval")) < 2 or self.verdict():
             return None
-        return why_no_verdict(self._rows(evals[0]), self._rows(evals[-1]), recorded(evals[-1].data))
+        return why_no_verdict(self._rows(evals[0]), self._rows(evals[-1]), recorded_measures(evals[-1].data))
 
     def _current(self, kind: str) -> list[Event]:
         return current_events(self.path, kind)
@@ -124,6 +128,14 @@ def read_events(run: Path, after: Cursor, limit: int | None = None) -> list[tupl
     return list(islice(_events(run, after), limit))
 
 
+@overload
+def current_events(run: Path, kind: Literal["checkpoint"], /) -> list[Event[Checkpoint]]: ...
+@overload
+def current_events(run: Path, kind: Literal["step"], /) -> list[Event[Step]]: ...
+@overload
+def current_events(run: Path, *kinds: Literal["eval", "set"]) -> list[Event[Evaluation]]: ...
+@overload
+def current_events(run: Path, *kinds: str) -> list[Event]: ...
 def current_events(run: Path, *kinds: str) -> list[Event]:
     """The events of these kinds, without those whose steps a later attempt did again."""
     events: list[Event] = []
@@ -135,8 +147,24 @@ def current_events(run: Path, *kinds: str) -> list[Event]:
     return events
 
 
-def evaluations_at(run: Path, step: int) -> dict[str, Event]:
-    """By the name of the set; under "", that of the held-out problems."""
+def last_ready(run: RunDir) -> Ready:
+    """How the latest attempt that got ready was set up; empty if none has."""
+    readies = current_events(run.path, "ready")
+    return upgrade.ready(readies[-1].data, run.config) if readies else {}
+
+
+def began_with(run: RunDir) -> Ready:
+    """What a resume is held to. It is empty until the run has results, as anything may change till then."""
+    return last_ready(run) if has_results(run.path) else {}
+
+
+def recorded_measures(data: Mapping[str, Any]) -> dict[str, Measure]:
+    """What each task was measured by, given the data of a step's or an evaluation's event."""
+    return from_record(upgrade.measures(data))
+
+
+def evaluations_at(run: Path, step: int) -> dict[str, Event[Evaluation]]:
+    """The step's evaluations by the name of their set, and under "" that of the held-out problems."""
     events = current_events(run, "eval", "set")
     return {event.data.get("set", ""): event for event in events if event.step == step}
 
@@ -145,7 +173,11 @@ def has_results(run: Path) -> bool:
     return any(event.kind in ("step", "eval", "set") for event, _ in _events(run, Cursor()))
 
 
-def read_rows(run: Path, event: Event) -> list[dict[str, Any]]:
+@overload
+def read_rows(run: Path, event: Event[Evaluation]) -> list[EvalRow]: ...
+@overload
+def read_rows(run: Path, event: Event[Step]) -> list[RolloutRow]: ...
+def read_rows(run: Path, event: Event) -> list[Any]:
     return [json.loads(line) for line in read_row_bytes(run, event).splitlines()]
 
 
@@ -170,7 +202,7 @@ def read_row_bytes(run: Path, event: Event) -> bytes:
     return content
 
 
-def checkpoint_path(run: Path, event: Event) -> Path:
+def checkpoint_path(run: Path, event: Event[Checkpoint]) -> Path:
     return attempt_path(run, event.attempt) / event.data["file"]
 
 
@@ -215,7 +247,7 @@ def remove_snapshots(run: Path, keep: Container[Path], drafts: Path | None = Non
     side acts, and then looks whether the other has.
     """
     for path in list(run.glob("attempts/*/snapshot-*")):
-        if path.suffix == ".draft":  # what a crash of the first release left
+        if path.suffix == ".draft":  # left by a crash while it was being removed
             remove(path)
         elif not (path.suffix or path in keep or path.with_suffix(".pin").exists()):
             going = path.rename((drafts or path.parent) / f"{path.name}.draft")
@@ -248,8 +280,8 @@ def _events(run: Path, after: Cursor) -> Iterator[tuple[Event, Cursor]]:
                 if end is not None and file.tell() > end:  # by a process that came back too late
                     break
                 try:
-                    event = Event(**json.loads(line), attempt=attempt)
-                except (ValueError, TypeError) as error:
+                    event = upgrade.event(Event(**json.loads(line), attempt=attempt))
+                except (ValueError, TypeError, KeyError) as error:
                     raise _damaged(path, error) from None
                 yield event, Cursor(attempt, file.tell())
 

@@ -9,14 +9,15 @@ from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.rundir import checkpoint_path, current_events
 from rlcore.rundir.events import Event
+from rlcore.rundir.records import Checkpoint
 from rlcore.stats.scores import best_step
 from rlcore.system.disk import discard, remove
 
 _CHUNK = 1 << 22
 
 
-def kept_checkpoints(run: Path) -> list[Event]:
-    """Oldest first."""
+def kept_checkpoints(run: Path) -> list[Event[Checkpoint]]:
+    """The events of the checkpoints that are on disk, oldest first."""
     return [event for event in current_events(run, "checkpoint") if checkpoint_path(run, event).exists()]
 
 
@@ -27,8 +28,8 @@ def checksums(path: Path) -> dict[str, int]:
         return dict(zip((file.name for file in files), threads.map(_crc, files), strict=True))
 
 
-def latest_sound(run: Path, notify: Callable[[str], None]) -> Event | None:
-    """Starting over would supersede the whole run, so that is never the answer to damage."""
+def latest_sound(run: Path, notify: Callable[[str], None]) -> Event[Checkpoint] | None:
+    """The latest undamaged checkpoint. If all are damaged it refuses: a new start would supersede the run."""
     kept = kept_checkpoints(run)
     for event in reversed(kept):
         if _is_sound(run, event):
@@ -47,14 +48,14 @@ def latest_sound(run: Path, notify: Callable[[str], None]) -> Event | None:
 
 
 def remove_checkpoints(run: Path, keep: Container[Path], drafts: Path | None) -> None:
-    """All the others, superseded ones too. Only a finished run's may go without an attempt's `drafts`."""
+    """Remove all but those to keep. Only a finished run's may go without an attempt's `drafts`."""
     for path in list(run.glob("attempts/*/checkpoint-*")):
         if path not in keep:
             discard(path, drafts) if drafts else remove(path)
 
 
 def kept_when_finished(run: Path, config: RunConfig) -> list[Path]:
-    """The best, if that is asked for and is not the final model."""
+    """The checkpoints that outlast a run: its best, if that is asked for and is not the final model."""
     if not config.checkpoint.keep_best:
         return []
     earlier = {e.step: checkpoint_path(run, e) for e in kept_checkpoints(run) if e.step != config.steps}
@@ -63,10 +64,9 @@ def kept_when_finished(run: Path, config: RunConfig) -> list[Path]:
     return [earlier[best]] if best in earlier else []
 
 
-def _is_sound(run: Path, event: Event) -> bool:
-    recorded = event.data.get("checksums")  # the first release recorded none
+def _is_sound(run: Path, event: Event[Checkpoint]) -> bool:
     try:
-        return not recorded or recorded.items() <= checksums(checkpoint_path(run, event)).items()
+        return event.data["checksums"].items() <= checksums(checkpoint_path(run, event)).items()
     except OSError:
         return False
 

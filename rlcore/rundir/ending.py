@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from rlcore.config import RunConfig
 from rlcore.errors import MicroBatchTooLarge, StoppedByAlert, UserError
-from rlcore.rundir.upgrade import ending_code
+from rlcore.rundir import upgrade
 from rlcore.system.memory import lack_of_room
 from rlcore.system.secrets import redact
 from rlcore.system.stopping import is_interruption
@@ -28,7 +28,8 @@ class Ending:
 
     @classmethod
     def recorded(cls, data: Mapping[str, Any]) -> Self:
-        return cls(ending_code(data), data["reason"], data.get("traceback"), data.get("micro_batch_tokens"))
+        code = upgrade.end(data)["code"]
+        return cls(code, data["reason"], data.get("traceback"), data.get("micro_batch_tokens"))
 
     @property
     def status(self) -> Status:

@@ -4,20 +4,23 @@ import json
 import math
 import re
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Generic, Literal
+
+from typing_extensions import TypeVar
 
 Kind = Literal["start", "progress", "notice", "ready", "step", "eval", "set", "alert", "checkpoint", "end"]
+Data = TypeVar("Data", covariant=True, default=Any)
 # PostgreSQL stores neither NUL nor half a surrogate pair, and UTF-8 cannot hold the latter.
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Event:
-    """One line of an attempt's `events.jsonl`. docs/run-directory.md lists each kind's data."""
+class Event(Generic[Data]):
+    """One line of an attempt's `events.jsonl`. records.py has the shape of each kind's data."""
 
     kind: Kind
     time: float
-    data: dict[str, Any]
+    data: Data
     step: int | None = None
     rows: tuple[int, int] | None = None  # the bytes of `rows.jsonl` that hold its rollouts or answers
     attempt: int = 1

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
@@ -26,6 +26,7 @@ from rlcore.rundir import (
 )
 from rlcore.rundir.events import Event, Kind, json_line, storable
 from rlcore.rundir.fencing import Superseded, locked, own_claim, seal
+from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Notice, ProgressReport, Ready, Row, Step
 from rlcore.system.disk import lack_of_disk, publish, sync
 
 _PROGRESS_SECONDS = 0.5
@@ -84,13 +85,28 @@ class Recorder:
         self.listeners = [listener] if listener else []
         self._last_progress = ("", 0.0, 0.0)
 
+    @overload
     def record(
-        self,
-        kind: Kind,
-        data: dict[str, Any],
-        step: int | None = None,
-        rows: Iterable[dict[str, Any]] | None = None,
+        self, kind: Literal["start", "alert", "end"], data: dict[str, Any], step: int | None = None
+    ) -> None: ...
+    @overload
+    def record(self, kind: Literal["progress", "notice"], data: ProgressReport | Notice) -> None: ...
+    @overload
+    def record(self, kind: Literal["ready"], data: Ready, step: int | None) -> None: ...
+    @overload
+    def record(self, kind: Literal["checkpoint"], data: Checkpoint, step: int) -> None: ...
+    @overload
+    def record(
+        self, kind: Literal["step"], data: Step, step: int, rows: Iterable[Row] | None = None
+    ) -> None: ...
+    @overload
+    def record(
+        self, kind: Literal["eval", "set"], data: Evaluation, step: int, rows: Iterable[EvalRow]
+    ) -> None: ...
+    def record(
+        self, kind: Kind, data: Any, step: int | None = None, rows: Iterable[Row] | None = None
     ) -> None:
+        """Every event is written here."""
         if self.drafts.is_file():
             raise Superseded(self.run)
         fields: dict[str, Any] = {"kind": kind, "time": time.time(), "step": step, "rows": None}

@@ -106,17 +106,13 @@ def to_record(measures: Measures) -> list[dict[str, Any]]:
     return [{"task": task, **asdict(measure)} for task, measure in measures.items()]
 
 
-def recorded(data: Mapping[str, Any]) -> dict[str, Measure]:
-    """The measures in the data of a step's or an evaluation's event."""
-    if "measures" not in data:  # then the rows need no judging
-        summaries = {data["set"]: data} if data.get("set") else data.get("tasks", {})
-        return {task: Measure("reward_model") for task, own in summaries.items() if own.get("led_by")}
+def from_record(record: Iterable[Mapping[str, Any]]) -> dict[str, Measure]:
     return {
         each["task"]: Measure(
             each["basis"],
             tuple(Decider(one["name"], one["threshold"], tuple(one["paid"])) for one in each["deciders"]),
         )
-        for each in data["measures"]
+        for each in record
     }
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from rlcore.stats.intervals import bootstrap_interval, pass_at, wilson
 from rlcore.stats.measures import Measure, Measures, total_reward
@@ -13,7 +14,33 @@ from rlcore.stats.paired import by_problem
 Rows = Sequence[Mapping[str, Any]]
 
 
-def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) -> dict[str, Any]:
+class _Accuracy(TypedDict):
+    correct: int | None
+    accuracy: float | None
+    accuracy_interval: tuple[float, float] | None
+    pass_at: dict[str, float | None]
+
+
+class _LedByScore(TypedDict, total=False):
+    led_by: Literal["score"]
+    score: float | None
+    score_interval: list[float] | None
+
+
+class Summary(_Accuracy, _LedByScore):
+    """The figures of one evaluation, or of one of its tasks."""
+
+    n: int
+    samples: int
+    unscored: int
+    withheld: str | None
+    reward: float | None
+    format_rate: float
+    format_interval: tuple[float, float]
+    truncated: int
+
+
+def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) -> Summary:
     """For `samples` answers to each problem. Problems are the trials: their samples are not independent.
 
     In a mix, the accuracy is that of the tasks that are measured by it.
@@ -33,14 +60,14 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
         **_accuracy(trusted if all(measure.has_accuracy for measure, _ in judged) else [], samples),
         "score": fmean(row["score"] for row in trusted) if trusted else None,
         "reward": fmean(map(total_reward, trusted)) if trusted else None,
-        **(_led_by_score(trusted) if judged[0][0].by_score else {}),
+        **(_led_by_score(trusted) if judged[0][0].by_score else _LedByScore()),
         "format_rate": formatted / len(rows),
         "format_interval": wilson(formatted / samples, len(rows) // samples),
         "truncated": sum(row["finish_reason"] == "length" for row in rows),
     }
 
 
-def summarize_tasks(rows: Rows, samples: int, measures: Measures) -> dict[str, dict[str, Any]]:
+def summarize_tasks(rows: Rows, samples: int, measures: Measures) -> dict[str, Summary]:
     return {task: summarize(own, samples, measures) for task, own in _by_task(rows).items()}
 
 
@@ -57,12 +84,12 @@ def best_step(evaluations: Mapping[int, Mapping[str, Any]]) -> int | None:
     Where the score leads the latest of them, accuracy does not count.
     """
     by_score = bool(evaluations) and evaluations[max(evaluations)].get("led_by") == "score"
-    ranks = [
+    ordered = [
         (level, each.get("score") or 0, step)
         for step, each in evaluations.items()
         if (level := level_of(each, by_score)) is not None
     ]
-    return max(ranks)[-1] if ranks else None
+    return max(ordered)[-1] if ordered else None
 
 
 def _by_task(rows: Rows) -> dict[str, list[Mapping[str, Any]]]:
@@ -72,7 +99,7 @@ def _by_task(rows: Rows) -> dict[str, list[Mapping[str, Any]]]:
     return tasks
 
 
-def _accuracy(rows: Rows, samples: int) -> dict[str, Any]:
+def _accuracy(rows: Rows, samples: int) -> _Accuracy:
     outcomes = [[row["correct"] for row in own] for own in by_problem(rows).values()]
     shares = list(map(fmean, outcomes))
     passes = {
@@ -89,7 +116,7 @@ def _accuracy(rows: Rows, samples: int) -> dict[str, Any]:
     }
 
 
-def _led_by_score(rows: Rows) -> dict[str, Any]:
+def _led_by_score(rows: Rows) -> _LedByScore:
     """Problems are the trials, as in the verdict."""
     means = np.array([fmean(row["score"] for row in own) for _, own in sorted(by_problem(rows).items())])
     if not rows or not np.ptp(means):  # equal scores say nothing of how far others could lie

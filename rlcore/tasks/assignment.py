@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
@@ -12,6 +12,7 @@ from rlcore.datasets.source import NeedsChoice, RowProgress
 from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python, module_hashes, source_hash
+from rlcore.rundir.records import Used
 from rlcore.tasks import open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
 from rlcore.tasks.following import asked_like, bare_reference, columns_taken, open_set, suited_verifier
@@ -86,7 +87,7 @@ class Assignment:
             )
         return lack
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> Used:
         """What the run used, closely enough to tell when any of it has changed."""
         names = [self.config.source, *(verifier.name for verifier in self.verifiers)]
         return {
@@ -94,7 +95,7 @@ class Assignment:
             "template": self.template_name,
             "verifiers": [verifier.name for verifier in self.verifiers],
             "rows": self.task.size,
-            "sha256": self.summary and self.summary.sha256,
+            "sha256": self.summary.sha256 if self.summary else None,
             "python": {name: source_hash(name) for name in names if is_python(name)},
             "modules": {name: module_hashes(name) for name in names if is_python(name)},
             "graders": list(map(identity, self.verifiers)),

@@ -3,18 +3,23 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.models.commits import pins
-from rlcore.models.hashes import changes, model_hashes, sampled_digest
+from rlcore.models.hashes import changes, model_hashes, weight_files
 from rlcore.models.hub import find_base
-from rlcore.rundir import CONFIG, Cursor, RunDir, current_events, has_results, read_events
+from rlcore.rundir import (
+    CONFIG,
+    RunDir,
+    began_with,
+    upgrade,
+)
+from rlcore.rundir.records import Ready, Used
 from rlcore.tasks.assignment import Assignment
 
 
-def describe_inputs(config: RunConfig, assignments: Sequence[Assignment]) -> dict[str, Any]:
+def describe_inputs(config: RunConfig, assignments: Sequence[Assignment]) -> Ready:
     return {
         "files": {
             each.config.source: each.summary.file_sha256
@@ -26,21 +31,7 @@ def describe_inputs(config: RunConfig, assignments: Sequence[Assignment]) -> dic
     }
 
 
-def began_plain(run: RunDir) -> bool:
-    """Whether it began when only plain questions and answers were read. Its order rests on those rows."""
-    readies = (event for event, _ in read_events(run.path, Cursor()) if event.kind == "ready")
-    return has_results(run.path) and any("tasks" not in ready.data for ready in readies)
-
-
-def require_same_inputs(run: RunDir, inputs: dict[str, Any]) -> None:
-    began = current_events(run.path, "ready")[-1].data
-    if "tasks" not in began:  # such a run recorded only its files, and its config has nothing on auto
-        config = run.config
-        began = {"sets": {}, "tasks": {}} | began
-        for label, task in zip(config.task_labels, config.tasks, strict=True):
-            if began["files"].get(task.source) != inputs["files"].get(task.source):
-                raise _changed(task.source)
-            began["tasks"][label] = {"template": task.template, "verifiers": [task.verifier]}
+def require_same_inputs(run: RunDir, began: Ready, inputs: Ready) -> None:
     for kind in ("tasks", "sets"):
         for label in began[kind].keys() ^ inputs[kind].keys():
             raise UserError(
@@ -49,32 +40,27 @@ def require_same_inputs(run: RunDir, inputs: dict[str, Any]) -> None:
             )
         for label, then in began[kind].items():
             now = inputs[kind][label]
-            _require_same_source(
-                run,
-                label,
-                then,
-                now,
-                began["files"].get(now["source"], "") == inputs["files"].get(now["source"]),
-            )
+            same_file = began["files"].get(now["source"]) == inputs["files"].get(now["source"])
+            _require_same_source(run, label, then, now, same_file and now["source"] in began["files"])
+            if not (same_file or then["sha256"]):  # its file is all that is known of its rows
+                raise _changed(now["source"])
 
 
-def _require_same_source(
-    run: RunDir, label: str, then: dict[str, Any], now: dict[str, Any], has_same_file: bool
-) -> None:
-    for name, digest in then.get("python", {}).items():
+def _require_same_source(run: RunDir, label: str, then: Used, now: Used, has_same_file: bool) -> None:
+    for name, digest in then["python"].items():
         if now["python"].get(name) != digest:
             raise _changed(name)
-        for module, digest in then.get("modules", {}).get(name, {}).items():
+        for module, digest in then["modules"].get(name, {}).items():
             if now["modules"][name].get(module) != digest:
                 raise _changed(f"{module}, which {name} imports,")
-    if then.get("sha256", now["sha256"]) != now["sha256"]:
+    if then["sha256"] not in (None, now["sha256"]):
         if has_same_file:
             raise _needs_a_fork(run, f"{now['source']} is unchanged, but now reads differently")
         raise _changed(now["source"])
     if (then["template"], then["verifiers"]) != (now["template"], now["verifiers"]):
         old, new = (f"the template {e['template']} and {' and '.join(e['verifiers'])}" for e in (then, now))
         raise _needs_a_fork(run, f"{label} began with {old}, but now gets {new}")
-    for old_one, new_one in zip(then.get("graders", ()), now["graders"], strict=False):
+    for old_one, new_one in zip(then["graders"], now["graders"], strict=False):
         if old_one.get("judge") != new_one.get("judge"):
             raise _changed("The judge's model, ROLLSCOPE_JUDGE_MODEL,")
 
@@ -92,7 +78,7 @@ def _needs_a_fork(run: RunDir, cause: str) -> UserError:
     )
 
 
-def describe_model(folder: Path) -> dict[str, Any]:
+def describe_model(folder: Path) -> Ready:
     base = find_base(folder)
     return {
         "model_folder": str(folder.resolve()),
@@ -102,10 +88,10 @@ def describe_model(folder: Path) -> dict[str, Any]:
     }
 
 
-def require_same_model(run: Path, folder: Path) -> None:
-    """The prompts, an adapter and a KL reference rest on the starting model, which no checkpoint holds."""
-    began = current_events(run, "ready")[-1].data if has_results(run) else {}
-    if "model_digest" in began and began["model_digest"] != sampled_digest(folder):
+def require_same_model(run: RunDir, folder: Path) -> None:
+    """Refuse another starting model. The prompts, an adapter and a KL reference rest on it."""
+    began = began_with(run)
+    if upgrade.has_other_weights(began, weight_files(folder)):
         raise _other_model("model's weights", began["model_folder"])
     if "model_hashes" in began and (changed := changes(began["model_hashes"], folder)):
         raise _other_model(f"model's {changed}", folder)

@@ -9,7 +9,7 @@ from pathlib import Path
 from rlcore.config import RunConfig
 from rlcore.monitoring.alerts.alarm import Alarm
 from rlcore.rollouts.evaluation import Evaluator
-from rlcore.rundir import Cursor, checkpoint_path, read_events
+from rlcore.rundir import Cursor, RunDir, checkpoint_path, read_events
 from rlcore.rundir.checkpoints import latest_sound
 from rlcore.rundir.fencing import is_asked_to_pause, is_asked_to_stop
 from rlcore.rundir.recorder import Recorder
@@ -28,11 +28,10 @@ class Loop:
     trainer: Trainer
     evaluator: Evaluator
     recorder: Recorder
-    has_rollouts: bool
 
     def resume(self) -> int | None:
         """Restore the latest sound checkpoint, if there is one, and return its step."""
-        require_same_model(self.recorder.run, self.trainer.model.folder)
+        require_same_model(RunDir(self.recorder.run), self.trainer.model.folder)
         for loss in losses(self.recorder.run):
             self.recorder.notice(loss)
         run = self.recorder.run
@@ -50,7 +49,7 @@ class Loop:
         """
         snapshots, evaluator = Snapshots(self.config, self.trainer, self.recorder), self.evaluator
         checkpoints = Checkpoints(self.config, self.trainer, self.recorder)
-        alarm = Alarm(self.config, self.recorder, steps_done, self.has_rollouts)
+        alarm = Alarm(self.config, self.recorder, steps_done)
         if self._pauses(steps_done):
             raise KeyboardInterrupt
         snapshots.save(steps_done)  # an earlier attempt may have ended right after its checkpoint

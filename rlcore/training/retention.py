@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.rundir import checkpoint_path, current_events, current_snapshots, remove_snapshots, snapshot_path
 from rlcore.rundir.checkpoints import checksums, kept_checkpoints, remove_checkpoints
 from rlcore.rundir.recorder import Recorder
+from rlcore.rundir.records import Checkpoint
 from rlcore.stats.scores import best_step
 from rlcore.system.disk import publish, remove, size_of
 from rlcore.system.memory import lack_of_room
@@ -46,7 +47,7 @@ class Checkpoints:
         draft = self._trainer.checkpoint(stem, with_optimizer=step != self._last)
         path = recorder.path / draft.name
         try:
-            data = {"file": path.name, "drawn": drawn, "checksums": checksums(draft)}
+            data: Checkpoint = {"file": path.name, "drawn": drawn, "checksums": checksums(draft)}
             publish(draft, path)
         finally:
             remove(draft)

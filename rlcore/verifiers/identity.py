@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rlcore.config import RunConfig
-from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
+from rlcore.config.sources import VerifierConfig, short_name
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.plugins.names import locate
 from rlcore.stats.measures import Measure, Measures
@@ -26,27 +25,14 @@ def identity(config: VerifierConfig) -> dict[str, Any]:
     return facts
 
 
-def recorded_graders(config: RunConfig, ready: Mapping[str, Any], set_name: str) -> dict[str, list[Identity]]:
+def recorded_graders(ready: Mapping[str, Any], set_name: str) -> dict[str, list[Identity]]:
     """The verifiers that a run used for each of its tasks, or for one set, given its `ready` event's data."""
-    labels, sources = (
-        (config.set_labels, config.eval.sets) if set_name else (config.task_labels, config.tasks)
-    )
-    graders = {}
-    for label, source in zip(labels, sources, strict=True):
-        used = ready.get("sets" if set_name else "tasks", {}).get(label)
-        if not used or set_name not in ("", label):
-            continue
-        # A run that recorded no identities let its first verifier decide, and hashed no imported modules.
-        identities = used.get("graders") or [
-            each.model_dump()
-            | {"name": name, "decides": place == 0 and name != REWARD_MODEL}
-            | ({"threshold": source.threshold} if place == 0 and each.threshold is None else {})
-            | ({"sha256": used["python"][name]} if name in used["python"] else {})
-            for place, (each, name) in enumerate(zip(source.all_verifiers, used["verifiers"], strict=False))
-        ]
-        models = ready.get("reward_models", {})
-        graders[label] = [each | {"model": models.get(each["model"])} for each in identities]
-    return graders
+    models = ready.get("reward_models", {})
+    return {
+        label: [each | {"model": models.get(each["model"])} for each in used["graders"]]
+        for label, used in ready.get("sets" if set_name else "tasks", {}).items()
+        if used["graders"] and set_name in ("", label)
+    }
 
 
 def grading_difference(

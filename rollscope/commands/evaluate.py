@@ -14,9 +14,17 @@ from rlcore.config.files import read_config
 from rlcore.kinds import kind_of
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit, commits_of, pinned
-from rlcore.rundir import current_events, evaluations_at, find_snapshot, pin_snapshot, read_rows
+from rlcore.rundir import (
+    evaluations_at,
+    find_snapshot,
+    last_ready,
+    pin_snapshot,
+    read_rows,
+    recorded_measures,
+    upgrade,
+)
 from rlcore.rundir.events import Event, json_line
-from rlcore.stats.measures import recorded
+from rlcore.rundir.records import EvalRow
 from rlcore.stats.verdict import compare, why_no_verdict
 from rlcore.verifiers.identity import grading_difference, recorded_graders
 from rollscope.commands.train import print_verdict, run_config
@@ -60,8 +68,7 @@ def run_eval(
 
 
 def _config_of(run: RunDir, is_model_named: bool) -> dict[str, Any]:
-    readies = [] if is_model_named else current_events(run.path, "ready")
-    return for_evaluating(at_commit(run.config, readies[-1].data) if readies else run.config)
+    return for_evaluating(run.config if is_model_named else at_commit(run.config, last_ready(run)))
 
 
 def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:
@@ -85,16 +92,19 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
         first := evaluations_at(origin.path, 0).get(_name_in(origin.config, run.config, name))
     ):
         return result
-    before, after, measures = read_rows(origin.path, first), read_rows(run.path, event), recorded(event.data)
-    # A release before sampled evaluations did not record these.
-    then = {"temperature": 0.0, "max_tokens": origin.config.sampling.max_tokens} | first.data
+    before, after, measures = (
+        read_rows(origin.path, first),
+        read_rows(run.path, event),
+        recorded_measures(event.data),
+    )
+    then = upgrade.evaluation(first.data, origin.config)
     result["caveats"] = [
         f"The {what} was {then[key]:g} then and is {result[key]:g} now, which may explain a change."
         for key, what in (("temperature", "temperature"), ("max_tokens", "token limit"))
         if then[key] != result[key]
     ]
     old, new = (
-        recorded_graders(each.config, current_events(each.path, "ready")[-1].data, at.data.get("set", ""))
+        recorded_graders(last_ready(each), at.data.get("set", ""))
         for each, at in ((origin, first), (run, event))
     )
     if difference := grading_difference(before, old, after, new, measures):
@@ -118,8 +128,8 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
     )
 
 
-def _templates(run: RunDir, rows: list[dict[str, Any]], evaluation: Event) -> set[str]:
-    used = current_events(run.path, "ready")[-1].data["sets" if evaluation.kind == "set" else "tasks"]
+def _templates(run: RunDir, rows: list[EvalRow], evaluation: Event) -> set[str]:
+    used = last_ready(run)["sets" if evaluation.kind == "set" else "tasks"]
     return {used[row["task"]]["template"] for row in rows}
 
 

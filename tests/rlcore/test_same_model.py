@@ -22,6 +22,7 @@ from rlcore.models import hashes
 from rlcore.models.ancestry import portable_adapter
 from rlcore.models.hub import find_base, find_model
 from rlcore.rundir import current_events
+from rlcore.rundir.upgrade import sampled_digest
 from rlcore.system.home import home
 from rollscope.commands.evaluate import run_eval
 from rollscope.commands.merge import run_merge
@@ -80,7 +81,7 @@ def as_released(run):
     for data in (event["data"] for event in events if event["kind"] == "ready"):
         for key in ("commits", "model_hashes", "base_hashes", "reward_model_hashes"):
             data.pop(key, None)
-        data["model_digest"] = hashes.sampled_digest(Path(data["model_folder"]))
+        data["model_digest"] = sampled_digest(hashes.weight_files(Path(data["model_folder"])))
     file.write_text("".join(json.dumps(event) + "\n" for event in events))
     for adapter in run.path.rglob("adapter_config.json"):
         adapter.write_text(json.dumps(json.loads(adapter.read_text()) | {"revision": None}))
@@ -139,7 +140,8 @@ def test_so_are_those_of_an_adapters_base_a_reward_model_and_an_evaluation(vary,
 def test_an_earlier_releases_run_is_held_to_its_sampled_digest(vary, lucky, trained, tmp_path):
     (tmp_path / "model.safetensors").write_bytes(random.Random(0).randbytes(2**21))
     assert (
-        hashes.sampled_digest(tmp_path) == "d28d2e809d5d2bdd6a66d20a564eb617aa0f9184c635c739418030c9ec8144b5"
+        sampled_digest(hashes.weight_files(tmp_path))
+        == "d28d2e809d5d2bdd6a66d20a564eb617aa0f9184c635c739418030c9ec8144b5"
     )
     model = shutil.copytree(lucky.model.name, tmp_path / "model")
     as_released(run := begin(config := vary(model={"name": str(model)}, **SHORT), tmp_path / "run"))

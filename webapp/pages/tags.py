@@ -9,6 +9,7 @@ from django.template import Context, Engine, Library
 from django.utils.html import format_html_join
 from django.utils.safestring import SafeString, mark_safe
 
+from rlcore.rundir import upgrade
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
 from webapp.runs.evaluations import Listed, best_step, evaluations_of, remembered_verdict
@@ -99,8 +100,7 @@ def headline(run: Run) -> dict[str, Any]:
 def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, Any]) -> dict[str, Any]:
     first, last, best = min(steps), max(steps), best_step(steps)
     verdict = summary.get("verdict")
-    if first != last and "method" not in (verdict or {}):
-        # An earlier release's event has no verdict, or only part of one.
+    if first != last and not upgrade.is_whole_verdict(verdict):
         verdict = remembered_verdict(*((run, s, name, run.folder, steps[s].seq) for s in (first, last)))
     return summary | {
         "set": name,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from django.db.models.fields.json import KT
 
-from rlcore.stats.measures import recorded
+from rlcore.rundir import recorded_measures, upgrade
+from rlcore.rundir.records import Ready
 from rlcore.stats.scores import best_step as best_of
 from rlcore.stats.verdict import VERDICT_FIELDS, compare, why_no_verdict
 from rlcore.verifiers.identity import Identity, grading_difference, recorded_graders
@@ -83,7 +84,7 @@ def compare_evaluations(
     events = (
         after_run.events.filter(kind="set", data__set=set) if set else after_run.events.filter(kind="eval")
     )
-    measures = recorded(events.filter(step=after_step).values_list("data", flat=True).first() or {})
+    measures = recorded_measures(events.filter(step=after_step).values_list("data", flat=True).first() or {})
     if before_run != after_run:
         old, new = graders_of(before_run, before_set), graders_of(after_run, set)
         if difference := grading_difference(before, old, after, new, measures):
@@ -92,13 +93,14 @@ def compare_evaluations(
     return Comparison(verdict, "" if verdict else why_no_verdict(before, after, measures))
 
 
-def ready_of(run: Run) -> dict[str, Any]:
-    """Returns what the run's latest attempt recorded on starting."""
-    return run.events.filter(kind="ready").order_by("seq").values_list("data", flat=True).last() or {}
+def ready_of(run: Run) -> Ready:
+    """What its latest attempt recorded on starting."""
+    data = run.events.filter(kind="ready").order_by("seq").values_list("data", flat=True).last()
+    return upgrade.ready(data, run.config) if data else {}
 
 
 def graders_of(run: Run, name: str) -> dict[str, list[Identity]]:
-    return recorded_graders(run.config, ready_of(run), name) if run.kind.samples else {}
+    return recorded_graders(ready_of(run), name) if run.kind.samples else {}
 
 
 @lru_cache(maxsize=256)

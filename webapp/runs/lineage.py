@@ -106,9 +106,7 @@ def _hashes(run: Run) -> dict[str, str]:
     files = dict(ready.get("files", {}))
     for used in (*ready.get("tasks", {}).values(), *ready.get("sets", {}).values()):
         files |= used["python"]
-        files |= {
-            module: digest for own in used.get("modules", {}).values() for module, digest in own.items()
-        }
+        files |= {module: digest for own in used["modules"].values() for module, digest in own.items()}
     return {f"content of {Path(name).name}": digest[:12] for name, digest in files.items()}
 
 

@@ -19,7 +19,7 @@ from django.utils import timezone
 from rlcore.config import RunConfig, validate
 from rlcore.kinds import RunKind, kind_of
 from rlcore.kinds.display import Display
-from rlcore.stats.measures import recorded
+from rlcore.rundir import recorded_measures
 from webapp.runs.footprint import Footprint, footprint
 
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
@@ -139,7 +139,7 @@ class Run(models.Model):
         counts = {"step": 1, "eval": 1, "set": len(config.eval.sets)}
         events = (self.events.filter(kind=kind).order_by("-seq")[:count] for kind, count in counts.items())
         for event in sorted(chain(*events), key=attrgetter("seq")):
-            led |= {label: measure.by_score for label, measure in recorded(event.data).items()}
+            led |= {label: measure.by_score for label, measure in recorded_measures(event.data).items()}
         return frozenset(label for label in led if led[label])
 
     @property

@@ -10,6 +10,7 @@ from typing import Any
 from rlcore.errors import UserError
 from rlcore.rundir import ROWS, attempt_path, current_events, read_rows
 from rlcore.rundir.events import Event
+from rlcore.rundir.records import RolloutRow
 from webapp.runs.models import Rollout, Run
 
 _UNREADABLE = (UserError, OSError, ValueError, KeyError)  # the page does without
@@ -26,7 +27,7 @@ def row_offsets(run: Path, event: Event) -> Iterator[int]:
             start += len(line)
 
 
-def whole_rows(run: Path, rollouts: Sequence[Rollout]) -> list[dict[str, Any]]:
+def whole_rows(run: Path, rollouts: Sequence[Rollout]) -> list[RolloutRow]:
     """Each rollout's row, with the tokens that the database leaves out."""
     places = [(rollout.step, rollout.group, rollout.sample) for rollout in rollouts]
     rows = [_row_at(run, r.attempt, r.offset) for r in rollouts if r.attempt and r.offset is not None]
@@ -37,11 +38,11 @@ def whole_rows(run: Path, rollouts: Sequence[Rollout]) -> list[dict[str, Any]]:
     return [found[place] for place in places]
 
 
-def _place(row: dict[str, Any]) -> tuple[int, int, int]:
+def _place(row: RolloutRow) -> tuple[int, int, int]:
     return row["step"], row["group"], row["sample"]
 
 
-def _row_at(run: Path, attempt: int, offset: int) -> dict[str, Any]:
+def _row_at(run: Path, attempt: int, offset: int) -> RolloutRow:
     with (attempt_path(run, attempt) / ROWS).open("rb") as file:
         file.seek(offset)
         return json.loads(file.readline())

@@ -9,7 +9,7 @@ from rlcore.training.inputs import require_same_model
 
 def run(attempt: Attempt) -> None:
     with sampling_for(attempt) as sampling:
-        require_same_model(attempt.run.path, sampling.trainer.model.folder)
+        require_same_model(attempt.run, sampling.trainer.model.folder)
         sampling.check_engine(attempt, 0)
         # Resuming "after step 0" keeps the sets that an earlier attempt has finished.
         attempt.record_ready(sampling.trainer, sampling.mix, 0 if has_results(attempt.run.path) else None)

@@ -13,8 +13,8 @@ from rlcore.kinds.attempt import Attempt
 from rlcore.kinds.sampling import Sampling, sampling_for
 from rlcore.rollouts.evaluation import PolicyEvaluator
 from rlcore.rollouts.records import Key, Update, rollout_rows, step_metrics, task_metrics, thinned
-from rlcore.rundir import current_events
-from rlcore.stats.measures import recorded, to_record
+from rlcore.rundir import current_events, recorded_measures
+from rlcore.stats.measures import to_record
 from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.types import Group
 from rlcore.verifiers.grader import task_measures
@@ -99,7 +99,7 @@ class Grpo:
         latest = {(e.kind, e.data.get("set")): e for e in events if (e.step or 0) <= (step or 0)}
         for (kind, _), event in latest.items():
             for index, feeder in sampling.mix.feeders.items():
-                measure = recorded(event.data).get(feeder.assignment.label)
+                measure = recorded_measures(event.data).get(feeder.assignment.label)
                 if measure and (kind == "set") == (index >= len(config.tasks)):
                     feeder.grader.remember(measure)
 

@@ -7,6 +7,7 @@ from rlcore.formats.markdown import code_block
 from rlcore.kinds.base import Card, Ignored, RunKind, Setup, Training
 from rlcore.kinds.reward_model.display import DISPLAY
 from rlcore.rundir import RunDir
+from rlcore.rundir.records import Ready
 from rlcore.stats.length_baselines import describe_baselines
 from rlcore.units import describe_rate
 
@@ -73,7 +74,7 @@ def _card_score(data: dict[str, Any]) -> str:
     )
 
 
-def _card_usage(run: RunDir, ready: dict[str, Any], is_adapter: bool) -> Iterator[str]:
+def _card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
     yield "## How to score a reply"
     yield "Higher is better. Only the difference between two replies to the same prompt was trained."
     encoding = _AS_CHAT if ready.get("chat_template", True) else _AS_TWO_TEXTS
@@ -83,7 +84,7 @@ def _card_usage(run: RunDir, ready: dict[str, Any], is_adapter: bool) -> Iterato
 REWARD_MODEL = RunKind(
     name="reward_model",
     run="rlcore.kinds.reward_model.run:run",
-    sample="rlcore.preflight.pair_sample:sample_pairs",
+    sample="rlcore.preflight.sample:sample_pairs",
     reads="pairs",
     samples=False,
     noun="reward model",

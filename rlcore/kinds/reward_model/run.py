@@ -18,6 +18,8 @@ from rlcore.models.hub import download
 from rlcore.models.loading import choose_device
 from rlcore.models.reward.encoding import Encoder
 from rlcore.rollouts.evaluation import Evaluator
+from rlcore.rollouts.records import non_finite
+from rlcore.rundir.records import EvalRow, PairRow, PairStep, Particulars
 from rlcore.stats.length_baselines import length_baselines
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import EvalSet, Mix, Notify
@@ -37,9 +39,7 @@ def run(attempt: Attempt) -> None:
         recorder.progress(f"Step {step}: updating the model")
         started, rate = time.perf_counter(), learning_rate(config.optimizer, step, config.steps)
         report, norm = trainer.update(*batch_of(config, mix.draw(config.reward_model.pairs_per_step)), rate)
-        metrics = _step_metrics(_finite(report.outputs), norm)
-        metrics["seconds"] = time.perf_counter() - started
-        metrics["learning_rate"] = rate
+        metrics = _step_metrics(_finite(report.outputs), norm, time.perf_counter() - started, rate)
         metrics["micro_batch_tokens"] = trainer.micro_batch_tokens
         metrics["problems_left_out"] = mix.left_out
         recorder.record("step", metrics, step)
@@ -79,7 +79,7 @@ def batch_of(config: RunConfig, pairs: Sequence[Prompt]) -> tuple[list[PairExamp
 class _PairEvaluator(Evaluator):
     trainer: Trainer
 
-    def _answer(self, step: int, chosen: EvalSet) -> list[dict[str, Any]]:
+    def _answer(self, step: int, chosen: EvalSet) -> Sequence[EvalRow]:
         pairs, size = cast(list[PairPrompt], chosen.prompts), _PAIRS_AT_ONCE * self.trainer.world.size
         scores: list[PairScores] = []
         for start in range(0, len(pairs), size):
@@ -92,7 +92,7 @@ class _PairEvaluator(Evaluator):
             for pair, own in zip(pairs, scores, strict=True)
         ]
 
-    def _particulars(self, chosen: EvalSet, rows: list[dict[str, Any]]) -> dict[str, Any]:
+    def _particulars(self, chosen: EvalSet, rows: Sequence[Any]) -> Particulars:
         return {
             "loss": fmean(row["loss"] for row in rows),
             "margin": fmean(row["chosen_score"] - row["rejected_score"] for row in rows),
@@ -109,10 +109,10 @@ def _finite(scores: list[PairScores]) -> list[PairScores]:
     return scores
 
 
-def _step_metrics(scores: Sequence[PairScores], grad_norm: float) -> dict[str, Any]:
+def _step_metrics(scores: Sequence[PairScores], grad_norm: float, seconds: float, rate: float) -> PairStep:
     correct = sum(each.correct for each in scores)
     chosen, rejected = fmean(each.chosen for each in scores), fmean(each.rejected for each in scores)
-    metrics = {
+    metrics: PairStep = {
         "loss": fmean(each.loss for each in scores),
         "pair_accuracy": correct / len(scores),
         "margin": chosen - rejected,
@@ -120,21 +120,20 @@ def _step_metrics(scores: Sequence[PairScores], grad_norm: float) -> dict[str, A
         "rejected_score": rejected,
         "reward": (chosen + rejected) / 2,
         "grad_norm": grad_norm,
-    }
-    return {
-        **metrics,
-        "non_finite": [key for key, value in metrics.items() if not math.isfinite(value)],
+        "non_finite": [],
         "updates": int(math.isfinite(grad_norm)),
         "pairs": len(scores),
         "correct": correct,
-        # Every kind of run has these.
         "rollouts": len(scores),
         "logprob_gap": None,
+        "seconds": seconds,
+        "learning_rate": rate,
     }
+    metrics["non_finite"] = non_finite(metrics)
+    return metrics
 
 
-def pair_row(step: int, task: str, name: str | None, pair: PairPrompt, scores: PairScores) -> dict[str, Any]:
-    """It has the fields of a policy's answer too, so that verdicts and their pages are the same."""
+def pair_row(step: int, task: str, name: str | None, pair: PairPrompt, scores: PairScores) -> PairRow:
     problem, preference = pair.problem, pair.preference
     return {
         "step": step,

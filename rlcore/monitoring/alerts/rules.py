@@ -7,7 +7,7 @@ from typing import Literal
 from rlcore.monitoring.alerts.window import Window
 
 Severity = Literal["info", "warning", "severe"]
-RANKS = {"info": 0, "warning": 1, "severe": 2}
+LEVELS = {"info": 0, "warning": 1, "severe": 2}
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from django.db.models import Count
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 
-from rlcore.monitoring.alerts.rules import RANKS
+from rlcore.monitoring.alerts.rules import LEVELS
 from webapp.accounts.access import allows
 from webapp.pages.weights import merging
 from webapp.runs import purging
@@ -79,7 +79,7 @@ def _inputs(config_toml: str) -> str:
 
 def _rows(runs: list[Run]) -> list[dict[str, Any]]:
     alerts = Event.objects.filter(run__in=runs, kind="alert").order_by("seq")
-    raised = sorted(alerts.values_list("run", "data"), key=lambda alert: RANKS[alert[1]["severity"]])
+    raised = sorted(alerts.values_list("run", "data"), key=lambda alert: LEVELS[alert[1]["severity"]])
     worst = dict(raised)
     sets = defaultdict(list)
     evaluations = [run for run in runs if not run.kind.trains]

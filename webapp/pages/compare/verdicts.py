@@ -8,6 +8,7 @@ from typing import Any
 from django.urls import reverse
 from django.utils.http import urlencode
 
+from rlcore.rundir import upgrade
 from rlcore.stats.scores import level_of
 from rlcore.stats.verdict import leading
 from webapp.pages.compare.lines import Line
@@ -34,11 +35,11 @@ class Evaluation:
 
     @property
     def asked(self) -> tuple[Any, ...]:
-        """How the answers were sampled. Summaries stored by earlier releases were all of greedy ones."""
+        """How the answers were sampled."""
         if not self.run.kind.samples:
             return ()
-        limit = self.summary.get("max_tokens", self.run.config.sampling.max_tokens)
-        return self.summary.get("samples", 1), self.summary.get("temperature", 0), limit
+        summary = upgrade.evaluation(self.summary, self.run.config)
+        return summary["samples"], summary["temperature"], summary["max_tokens"]
 
 
 def verdict_table(lines: list[Line], baseline: Run, set_name: str) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from typing import Any
 from django.core.paginator import Paginator
 from django.http import HttpRequest
 
+from rlcore.rundir import recorded_measures
 from rlcore.stats.gain import CAUSES, main_cause
-from rlcore.stats.measures import Measure, recorded
+from rlcore.stats.measures import Measure
 from webapp.pages.evals.diff import changes, marked
 from webapp.pages.evals.sides import Side
 from webapp.pages.query import pin
@@ -72,7 +73,7 @@ def _listing(
         )
     }
     by_score = sides[-1].summary.get("led_by") == "score"
-    measures = recorded(sides[-1].summary)
+    measures = recorded_measures(sides[-1].summary)
     wanted = request.GET.get("problem", "") if "page" not in request.GET else ""
     if wanted in shared and wanted not in noted:  # a filter gives way to the problem that was asked for
         pin(request, flagged=None)

@@ -7,6 +7,7 @@ from typing import Any
 from django.db.models import Count
 from django.http import HttpRequest
 
+from rlcore.rundir import upgrade
 from rlcore.stats.paired import by_problem
 from webapp.pages.query import nearest
 from webapp.runs.evaluations import Listed, best_step, evaluations_of, rows_of
@@ -27,9 +28,7 @@ class Side:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        summary: dict[str, Any] = self.run.events.get(seq=self.steps[self.step].seq).data
-        # An earlier release's held-out problems were always answered in this way.
-        return {"samples": 1, "temperature": 0, "max_tokens": self.run.config.sampling.max_tokens} | summary
+        return upgrade.evaluation(self.run.events.get(seq=self.steps[self.step].seq).data, self.run.config)
 
     @cached_property
     def problems(self) -> dict[str, list[Any]]:

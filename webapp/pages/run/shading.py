@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from html import escape
@@ -118,7 +118,7 @@ def pieces(tokenizer: Tokenizer, ids: Sequence[int], first: int = 0) -> Iterator
         context, start = start, end
 
 
-def _shaded(row: dict[str, Any], tokenizer: Tokenizer, name: str, first: int, room: int) -> Shaded:
+def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int, room: int) -> Shaded:
     if row["token_ids"] is None:
         return Shaded(
             note="This group's tokens were not kept: the run keeps them for a sample of its groups "
@@ -147,7 +147,7 @@ def _shaded(row: dict[str, Any], tokenizer: Tokenizer, name: str, first: int, ro
     return Shaded(mark_safe("".join(spans)), first=first, end=end, total=total)
 
 
-def _values(row: dict[str, Any], tokens: slice) -> dict[str, float]:
+def _values(row: Mapping[str, Any], tokens: slice) -> dict[str, float]:
     sampler, entropy, trainer = (
         sum(row[key][tokens]) if row.get(key) and None not in row[key][tokens] else math.nan
         for key in ("logprobs", "entropies", "trainer_logprobs")

@@ -6,7 +6,7 @@ from typing import Any
 from django.urls import reverse
 from django.utils.http import urlencode
 
-from rlcore.monitoring.alerts.rules import RANKS
+from rlcore.monitoring.alerts.rules import LEVELS
 from webapp.runs.models import Run
 from webapp.scheduler.plan import placement_of
 from webapp.scheduler.resuming import on_resuming
@@ -62,7 +62,7 @@ def _alerts(run: Run) -> list[dict[str, Any]]:
     """The latest of each kind, worst first."""
     recorded = run.events.filter(kind="alert").order_by("-seq").values_list("step", "data")[:_LATEST_ALERTS]
     latest = {(data["code"], data["subject"]): {"step": step, **data} for step, data in reversed(recorded)}
-    alerts = sorted(latest.values(), key=lambda alert: (-RANKS[alert["severity"]], -alert["step"]))
+    alerts = sorted(latest.values(), key=lambda alert: (-LEVELS[alert["severity"]], -alert["step"]))
     return [alert | {"evidence": _evidence(run, alert)} for alert in alerts]
 
 

@@ -38,7 +38,7 @@ class Archive:
             files: dict[str, BinaryIO] = {CARD: io.BytesIO(card.encode())}
             for path in model_files(folder):
                 files[path.relative_to(folder).as_posix()] = opened.enter_context(path.open("rb"))
-            if is_adapter(folder):  # an earlier release's has no commit, and may name the hub's cache
+            if is_adapter(folder):  # its own file may lack the commit, or name the hub's cache
                 files[ADAPTER_CONFIG] = io.BytesIO(json.dumps(portable_adapter(folder), indent=2).encode())
             if not folder.is_dir():  # it went while it was being listed
                 raise FileNotFoundError(folder)

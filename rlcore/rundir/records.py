@@ -1,0 +1,236 @@
+"""The data of each kind of event, and the rows that events point to. docs/run-directory.md explains them.
+
+They are typed dicts because they are also what users get, from the exports and from `RunDir`. A field that
+is `NotRequired` is written only by some runs. upgrade.py brings older records to these shapes.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from rlcore.stats.scores import Summary
+
+
+class ProgressReport(TypedDict):
+    activity: str
+    done: int | None
+    total: int | None
+    unit: str
+
+
+class Notice(TypedDict):
+    message: str
+
+
+class Checkpoint(TypedDict):
+    file: str
+    drawn: int  # how many prompts the run had drawn, which restores their order
+    checksums: dict[str, int]
+
+
+class Used(TypedDict):
+    """What a task or an evaluation set used, closely enough to tell when any of it has changed."""
+
+    source: str
+    template: str
+    verifiers: list[str]
+    rows: int | None
+    sha256: str | None
+    python: dict[str, str]  # the hash of each of the user's files, by the name that the config gives
+    modules: dict[str, dict[str, str]]  # and of the local modules that each imports
+    graders: list[dict[str, Any]]  # see verifiers/identity.py
+
+
+class Ready(TypedDict, total=False):
+    """How an attempt was set up. Each part of a run adds what it knows."""
+
+    files: dict[str, str]
+    tasks: dict[str, Used]
+    sets: dict[str, Used]
+    held_out: int
+    model_folder: str
+    model_hashes: dict[str, str]
+    base_hashes: dict[str, str]
+    commits: dict[str, str]
+    reward_models: dict[str, str]
+    reward_model_hashes: dict[str, dict[str, str]]
+    parameters: int
+    chat_template: bool
+    prefix_tree: bool
+    device: str
+    gpu: str | None
+    ranks: int
+    threads: int
+    dtype: str
+    versions: dict[str, str]
+    # Of a run that samples.
+    engine: str
+    engine_because: str
+    probe: dict[str, float]
+    # Of a run that trains.
+    trained_parameters: int
+    micro_batch_tokens: int
+    gradient_checkpointing: bool
+    corrected: bool
+    loss: dict[str, Any]
+
+
+class Step(TypedDict):
+    """The metrics of a step of any kind of run. One that is not finite is stored as null."""
+
+    loss: float | None
+    reward: float | None
+    correct: int
+    rollouts: int
+    logprob_gap: float | None
+    grad_norm: float | None
+    updates: int
+    learning_rate: float
+    seconds: float
+    non_finite: list[str]
+    micro_batch_tokens: NotRequired[int]
+    problems_left_out: NotRequired[int]
+
+
+class Outcomes(TypedDict):
+    """What came of some groups of rollouts."""
+
+    reward: float | None
+    score: float | None
+    other_reward: float | None
+    wrong_reward: float | None
+    correct: int
+    rollouts: int
+    formatted: int
+    truncated: int
+    unscored: int
+    unjudged: int
+    timeouts: int
+    groups: int
+    tied_groups: int
+    tied_right: int
+    tied_wrong: int
+    repetitive: int
+    length: float
+
+
+class TaskOutcomes(Outcomes):
+    led_by: NotRequired[Literal["score"]]
+    reward_parts: dict[str, float]
+
+
+class SamplerGap(TypedDict):
+    logprob_gap: float | None
+    logprob_gap_max: float | None
+    ratio_error: float | None
+    sampler_kl: float | None
+    capped_fraction: float | None
+
+
+class PolicyStep(Step, Outcomes, SamplerGap):
+    entropy: float | None
+    kl: float | None
+    clip_fraction: float | None
+    tokens_per_second: float
+    sampling_seconds: float
+    updating_seconds: float
+    use: dict[str, int]
+    grading_seconds: NotRequired[float]
+    syncing_seconds: NotRequired[float]
+    tasks: NotRequired[dict[str, TaskOutcomes]]
+    measures: NotRequired[list[dict[str, Any]]]
+    led_by: NotRequired[Literal["score"]]
+
+
+class PairStep(Step):
+    pair_accuracy: float
+    margin: float
+    chosen_score: float
+    rejected_score: float
+    pairs: int
+
+
+class Particulars(TypedDict, total=False):
+    """What an evaluation of a policy, or one of a reward model, adds to its summary."""
+
+    temperature: float
+    max_tokens: int
+    trained_on: int
+    any_format: bool
+    loss: float
+    margin: float
+    length: dict[str, Any]
+
+
+class Evaluation(Summary, Particulars):
+    """The data of an `eval` event, which has `tasks`, or of a `set` event, which has `set`."""
+
+    set: NotRequired[str]
+    tasks: NotRequired[dict[str, Summary]]
+    verdict: dict[str, Any] | None
+    no_verdict: NotRequired[str]
+    measures: list[dict[str, Any]]
+    seconds: float
+
+
+class Grading(TypedDict):
+    extracted: str | None
+    correct: bool | None
+    formatted: bool
+    status: str
+    explanation: str
+    score: float | None
+    scores: NotRequired[list[dict[str, Any]]]
+
+
+class Row(Grading):
+    """What a row of any kind has, so that verdicts and their pages are the same for all."""
+
+    step: int
+    task: str
+    problem_id: str
+    question: str
+    reference: str
+    prefill: NotRequired[str]
+    text: str
+    length: int
+    finish_reason: str
+
+
+class RolloutRow(Row):
+    group: int
+    sample: int
+    reward: float | None
+    reward_parts: dict[str, float]
+    advantage: float
+    left_out: str | None
+    repetitive: bool
+    prompt: str
+    messages: list[dict[str, str]] | None
+    prompt_ids: Sequence[int] | None
+    token_ids: Sequence[int] | None
+    segments: list[dict[str, int]]
+    logprobs: list[float] | None
+    trainer_logprobs: list[float] | None
+    entropies: list[float] | None
+
+
+class EvalRow(Row):
+    set: str | None
+    sample: int
+    lenient_correct: bool
+
+
+class AnswerRow(EvalRow):
+    token_ids: Sequence[int]
+    prompt: str | None
+
+
+class PairRow(EvalRow):
+    history: list[dict[str, str]]
+    chosen: str
+    rejected: str
+    chosen_score: float
+    rejected_score: float
+    loss: float
