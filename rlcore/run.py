@@ -1,4 +1,7 @@
-"""One attempt at a run, from claiming its directory to recording how it ended."""
+"""One attempt at a run: start its ranks, hand it to its kind, and record how it ended.
+
+As a program, this is one of those ranks.
+"""
 
 import shutil
 import signal
@@ -32,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None:
-    """As one of torchrun's ranks. Without a recorder, there is nothing to do."""
+    """Carry out the attempt as one of torchrun's ranks. Without a recorder, only dismiss the others."""
     from rlcore.distributed.joining import follow, join, stops_ignored
 
     if follows():
@@ -73,6 +76,7 @@ def take_part(config: RunConfig, run: RunDir, recorder: Recorder | None) -> None
 
 
 def run_attempt(config: RunConfig, run: RunDir, on_event: Callable[[Event], None] | None) -> None:
+    """Begin an attempt, and carry it out in this process or on several ranks."""
     recorder = Recorder(run.path, on_event)
     recorder.listeners.append(Trackers(config, run.path))
     recorder.record("start", {})

@@ -1,8 +1,14 @@
-"""Makes this process one of torchrun's ranks."""
+"""Makes this process one of torchrun's ranks, and ends every rank when one fails, dies or falls silent.
 
+torchrun ends the ranks of one machine only, and a rank that waits on a GPU for a dead one never returns to
+Python. So a thread of each rank compares notes with the others every second.
+"""
+
+import os
 import signal
-from collections.abc import Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 
@@ -10,12 +16,57 @@ import torch
 import torch.distributed as dist
 
 from rlcore.config import RunConfig
-from rlcore.distributed.heartbeat import Heartbeat
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.models.loading import choose_device
-from rlcore.rundir.ending import FINISHED, ending_of
+from rlcore.rundir.ending import FINISHED, LOST_RANK, Ending, ending_of
 from rlcore.system.torchrun import place_on_machine
+
+_BEAT_SECONDS = 1.0
+_SILENCE = timedelta(seconds=30)
+_UNWIND_SECONDS = 2.0
+
+
+class Heartbeat:
+    def __init__(self) -> None:
+        self.last_words: Callable[[Ending], None] = lambda ending: None  # when the main thread is stuck
+        self._group = dist.new_group(backend="gloo", timeout=_SILENCE)
+        self._own: Ending | None = None
+        self._agreed = LOST_RANK
+        self._leaving = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def agree(self, own: Ending) -> Ending:
+        """How the run ended, given how it did for this rank. Every rank gets the same answer."""
+        self._own = own
+        self._leaving.set()
+        self._thread.join()
+        return self._agreed
+
+    def _watch(self) -> None:
+        with suppress(RuntimeError):  # gloo's word for a closed connection, or for silence
+            while not (agreed := self._compare_notes()):
+                self._leaving.wait(_BEAT_SECONDS)
+            self._agreed = agreed
+        if dist.get_rank() and self._agreed.status != "finished":
+            # torchrun ends rank 0 when another exits, and it has yet to record the cause. It never
+            # comes here.
+            with suppress(RuntimeError):
+                dist.barrier(self._group)
+            os._exit(1)
+        if not self._leaving.wait(_UNWIND_SECONDS):
+            try:
+                self.last_words(self._agreed)
+            finally:
+                os._exit(1)
+
+    def _compare_notes(self) -> Ending | None:
+        notes: list[Ending | None] = [None] * dist.get_world_size()
+        dist.all_gather_object(notes, self._own, self._group)
+        failures = (note for note in notes if note and note.status != "finished")
+        return next(failures, notes[0] if all(notes) else None)
+
 
 _PATIENCE = timedelta(hours=1)  # for the slowest rank to start, or to load its model
 
@@ -40,7 +91,7 @@ def join(config: RunConfig) -> Iterator[tuple[World, Heartbeat]]:
 
 
 def follow(config: RunConfig) -> None:
-    """The life of a rank other than 0. Unless the run finishes, the watch ends the process."""
+    """The life of a rank other than 0. Unless the run finishes, the heartbeat ends the process."""
     # torchrun signals every rank. Rank 0 stops the run, and would take this one's going for a death.
     with join(config) as (world, heartbeat), stops_ignored():
         try:

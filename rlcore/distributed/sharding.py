@@ -7,12 +7,11 @@ import torch
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard, register_fsdp_forward_method
 
-from rlcore.models.layers import layers_of
-from rlcore.models.network import N
+from rlcore.models.network import N, layers_of
 
 
 def shard_network(network: N, device: torch.device) -> N:
-    """From the CPU, a layer at a time, so that no device ever holds the whole model."""
+    """Shard the network from the CPU a layer at a time, so that no device ever holds the whole of it."""
     model = network.model
     options: dict[str, Any] = {
         "mesh": DeviceMesh.from_group(torch.distributed.group.WORLD, device.type),  # type: ignore[arg-type]

@@ -10,7 +10,7 @@ from rlcore.errors import UserError
 from rlcore.types import Engine
 
 if TYPE_CHECKING:
-    from rlcore.engines.setup import Setup
+    from rlcore.engines.vllm.setup import VllmSetup
 
 _HOTTEST = 2
 
@@ -22,7 +22,7 @@ class Choice:
 
 
 def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Choice:
-    """`on_gpu`: whether the run is on an NVIDIA GPU. `bfloat16`: whether it computes in that there."""
+    """The engine for a run, given whether it is on an NVIDIA GPU and computes in bfloat16 there."""
     temperatures = [config.sampling.temperature, config.temperature_of(config.eval)]
     temperatures += map(config.temperature_of, config.eval.sets)
     too_hot = max(temperatures) > _HOTTEST
@@ -57,8 +57,8 @@ def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Cho
     return Choice("vllm", "vLLM is installed and the run has a GPU.")
 
 
-def open_vllm(choice: Choice, setup: "Setup") -> Engine:
-    """With several ranks, every one of them calls this."""
+def open_vllm(choice: Choice, setup: "VllmSetup") -> Engine:
+    """Start colocated vLLM, or lease a server. With several ranks, every one of them calls this."""
     if choice.name == "vllm-server":
         from rlcore.engines.vllm.server import open_server
 

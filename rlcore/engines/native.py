@@ -29,10 +29,10 @@ class NativeEngine:
         self._version = version
 
     def sleep(self) -> None:
-        """Its cache lasts only as long as a batch."""
+        """Nothing to free: the cache lasts only as long as a batch."""
 
     def close(self) -> None:
-        """It holds nothing of its own."""
+        """Nothing to close: the model is the trainer's."""
 
     def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
         for batch in self._batches(requests):

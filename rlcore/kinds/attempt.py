@@ -11,7 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.kinds import kind_of
 from rlcore.kinds.card import CARD, model_card
-from rlcore.monitoring.trackers.requirements import require_trackers
+from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import RunDir, began_with, current_events, has_results, upgrade
 from rlcore.rundir.recorder import Recorder

@@ -27,6 +27,8 @@ from rlcore.verifiers.registry import Verifiers
 
 @dataclass(frozen=True)
 class Sampling:
+    """A policy that is ready to sample, with its prompts and graders."""
+
     mix: Mix
     trainer: Trainer
     engine: RolloutEngine

@@ -59,7 +59,7 @@ def longest_sequence(config: RunConfig) -> int:
 
 
 def load_whole(folder: Path) -> Any:
-    """In float32 on the CPU. An adapter is merged into its base."""
+    """Load a model in float32 on the CPU. An adapter is merged into its base."""
     base = find_base(folder)
     model = _read(base)
     if base == folder:
@@ -70,13 +70,13 @@ def load_whole(folder: Path) -> Any:
 
 
 def load_policy(folder: Path, config: RunConfig, device: torch.device | None = None) -> Policy:
-    """With all its weights trainable, and so in float32: in bfloat16, 0.02 plus an update of 1e-6 is 0.02."""
+    """Load a policy to train in full. It is in float32: in bfloat16, 0.02 plus a step of 1e-6 is 0.02."""
     chosen, compute_dtype = choose_device(config)
     return fit_policy(load_whole(folder).to(device or chosen), compute_dtype, longest_sequence(config))
 
 
 def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
-    """Only to sample from. A plain adapter stays apart in bfloat16, which would round its sum away."""
+    """Load a policy only to sample from. In bfloat16 an adapter stays apart: a sum would round it away."""
     (device, dtype), base = choose_device(config), find_base(folder)
     if base != folder and dtype != torch.float32:
         from rlcore.models.lora import attach_plain
@@ -91,7 +91,7 @@ def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
 
 
 def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tuple[Policy, Weights]:
-    """In float32 on `device`, with the config's adapter if it has one."""
+    """Load a policy to train, in float32 on `device`, with the config's adapter if it has one."""
     base = find_base(folder)
     if not config.lora.rank:
         policy = load_policy(folder, config, device)

@@ -19,7 +19,7 @@ _FACTOR = re.compile(r".*\.lora_[AB]\.default\.weight")
 
 
 def add_adapter(model: Any, config: RunConfig, task: str | None = "CAUSAL_LM") -> peft.LoraConfig:
-    """A new one, which changes nothing until it is trained."""
+    """Add a new adapter, which changes nothing until it is trained."""
     lora, names = config.lora, [name for name, _ in model.named_modules()]
     # peft complains only when none of them matches.
     if unknown := [t for t in lora.targets if not any(f".{name}".endswith(f".{t}") for name in names)]:
@@ -45,14 +45,14 @@ def add_adapter(model: Any, config: RunConfig, task: str | None = "CAUSAL_LM") -
 
 
 def attach_plain(model: Any, folder: Path) -> peft.LoraConfig | None:
-    """The one in `folder`. None when it is more than two factors a layer; the model is then spoilt."""
+    """Attach the adapter in `folder`. None if it is more than plain LoRA, and the model is then spoilt."""
     settings = _read(model, folder).peft_config["default"]
     keeps_base = settings.init_lora_weights in (True, False, "gaussian")
     return settings if keeps_base and _is_plain(model) else None
 
 
 def continue_adapter(model: Any, folder: Path, config: RunConfig) -> peft.LoraConfig:
-    """The one in `folder`, to be trained further."""
+    """Attach the adapter in `folder`, to be trained further."""
     merge_first = "`rollscope merge` it and start from the result"
     if not (settings := attach_plain(model, folder)):
         raise UserError(f"This adapter is more than plain LoRA. To train on, {merge_first}.", "model.name")
@@ -98,9 +98,8 @@ def _read(model: Any, folder: Path) -> Any:
 
 def _wrap(model: Any, settings: peft.LoraConfig) -> Any:
     settings.base_model_name_or_path, settings.inference_mode = None, False
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # of what it corrects itself, such as GPT-2's transposed layers
+    # peft warns of what it corrects itself, such as GPT-2's transposed layers.
+    with warnings.catch_warnings(action="ignore"):
         return peft.get_peft_model(model, settings).eval()
 
 

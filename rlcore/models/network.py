@@ -1,13 +1,16 @@
-"""What a policy and a reward model have in common: a transformers model, run on a prefix tree."""
+"""What a policy and a reward model have in common: a transformers model, and its repeated layers."""
 
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from rlcore.models.attention import Layout
 
@@ -47,3 +50,29 @@ class Network:
 
 
 N = TypeVar("N", bound=Network)
+
+
+def layers_of(model: Any) -> list[torch.nn.Module]:
+    named = model._no_split_modules or ()
+    blocks = {
+        name: module
+        for name, module in model.named_modules()
+        if isinstance(module, GradientCheckpointingLayer) or type(module).__name__ in named
+    }
+    return [
+        block for name, block in blocks.items() if not any(name.startswith(f"{outer}.") for outer in blocks)
+    ]
+
+
+def checkpoint_layers(model: Any) -> bool:
+    """Turn on gradient checkpointing, if the model has layers. transformers' switch would add dropout."""
+    layers = layers_of(model)
+    for layer in layers:
+        layer.forward = partial(_recomputed, layer.forward)
+    return bool(layers)
+
+
+def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not torch.is_grad_enabled():
+        return forward(*args, **kwargs)
+    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, preserve_rng_state=False)

@@ -41,7 +41,7 @@ class Prompter:
         return min(self._sampling.max_prompt_tokens, self.context - max_tokens)
 
     def prompt(self, template: Template, problem: Problem, examples: Sequence[Problem], task: int) -> Prompt:
-        """Raises `RefusedPrompt` for a conversation or a templated text that does not suit the model."""
+        """The problem as this model sees it. Raises `RefusedPrompt` for a text that does not suit it."""
         turns, prefill = template.messages(problem), begun_reply(problem)
         stop: tuple[str, ...] = ()
         if self.takes_as_is(problem.question):

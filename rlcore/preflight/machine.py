@@ -10,7 +10,7 @@ import psutil
 
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
-from rlcore.monitoring.trackers.requirements import absent_trackers
+from rlcore.monitoring.trackers.listener import absent_trackers
 from rlcore.system.gpus import Gpu, read_gpus
 from rlcore.verifiers.registry import unavailable_verifiers
 

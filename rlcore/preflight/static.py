@@ -25,7 +25,7 @@ from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.models.hub import HubUnavailable, find_base, find_model
-from rlcore.monitoring.trackers.requirements import missing_trackers
+from rlcore.monitoring.trackers.listener import missing_trackers
 from rlcore.preflight import mixing, pairs, problems
 from rlcore.preflight.findings import Finding, Report, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware, check_memory, placement_of

@@ -14,6 +14,8 @@ PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the p
 
 @dataclass
 class Collector:
+    """Samples a group of completions for each prompt, and has its task's grader score them."""
+
     engine: Engine
     graders: Mapping[int, Grader]  # by the prompts' task
     grading_seconds: float = 0.0  # so far

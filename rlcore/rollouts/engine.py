@@ -10,7 +10,7 @@ from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
 from rlcore.engines.choice import Choice, open_vllm
 from rlcore.engines.native import NativeEngine
-from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.models.loading import choose_device, eos_ids, longest_sequence
 from rlcore.models.policy import Policy
 from rlcore.models.weights import shard, whole
@@ -75,7 +75,7 @@ class RolloutEngine:
             self._engine: Engine = NativeEngine(model.whole_copy or model.network, model.tokenizer, ends)
             return
         trained = sum(shard(value).numel() for value in model.weights.trained.values())
-        setup = Setup(
+        setup = VllmSetup(
             self._config,
             model.weights,
             model.tokenizer,

@@ -241,7 +241,7 @@ def pin_snapshot(run_dir: RunDir | str | os.PathLike[str], step: int) -> Path:
 
 
 def remove_snapshots(run: Path, keep: Container[Path], drafts: Path | None = None) -> None:
-    """All the others, superseded ones too, unless they are pinned. An attempt gives its `drafts`.
+    """Remove all but those to keep and those that are pinned. An attempt gives its `drafts`.
 
     No lock stands between this and pinning, as a frozen process would hold it for ever. Instead each
     side acts, and then looks whether the other has.

@@ -28,17 +28,17 @@ def _why_wrong(answer: Answer) -> str:
     return "format" if answer["lenient_correct"] else "other"
 
 
-def explain(pairs: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, Any]:
+def explain(matched: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, Any]:
     """The verdict's fields that say where its `change` came from."""
     gain_by, change_by = dict.fromkeys(CAUSES, 0), dict.fromkeys(CAUSES, 0.0)
-    for parts in filter(None, map(_parts, pairs)):
-        main = _largest(parts)
-        gain_by[main] += 1 if parts[main] > 0 else -1
-        for cause, part in parts.items():
+    for by_cause in filter(None, map(_shares, matched)):
+        main = _largest(by_cause)
+        gain_by[main] += 1 if by_cause[main] > 0 else -1
+        for cause, part in by_cause.items():
             change_by[cause] += part
-    change_by = {cause: total / len(pairs) for cause, total in change_by.items()}
-    lenient = accuracy_change(pairs, _leniently_right, change["method"] == "bootstrap")
-    caveat, summary = _words(pairs, change, change_by, lenient)
+    change_by = {cause: total / len(matched) for cause, total in change_by.items()}
+    lenient = accuracy_change(matched, _leniently_right, change["method"] == "bootstrap")
+    caveat, summary = _words(matched, change, change_by, lenient)
     return {
         "gain_by": gain_by,
         "change_by": change_by,
@@ -48,32 +48,32 @@ def explain(pairs: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, An
     }
 
 
-def main_cause(pair: Matched) -> str | None:
+def main_cause(sides: Matched) -> str | None:
     """What `gain_by` counts the problem under; None if it did not change."""
-    return _largest(parts) if (parts := _parts(pair)) else None
+    return _largest(by_cause) if (by_cause := _shares(sides)) else None
 
 
-def _largest(parts: Mapping[str, float]) -> str:
-    return max(parts, key=lambda cause: abs(parts[cause]))
+def _largest(by_cause: Mapping[str, float]) -> str:
+    return max(by_cause, key=lambda cause: abs(by_cause[cause]))
 
 
 def _leniently_right(answer: Answer) -> bool:
     return bool(answer["correct"] or answer["lenient_correct"])
 
 
-def _parts(pair: Matched) -> dict[str, float]:
+def _shares(sides: Matched) -> dict[str, float]:
     """One problem's change, shared between the kinds of wrong answer that its better side has less of."""
-    old, new = (sum(row["correct"] for row in side) / len(side) for side in pair)
+    old, new = (sum(row["correct"] for row in side) / len(side) for side in sides)
     if old == new:
         return {}
-    worse, better = pair if new > old else pair[::-1]
+    worse, better = sides if new > old else sides[::-1]
     had, has = (Counter(_why_wrong(row) for row in side if not row["correct"]) for side in (worse, better))
     fewer = {cause: max(0.0, had[cause] / len(worse) - has[cause] / len(better)) for cause in CAUSES}
     return {cause: (new - old) * part / sum(fewer.values()) for cause, part in fewer.items()}
 
 
 def _words(
-    pairs: Sequence[Matched], change: Mapping[str, Any], by: Mapping[str, float], lenient: Mapping[str, Any]
+    matched: Sequence[Matched], change: Mapping[str, Any], by: Mapping[str, float], lenient: Mapping[str, Any]
 ) -> tuple[str | None, str | None]:
     """A label and a sentence or two, when most of a clear change is not in what the model can solve."""
     if change["conclusion"] == UNCLEAR:
@@ -89,10 +89,10 @@ def _words(
     rest: Mapping[str, Any] | None = lenient
     reading = "Read leniently"
     if cause != "format":
-        finished = restricted(pairs, lambda row: row["finish_reason"] != "length" or _leniently_right(row))
+        finished = restricted(matched, lambda row: row["finish_reason"] != "length" or _leniently_right(row))
         sampled = change["method"] == "bootstrap"
         rest = accuracy_change(finished, _leniently_right, sampled) if finished else None
-        reading = f"Read leniently and without cut-off answers ({len(finished)} of {len(pairs)} problems)"
+        reading = f"Read leniently and without cut-off answers ({len(finished)} of {len(matched)} problems)"
     evidence = "No problem was finished on both sides, so nothing else can be compared."
     if rest:
         still = "still " * (rest["conclusion"] == change["conclusion"])

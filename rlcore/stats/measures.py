@@ -35,7 +35,7 @@ class Decider:
 
 @dataclass(frozen=True)
 class Measure:
-    """With the basis "correctness" and no deciders, each answer is as right as its row says."""
+    """What one task is measured by. By default, each answer is as right as its row says."""
 
     basis: Literal["correctness", "reward", "reward_model"] = "correctness"
     deciders: tuple[Decider, ...] = ()

@@ -23,40 +23,40 @@ def by_problem(rows: Iterable[Answer]) -> dict[str, list[Answer]]:
     return dict(problems)
 
 
-def restricted(pairs: Iterable[Matched], keep: Callable[[Answer], bool]) -> list[Matched]:
+def restricted(matched: Iterable[Matched], keep: Callable[[Answer], bool]) -> list[Matched]:
     """The samples to keep, of the problems that then have some on both sides."""
-    kept = ((list(filter(keep, old)), list(filter(keep, new))) for old, new in pairs)
+    kept = ((list(filter(keep, old)), list(filter(keep, new))) for old, new in matched)
     return [(old, new) for old, new in kept if old and new]
 
 
-def accuracy_change(pairs: Sequence[Matched], right: Figure, sampled: bool) -> dict[str, Any]:
+def accuracy_change(matched: Sequence[Matched], right: Figure, sampled: bool) -> dict[str, Any]:
     if sampled:
-        change = mean_change(pairs, right, span=1)
+        change = mean_change(matched, right, span=1)
         return change | {"interval": [max(-1.0, change["interval"][0]), min(1.0, change["interval"][1])]}
-    outcomes = [(right(old), right(new)) for [old], [new] in pairs]
-    n, fixed, broken = len(pairs), outcomes.count((False, True)), outcomes.count((True, False))
+    outcomes = [(right(old), right(new)) for [old], [new] in matched]
+    n, fixed, broken = len(matched), outcomes.count((False, True)), outcomes.count((True, False))
     before, after = (sum(side) / n for side in zip(*outcomes, strict=True))
     test = mcnemar(fixed, broken), paired_interval(fixed, broken, n)
     return _change("mcnemar", n, (before, after), (fixed, broken), *test)
 
 
-def mean_change(pairs: Sequence[Matched], measure: Figure, span: float | None = None) -> dict[str, Any]:
-    """Problems are the trials, each with the mean of its samples."""
-    means = np.array([[sum(map(measure, side)) / len(side) for side in pair] for pair in pairs])
+def mean_change(matched: Sequence[Matched], measure: Figure, span: float | None = None) -> dict[str, Any]:
+    """Test the change in a mean. Problems are the trials, each with the mean of its samples."""
+    means = np.array([[sum(map(measure, side)) / len(side) for side in sides] for sides in matched])
     span = span or float(np.ptp(means)) or 1.0
     differences = means[:, 1] - means[:, 0]
     differences[np.abs(differences) < 1e-12 * np.abs(means).max(axis=1)] = 0  # the order of a sum
     # Signs can be flipped only if the sides are alike but for the change. One sample of a problem that is
     # seldom solved is nearly always below the mean of 32, so the test takes as many from each side.
     even = differences.copy()
-    for index, (old, new) in enumerate(pairs):
+    for index, (old, new) in enumerate(matched):
         if len(old) != len(new):
             gaps = [measure(b) - measure(a) for a, b in zip(old, new, strict=False)]
             even[index] = sum(gaps) / len(gaps)
     p_value = sign_flip(even) if even.sum() * differences.sum() > 0 else 1.0
     moved = int((differences > 0).sum()), int((differences < 0).sum())
     interval = bootstrap_interval(differences, span)
-    return _change("bootstrap", len(pairs), means.mean(axis=0).tolist(), moved, p_value, interval)
+    return _change("bootstrap", len(matched), means.mean(axis=0).tolist(), moved, p_value, interval)
 
 
 def _change(

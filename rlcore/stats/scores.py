@@ -41,7 +41,7 @@ class Summary(_Accuracy, _LedByScore):
 
 
 def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) -> Summary:
-    """For `samples` answers to each problem. Problems are the trials: their samples are not independent.
+    """Sum up `samples` answers to each problem. Problems are the trials: their samples are not independent.
 
     In a mix, the accuracy is that of the tasks that are measured by it.
     """

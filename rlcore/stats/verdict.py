@@ -28,19 +28,21 @@ def compare(
     earlier, later = by_problem(before), by_problem(after)
     tasks = _tasks(earlier, later, measures or {})
     withheld = _withheld(tasks)
-    scored = {task: restricted(pairs, m.counts) for task, (m, pairs) in tasks.items() if task not in withheld}
-    scored = {task: pairs for task, pairs in scored.items() if pairs}
+    scored = {
+        task: restricted(matched, m.counts) for task, (m, matched) in tasks.items() if task not in withheld
+    }
+    scored = {task: matched for task, matched in scored.items() if matched}
     if not scored:
         return None
-    joined = [pair for _, pairs in tasks.values() for pair in pairs]
+    joined = [sides for _, matched in tasks.values() for sides in matched]
     samples = [max(map(len, side)) for side in zip(*joined, strict=True)]
     sampled = samples != [1, 1]
-    verdicts = {task: _verdict(pairs, sampled, tasks[task][0]) for task, pairs in scored.items()}
+    verdicts = {task: _verdict(matched, sampled, tasks[task][0]) for task, matched in scored.items()}
     leaders = [task for task in scored if not tasks[task][0].by_score] or list(scored)
     whole = verdicts[leaders[0]]
     if len(leaders) > 1:
         pooled = sorted(
-            (pair for task in leaders for pair in scored[task]), key=lambda p: p[1][0]["problem_id"]
+            (sides for task in leaders for sides in scored[task]), key=lambda p: p[1][0]["problem_id"]
         )
         measure = min((tasks[task][0] for task in leaders), key=lambda each: each.has_accuracy)
         whole = _verdict(pooled, sampled, measure, pooled=True)
@@ -57,7 +59,7 @@ def compare(
 def why_no_verdict(
     before: Iterable[Answer], after: Iterable[Answer], measures: Measures | None = None
 ) -> str:
-    """For two evaluations that `compare` gives nothing on."""
+    """The reason why `compare` gives nothing on two evaluations."""
     tasks = _tasks(by_problem(before), by_problem(after), measures or {})
     reasons = [f"{task}: {why}" if len(tasks) > 1 else why for task, why in _withheld(tasks).items()]
     return " ".join(reasons) or "The two evaluations share no scored problem."
@@ -72,11 +74,11 @@ def _tasks(
     for problem in sorted(earlier.keys() & later.keys()):
         joined[later[problem][0]["task"]].append((earlier[problem], later[problem]))
     tasks = {}
-    for task, pairs in joined.items():
-        measure = measures.get(task, Measure()).seeing([row for old, new in pairs for row in old + new])
+    for task, matched in joined.items():
+        measure = measures.get(task, Measure()).seeing([row for old, new in matched for row in old + new])
         tasks[task] = (
             measure,
-            [([*map(measure.judged, old)], [*map(measure.judged, new)]) for old, new in pairs],
+            [([*map(measure.judged, old)], [*map(measure.judged, new)]) for old, new in matched],
         )
     return tasks
 
@@ -84,8 +86,8 @@ def _tasks(
 def _withheld(tasks: Mapping[str, tuple[Measure, list[Matched]]]) -> dict[str, str]:
     return {
         task: why
-        for task, (measure, pairs) in tasks.items()
-        if (why := measure.bias(*([row for pair in pairs for row in pair[side]] for side in (1, 0))))
+        for task, (measure, matched) in tasks.items()
+        if (why := measure.bias(*([row for sides in matched for row in sides[side]] for side in (1, 0))))
     }
 
 
@@ -141,26 +143,26 @@ def _describe_score(score: Mapping[str, Any]) -> str:
 
 
 def _verdict(
-    pairs: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool = False
+    matched: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool = False
 ) -> dict[str, Any]:
-    verdict: dict[str, Any] = {"parts": {} if pooled else _parts(pairs)}
+    verdict: dict[str, Any] = {"parts": {} if pooled else _parts(matched)}
     if measure.has_accuracy:
-        change = accuracy_change(pairs, itemgetter("correct"), sampled)
-        verdict |= change | explain(pairs, change)
+        change = accuracy_change(matched, itemgetter("correct"), sampled)
+        verdict |= change | explain(matched, change)
     if not measure.by_score:
-        return verdict | {"led_by": "accuracy", "score": _score(pairs, pooled)}
-    score = mean_change(pairs, itemgetter("score"))
+        return verdict | {"led_by": "accuracy", "score": _score(matched, pooled)}
+    score = mean_change(matched, itemgetter("score"))
     if not measure.has_accuracy:
         verdict |= score | dict.fromkeys(_OF_ACCURACY)
     unexplained = {"caveat": None, "summary": None}  # those words are about accuracy
     return verdict | unexplained | {"led_by": "score", "score": score, "conclusion": score["conclusion"]}
 
 
-def _parts(pairs: Sequence[Matched]) -> dict[str, dict[str, float]]:
+def _parts(matched: Sequence[Matched]) -> dict[str, dict[str, float]]:
     """Each verifier's mean score before and after, over the answers that it did not pass over."""
     scores: dict[str, tuple[list[float], list[float]]] = {}
-    for pair in pairs:
-        for side, rows in enumerate(pair):
+    for sides in matched:
+        for side, rows in enumerate(sides):
             for part in (part for row in rows for part in row.get("scores") or ()):
                 if part["score"] is not None:
                     scores.setdefault(part["verifier"], ([], []))[side].append(part["score"])
@@ -171,9 +173,9 @@ def _parts(pairs: Sequence[Matched]) -> dict[str, dict[str, float]]:
     }
 
 
-def _score(pairs: Sequence[Matched], pooled: bool) -> dict[str, Any] | None:
+def _score(matched: Sequence[Matched], pooled: bool) -> dict[str, Any] | None:
     """The verdict on the mean score, where that says more than right or wrong."""
-    scored = restricted(pairs, lambda row: row.get("score") is not None)
+    scored = restricted(matched, lambda row: row.get("score") is not None)
     outcomes = {(row["correct"], row["score"]) for old, new in scored for row in old + new}
     if len(outcomes) == len({correct for correct, _ in outcomes}):
         return None

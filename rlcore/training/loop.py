@@ -23,6 +23,8 @@ from rlcore.training.trainer import Trainer
 
 @dataclass(frozen=True)
 class Loop:
+    """Calls a kind's step until the run is done, and saves and evaluates between the calls."""
+
     config: RunConfig
     mix: Mix
     trainer: Trainer

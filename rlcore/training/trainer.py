@@ -19,8 +19,7 @@ from rlcore.config.schema import OptimizerConfig
 from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
 from rlcore.errors import MicroBatchTooLarge, UserError
-from rlcore.models.layers import checkpoint_layers
-from rlcore.models.network import Network
+from rlcore.models.network import Network, checkpoint_layers
 from rlcore.models.tree import pack
 from rlcore.models.weights import Perturbation, shard, whole
 from rlcore.system.disk import publish, remove

@@ -13,7 +13,7 @@ import torch
 
 from rlcore.engines.choice import choose_engine, open_vllm
 from rlcore.engines.native import NativeEngine
-from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.models.loading import choose_device, eos_ids, load_trainable
 from rlcore.models.metadata import load_metadata
 from rlcore.models.weights import Perturbation
@@ -61,7 +61,7 @@ class Trainer:
 class Rig:
     engine: object
     trainer: Trainer
-    setup: Setup
+    setup: VllmSetup
 
     def sample(self, *requests):
         results = list(self.engine.generate(requests))
@@ -101,7 +101,7 @@ def prepare(form, folder, rank=0, longest=300, notify=lambda message: None, devi
     policy, weights = load_trainable(folder, config, device)
     tokenizer, _ = load_metadata(folder)
     ends = eos_ids(policy.model, tokenizer)
-    return Trainer(policy, weights), Setup(
+    return Trainer(policy, weights), VllmSetup(
         config, weights, tokenizer, ends, device, dtype, longest, 0, 0, 1, notify
     )
 

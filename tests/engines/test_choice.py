@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 
 from rlcore.engines.choice import choose_engine
 from rlcore.engines.vllm import tensors
-from rlcore.engines.vllm.memory import memory_fraction
+from rlcore.engines.vllm.process import memory_fraction
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
 from rlcore.models.loading import load_whole

@@ -6,8 +6,8 @@ import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from rlcore import UserError, train
+from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.monitoring.trackers.points import Point
-from rlcore.monitoring.trackers.requirements import require_trackers
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events

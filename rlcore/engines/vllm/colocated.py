@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.engines.rows import Sampler, rows_of
-from rlcore.engines.setup import Setup
 from rlcore.engines.vllm.process import start_vllm, stop_vllm
 from rlcore.engines.vllm.sampling import first_line, follow, sampling_settings
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.engines.vllm.tensors import checkpoint_tensors
 from rlcore.errors import UserError
 from rlcore.types import Completion, Request
 
 
 class ColocatedEngine:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: VllmSetup) -> None:
         self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
         self._vllm = start_vllm(setup)
         self._numbers = count(1)  # vLLM caches by the id of a request or an adapter, so none is used twice

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from rlcore.engines.setup import Setup
 from rlcore.engines.vllm.client import Client, Refused
 from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
 from rlcore.engines.vllm.settings import FOLDER, read_settings
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 from rlcore.models.commits import hub_origin
 
@@ -46,8 +46,8 @@ class Lease:
         self.lock.release()
 
 
-def lease_server(setup: Setup) -> Lease:
-    """Waits while every server that suits the run is leased."""
+def lease_server(setup: VllmSetup) -> Lease:
+    """Lease a server that suits the run, waiting while all of them are taken."""
     settings = read_settings()
     clients = [Client(url, settings.key, number) for number, url in enumerate(settings.urls, 1)]
     told = False
@@ -103,7 +103,7 @@ def describe(client: Client) -> Server:
         raise client.stranger() from None
 
 
-def _require_fit(name: str, server: Server, setup: Setup) -> None:
+def _require_fit(name: str, server: Server, setup: VllmSetup) -> None:
     adapter, model = setup.weights.adapter, _identity(str(setup.weights.base))
     origin = hub_origin(setup.weights.base)
     command = f"`vllm serve {model}{f' --revision {origin[1]}' if origin else ''}`"

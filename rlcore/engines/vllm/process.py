@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlcore.engines.setup import Setup
-from rlcore.engines.vllm.memory import memory_fraction
 from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 
 _CPU_CACHE_BYTES = 2 * 1024**3
 
 
-def start_vllm(setup: Setup) -> Any:
-    """Its `LLMEngine`."""
+def start_vllm(setup: VllmSetup) -> Any:
+    """Start vLLM, and return its `LLMEngine`."""
     os.environ["VLLM_NO_USAGE_STATS"] = "1"
     os.environ["VLLM_ENABLE_V1_MULTIPROCESSING"] = "0"  # so that tensors reach it without being copied out
     os.environ.setdefault("VLLM_LOGGING_LEVEL", "ERROR")  # it warns of harmless things at every push
@@ -41,7 +40,7 @@ def start_vllm(setup: Setup) -> Any:
 
 
 def stop_vllm(engine: Any, ranks: int) -> None:
-    """vLLM ends by destroying the default process group. With several ranks, that is the trainer's."""
+    """Shut vLLM down, without letting it destroy the process group that several ranks train in."""
     destroy = torch.distributed.destroy_process_group
     if ranks > 1:
         torch.distributed.destroy_process_group = lambda group=None: destroy(group) if group else None
@@ -51,7 +50,7 @@ def stop_vllm(engine: Any, ranks: int) -> None:
         torch.distributed.destroy_process_group = destroy
 
 
-def _model_arguments(setup: Setup) -> dict[str, Any]:
+def _model_arguments(setup: VllmSetup) -> dict[str, Any]:
     adapter = setup.weights.adapter
     lora = {"enable_lora": True, "max_lora_rank": lora_room(adapter.r)} if adapter else {}
     return {
@@ -70,7 +69,7 @@ def _model_arguments(setup: Setup) -> dict[str, Any]:
     }
 
 
-def _device_arguments(setup: Setup) -> dict[str, Any]:
+def _device_arguments(setup: VllmSetup) -> dict[str, Any]:
     from vllm.platforms import current_platform
 
     if current_platform.device_type != setup.device.type:
@@ -120,3 +119,30 @@ def _globals_kept(device: torch.device) -> Iterator[None]:
         for name, value in variables.items():
             os.environ.pop(name, None)
             os.environ.update({} if value is None else {name: value})
+
+
+_GIB = 1024**3
+_WORKSPACE = 2 * _GIB  # beside its weights, vLLM needs at least this for activations, graphs and a cache
+_SPARE = 0.08  # of the GPU: for the tensors being pushed, the communicators and fragmentation
+
+
+def memory_fraction(free: int, total: int, reserved: int, weights: int, asked: float | None) -> float:
+    """vLLM's `gpu_memory_utilization`. `reserved` is what the trainer has yet to take of the free bytes."""
+    room, least = max(0, free - reserved), weights + _WORKSPACE
+    taken = room - _SPARE * total if asked is None else asked * total
+    if least <= taken <= room:
+        return taken / total
+    found = (
+        f"vLLM needs at least {least / _GIB:.1f} GiB of the GPU's {total / _GIB:.1f}. "
+        f"{free / _GIB:.1f} GiB is free, and the trainer will take {reserved / _GIB:.1f} more of it."
+    )
+    if asked is not None and least <= room:
+        raise UserError(
+            f"{found} Set this between {least / total:.2f} and {room / total:.2f}, or leave it empty.",
+            "engine.memory_fraction",
+        )
+    raise UserError(
+        f"Too little GPU memory is left for vLLM. {found} Train with LoRA or on more GPUs, set engine.mode "
+        "to server, or set this to native.",
+        "engine.kind",
+    )

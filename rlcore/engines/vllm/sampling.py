@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from rlcore.engines.rows import Row, Sampler
-from rlcore.engines.setup import Setup
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 
 LOGPROBS_MODE = "processed_logprobs"
@@ -19,13 +19,13 @@ def lora_room(rank: int) -> int:
     return next((room for room in _LORA_RANKS if room >= rank), rank)
 
 
-def context_needed(setup: Setup) -> int:
+def context_needed(setup: VllmSetup) -> int:
     config = setup.weights.model.config.get_text_config()
     return min(setup.longest, getattr(config, "max_position_embeddings", None) or setup.longest)
 
 
 def sampling_settings(row: Row, sampler: Sampler) -> dict[str, Any]:
-    """Everything is stated, because a server fills gaps from the checkpoint's generation config."""
+    """A row's sampling parameters. All are stated, as a server fills gaps from the checkpoint's config."""
     return {
         "temperature": row.request.temperature,
         "max_tokens": row.request.max_tokens,

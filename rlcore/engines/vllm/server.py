@@ -13,10 +13,10 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 
 from rlcore.engines.rows import Sampler, rows_of
-from rlcore.engines.setup import Setup
 from rlcore.engines.vllm.client import Lost, Refused
 from rlcore.engines.vllm.lease import describe, lease_server, unwritable
 from rlcore.engines.vllm.settings import FOLDER
+from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.engines.vllm.tensors import write_tensors
 from rlcore.errors import UserError
 from rlcore.models.weights import Weights
@@ -27,12 +27,12 @@ _LOADING_SECONDS = 900.0
 _RESET_TRIES = 20
 
 
-def open_server(setup: Setup) -> Engine:
+def open_server(setup: VllmSetup) -> Engine:
     return ServerEngine(setup) if setup.rank == 0 else _Bystander(setup.weights)
 
 
 class ServerEngine:
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: VllmSetup) -> None:
         self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
         self._lease = lease_server(setup)
         self._client, self._server = self._lease.client, self._lease.server
@@ -74,7 +74,7 @@ class ServerEngine:
         self._version = version
 
     def sleep(self) -> None:
-        """Its memory is its own."""
+        """Nothing to free: the server has a GPU of its own."""
 
     def close(self) -> None:
         try:
@@ -91,7 +91,7 @@ class ServerEngine:
 
     @contextmanager
     def _same_server(self) -> Iterator[None]:
-        """One that was restarted answers as before, but with the base weights and under no lease."""
+        """Refuse a restarted server. It answers as before, but with the base weights and no lease."""
         try:
             if describe(self._client).instance != self._server.instance:
                 raise Lost(f"{self._client.name} was restarted and has lost the weights. Resume the run.")
@@ -132,14 +132,13 @@ class ServerEngine:
             self._client.post("/v1/unload_lora_adapter", {"lora_name": name})
 
     def _written(self, write: Callable[[Path], None]) -> Path:
-        """A new name each time, because the server and a network file system both cache by it."""
+        """Write a folder for the server. Its name is new, since the server and NFS both cache by name."""
         folder = self._lease.folder / f"{_PREFIX}{uuid4().hex}"
         try:
             folder.mkdir()
             write(folder)
-            for (
-                file
-            ) in folder.iterdir():  # safetensors writes for its owner alone, who may not run the server
+            # safetensors writes for its owner alone, who may not run the server.
+            for file in folder.iterdir():
                 file.chmod(folder.stat().st_mode & 0o666)
         except (OSError, SafetensorError) as error:
             raise unwritable(error) from None

@@ -16,14 +16,14 @@ _FILE_BYTES = 2 * 1024**3
 
 
 def checkpoint_tensors(weights: Weights) -> Iterator[tuple[str, Tensor]]:
-    """A tied output layer is included: without it, vLLM on a CPU keeps the old one and says nothing."""
+    """Each tensor by name. A tied output layer is included, or vLLM on a CPU would keep the old one."""
     # In memory, transformers renames tensors, and fuses or splits some of a layer's, such as its experts.
     for _, layer in groupby(weights.tensors(), key=lambda item: re.findall(r"^.*?\.\d+\.|^.*", item[0])):
         yield from revert_weight_conversion(weights.model, dict(layer)).items()
 
 
 def write_tensors(weights: Weights, folder: Path, dtype: torch.dtype) -> None:
-    """One file's worth is held at a time."""
+    """Write the weights as safetensors files, holding one file's worth at a time."""
     held: dict[str, Tensor] = {}
     size = 0
     for number, (name, tensor) in enumerate(checkpoint_tensors(weights)):

@@ -32,6 +32,8 @@ def run(attempt: Attempt) -> None:
 
 
 class Grpo:
+    """The step, and what it remembers from one to the next."""
+
     def __init__(self, attempt: Attempt, sampling: Sampling) -> None:
         self.attempt, self.config, self.recorder, self.sampling = (
             attempt,

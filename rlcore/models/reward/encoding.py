@@ -67,7 +67,7 @@ class Encoder:
         return min(config.reward_model.max_tokens, self.context)
 
     def encode(self, messages: Messages, reply: str) -> Example:
-        """Raises `RefusedPrompt` when the chat template does not take the conversation."""
+        """A conversation and its reply as tokens. Raises `RefusedPrompt` if the chat template refuses it."""
         if not self.tokenizer.chat_template:
             return self.encode_texts("\n\n".join(turn["content"] for turn in messages), reply)
         return self._trimmed(self._chat(messages, reply))

@@ -24,15 +24,14 @@ from rlcore.types import Example
 
 _PROBE = [Example(tokens) for tokens in ((5, 6, 7, 8, 9), (5, 6, 7, 12), (5, 14, 15))]
 _TOLERANCE = 2e-3  # of the largest score, in float32
-_NEW_HEAD = (
-    0.05  # of transformers' random weights, so that the first scores are near 0 and the loss near ln 2
-)
+# Of transformers' random weights, so that the first scores are near 0 and the loss near ln 2.
+_NEW_HEAD = 0.05
 
 
 @dataclass(frozen=True)
 class Scorer(Network):
     def logits(self, texts: Sequence[Example]) -> Tensor:
-        """[texts, labels]. A text's do not depend on the others."""
+        """The outputs [texts, labels]. A text's do not depend on the others in its batch."""
         return self.inside(lambda: self._on_tree(texts)) if self.shares_prefixes else self._padded(texts)
 
     def _on_tree(self, texts: Sequence[Example]) -> Tensor:
@@ -63,7 +62,7 @@ class Scorer(Network):
 def load_scorer(
     folder: Path, encoder: Encoder, compute_dtype: torch.dtype, longest: int, seed: int | None = None
 ) -> Scorer:
-    """In float32 on the CPU. With a `seed`, it is to be trained, and gets a one-output head if need be."""
+    """Load a classifier in float32 on the CPU. With a `seed` it is to be trained, and may get a new head."""
     model = _read(folder, seed).eval()
     model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
     scorer = Scorer(model, unshared_because="it does not read its score from its last token alone")

@@ -12,7 +12,7 @@ from rlcore.rundir import MANIFEST, RunDir
 
 
 def find_reward_model(name: str, *, weights: bool = True, progress: DownloadProgress | None = None) -> Path:
-    """Of a run's directory, a folder or a hub id."""
+    """The folder of a reward model, given a run's directory, a folder or a hub id."""
     if os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on an over-long name
         if Path(name, MANIFEST).exists():
             name = str(_final_model(RunDir(name)))

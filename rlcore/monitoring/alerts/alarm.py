@@ -8,8 +8,7 @@ from pathlib import Path
 from rlcore.config import RunConfig
 from rlcore.errors import StoppedByAlert, UserError
 from rlcore.monitoring.alerts import rules
-from rlcore.monitoring.alerts.rules import LEVELS, Alert
-from rlcore.monitoring.alerts.window import FEWEST_GROUPS, Metrics, Window
+from rlcore.monitoring.alerts.rules import FEWEST_GROUPS, LEVELS, Alert, Metrics, Window
 from rlcore.rundir import Cursor, current_events, read_events, read_rows, recorded_measures
 from rlcore.rundir.events import Event
 from rlcore.rundir.recorder import Recorder

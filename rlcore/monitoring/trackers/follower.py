@@ -14,8 +14,8 @@ from pkgutil import resolve_name
 from filelock import FileLock
 
 from rlcore.config.schema import TrackingConfig
+from rlcore.monitoring.trackers.listener import TITLES
 from rlcore.monitoring.trackers.points import TRACKED, Point
-from rlcore.monitoring.trackers.requirements import TITLES
 from rlcore.rundir import Cursor, read_events
 from rlcore.rundir.events import Event
 from rlcore.system.children import follow_parent

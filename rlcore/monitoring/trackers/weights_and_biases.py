@@ -9,8 +9,8 @@ from pathlib import Path
 
 from rlcore.config import to_data
 from rlcore.config.schema import TrackingConfig
+from rlcore.monitoring.trackers.listener import wandb_mode
 from rlcore.monitoring.trackers.points import Point
-from rlcore.monitoring.trackers.requirements import wandb_mode
 from rlcore.rundir import RunDir, current_events
 
 _EXIT_CODES = {"finished": 0, "stopped": 255}  # the latter is what wandb itself reports after Ctrl-C

@@ -12,8 +12,7 @@ from typer.testing import CliRunner
 from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
 from rlcore.monitoring.alerts.alarm import Watch
-from rlcore.monitoring.alerts.rules import reward_without_correctness, signal
-from rlcore.monitoring.alerts.window import Window
+from rlcore.monitoring.alerts.rules import Window, reward_without_correctness, signal
 from rlcore.preflight.footprint import Placement, memory_bytes, read_shape
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample

@@ -1,4 +1,4 @@
-"""What an engine is built from."""
+"""What either form of vLLM is built from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from rlcore.models.weights import Weights
 
 
 @dataclass(frozen=True)
-class Setup:
+class VllmSetup:
     """With several ranks, each builds its own engine at the same moment, and then gets the same calls."""
 
     config: RunConfig
