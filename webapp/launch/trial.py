@@ -76,5 +76,5 @@ def trial(request: HttpRequest, pk: int | None = None) -> HttpResponse:
 
 def _linked(pk: str) -> dict[str, str]:
     """What a reward-model run's Model tab asks for."""
-    run = Run.existing().filter(pk=number_in(pk)).first()
+    run = Run.existing().filter(pk=number).first() if (number := number_in(pk)) else None
     return {"verifier": REWARD_MODEL, "trained": str(run.path.resolve())} if run else {}
