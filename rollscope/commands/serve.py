@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 def run_server(host: str, port: int, with_worker: bool) -> None:
     listener = _listen(host, port)
     set_up_django()
+    _create_file_broker()
     if with_worker:
         _check_limits()
     # Other machines may know this one by any name. On loopback the list stops DNS rebinding.
@@ -62,6 +63,7 @@ def run_worker() -> None:
     supervised = follow_parent(_WORKER_GRACE_SECONDS)
     # `serve` has checked Redis, and an outage since then is no reason to stay away.
     set_up_django(check_redis=not supervised)
+    _create_file_broker()
     _check_limits()
     from celery.signals import worker_shutting_down
 
@@ -148,6 +150,15 @@ def _check_limits() -> None:
 
     resume_tries()
     takeover_seconds()
+
+
+def _create_file_broker() -> None:
+    """Send a first message under a lock, as processes would otherwise race to create the tables."""
+    from webapp.scheduler.queue import wake_a_worker
+
+    if not settings.REDIS_URL:
+        with FileLock(settings.HOME / ".setup.lock"):
+            wake_a_worker()
 
 
 def set_up_django(check_redis: bool = True) -> None:
