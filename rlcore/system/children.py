@@ -1,4 +1,4 @@
-"""Ends a child process when its parent dies, however it died.
+"""Starts and ends child processes, which also end when their parent dies, however it died.
 
 The parent holds the child's standard input open and never writes to it. The system closes it
 when the parent goes, even on SIGKILL.
@@ -34,7 +34,7 @@ def start_child(
 
 
 def end_child(child: subprocess.Popen[bytes], grace: float = GRACE_SECONDS) -> None:
-    """TERM, then KILL for it and whatever it left in its group. Returns once it has exited."""
+    """End a child by SIGTERM, then it and what is left of its group by SIGKILL, and wait for it."""
     child.terminate()
     with suppress(subprocess.TimeoutExpired):
         child.wait(grace)

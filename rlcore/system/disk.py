@@ -15,7 +15,7 @@ _NO_ROOM = {
 
 
 def sync(path: Path) -> None:
-    """A file's content, or a folder's names."""
+    """Flush a file's content, or a folder's names, to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -50,7 +50,7 @@ def remove(path: Path) -> None:
 
 
 def size_of(path: Path) -> int:
-    """In bytes, of a file or folder that may be changing."""
+    """The bytes in a file or folder, which may be changing."""
     total = 0
     with suppress(OSError):
         if not path.is_dir():
@@ -61,6 +61,7 @@ def size_of(path: Path) -> int:
 
 
 def lack_of_disk(error: BaseException) -> str | None:
+    """What to tell the user, if the error means that there is no room on the disk."""
     # torch and safetensors report it as other kinds of error, so the text is all there is.
     text = f"{error} {error.__context__}".lower()
     return next((said for code, said in _NO_ROOM.items() if os.strerror(code).lower() in text), None)

@@ -20,7 +20,7 @@ def configured() -> list[Path]:
 
 
 def shared() -> list[Path]:
-    """Open to everyone who may start a run."""
+    """The folders that are open to everyone who may start a run."""
     return [*configured(), *(real(home() / name) for name in ("data", "models", "runs", "datasets"))]
 
 
@@ -29,7 +29,7 @@ def real(path: str | Path) -> Path:
 
 
 def is_inside(path: Path, folders: list[Path]) -> bool:
-    """Hidden entries below a folder do not count: that is where .ssh, .env and .git keep their secrets."""
+    """Whether the path is in one of the folders. Hidden entries, such as .ssh and .env, do not count."""
     return any(
         path.is_relative_to(folder) and not any(part[0] == "." for part in path.relative_to(folder).parts)
         for folder in folders

@@ -6,7 +6,7 @@ _BETWEEN_FULL_SEARCHES = 1000  # searches of the younger objects; Python's defau
 
 
 def spare_the_libraries() -> None:
-    """Importing torch and transformers would otherwise have all their objects searched again and again.
+    """Make full collections rare, or importing torch and transformers searches their objects over and over.
 
     Short-lived cycles, which may hold tensors, are freed as often as before. `gc.freeze` would speed up
     the exit too, but then triton warns of leaks.

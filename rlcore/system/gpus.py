@@ -1,4 +1,7 @@
-"""The NVIDIA GPUs that this process may use, from nvidia-smi: no torch, and no memory taken on them."""
+"""The NVIDIA GPUs that this process may use, from nvidia-smi: no torch, and no memory taken on them.
+
+NVML is not called directly, because a call that hangs in the driver can be given up only with its process.
+"""
 
 import os
 import re
@@ -27,13 +30,11 @@ class Gpu:
     used: int | None
     utilisation: int | None  # percent
 
-    @property
-    def is_slice(self) -> bool:
-        return self.uuid.startswith("MIG-")
-
 
 @dataclass(frozen=True)
 class Reading:
+    """The GPUs that were found, and what went wrong in finding them."""
+
     gpus: tuple[Gpu, ...] = ()
     problem: str = ""  # there may be GPUs too: one can fall off the bus while the others work
 
@@ -43,7 +44,7 @@ def has_driver() -> bool:
 
 
 def read_gpus(patience: float = PATIENCE_SECONDS) -> Reading:
-    """Those that CUDA_VISIBLE_DEVICES leaves, in its order."""
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves, in its order."""
     if not has_driver():
         return Reading()
     try:
@@ -73,7 +74,7 @@ def _all_gpus(patience: float) -> Reading:
 
 
 def _slices(gpu: Gpu, patience: float) -> list[Gpu]:
-    """Only the list has their UUIDs, and only the XML report their memory."""
+    """A GPU's MIG slices. Only the list has their UUIDs, and only the XML report their memory."""
     listing = _nvidia_smi(patience, "-L").stdout.partition(gpu.uuid)[2].partition("\nGPU ")[0]
     report = ElementTree.fromstring(_nvidia_smi(patience, "-q", "-x", "-i", gpu.uuid).stdout)
     slices = []
@@ -85,7 +86,7 @@ def _slices(gpu: Gpu, patience: float) -> list[Gpu]:
 
 
 def _visible(gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
-    """As CUDA reads the variable: an entry that names no GPU ends the list, and a repeat empties it."""
+    """The GPUs that the variable names. As in CUDA, an unknown one ends the list, and a repeat empties it."""
     if VISIBLE not in os.environ:
         return gpus
     chosen: list[Gpu] = []
@@ -103,7 +104,10 @@ def _visible(gpus: tuple[Gpu, ...]) -> tuple[Gpu, ...]:
 
 
 def _numbered(gpus: tuple[Gpu, ...], ordinal: int) -> list[Gpu]:
-    """nvidia-smi counts along the PCI bus. CUDA does too among equals, but puts the fastest first."""
+    """The GPU that CUDA gives this number, or its slices.
+
+    nvidia-smi counts along the PCI bus. CUDA does too among equals, but puts the fastest first.
+    """
     alike = len({gpu.name.partition(" MIG ")[0] for gpu in gpus}) < 2
     if alike or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID":
         return [gpu for gpu in gpus if gpu.index == ordinal]

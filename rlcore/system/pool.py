@@ -28,6 +28,8 @@ _START_SECONDS = 120
 
 @dataclass(frozen=True)
 class Outcome:
+    """What came of one call."""
+
     status: Literal["ok", "timeout", "memory", "error", "refused"]  # refused: it raised a UserError
     value: Any = None  # the result, or for an error its description
 

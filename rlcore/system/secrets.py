@@ -27,13 +27,13 @@ def redact(text: str) -> str:
 
 
 def plugin_environment() -> dict[str, str]:
-    """All but Rollscope's own credentials. The hub's token stays, as a function may load a gated model."""
+    """The environment without Rollscope's credentials. The hub's token stays, for a plugin's gated model."""
     passed = os.environ.get(PASSED, "").replace(",", " ").split()
     return {name: value for name, value in os.environ.items() if name in passed or not _OURS.fullmatch(name)}
 
 
 def redact_output() -> None:
-    """From now on, in what Python prints. What a C library or a child process writes is not covered."""
+    """Redact what Python prints from now on. What a C library or a child process writes is not covered."""
     if not isinstance(sys.stderr, _Redacting):
         sys.stdout, sys.stderr = _Redacting(sys.stdout), _Redacting(sys.stderr)
 

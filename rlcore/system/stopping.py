@@ -22,6 +22,8 @@ class StopAsked(KeyboardInterrupt):
 
 @dataclass
 class Stop:
+    """Whether a signal has asked for a stop while signals were `held`."""
+
     asked: bool = False
     can_interrupt: bool = False  # whether `interruptible` work may be cut short
     _interruptible: bool = False
@@ -44,7 +46,7 @@ _held: Stop | None = None
 
 @contextmanager
 def held(can_interrupt: bool = False, quietly: bool = False) -> Iterator[Stop]:
-    """Of those signals, it takes over the ones that would raise KeyboardInterrupt in this thread."""
+    """Hold back those of SIGINT and SIGTERM that would raise KeyboardInterrupt in this thread."""
     global _held
     stop = Stop(can_interrupt=can_interrupt, _quiet=quietly)
     if threading.current_thread() is not threading.main_thread():
@@ -64,7 +66,7 @@ def held(can_interrupt: bool = False, quietly: bool = False) -> Iterator[Stop]:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """For long work that changes no weights, such as sampling. A stop ends it with StopAsked."""
+    """Let a stop end long work that changes no weights, such as sampling, with StopAsked."""
     stop = _held
     if not (stop and stop.can_interrupt and threading.current_thread() is threading.main_thread()):
         yield

@@ -14,7 +14,7 @@ _LONGEST_POLL = 1.0  # a longer one means that we were suspended ourselves
 
 
 class Stopwatch:
-    """Counts from its creation. Call `look` at least every POLL_SECONDS while waiting."""
+    """The time that some processes have used since it was made. Call `look` at least every POLL_SECONDS."""
 
     def __init__(self, processes: Iterable[psutil.Process]) -> None:
         self._seen = {process: _cpu_seconds(process) for process in processes}
@@ -40,7 +40,7 @@ class Stopwatch:
 
 
 def _cpu_seconds(process: psutil.Process) -> float:
-    """Of all its threads, and of its children that have ended."""
+    """The CPU time of all its threads, and of its children that have ended."""
     with suppress(psutil.Error):
         times = process.cpu_times()
         return times.user + times.system + times.children_user + times.children_system
