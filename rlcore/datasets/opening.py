@@ -1,8 +1,8 @@
 """Opens any source, once for as long as it stays the same."""
 
 import hashlib
-import threading
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -19,10 +19,6 @@ from rlcore.errors import UserError
 from rlcore.formats.cells import column_name, to_line
 from rlcore.plugins import is_python
 
-_KEPT = 32
-_opened: dict[tuple[object, ...], Dataset] = {}  # least recently used first
-_lock = threading.Lock()
-
 
 def open_dataset(source: Source, progress: RowProgress | None = None) -> Dataset:
     """The source's dataset. `progress` is given the lines or rows read so far, and their total if known."""
@@ -31,19 +27,18 @@ def open_dataset(source: Source, progress: RowProgress | None = None) -> Dataset
     version = library.find(source.name) if source.name.startswith(library.PREFIX) else None
     path = Path(source.name.rpartition(":")[0] if is_python(source.name) else source.name)
     path = version.folder if version else path
-    key = (source, path, _stamp(path))
-    with _lock:
-        dataset = _opened.get(key)
-    if dataset is None:
+    latest, state = _latest(source), (path, _stamp(path))
+    if (dataset := latest.get(state)) is None:
         dataset = _as_asked(version, source, progress)
-    with _lock:
-        # What was read from an earlier state of the source only takes up disk.
-        for stale in [other for other in _opened if other[0] == source]:
-            del _opened[stale]
-        _opened[key] = dataset
-        if len(_opened) > _KEPT:
-            del _opened[next(iter(_opened))]
+        latest.clear()  # what was read from an earlier state of the source only takes up disk
+        latest[state] = dataset
     return dataset
+
+
+@lru_cache(maxsize=32)
+def _latest(source: Source) -> dict[object, Dataset]:
+    """Holds what was last read from the source, by the state that its file was in."""
+    return {}
 
 
 def _as_asked(version: library.Version | None, source: Source, progress: RowProgress | None) -> Dataset:
