@@ -7,11 +7,10 @@ import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent import futures
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
-from itertools import repeat
 from typing import Any
 
 import httpx2
@@ -212,7 +211,7 @@ class Endpoint:
         self._options: dict[str, Any] = {"temperature": 0}
         if settings.model:
             self._options["model"] = settings.model
-        self._threads = ThreadPoolExecutor(concurrency)
+        self._threads = futures.ThreadPoolExecutor(concurrency)
         self._throttle = Throttle()
         self._cancelled = threading.Event()  # of the latest batch
         self._failures: list[JudgeError] = []  # since the endpoint last worked
@@ -231,7 +230,11 @@ class Endpoint:
             )
         try:
             remaining = conversations[len(probed) :]
-            return [*probed, *self._threads.map(self._unless_down, remaining, repeat(cancelled))]
+            asked = [self._threads.submit(self._unless_down, each, cancelled) for each in remaining]
+            # In short waits, because Python misses a Ctrl-C that comes just as a wait begins.
+            while futures.wait(asked, timeout=0.5).not_done:
+                pass
+            return [*probed, *(each.result() for each in asked)]
         finally:
             cancelled.set()  # after Ctrl-C, a waiting thread would keep the process alive
 
