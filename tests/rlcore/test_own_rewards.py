@@ -15,7 +15,7 @@ from rlcore.verifiers.function import FunctionVerifier
 from rlcore.verifiers.registry import Verifiers
 from rollscope.commands.evaluate import run_eval
 from tests import tiny
-from tests.support.rewards import LAX_MARKING, MARKING, write_rewards
+from tests.support.rewards import LAX_MARKING, MARKING, STEADY, write_rewards
 
 NO_CHOICES = dict.fromkeys(("model", "source", "samples", "temperature", "max_tokens", "problems"))
 
@@ -92,7 +92,7 @@ def test_format_never_decides_for_a_decider_that_passes_over_rows(rewarded_by, t
 
 @pytest.mark.parametrize("verifiers", [["tenths"], ["formatted", "tenths"], ["formatted", "correct", "twin"]])
 def test_in_doubt_the_mean_total_reward_leads_and_no_accuracy_is_claimed(rewarded_by, tmp_path, verifiers):
-    run = train(rewarded_by(*verifiers), tmp_path)
+    run = train(rewarded_by(*verifiers, **STEADY), tmp_path)
     verdict, last = run.verdict(), [row for row in run.evals() if row["step"] == 10]
     right, formatted = recount(run, 10), sum(row["text"].startswith("Answer:") for row in last) / len(last)
     pays = {"tenths": 0.1 + 0.8 * right, "formatted": formatted / 2, "correct": 2 * right, "twin": right}

@@ -34,6 +34,8 @@ def slow(completions, **kwargs):
 """
 MARKING = "def is_right(text, answer):\n    return text.endswith(answer)\n"
 LAX_MARKING = "def is_right(text, answer):\n    return True\n"
+# With the usual batch and rate, about one run in twelve of "formatted" and "tenths" collapses near its end.
+STEADY = {"sampling": {"prompts_per_step": 8}, "optimizer": {"learning_rate": 1e-3}}
 
 
 def write_rewards(folder, marking=MARKING):

@@ -35,7 +35,7 @@ def version(tmp_path):
 def test_an_upload_becomes_a_version_whose_columns_can_be_corrected(owner):
     assert "Bring your own problems" in owner.get("/datasets/").text
     started = upload(owner, "My Sums.csv", "question,answer,gold\nTwo?,2,007\n")
-    assert "data-job" in owner.get(started.url).text
+    assert 'hx-get="/jobs/' in owner.get(started.url).text
     assert "is being imported" in owner.get("/datasets/").text
     page = finish(owner, started)
     assert page.redirect_chain == [("/datasets/my-sums@1/", 302)]

@@ -28,7 +28,7 @@ def test_an_evaluation_is_labelled_with_its_own_data_and_its_parents_step(owner,
         assert "Step 5 of its parent" in page
         assert "lucky.jsonl" not in page
         assert "step 0" not in page.lower()
-    assert "step 5\n · exam.jsonl" in owner.get("/runs/").text
+    assert "step 5 · exam.jsonl" in " ".join(owner.get("/runs/").text.split())
 
 
 def test_a_prefill_is_shown_before_the_text_that_goes_on_from_it(owner, vary, tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from rlcore import train
 from rlcore.config import validate
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
-from tests.support.rewards import LAX_MARKING, MARKING, write_rewards
+from tests.support.rewards import LAX_MARKING, MARKING, STEADY, write_rewards
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
@@ -36,7 +36,7 @@ def pages(owner, run):
 
 
 def test_with_no_decider_no_page_claims_an_accuracy(listed, rewarded_by, owner):
-    run = listed(rewarded_by("formatted", "tenths"))
+    run = listed(rewarded_by("formatted", "tenths", **STEADY))
     shown = pages(owner, run)
     assert "Held-out score" in shown[""]
     assert 'id="chart-accuracy"' not in shown[""]

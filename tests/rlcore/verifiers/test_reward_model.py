@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
-from rlcore.monitoring.alerts.alarm import Watch
+from rlcore.monitoring.alerts.alarm import Detector
 from rlcore.monitoring.alerts.rules import Window, reward_without_correctness, signal
 from rlcore.preflight.footprint import Placement, memory_bytes, read_shape
 from rlcore.preflight.machine import Machine
@@ -168,9 +168,9 @@ def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     assert "accuracy" not in printed
     assert "correct" not in printed
 
-    watch = Watch(tmp_path, 1)  # the same evaluations backwards
-    assert not watch.see(evaluations[-1])
-    [alert] = watch.see(evaluations[0])
+    detector = Detector(tmp_path, 1)  # the same evaluations backwards
+    assert not detector.see(evaluations[-1])
+    [alert] = detector.see(evaluations[0])
     assert (alert.code, "mean score" in alert.seen) == ("evaluation_worse", True)
 
 
