@@ -7,9 +7,9 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from rlcore.config import RunConfig
+from rlcore.models.device import choose_device
 from rlcore.models.hub import find_model
 from rlcore.models.linear import use_onednn
-from rlcore.models.loading import choose_device
 from rlcore.models.tree import PrefixTree
 from speed.trial import Sampled, Step
 

@@ -18,7 +18,7 @@ import torch.distributed as dist
 from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
-from rlcore.models.loading import choose_device
+from rlcore.models.device import choose_device
 from rlcore.rundir.ending import FINISHED, LOST_RANK, Ending, ending_of
 from rlcore.system.torchrun import place_on_machine
 

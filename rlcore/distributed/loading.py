@@ -13,8 +13,9 @@ import torch
 from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.models.commits import Commits, pinned
+from rlcore.models.device import choose_device
 from rlcore.models.hub import find_base, find_model
-from rlcore.models.loading import choose_device, load_frozen, load_policy, load_trainable, place
+from rlcore.models.loading import load_frozen, load_policy, load_trainable, place
 from rlcore.models.metadata import load_metadata
 from rlcore.models.network import N
 from rlcore.models.policy import Policy

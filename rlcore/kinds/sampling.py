@@ -11,8 +11,8 @@ from rlcore.engines.choice import Choice, choose_engine
 from rlcore.engines.probe import probe_engine
 from rlcore.kinds.attempt import Attempt
 from rlcore.models.commits import pins
+from rlcore.models.device import choose_device
 from rlcore.models.hub import download
-from rlcore.models.loading import choose_device
 from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter
 from rlcore.rollouts.collector import Collector

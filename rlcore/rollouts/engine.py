@@ -11,7 +11,8 @@ from rlcore.distributed.world import World, collective
 from rlcore.engines.choice import Choice, open_vllm
 from rlcore.engines.native import NativeEngine
 from rlcore.engines.vllm.setup import VllmSetup
-from rlcore.models.loading import choose_device, eos_ids, longest_sequence
+from rlcore.models.device import choose_device
+from rlcore.models.loading import eos_ids, longest_sequence
 from rlcore.models.policy import Policy
 from rlcore.models.weights import shard, whole
 from rlcore.types import Completion, Engine, Request

@@ -14,7 +14,8 @@ import torch
 from rlcore.engines.choice import choose_engine, open_vllm
 from rlcore.engines.native import NativeEngine
 from rlcore.engines.vllm.setup import VllmSetup
-from rlcore.models.loading import choose_device, eos_ids, load_trainable
+from rlcore.models.device import choose_device
+from rlcore.models.loading import eos_ids, load_trainable
 from rlcore.models.metadata import load_metadata
 from rlcore.models.weights import Perturbation
 from rlcore.types import Request

@@ -14,8 +14,8 @@ from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds.attempt import Attempt
 from rlcore.models.commits import pins
+from rlcore.models.device import choose_device
 from rlcore.models.hub import download
-from rlcore.models.loading import choose_device
 from rlcore.models.reward.encoding import Encoder
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rollouts.records import non_finite

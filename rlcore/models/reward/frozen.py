@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 
 from rlcore.config import RunConfig, validate
-from rlcore.models.loading import choose_device, place
+from rlcore.models.device import choose_device
+from rlcore.models.loading import place
 from rlcore.models.reward.encoding import Encoder
 from rlcore.models.reward.scorer import load_scorer
 from rlcore.models.tree import pack
