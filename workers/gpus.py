@@ -127,7 +127,10 @@ class MachineMonitor:
         else:
             states = {gpu: _state(gpu, gpu.uuid in held or is_held(gpu.uuid)) for gpu in reading.gpus}
         self._states, self._problem, self._read_at = states, reading.problem, time.monotonic()
-        self._machine = self._machine or this_machine(reading.gpus)
+        if not self._machine or (reading.gpus and not self._machine.gpus):
+            self._machine = this_machine(reading.gpus)
+            if self._machine.driver_mismatch:
+                logger.warning("%s", self._machine.driver_mismatch)
 
     def report(self) -> dict[str, Any]:
         """The fields of a `Worker`, from the last reading. It never waits."""

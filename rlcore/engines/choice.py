@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 from rlcore.config import RunConfig
+from rlcore.engines.vllm.obstacles import obstacle_to_vllm
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
 from rlcore.types import Engine
@@ -45,6 +46,8 @@ def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Cho
                 "Rollscope is installed; it needs Linux and an NVIDIA GPU. Or set this to native.",
                 "engine.kind",
             )
+        if on_gpu and (obstacle := obstacle_to_vllm()):
+            raise UserError(f"{obstacle} Or set this to native.", "engine.kind")
         return Choice("vllm", "The run asks for vLLM.")
     if not on_gpu or config.device in ("cpu", "mps"):
         return Choice("native", "The run has no NVIDIA GPU.")
@@ -54,6 +57,8 @@ def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Cho
         return Choice("native", "The run computes in float32, which vLLM's fast kernels do not take.")
     if too_hot:
         return Choice("native", f"vLLM takes no temperature above {_HOTTEST}.")
+    if obstacle := obstacle_to_vllm():
+        return Choice("native", obstacle)
     return Choice("vllm", "vLLM is installed and the run has a GPU.")
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.config.schema import LoraConfig
+from rlcore.engines.vllm.obstacles import NEEDS_COMPILER, NEEDS_WHOLE_GPU
 from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.footprint import Placement, Shape, memory_bytes, read_shape, weight_bytes
@@ -25,7 +26,8 @@ def launched_ranks(variable: str = "WORLD_SIZE") -> int:
 def placement_of(config: RunConfig, machine: Machine) -> Placement:
     """What the run would choose on this machine. A GPU is taken to support bfloat16."""
     on_gpu = config.device == "cuda" or (config.device == "auto" and machine.gpu_memory > 0)
-    suits_vllm = on_gpu and machine.vllm and config.model.dtype != "float32"
+    starts_vllm = machine.vllm and not (machine.missing_compiler or machine.sliced)
+    suits_vllm = on_gpu and starts_vllm and config.model.dtype != "float32"
     engine = (
         "vllm" if config.engine.kind == "vllm" or (config.engine.kind == "auto" and suits_vllm) else "native"
     )
@@ -54,6 +56,14 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
         message = f"The run asks for {wanted} NVIDIA GPU{'s' * (wanted > 1)}, and {has}."
         yield Finding("error", "too_few_gpus", message, f"{less}, or {way}.", key)
     kind, placement = kind_of(config), placement_of(config, machine)
+    if placement.on_gpu and machine.driver_mismatch:
+        cause, _, fix = machine.driver_mismatch.rpartition(". ")
+        cause = f"{'The worker that would take the run cannot use its GPU. ' * is_worker}{cause}."
+        if config.hardware.gpus:
+            yield Finding("error", "gpu_unusable", cause, fix, "hardware.gpus")
+        else:
+            fix += " To use the CPU instead, set model.device to cpu."
+            yield Finding("error", "gpu_unusable", cause, fix, "model.device")
     if kind.uses("engine"):
         yield from _check_engine(config, machine, is_worker)
     if (training := kind.training) and placement.engine != "vllm-server":
@@ -68,6 +78,7 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
 
 def _check_engine(config: RunConfig, machine: Machine, is_worker: bool) -> Iterator[Finding]:
     where = "on the worker that would take the run" if is_worker else "here"
+    placement = placement_of(config, machine)
     if config.engine.mode == "server" and not machine.vllm_servers:
         yield Finding(
             "error",
@@ -86,6 +97,16 @@ def _check_engine(config: RunConfig, machine: Machine, is_worker: bool) -> Itera
             "engine.kind to auto.",
             "engine.kind",
         )
+    elif placement.on_gpu and placement.engine == "vllm" and machine.sliced:
+        fix = "Give the run a whole GPU, or set engine.kind to auto."
+        yield Finding("error", "vllm_on_slice", NEEDS_WHOLE_GPU, fix, "engine.kind")
+    elif placement.on_gpu and machine.missing_compiler:
+        if placement.engine == "vllm":
+            fix = f"{machine.missing_compiler} Or set engine.kind to auto."
+            yield Finding("error", "no_compiler", NEEDS_COMPILER, fix, "engine.kind")
+        else:
+            message = f"No kernel can be compiled {where}, so the run will take slower paths on the GPU."
+            yield Finding("warning", "no_compiler", message, machine.missing_compiler)
 
 
 _USABLE = 0.9  # of the memory

@@ -11,6 +11,8 @@ import psutil
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
 from rlcore.monitoring.trackers.listener import absent_trackers
+from rlcore.system.compiler import missing_compiler
+from rlcore.system.driver import driver_mismatch, read_driver, torch_cuda
 from rlcore.system.gpus import Gpu, read_gpus
 from rlcore.verifiers.registry import unavailable_verifiers
 
@@ -25,17 +27,25 @@ class Machine:
     gpus: int = 0  # how many are visible
     vllm: bool = False  # whether it is installed
     vllm_servers: int = 0  # how many are configured
+    sliced: bool = False  # whether its GPUs are all MIG slices
+    driver_mismatch: str | None = None  # why its PyTorch cannot use its GPUs, and the fix
+    missing_compiler: str | None = None  # why nothing can be compiled for its GPUs, and the fix
 
     def with_gpus(self, gpus: Sequence[Gpu]) -> "Machine":
         # A GPU that shares the machine's memory reports none of its own.
-        return replace(self, gpus=len(gpus), gpu_memory=(gpus[0].memory or self.memory) if gpus else 0)
+        memory = (gpus[0].memory or self.memory) if gpus else 0
+        sliced = bool(gpus) and all(gpu.is_slice for gpu in gpus)
+        return replace(self, gpus=len(gpus), gpu_memory=memory, sliced=sliced)
 
 
 def this_machine(gpus: Sequence[Gpu] | None = None) -> Machine:
     """`gpus` spares asking nvidia-smi, for a caller that already has."""
     lacks = unavailable_verifiers() | dict.fromkeys(absent_trackers(), "It is not installed.")
     machine = Machine(_memory(), 0, lacks, vllm=find_spec("vllm") is not None, vllm_servers=_vllm_servers())
-    return machine.with_gpus(read_gpus().gpus if gpus is None else gpus)
+    if not (gpus := read_gpus().gpus if gpus is None else gpus):
+        return machine
+    mismatch = driver_mismatch(read_driver(), torch_cuda())
+    return replace(machine.with_gpus(gpus), driver_mismatch=mismatch, missing_compiler=missing_compiler())
 
 
 def _memory() -> int:

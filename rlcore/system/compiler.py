@@ -16,7 +16,7 @@ def missing_compiler() -> str | None:
     It looks where Triton does, and tries the compiler, since gcc can be installed without C's own headers.
     """
     python = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    fix = f"On Debian and Ubuntu, run: apt install build-essential {python}-dev"
+    fix = f"On Debian and Ubuntu, run `apt install build-essential {python}-dev`."
     compiler = os.environ.get("CC", shutil.which("gcc") or shutil.which("clang"))
     if compiler is None:
         return f"No C compiler is installed. Install gcc, or name one in CC. {fix}"

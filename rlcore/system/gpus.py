@@ -30,6 +30,10 @@ class Gpu:
     used: int | None
     utilisation: int | None  # percent
 
+    @property
+    def is_slice(self) -> bool:
+        return self.uuid.startswith("MIG-")
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -60,7 +64,7 @@ def read_gpus(patience: float = PATIENCE_SECONDS) -> Reading:
 
 
 def _all_gpus(patience: float) -> Reading:
-    answer = _nvidia_smi(patience, _QUERY, "--format=csv,noheader,nounits")
+    answer = nvidia_smi(patience, _QUERY, "--format=csv,noheader,nounits")
     gpus, complaints = [], []
     for line in filter(None, map(str.strip, (answer.stdout + answer.stderr).splitlines())):
         if not (row := _ROW.fullmatch(line)):
@@ -75,8 +79,8 @@ def _all_gpus(patience: float) -> Reading:
 
 def _slices(gpu: Gpu, patience: float) -> list[Gpu]:
     """A GPU's MIG slices. Only the list has their UUIDs, and only the XML report their memory."""
-    listing = _nvidia_smi(patience, "-L").stdout.partition(gpu.uuid)[2].partition("\nGPU ")[0]
-    report = ElementTree.fromstring(_nvidia_smi(patience, "-q", "-x", "-i", gpu.uuid).stdout)
+    listing = nvidia_smi(patience, "-L").stdout.partition(gpu.uuid)[2].partition("\nGPU ")[0]
+    report = ElementTree.fromstring(nvidia_smi(patience, "-q", "-x", "-i", gpu.uuid).stdout)
     slices = []
     for profile, number, uuid in _SLICE.findall(listing):
         usage = f".//mig_device[index='{number}']/fb_memory_usage"
@@ -121,7 +125,7 @@ def _cuda_order() -> list[str]:
     return subprocess.check_output(command, env=everything, text=True, stderr=subprocess.DEVNULL).split()
 
 
-def _nvidia_smi(patience: float, *arguments: str) -> subprocess.CompletedProcess[str]:
+def nvidia_smi(patience: float, *arguments: str) -> subprocess.CompletedProcess[str]:
     command = ["nvidia-smi", *arguments]
     return subprocess.run(
         command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=patience

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlcore.config import RunConfig
+from rlcore.models.device import forget_shapes
 from rlcore.monitoring.alerts.alarm import Alarm
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import Cursor, RunDir, checkpoint_path, read_events
@@ -67,6 +68,7 @@ class Loop:
                     tokens, started = self.trainer.micro_batch_tokens, time.monotonic()
                     take_step(done + 1)
                     done, drawn = done + 1, self.mix.drawn
+                    forget_shapes(self.trainer.model.network.device)
                     self._mention_halving(done, tokens)
                     # First, so that an interrupted evaluation costs no training.
                     if checkpoints.due(done) or checkpoints.overdue(time.monotonic() - started):

@@ -1,5 +1,6 @@
 """What is decided before vLLM starts: the engine, the servers, its memory and the names of the weights."""
 
+import re
 import sys
 import types
 from importlib.machinery import ModuleSpec
@@ -18,13 +19,16 @@ from rlcore.models.loading import load_whole
 from rlcore.models.weights import Weights
 from tests import tiny
 from tests.engines.rigs import SHAPE
+from tests.support import nvidia
+from tests.support.system import require_compiler
 
 GIB = 1024**3
 
 
 @pytest.fixture
 def installed(monkeypatch):
-    """Only its presence is looked at."""
+    """Only its presence is looked at, and that of the compiler that it needs."""
+    require_compiler()
     module = types.ModuleType("vllm")
     module.__spec__ = ModuleSpec("vllm", None)
     monkeypatch.setitem(sys.modules, "vllm", module)
@@ -52,6 +56,32 @@ def test_what_vllm_cannot_do(installed):
     assert choose_engine(tiny.config(), on_gpu=True, bfloat16=False).name == "native"
     with pytest.raises(UserError, match="no temperature above 2"):
         choose_engine(tiny.config(engine={"kind": "vllm"}, sampling={"temperature": 3}), on_gpu=True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "because"),
+    [
+        ("CUDA_VISIBLE_DEVICES", "MIG-f39aa248-6f1b", "MIG slice"),
+        ("CUDA_VISIBLE_DEVICES", nvidia.uuid(1)[:12], "whole UUID"),
+        ("CC", "no-such-compiler", "compiles kernels.*no-such-compiler"),
+    ],
+)
+def test_where_vllm_would_not_start_auto_is_native(
+    variable, value, because, installed, tmp_path, monkeypatch
+):
+    smi = nvidia.install(tmp_path, monkeypatch)
+    smi.says(nvidia.row(0, mig="Enabled"), nvidia.row(1))
+    listing = f"GPU 0: H100 (UUID: {nvidia.uuid(0)})\n  MIG 1g.10gb Device 1: (UUID: MIG-f39aa248-6f1b)\n"
+    (smi.folder / "listing").write_text(listing)
+    (smi.folder / "report").write_text("<nvidia_smi_log/>")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", nvidia.uuid(1))
+    assert choose_engine(tiny.config(), on_gpu=True).name == "vllm"
+    monkeypatch.setenv(variable, value)
+    choice = choose_engine(tiny.config(), on_gpu=True)
+    assert choice.name == "native"
+    assert re.search(because, choice.because)
+    with pytest.raises(UserError, match=f"{because}.*set this to native"):
+        choose_engine(tiny.config(engine={"kind": "vllm"}), on_gpu=True)
 
 
 def test_only_colocated_needs_the_extra_and_only_server_needs_a_server(monkeypatch):

@@ -2,6 +2,7 @@
 
 import os
 import random
+from dataclasses import replace
 from importlib.metadata import version
 
 import pytest
@@ -67,6 +68,30 @@ def test_a_model_that_vllm_lacks_is_sent_to_the_native_engine(tmp_path):
         pass
 
 
+def test_it_is_never_sent_weights_with_its_cache_awake_nor_shut_down_asleep(folder, monkeypatch):
+    """vLLM's CPU build cannot sleep, so what it would be told on a GPU is noted instead."""
+    calls = []
+
+    def note(owner, name, then=lambda *args, **kwargs: None):
+        def noted(*args, **kwargs):
+            calls.append(" ".join([name, *(args[0] if name == "wake_up" and args else ())]))
+            return then(*args, **kwargs)
+
+        monkeypatch.setattr(owner, name, noted)
+
+    with open_rig("colocated", folder) as rig:
+        vllm = rig.engine._vllm
+        rig.engine._setup = replace(rig.setup, device=torch.device("cuda"))
+        note(vllm, "sleep")
+        note(vllm, "wake_up")
+        note(vllm, "collective_rpc", vllm.collective_rpc)
+        note(vllm.engine_core, "shutdown", vllm.engine_core.shutdown)
+        rig.engine.weights_updated(1)
+        assert calls == ["sleep", "wake_up weights", "collective_rpc", "wake_up kv_cache"]
+        rig.engine.sleep()
+    assert calls[4:7] == ["sleep", "wake_up", "shutdown"]
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize("rank", [0, 4])
 def test_on_a_gpu_it_gives_its_memory_back_and_wakes_up_to_date(rank, folder):
@@ -78,3 +103,5 @@ def test_on_a_gpu_it_gives_its_memory_back_and_wakes_up_to_date(rank, folder):
         assert torch.cuda.mem_get_info()[0] - free > total / 4
         rig.engine.weights_updated(1)
         assert probe(rig, exact=False)["gap_after_push"] < 0.1
+        rig.engine.sleep()  # as when a run is stopped in an update
+    assert torch.ones(2, device="cuda").sum() == 2

@@ -6,7 +6,7 @@ H100 = "NVIDIA H100 80GB HBM3"
 _PROGRAM = """#!/bin/sh
 cd "$(dirname "$0")"
 [ -e hangs ] && exec sleep 600
-case "$1" in -L) cat listing;; -q) cat report;; *) cat rows;; esac
+case "$1" in "") cat header;; -L) cat listing;; -q) cat report;; *) cat rows;; esac
 [ ! -e fails ]
 """
 
@@ -30,6 +30,10 @@ class NvidiaSmi:
     def says(self, *rows):
         (self.folder / "draft").write_text("".join(f"{line}\n" for line in rows))
         (self.folder / "draft").replace(self.folder / "rows")
+
+    def has_driver(self, version, cuda):
+        header = f"| NVIDIA-SMI {version}       Driver Version: {version}      CUDA Version: {cuda}     |\n"
+        (self.folder / "header").write_text(header)
 
     def has(self, *used):
         """One GPU for each figure, in MiB."""

@@ -11,6 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from rlcore.system.compiler import missing_compiler
+
 ROLLSCOPE = [str(Path(sys.executable).with_name("rollscope"))]
 
 
@@ -26,6 +28,11 @@ def require(package, *names):
         return found
     message = f"{package} is not installed"
     return pytest.fail(message) if os.environ.get("CI") == "true" else pytest.skip(message)
+
+
+def require_compiler():
+    if lack := missing_compiler():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(lack)
 
 
 def free_port():

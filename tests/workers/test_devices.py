@@ -50,6 +50,7 @@ def worker(smi):
         heartbeat = heartbeats.setdefault(name, Heartbeat(name))
         heartbeat.monitor.read()
         heartbeat.beat()
+        machine = {"driver_mismatch": None} | machine  # whichever build of PyTorch the tests have
         Worker.objects.filter(name=name).update(machine=Worker.objects.get(name=name).machine | machine)
 
     return report
@@ -155,6 +156,17 @@ def test_vllm_runs_go_to_the_worker_that_has_it_and_a_server_to_one_run(worker):
     assert [pk for pk, _ in claims("full")] == [served.pk, colocated.pk]
     assert f"Every vLLM server is taken, by run #{served.pk}." in placement_of(unserved).reason
     assert placement_of(waiting).reason.startswith("It needs vLLM, which only full has.")
+
+
+def test_a_worker_that_cannot_use_its_gpus_says_so_and_leaves_gpu_runs_to_another(worker, owner):
+    worker("old", 0, 0, driver_mismatch="The driver is too old.")
+    assert "The driver is too old. Then restart" in owner.get("/workers/").text
+    anywhere = ask()
+    assert claims("old") == [(anywhere.pk, [uuid(0)])]  # to fail with the fix
+    worker("new", 0, first=2)
+    first, _, cpu = ask(), ask(), ask(device="cpu")
+    assert claims("old") == [(cpu.pk, [])]
+    assert claims("new") == [(first.pk, [uuid(2)])]
 
 
 @pytest.mark.django_db(transaction=True)

@@ -61,6 +61,8 @@ def _weakest_machine(config: RunConfig) -> dict[str, Any] | None:
         return None
     gpus = min(gpus_wanted(config), max(machine.gpus for machine in machines))
     machines = [machine for machine in machines if machine.gpus >= gpus]
+    if config.device in ("auto", "cuda"):
+        machines = [machine for machine in machines if not machine.driver_mismatch] or machines
     if config.engine.mode == "server":
         machines = [machine for machine in machines if machine.vllm_servers] or machines
     elif config.engine.kind == "vllm":

@@ -49,12 +49,14 @@ class Host:
     vllm: bool = False
     servers: int = 0
     problem: str = ""
+    driver_mismatch: bool = False  # whether its PyTorch cannot use its GPUs
 
     @classmethod
     def of(cls, worker: Worker) -> "Host":
         machine, usage = worker.machine or {}, worker.usage or {}
         engines = machine.get("vllm", False), machine.get("vllm_servers", 0)
-        return cls(worker.name, usage.get("gpus", []), *engines, usage.get("problem", ""))
+        faults = usage.get("problem", ""), bool(machine.get("driver_mismatch"))
+        return cls(worker.name, usage.get("gpus", []), *engines, *faults)
 
     def gpu_count(self, required: Requirements) -> int:
         """How many GPUs such a run gets on this worker."""
@@ -139,7 +141,8 @@ def plan(fleet: Fleet, asking: str = "") -> Iterator[Placement]:
         if not able:
             yield Placement(run, _why_unfit(fleet, required), stuck=True)
             continue
-        # Where none has the engine, the run starts anywhere, and fails with how to get it.
+        # Where none has a working GPU, or the engine, the run starts anywhere, and fails with the fix.
+        able = [host for host in able if not (host.driver_mismatch and host.gpu_count(required))] or able
         hosts = [host for host in able if host.has_engine(required)] or able
         if ready := [host for host in hosts if _has_room(fleet, host, required)]:
             host = max(ready, key=lambda host: (host.gpu_count(required), host.name == asking))

@@ -15,6 +15,8 @@ from rlcore.engines.vllm.tensors import checkpoint_tensors
 from rlcore.errors import UserError
 from rlcore.types import Completion, Request
 
+_NEVER_FREED: list[Any] = []  # engines that could not wake, and so must not be collected
+
 
 class ColocatedEngine:
     def __init__(self, setup: VllmSetup) -> None:
@@ -58,7 +60,10 @@ class ColocatedEngine:
                 self._vllm.abort_request(list(live))
 
     def weights_updated(self, version: int) -> None:
-        # The cache wakes last, which leaves its room to the tensors on their way in.
+        # The cache wakes last, which leaves its room to the tensors on their way in. It is awake before the
+        # first push, when a resumed optimizer has already taken its share of the GPU.
+        if not self._setup.weights.adapter:
+            self.sleep()
         self._wake("weights")
         try:
             if self._setup.weights.adapter:
@@ -85,8 +90,16 @@ class ColocatedEngine:
     def close(self) -> None:
         vllm, self._vllm = self._vllm, None
         self._scratch.cleanup()
-        if vllm:
-            stop_vllm(vllm, self._setup.ranks)
+        if not vllm:
+            return
+        # Shutting down frees its memory, which sleeping has done already. CUDA does not survive that.
+        try:
+            if self._asleep:
+                vllm.wake_up()
+        except RuntimeError:  # an unfinished update still has the room
+            _NEVER_FREED.append(vllm)
+            return
+        stop_vllm(vllm, self._setup.ranks)
 
     def _wake(self, part: str) -> None:
         try:
