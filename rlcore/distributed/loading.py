@@ -79,14 +79,14 @@ def load_classifier(world: World, config: RunConfig, commits: Commits) -> Loaded
     def load() -> LoadedModel[Scorer]:
         encoder, (device, dtype) = Encoder(folder), choose_device(config)
         encoder.tokenizer.pad_token_id = encoder.pad
-        scorer = load_scorer(folder, encoder, dtype, encoder.longest(config), config.seed)
+        scorer, towers = load_scorer(folder, encoder, dtype, encoder.longest(config), config.seed)
         if config.lora.rank:
             from rlcore.models.lora import add_adapter
 
             add_adapter(
                 scorer.model.base_model, config, task=None
             )  # the head is outside it, and trains in full
-        weights = (MergedWeights if config.lora.rank else Weights)(scorer.model, folder)
+        weights = (MergedWeights if config.lora.rank else Weights)(scorer.model, folder, towers=towers)
         return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, device), weights)
 
     with pinned(commits):

@@ -13,6 +13,7 @@ from rlcore.kinds.card import CARD
 from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
+from rlcore.models.weights import copy_processor
 from rlcore.preflight.footprint import read_shape
 from rlcore.system.memory import lack_of_room
 from rlcore.types import Progress
@@ -40,9 +41,13 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
         _require_room(read_shape(base).parameters, dtype, out.parent)
         progress("Merging")
         model = load_whole(adapter).to(getattr(torch, dtype))
+        for name in model.config.sub_configs:  # vLLM reads the text decoder's own
+            if part := getattr(model.config, name, None):
+                part.dtype = model.dtype
         progress("Saving the merged model")
         model.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
+        copy_processor(base, draft)
         for folder in (base, adapter):  # the adapter's own, if it has one
             if (folder / _GENERATION_CONFIG).exists():
                 shutil.copyfile(folder / _GENERATION_CONFIG, draft / _GENERATION_CONFIG)

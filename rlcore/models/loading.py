@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM, GenerationConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, GenerationConfig
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
@@ -13,12 +13,16 @@ from rlcore.models.commits import hub_origin
 from rlcore.models.device import choose_device
 from rlcore.models.hub import find_base
 from rlcore.models.linear import use_onednn
-from rlcore.models.metadata import unloadable
+from rlcore.models.metadata import is_wrapper, unloadable
 from rlcore.models.network import N
 from rlcore.models.policy import Policy
+from rlcore.models.quantised import dequantising, forget_quantisation
 from rlcore.models.shortcuts import fit_policy
+from rlcore.models.towers import remove_absent_towers, remove_towers
 from rlcore.models.trust import pretrained
 from rlcore.models.weights import Weights
+
+_CPU = torch.device("cpu")
 
 
 def for_short_job(config: RunConfig) -> RunConfig:
@@ -39,7 +43,7 @@ def longest_sequence(config: RunConfig) -> int:
 
 
 def load_whole(folder: Path) -> Any:
-    """Load a model in float32 on the CPU. An adapter is merged into its base."""
+    """Load a model in float32 on the CPU, with any towers that it has. An adapter is merged into its base."""
     base = find_base(folder)
     model = _read(base)
     if base == folder:
@@ -50,22 +54,24 @@ def load_whole(folder: Path) -> Any:
 
 
 def load_policy(folder: Path, config: RunConfig, device: torch.device | None = None) -> Policy:
-    """Load a policy to train in full. It is in float32: in bfloat16, 0.02 plus a step of 1e-6 is 0.02."""
-    chosen, compute_dtype = choose_device(config)
-    return fit_policy(load_whole(folder).to(device or chosen), compute_dtype, longest_sequence(config))
+    """Load a whole policy, without towers. It is in float32: in bfloat16, 0.02 plus 1e-6 is 0.02."""
+    model = load_whole(folder)
+    remove_towers(model)
+    return _fit(model, config, device)
 
 
 def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
-    """Load a policy only to sample from. In bfloat16 an adapter stays apart: a sum would round it away."""
+    """Load a policy only to sample from. For bfloat16 an adapter stays apart: a sum would round it away."""
     (device, dtype), base = choose_device(config), find_base(folder)
-    if base != folder and dtype != torch.float32:
-        from rlcore.models.lora import attach_plain
+    if base != folder and (dtype != torch.float32 or config.engine.mode == "server"):  # it has its own dtype
+        from rlcore.models.lora import attach_plain, narrow_to_decoder
 
-        policy = load_policy(base, config, torch.device("cpu"))
-        if adapter := attach_plain(policy.model, folder):
-            return place(policy, device), Weights(policy.model, base, adapter)
-        del policy
-    policy = load_policy(folder, config, torch.device("cpu"))
+        model = _read(base)
+        if adapter := attach_plain(model, folder):
+            narrow_to_decoder(model, adapter)
+            return place(_fit(model, config, _CPU), device), Weights(model, base, adapter)
+        del model
+    policy = load_policy(folder, config, _CPU)
     policy.model.requires_grad_(False)
     return place(policy, device), Weights(policy.model, base)
 
@@ -74,18 +80,24 @@ def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tup
     """Load a policy to train, in float32 on `device`, with the config's adapter if it has one."""
     base = find_base(folder)
     if not config.lora.rank:
-        policy = load_policy(folder, config, device)
-        return policy, Weights(policy.model, base)
-    from rlcore.models.lora import add_adapter, continue_adapter
+        model = load_whole(folder)
+        towers = remove_towers(model)
+        return _fit(model, config, device), Weights(model, base, towers=towers)
+    from rlcore.models.lora import add_adapter, continue_adapter, narrow_to_decoder
 
-    policy = load_policy(base, config, device)
-    model = policy.model
+    model = _read(base)
     adapter = add_adapter(model, config) if base == folder else continue_adapter(model, folder, config)
+    towers = narrow_to_decoder(model, adapter)
     adapter.base_model_name_or_path, adapter.revision = hub_origin(base) or (
         adapter.base_model_name_or_path,
         None,
     )
-    return policy, Weights(model, base, adapter)
+    return _fit(model, config, device), Weights(model, base, adapter, towers)
+
+
+def _fit(model: Any, config: RunConfig, device: torch.device | None) -> Policy:
+    chosen, compute_dtype = choose_device(config)
+    return fit_policy(model.to(device or chosen), compute_dtype, longest_sequence(config))
 
 
 def place(network: N, device: torch.device) -> N:
@@ -103,14 +115,25 @@ def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:
     return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
 
 
-def _read(folder: Path) -> Any:
+def read_model(folder: Path, dtype: torch.dtype | str) -> tuple[Any, list[str]]:
+    """A checkpoint on its own class and not quantised, and the names of the tensors that its files lack."""
     try:
+        config = pretrained(AutoConfig.from_pretrained, folder)
+        auto = AutoModelForImageTextToText if is_wrapper(config) else AutoModelForCausalLM
+        options = dequantising(config)
         model, report = pretrained(
-            AutoModelForCausalLM.from_pretrained, folder, dtype=torch.float32, output_loading_info=True
+            auto.from_pretrained, folder, dtype=dtype, output_loading_info=True, **options
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise unloadable(error) from None
-    if missing := sorted(report["missing_keys"]):
+    if options:
+        forget_quantisation(model)
+    return model, remove_absent_towers(model, report["missing_keys"])
+
+
+def _read(folder: Path) -> Any:
+    model, missing = read_model(folder, torch.float32)
+    if missing:
         raise UserError(
             f"The model's files lack {missing[0]}, which would start out random. "
             "Name a whole causal language model.",

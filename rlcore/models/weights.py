@@ -3,9 +3,10 @@
 When the model is sharded, every rank must make the same call, and read what it returns to the end.
 """
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +19,17 @@ from rlcore.models.adapters import ADAPTER_WEIGHTS
 if TYPE_CHECKING:
     from peft import LoraConfig
 
+# With the tokenizer's, these make a wrapper's processor. vLLM reads them even to serve text.
+_PROCESSOR_FILES = ("*processor_config.json", "audio_tokenizer_config.json")
+
 
 @dataclass(frozen=True)
 class Weights:
     model: Any
     base: Path  # the folder of the whole model that it was loaded from; never an adapter's
     adapter: "LoraConfig | None" = None  # with one, the other weights are those in `base` for good
+    # What the model or its adapter had in the towers that were removed. It stays on the CPU, to be saved.
+    towers: Mapping[str, Tensor] = field(default_factory=dict)
 
     @property
     def trained(self) -> dict[str, torch.nn.Parameter]:
@@ -35,13 +41,14 @@ class Weights:
             yield from ((name, whole(value)) for name, value in self.model.state_dict().items())
             return
         for name, value in self.trained.items():
-            yield f"base_model.model.{name.replace('.default.', '.')}", whole(value.detach())
+            yield _as_peft_saves(name), whole(value.detach())
 
     def save(self, folder: Path | None) -> None:
         """The model without its tokenizer, or the adapter. One rank names a folder; the others only help."""
         state = {name: value.cpu() for name, value in self.tensors() if folder}
         if folder and self.adapter:
             self.adapter.save_pretrained(str(folder))
+            state |= {_as_peft_saves(name): value for name, value in self.towers.items()}
             save_file(state, folder / ADAPTER_WEIGHTS, metadata={"format": "pt"})
         elif folder:
             # Gathered one by one, tied weights have become copies, which transformers would save twice.
@@ -49,7 +56,8 @@ class Weights:
             for name, value in self.model.named_parameters(remove_duplicate=False):
                 if name in state:
                     state[name] = state[first.setdefault(id(value), name)]
-            self.model.save_pretrained(folder, state_dict=state)
+            self.model.save_pretrained(folder, state_dict={**state, **self.towers})
+            copy_processor(self.base, folder)
 
 
 class MergedWeights(Weights):
@@ -77,6 +85,16 @@ class MergedWeights(Weights):
             yield name.replace(".base_layer.", "."), value
 
 
+def copy_processor(base: Path, folder: Path) -> None:
+    for pattern in _PROCESSOR_FILES:
+        for file in base.glob(pattern):
+            shutil.copyfile(file, folder / file.name)
+
+
+def _as_peft_saves(name: str) -> str:
+    return f"base_model.model.{name.replace('.default.', '.')}"
+
+
 def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
@@ -91,34 +109,44 @@ _NOISE = 0.15  # of the size of the adapted layer's own weights
 
 
 class Perturbation:
-    """Changes the trained weights for a moment, and puts them back bit for bit."""
+    """Changes the weights that an engine is sent for a moment, and puts them back bit for bit."""
 
     def __init__(self, weights: Weights) -> None:
-        self._weights, self._on = weights, False
+        self._weights, self._times = weights, 0
         self._kept: dict[str, Tensor] = {}
 
     def set(self, on: bool) -> None:
-        if on != self._on:
-            self._on = on
-            (self._shake_adapter if self._weights.adapter else self._flip_bits)()
+        """Turning it on again doubles the change to an adapter."""
+        if self._weights.adapter:
+            self._restore_adapter()
+            if on:
+                self._shake_adapter(_NOISE * 2**self._times)
+        elif on != bool(self._times):
+            self._flip_bits()
+        self._times = self._times + 1 if on else 0
 
     def _flip_bits(self) -> None:
-        """Its own inverse, so a large model needs no copy."""
-        for value in self._weights.trained.values():
-            shard(value).view(torch.int32).bitwise_xor_(_BIT)
+        """Its own inverse, so a large model needs no copy. A model that is only evaluated is all frozen."""
+        for value in self._weights.trained.values() or self._weights.model.parameters():
+            if value.dtype == torch.bfloat16:  # which is the upper half of a float32
+                shard(value).view(torch.int16).bitwise_xor_(_BIT >> 16)
+            else:
+                shard(value).view(torch.int32).bitwise_xor_(_BIT)
 
-    def _shake_adapter(self) -> None:
+    def _shake_adapter(self, noise: float) -> None:
         """A new adapter's second factor is zero, which no flipped bit would move."""
         random = torch.Generator().manual_seed(0)
         for name, value in self._weights.trained.items():
-            own = shard(value)
-            if not self._on:
-                own.copy_(self._kept.pop(name))
-                continue
-            self._kept[name] = own.clone()
-            if ".lora_B." in name and own.numel():
+            if ".lora_B." in name and (own := shard(value)).numel():
+                self._kept[name] = own.clone()
                 layer = self._weights.model.get_submodule(name.partition(".lora_B.")[0])
                 # What a unit of noise in this factor comes to in the layer's weight.
                 gain = layer.scaling["default"] * (value.shape[1] / (3 * layer.in_features)) ** 0.5
                 size = shard(layer.base_layer.weight).float().square().mean().sqrt().nan_to_num()
-                own.add_(torch.randn(own.shape, generator=random).to(own) * (_NOISE * size / gain))
+                own.add_(torch.randn(own.shape, generator=random).to(own) * (noise * size / gain))
+
+    def _restore_adapter(self) -> None:
+        trained = self._weights.trained
+        while self._kept:
+            name, kept = self._kept.popitem()
+            shard(trained[name]).copy_(kept)

@@ -4,9 +4,10 @@ Sampling and the learning rate are functions of the seed and the step, so they h
 One process writes a file, several write a folder of shards, and any number can read either.
 """
 
+import re
 import shutil
 import warnings
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,8 @@ from torch.nn import Module
 from torch.optim import Optimizer
 
 from rlcore.distributed.world import World
+from rlcore.errors import UserError
+from rlcore.models.towers import as_in_wrapper, decoder_prefix
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 
@@ -77,16 +80,36 @@ def _flat(state: dict[str, Any]) -> dict[str, Tensor]:
     }
 
 
-def _places(model: Module, optimizer: Optimizer, stored: Container[str]) -> dict[str, Tensor]:
-    """The tensors to read into. A weight that has had no update yet has no optimizer state."""
-    places = {}
-    for index, (name, weight) in enumerate(model.named_parameters()):
-        if weight.requires_grad:
-            places[f"model.{name}"] = weight.detach()
-        if f"optimizer.{index}.step" in stored:
-            own = {moment: torch.zeros_like(weight) for moment in _MOMENTS}
-            optimizer.state[weight] = own = own | {"step": torch.zeros((), device=weight.device)}
-            places |= {f"optimizer.{index}.{key}": value for key, value in own.items()}
+def _places(model: Module, optimizer: Optimizer, stored: Collection[str]) -> dict[str, Tensor]:
+    """The tensors to read into, by their stored keys. A weight that has had no update has no optimizer state.
+
+    0.1.0 held a wrapper either with its towers or as its text-only class, so its names and numbers differ.
+    """
+    keys = {
+        as_in_wrapper(model, key.removeprefix("model.")): key for key in stored if key.startswith("model.")
+    }
+    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    adapted = {name for name in keys if ".lora_" in name and name.startswith(decoder_prefix(model))}
+    if odd := sorted((trained.keys() - keys.keys()) | (adapted - trained.keys())):
+        raise UserError(
+            f"Only one of the checkpoint and the model trains {odd[0]}, so the run cannot be resumed. Fork "
+            "it from its latest snapshot."
+        )
+    places = {keys[name]: weight.detach() for name, weight in trained.items()}
+    numbers = sorted(
+        int(found[1]) for key in stored if (found := re.fullmatch(r"optimizer\.(\d+)\.step", key))
+    )
+    # When every weight has a state, their order is enough to pair them.
+    weights = (
+        dict(zip(numbers, trained.values(), strict=True))
+        if len(numbers) == len(trained)
+        else dict(enumerate(optimizer.param_groups[0]["params"]))
+    )
+    for number in numbers:
+        weight = weights[number]
+        own = {moment: torch.zeros_like(weight) for moment in _MOMENTS}
+        optimizer.state[weight] = own = own | {"step": torch.zeros((), device=weight.device)}
+        places |= {f"optimizer.{number}.{key}": value for key, value in own.items()}
     return places
 
 

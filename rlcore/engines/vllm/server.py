@@ -10,7 +10,6 @@ from uuid import uuid4
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoModelForCausalLM
 
 from rlcore.engines.rows import Sampler, rows_of
 from rlcore.engines.vllm.client import Lost, Refused
@@ -19,6 +18,7 @@ from rlcore.engines.vllm.settings import FOLDER
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.engines.vllm.tensors import write_tensors
 from rlcore.errors import UserError
+from rlcore.models.loading import read_model
 from rlcore.models.weights import Weights
 from rlcore.types import Completion, Engine, Request
 
@@ -103,7 +103,7 @@ class ServerEngine:
     def _restore_base(self) -> None:
         # Not from the server's own files: they lack a tied output layer, which might stay as it is.
         base = self._setup.weights.base
-        model = AutoModelForCausalLM.from_pretrained(base, dtype="auto", trust_remote_code=False)
+        model, _ = read_model(base, "auto")
         self._push(Weights(model, base))
 
     def _push(self, weights: Weights) -> None:

@@ -3,14 +3,14 @@
 import sys
 from pathlib import Path
 
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig
 from transformers.models.auto import modeling_auto
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.formats.templates import Messages
 from rlcore.models.adapters import is_adapter
-from rlcore.models.metadata import unloadable
+from rlcore.models.metadata import load_tokenizer, quantisation, unloadable
 from rlcore.models.prompts import chat_text
 from rlcore.models.trust import pretrained
 from rlcore.types import Example
@@ -34,7 +34,7 @@ class Encoder:
             )
         try:
             self.config = config = pretrained(AutoConfig.from_pretrained, folder)
-            self.tokenizer = tokenizer = pretrained(AutoTokenizer.from_pretrained, folder)
+            self.tokenizer = tokenizer = load_tokenizer(folder, config)
         except Exception as error:  # tokenizers raises bare exceptions
             raise unloadable(error) from None
         if config.model_type not in modeling_auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES:
@@ -43,6 +43,7 @@ class Encoder:
                 "model.",
                 "model.name",
             )
+        quantisation(config)
         if not tokenizer.encode("Answer", add_special_tokens=False):
             raise UserError(
                 "The model has no tokenizer files. Save its tokenizer into its folder.", "model.name"

@@ -21,7 +21,7 @@ class FrozenScorer:
     def __init__(self, folder: Path, encoder: Encoder, run: RunConfig | None) -> None:
         """On the device of the run that it serves; with none, where a run would be by default."""
         device, dtype = choose_device(run or _default_run(folder))
-        scorer = load_scorer(folder, encoder, dtype, encoder.context)
+        scorer, _ = load_scorer(folder, encoder, dtype, encoder.context)
         scorer.model.base_model.requires_grad_(False)  # so that `place` leaves the head in float32
         self._scorer = place(scorer, device)
         # BART and T5 refuse a batch whose texts differ in their number of end tokens.

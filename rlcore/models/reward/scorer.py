@@ -16,8 +16,10 @@ from rlcore.models.attention import TreeLayout
 from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
+from rlcore.models.quantised import dequantising, forget_quantisation
 from rlcore.models.reward.encoding import Encoder
 from rlcore.models.shortcuts import try_tree
+from rlcore.models.towers import remove_absent_towers, remove_towers
 from rlcore.models.tree import PrefixTree
 from rlcore.models.trust import pretrained
 from rlcore.types import Example
@@ -61,9 +63,13 @@ class Scorer(Network):
 
 def load_scorer(
     folder: Path, encoder: Encoder, compute_dtype: torch.dtype, longest: int, seed: int | None = None
-) -> Scorer:
-    """Load a classifier in float32 on the CPU. With a `seed` it is to be trained, and may get a new head."""
-    model = _read(folder, seed).eval()
+) -> tuple[Scorer, dict[str, Tensor]]:
+    """Load a classifier in float32 on the CPU, and apart from it the tensors of any towers.
+
+    With a `seed` it is to be trained, and may get a new head.
+    """
+    model = _read(folder, encoder.config, seed).eval()
+    towers = remove_towers(model)
     model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
     scorer = Scorer(model, unshared_because="it does not read its score from its last token alone")
     if encoder.decodes and isinstance(getattr(model, "score", None), torch.nn.Linear):
@@ -74,7 +80,7 @@ def load_scorer(
             scorer = try_tree(
                 scorer, longest, lambda s: bool((s.logits(_PROBE) - expected).abs().max() <= limit)
             )
-    return replace(scorer, compute_dtype=torch.float32 if encoder.needs_float32 else compute_dtype)
+    return replace(scorer, compute_dtype=torch.float32 if encoder.needs_float32 else compute_dtype), towers
 
 
 def _in_float32(head: torch.nn.Linear, states: Tensor) -> Tensor:
@@ -84,8 +90,9 @@ def _in_float32(head: torch.nn.Linear, states: Tensor) -> Tensor:
     return scores if head.bias is None else scores + head.bias
 
 
-def _read(folder: Path, seed: int | None) -> Any:
+def _read(folder: Path, config: Any, seed: int | None) -> Any:
     options = {} if seed is None else {"num_labels": 1, "ignore_mismatched_sizes": True}
+    quantised = dequantising(config)
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it would print a table about the new head
     try:
@@ -97,12 +104,16 @@ def _read(folder: Path, seed: int | None) -> Any:
                 dtype=torch.float32,
                 output_loading_info=True,
                 **options,
+                **quantised,
             )
     except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
         raise unloadable(error) from None
     finally:
         transformers.logging.set_verbosity(verbosity)
-    new = sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+    if quantised:
+        forget_quantisation(model)
+    missing = remove_absent_towers(model, report["missing_keys"])
+    new = sorted({*missing, *(name for name, *_ in report["mismatched_keys"])})
     if lacking := [n for n in new if n.startswith(f"{model.base_model_prefix}.") and ".pooler." not in n]:
         raise UserError(
             f"The model's files lack {lacking[0]}, which would start out random. Name a whole model.",

@@ -1,0 +1,221 @@
+"""Vision wrappers, mixtures of experts, hybrids and quantised checkpoints: what is trained and saved."""
+
+import json
+import shutil
+from functools import cache
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
+
+from rlcore import UserError, train
+from rlcore.config import to_data, validate
+from rlcore.engines.vllm.tensors import checkpoint_tensors
+from rlcore.jobs.merge import merge
+from rlcore.models.loading import load_frozen, load_trainable, load_whole
+from rlcore.models.metadata import load_metadata
+from rlcore.models.network import layers_of
+from rlcore.models.weights import Perturbation
+from tests import tiny
+from tests.support import wrappers
+from tests.support.wrappers import OTHERS, WRAPPERS, own_class, tensors
+
+PAIR = ((3, 4, 5), (7, 8, 9))
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return cache(lambda kind: wrappers.save(tmp_path_factory.mktemp(kind), kind))
+
+
+def config_of(folder, dtype="float32", **tables):
+    return tiny.config(model={"name": str(folder), "device": "cpu", "dtype": dtype}, **tables)
+
+
+def changed(folder, out, **lora):
+    """A policy whose trained weights have all moved, saved in `out`."""
+    policy, weights = load_trainable(folder, config_of(folder, lora=lora), CPU)
+    before = logprobs(policy)
+    Perturbation(weights).set(True)
+    assert (logprobs(policy) - before).abs().max() > 0.01
+    weights.save(out)
+    return policy, weights
+
+
+@torch.no_grad()
+def logprobs(policy):
+    return policy.logprobs(tiny.examples([PAIR]), 1.0)[0]
+
+
+def assert_same(policy, stock):
+    torch.testing.assert_close(
+        tiny.plain_logprobs(stock.eval(), *PAIR, 1.0), logprobs(policy), atol=1e-3, rtol=0
+    )
+
+
+def is_tower(name):
+    return any(part in name for part in ("vision", "visual", "multi_modal"))
+
+
+@pytest.mark.parametrize("kind", [*WRAPPERS, *OTHERS])
+def test_a_whole_model_is_saved_and_pushed_under_its_own_names_with_its_towers(kind, saved, tmp_path):
+    policy, weights = changed(saved(kind), tmp_path)
+    assert not any(map(is_tower, policy.model.state_dict()))
+    assert len(layers_of(policy.model)) == policy.model.config.get_text_config().num_hidden_layers
+    base, ours = tensors(saved(kind)), tensors(tmp_path)
+    assert ours.keys() == base.keys()
+    assert all(torch.equal(ours[name], base[name]) for name in filter(is_tower, base))
+    assert (tmp_path / "preprocessor_config.json").exists() == (kind in WRAPPERS)
+    configs = [json.loads((each / "config.json").read_text()) for each in (saved(kind), tmp_path)]
+    assert configs[0]["architectures"] == configs[1]["architectures"]
+    assert_same(policy, own_class(kind).from_pretrained(tmp_path))
+    pushed = dict(checkpoint_tensors(weights))
+    assert all(torch.equal(pushed[name], ours[name]) for name in base if not is_tower(name))
+
+
+@pytest.mark.parametrize("kind", [*WRAPPERS, *OTHERS])
+def test_an_adapter_leaves_towers_and_experts_alone_and_loads_on_the_own_class(kind, saved, tmp_path):
+    policy, weights = changed(saved(kind), tmp_path / "adapter", rank=2)
+    stock = PeftModel.from_pretrained(
+        own_class(kind).from_pretrained(saved(kind), dtype=torch.float32), tmp_path / "adapter"
+    )
+    factors = {name.removeprefix("base_model.model.") for name in stock.state_dict() if ".lora_" in name}
+    assert factors == weights.trained.keys()
+    assert not any(is_tower(name) or ".experts." in name or ".gate." in name for name in factors)
+    assert_same(policy, stock)
+    merge(tmp_path / "adapter", tmp_path / "merged", "float32", "", lambda *_: None)
+    assert tensors(tmp_path / "merged").keys() == tensors(saved(kind)).keys()
+    assert (tmp_path / "merged/preprocessor_config.json").exists() == (kind in WRAPPERS)
+    assert_same(policy, own_class(kind).from_pretrained(tmp_path / "merged"))
+
+
+@pytest.mark.parametrize("kind", ["gemma3", "gemma4"])
+def test_named_targets_are_the_decoders_also_when_the_adapter_is_continued(kind, saved, tmp_path):
+    lora = {"rank": 2, "targets": ["q_proj", "v_proj"]}
+    policy, weights = changed(saved(kind), tmp_path, **lora)
+    assert len(weights.trained) == 2 * 2 * 2
+    continued, _ = load_trainable(tmp_path, config_of(tmp_path, lora=lora), CPU)
+    assert torch.equal(logprobs(continued), logprobs(policy))
+
+
+@pytest.mark.parametrize(
+    ("kind", "target", "message"),
+    [
+        ("gemma3", "fc1", "text decoder has no layer named fc1. Choose among down_proj, gate_proj, k_proj"),
+        ("gemma3", "lm_head", "output layer cannot be adapted"),
+        ("qwen3_moe", "up_proj", "up_proj is among the experts.* among k_proj, o_proj, q_proj, v_proj,"),
+        ("qwen3_moe", "gate", "routers"),
+    ],
+)
+def test_a_target_that_cannot_be_adapted_is_named(kind, target, message, saved):
+    with pytest.raises(UserError, match=message):
+        load_trainable(saved(kind), config_of(saved(kind), lora={"rank": 2, "targets": [target]}), CPU)
+
+
+def test_shared_experts_are_adapted_and_peft_does_not_take_them_for_the_fused_ones(tmp_path):
+    base = wrappers.save(tmp_path / "base", "glm4_moe", num_hidden_layers=4)  # peft shortens 20 names or more
+    changed(base, tmp_path / "first", rank=2)
+    policy, weights = changed(tmp_path / "first", tmp_path / "second", rank=2)
+    assert any("shared_experts" in name for name in weights.trained)
+    assert load_frozen(tmp_path / "second", config_of(base, "bfloat16"))[1].adapter
+    stock = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    assert_same(policy, PeftModel.from_pretrained(stock, tmp_path / "second"))
+
+
+def foreign(model, folder, **settings):
+    theirs = get_peft_model(model, LoraConfig(r=2, **{"init_lora_weights": False} | settings))
+    theirs.save_pretrained(folder)
+    return theirs
+
+
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj"]])
+def test_an_adapter_of_the_text_only_class_is_read_and_saved_for_the_own_class(targets, saved, tmp_path):
+    base, folder = saved("qwen3_5"), tmp_path / "theirs"
+    theirs = foreign(
+        AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32), folder, target_modules=targets
+    )
+    assert_same(load_frozen(folder, config_of(folder))[0], theirs)
+    policy, weights = load_trainable(folder, config_of(folder, lora={"rank": 2}), CPU)
+    assert_same(policy, theirs)
+    weights.save(tmp_path / "ours")
+    stock = own_class("qwen3_5").from_pretrained(base, dtype=torch.float32)
+    assert_same(policy, PeftModel.from_pretrained(stock, tmp_path / "ours"))
+
+
+@pytest.mark.parametrize("was_trained", [True, False])
+def test_a_continued_adapter_keeps_what_it_had_learned_in_a_tower(was_trained, saved, tmp_path):
+    stock, folder = own_class("gemma3").from_pretrained(saved("gemma3")), tmp_path / "theirs"
+    foreign(stock, folder, target_modules=["q_proj"], init_lora_weights=not was_trained)
+    changed(folder, tmp_path / "ours", rank=2)
+    theirs, ours = (load_file(each / "adapter_model.safetensors") for each in (folder, tmp_path / "ours"))
+    assert ours.keys() == {name for name in theirs if was_trained or not is_tower(name)}
+    assert all(torch.equal(ours[name], theirs[name]) for name in filter(is_tower, ours))
+    load_whole(tmp_path / "ours")
+
+
+def test_an_adapter_of_fused_experts_is_merged_but_not_continued(saved, tmp_path):
+    stock = AutoModelForCausalLM.from_pretrained(saved("qwen3_moe"), dtype=torch.float32)
+    theirs = foreign(stock, tmp_path, target_modules="all-linear")
+    assert_same(load_frozen(tmp_path, config_of(tmp_path))[0], theirs)
+    assert load_frozen(tmp_path, config_of(tmp_path, "bfloat16"))[1].adapter is None
+    with pytest.raises(UserError, match="more than plain LoRA"):
+        load_trainable(tmp_path, config_of(tmp_path, lora={"rank": 2}), CPU)
+
+
+def test_towers_that_the_files_lack_are_not_made_up_and_a_decoder_must_be_whole(saved, tmp_path):
+    folder = shutil.copytree(saved("qwen3_5"), tmp_path / "base")
+    text = {name: value for name, value in tensors(saved("qwen3_5")).items() if not is_tower(name)}
+    wrappers.rewrite(folder, text)
+    changed(folder, tmp_path / "out")
+    assert tensors(tmp_path / "out").keys() == text.keys()
+    del text["model.language_model.norm.weight"]
+    wrappers.rewrite(folder, text)
+    with pytest.raises(UserError, match=r"lack model\.language_model\.norm\.weight"):
+        load_whole(folder)
+
+
+def test_a_chat_template_that_only_the_processor_has_is_used(saved, tmp_path):
+    folder = shutil.copytree(saved("mistral3"), tmp_path / "base")
+    (folder / "chat_template.jinja").unlink()
+    (folder / "chat_template.json").write_text(json.dumps({"chat_template": tiny.CHAT_TEMPLATE}))
+    tokenizer, context = load_metadata(folder)
+    assert (tokenizer.chat_template, context) == (tiny.CHAT_TEMPLATE, 262_144)
+
+
+@pytest.mark.parametrize("kind", ["gpt_oss", "mistral3", "qwen3_moe"])
+def test_a_quantised_checkpoint_is_dequantised_and_saved_as_ordinary_weights(kind, saved, tmp_path):
+    folder = shutil.copytree(saved(kind), tmp_path / "base")
+    is_fp8 = kind != "gpt_oss"
+    meant = wrappers.quantise_fp8(folder, kind == "qwen3_moe") if is_fp8 else wrappers.quantise_mxfp4(folder)
+    policy, weights = load_trainable(folder, config_of(folder), CPU)
+    assert {(each.dtype, each.requires_grad) for each in policy.model.parameters()} == {(torch.float32, True)}
+    weights.save(tmp_path / "out")
+    torch.testing.assert_close(tensors(tmp_path / "out"), meant, check_dtype=False, atol=0, rtol=0)
+    assert "quantization_config" not in (tmp_path / "out/config.json").read_text()
+    assert_same(policy, own_class(kind).from_pretrained(tmp_path / "out"))
+
+
+def test_another_quantisation_is_refused_before_the_weights_are_read(saved, tmp_path):
+    folder = shutil.copytree(saved("qwen3_moe"), tmp_path / "base")
+    wrappers.rewrite(folder, {}, quantization_config={"quant_method": "awq"})
+    with pytest.raises(UserError, match=r"quantised with awq.* Name the model that it was quantised from"):
+        load_metadata(folder)
+
+
+@pytest.mark.parametrize(("kind", "rank"), [("gemma3", 0), ("qwen3_5", 2), ("qwen3_moe", 2)])
+def test_a_reward_model_trains_and_loads_as_a_classifier(kind, rank, saved, ranking, tmp_path):
+    changes = {"steps": 1, "lora": {"rank": rank}, "eval": {"problems": 4}}
+    run = train(
+        validate(to_data(ranking) | changes | {"model": {"name": str(saved(kind)), "device": "cpu"}}),
+        tmp_path,
+    )
+    _, report = AutoModelForSequenceClassification.from_pretrained(run.model_path, output_loading_info=True)
+    assert not report["missing_keys"]
+    assert not report["unexpected_keys"]
+    base, ours = tensors(saved(kind)), tensors(run.model_path)
+    moved = {name for name in base if "lm_head" not in name and not torch.equal(ours[name], base[name])}
+    assert moved
+    assert not any(map(is_tower, moved))
