@@ -188,6 +188,16 @@ def check(
 
 
 @app.command()
+def doctor(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the checks as one JSON object.")] = False,
+) -> None:
+    """Check this machine, with no download. Exits with 1 if a default run would fail on it."""
+    from rollscope.commands.doctor import run_doctor
+
+    run_doctor(as_json)
+
+
+@app.command()
 def grade(
     file: Annotated[
         Path, typer.Argument(metavar="FILE", help="Rows of response, reference and optionally prompt.")
