@@ -21,7 +21,8 @@ class ModelConfig(Section):
     name: str = setting(
         ...,
         "Model",
-        "A causal language model, or a LoRA adapter of one: its Hugging Face hub id, or a folder.",
+        "A causal language model, or a LoRA adapter of one: its Hugging Face hub id, or a folder. One that "
+        "also takes images is trained on text.",
         basic=True,
     )
     revision: str | None = setting(
@@ -312,7 +313,8 @@ class LoraConfig(Section):
     targets: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
         (),
         "LoRA targets",
-        'The linear layers to adapt, as in ["q_proj", "v_proj"]. When empty, all but the output layer.',
+        'The linear layers to adapt, as in ["q_proj", "v_proj"]. When empty, all those of the text '
+        "decoder but the output layer.",
     )
 
 

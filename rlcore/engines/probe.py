@@ -14,6 +14,7 @@ _SAMPLES, _TOKENS = 4, 6
 # The first spans a block of vLLM's prefix cache: 16 tokens on a GPU, 128 on a CPU.
 _PROMPT_TOKENS = (130, 20)
 _CLEARLY = 3  # how many times closer another explanation must be
+_MOST_DOUBLINGS = 5  # of the change to an adapter
 
 
 class Scoring(Protocol):
@@ -23,7 +24,7 @@ class Scoring(Protocol):
         """The log-probs of each example's trained tokens, under softmax(logits / T)."""
 
     def perturb(self, on: bool) -> None:
-        """Change every trained tensor, or put it back bit for bit."""
+        """Change every trained tensor, or put it back bit for bit. Asked again, an adapter moves more."""
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,13 @@ def probe_engine(
     exact: bool,
     trains: bool,
     longest: int | None = None,
+    pushed: bool = False,
 ) -> dict[str, Any]:
     """What it measured, or a `UserError` that names the fault. The engine is left awake and up to date.
 
     `longest` bounds a prompt and its completion; without it, they are no longer than the prompts given.
+    A model that is only evaluated is `pushed` if the engine could be holding its base instead. The two may
+    be closer than rounding, so only a change that the engine must follow tells them apart.
     """
     limits = _FLOAT32 if exact else _BFLOAT16
     requests = _requests(prompts, longest or max(map(len, prompts)) + 1)
@@ -69,8 +73,8 @@ def probe_engine(
     measured = {"temperature": TEMPERATURE, "tokens": len(expected), "gap": gap}
     if gap > limits.rounding:
         _require_temperature_once(first, expected, trainer)
-    if trains:
-        measured |= _follow_a_push(engine, trainer, requests, first, gap, limits)
+    if trains or pushed:
+        measured |= _follow_a_push(engine, trainer, requests, first, expected, limits)
     if not gap <= limits.agreement:
         raise UserError(
             f"The engine and the trainer disagree: their log-probs of the same tokens differ by {gap:.2g} on "
@@ -105,10 +109,21 @@ def _require_temperature_once(sample: _Sample, expected: list[float], trainer: S
 
 
 def _follow_a_push(
-    engine: Engine, trainer: Scoring, requests: list[Request], first: _Sample, gap: float, limits: _Limits
+    engine: Engine,
+    trainer: Scoring,
+    requests: list[Request],
+    first: _Sample,
+    expected: list[float],
+    limits: _Limits,
 ) -> dict[str, float]:
+    gap = _gap(first.reported, expected)
+    hidden = max(limits.rounding, _CLEARLY * gap)  # an engine could fall this far behind unnoticed
     trainer.perturb(True)
     try:
+        for _ in range(_MOST_DOUBLINGS):
+            if _gap(first.scored(trainer), expected) > 2 * hidden:
+                break
+            trainer.perturb(True)
         engine.weights_updated(0)
         second = _sample(engine, requests)  # the same prompts, so that a cache of them would be hit
         engine.sleep()
@@ -119,14 +134,15 @@ def _follow_a_push(
     engine.weights_updated(0)
 
     moved, behind = _gap(new, old), _gap(second.reported, new)
-    lags = behind > max(limits.rounding, _CLEARLY * gap, limits.unseen * moved)
-    # An engine that never took the first push either is far off both times, and says the same twice.
-    deaf = gap > limits.agreement and moved > _CLEARLY * limits.rounding and second == first
+    lags = behind > max(hidden, limits.unseen * moved)
+    # An engine that never took the first push either may be far off both times, but says the same twice.
+    deaf = moved > _CLEARLY * limits.rounding and second == first
     found = f"A change of the trainer's weights moved its log-probs by {moved:.2g} on average, and"
     if deaf or (lags and _CLEARLY * _gap(second.reported, old) < behind):
         raise UserError(
-            f"The engine samples from stale weights. {found} the engine's did not follow. Restart a vLLM "
-            "server, and see that nothing else loads weights into it; or set this to native.",
+            f"The engine samples from stale weights. {found} the engine's did not follow, so it "
+            "may be sampling from the base model. Restart a vLLM server, and see that nothing else loads "
+            "weights into it; or set this to native.",
             "engine.kind",
         )
     if lags:

@@ -14,7 +14,7 @@ from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
 from rlcore.models.weights import copy_processor
-from rlcore.preflight.footprint import read_shape
+from rlcore.preflight.shape import read_shape
 from rlcore.system.memory import lack_of_room
 from rlcore.types import Progress
 

@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.kinds import kind_of
 from rlcore.kinds.card import CARD, model_card
+from rlcore.models.metadata import is_wrapper
 from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import RunDir, began_with, current_events, has_results, upgrade
@@ -103,6 +104,7 @@ class Attempt:
                 "parameters": network.model.num_parameters(),
                 "versions": {"python": platform.python_version(), **{n: version(n) for n in libraries}},
                 "chat_template": bool(model.tokenizer.chat_template),
+                "wrapper": is_wrapper(model.network.model.config),
                 "held_out": len(mix.held_out),
             }
         )

@@ -121,6 +121,8 @@ def card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
                 "format or instruction of the run's own: add those that training had."
             )
         loading, limit = _LOAD_ADAPTER if is_adapter else _LOAD_WHOLE, config.sampling.max_tokens
+        if ready.get("wrapper"):
+            loading = loading.replace("AutoModelForCausalLM", "AutoModelForImageTextToText")
         yield code_block(_CODE.format(loading=loading, encoding=encoding, limit=limit), "python")
         if template.asks == "answer":
             yield f"The answer comes as {code_span(template.state('...'))}."

@@ -42,7 +42,8 @@ class Sampling:
         engine.weights_updated(step)
         prompts = [prompt.token_ids for prompt in self.mix.first_prompts]
         trains = attempt.config.steps > 0
-        probe = probe_engine(engine, self.trainer, prompts, engine.exact, trains, engine.longest)
+        pushed = engine.choice.name != "native" or self.trainer.model.weights.adapter is not None
+        probe = probe_engine(engine, self.trainer, prompts, engine.exact, trains, engine.longest, pushed)
         if step:
             engine.weights_updated(step)  # the probe's pushes have labelled the weights as step 0's
         attempt.facts.update(

@@ -1,12 +1,18 @@
 """Loads a checkpoint that was published in MXFP4 or FP8 as ordinary weights, which can be trained."""
 
+from pathlib import Path
 from typing import Any
 
-from transformers import FineGrainedFP8Config, Mxfp4Config
+from transformers import AutoConfig, FineGrainedFP8Config, Mxfp4Config
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import WeightConverter
 
 from rlcore.models.metadata import quantisation
+from rlcore.models.trust import pretrained
+
+
+def is_quantised(folder: Path) -> bool:
+    return quantisation(pretrained(AutoConfig.from_pretrained, folder)) is not None
 
 
 def dequantising(config: Any) -> dict[str, Any]:

@@ -1,28 +1,13 @@
 """What a run needs of memory and disk, estimated from the model's config alone."""
 
-import json
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.kinds import kind_of
+from rlcore.preflight.shape import Shape
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
-_UNGATED = ("gelu", "gelu_new", "gelu_fast", "relu", "relu2")
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The size of a model, as far as memory and disk depend on it."""
-
-    parameters: int
-    per_rank: int = 0  # the parameters that each unit of LoRA rank adds, with every linear layer adapted
-    cached: int = 0  # the keys' and values' numbers for one token
-
-    def trained(self, config: RunConfig) -> int:
-        return self.per_rank * config.lora.rank if config.lora.rank else self.parameters
 
 
 @dataclass(frozen=True)
@@ -32,35 +17,6 @@ class Placement:
     on_gpu: bool
     ranks: int = 1
     engine: str = "native"
-
-
-def read_shape(folder: Path) -> Shape:
-    """The model's size: near enough for a transformer, and for anything else that of its weights."""
-    whole = json.loads((folder / "config.json").read_bytes())
-    config = whole | whole.get("text_config", {})
-
-    def first(*names: str) -> Any:
-        return next((config[name] for name in names if isinstance(config.get(name), int | str)), None)
-
-    width, layers = (
-        first("hidden_size", "n_embd", "n_embed", "dim"),
-        first("num_hidden_layers", "n_layer", "n_layers"),
-    )
-    heads = first("num_attention_heads", "n_head", "n_heads")
-    if not (width and layers and heads):
-        return Shape(sum(file.stat().st_size for file in folder.glob("model*.safetensors")) // 4)
-    head = first("head_dim") or width // heads
-    queries, keys = head * heads, head * (first("num_key_value_heads") or heads)
-    inner = first("moe_intermediate_size", "intermediate_size", "ffn_dim", "n_inner") or 4 * width
-    is_gated = first("hidden_activation", "hidden_act", "activation_function") not in (*_UNGATED, None)
-    experts = first("num_experts", "num_local_experts", "n_routed_experts") or 1
-    embeddings = (first("vocab_size") or 0) * width * (1 if config.get("tie_word_embeddings", True) else 2)
-    sides = [queries, queries, keys, keys, *[inner] * (2 + is_gated) * experts]  # each one's other is `width`
-    return Shape(
-        parameters=embeddings + layers * width * sum(sides),
-        per_rank=layers * sum(width + side for side in sides),
-        cached=layers * 2 * keys,
-    )
 
 
 def compute_bytes(config: RunConfig, on_gpu: bool) -> int:

@@ -10,8 +10,9 @@ from rlcore.config.schema import LoraConfig
 from rlcore.engines.vllm.obstacles import NEEDS_COMPILER, NEEDS_WHOLE_GPU
 from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding
-from rlcore.preflight.footprint import Placement, Shape, memory_bytes, read_shape, weight_bytes
+from rlcore.preflight.footprint import Placement, memory_bytes, weight_bytes
 from rlcore.preflight.machine import Machine
+from rlcore.preflight.shape import Shape, read_shape
 from rlcore.system.torchrun import under_torchrun
 from rlcore.units import counted
 

@@ -11,7 +11,8 @@ from rlcore.errors import UserError
 from rlcore.models.hub import HubUnavailable
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.preflight.findings import Finding, from_error, severity_of, share_of
-from rlcore.preflight.footprint import compute_bytes, read_shape
+from rlcore.preflight.footprint import compute_bytes
+from rlcore.preflight.shape import read_shape
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
 from rlcore.verifiers.registry import Verifiers

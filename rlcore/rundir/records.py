@@ -57,6 +57,7 @@ class Ready(TypedDict, total=False):
     reward_model_hashes: dict[str, dict[str, str]]
     parameters: int
     chat_template: bool
+    wrapper: bool
     prefix_tree: bool
     device: str
     gpu: str | None

@@ -9,6 +9,7 @@ import torch
 from rlcore.engines.native import NativeEngine
 from rlcore.engines.probe import probe_engine
 from rlcore.errors import UserError
+from rlcore.models.loading import load_frozen, load_trainable
 from rlcore.models.shortcuts import fit_policy
 from rlcore.models.weights import Weights
 from tests import tiny
@@ -84,3 +85,61 @@ def test_it_stays_within_a_tiny_context_and_leaves_a_frozen_model_alone(tokenize
     measured = probe_engine(Copying(trainer, tokenizer), trainer, [(3,) * 7], exact=True, trains=False)
     assert measured["gap"] < 1e-4
     assert "moved" not in measured
+
+
+def evaluated_adapter(tmp_path, dtype, size):
+    """An adapter of one kind of layer, whose second factors have about this size."""
+    base = tiny.save(tmp_path / "base", tiny.model(initializer_range=0.1))
+    config = tiny.config(
+        model={"name": str(base), "device": "cpu", "dtype": dtype}, lora={"rank": 2, "targets": ["q_proj"]}
+    )
+    _, weights = load_trainable(base, config, torch.device("cpu"))
+    for name, value in weights.trained.items():
+        if ".lora_B." in name:
+            torch.nn.init.normal_(value, std=size)
+    weights.save(tmp_path / "adapter")
+    return Trainer(*load_frozen(tmp_path / "adapter", config))
+
+
+class Ignoring(Copying):
+    """Holds the base alone, and like a GPU never rounds the same way twice."""
+
+    def __init__(self, trainer, tokenizer):
+        super().__init__(trainer, tokenizer)
+        for name, value in self.own.model.named_parameters():
+            if ".lora_B." in name:
+                value.data.zero_()
+
+    def weights_updated(self, version):
+        self.own.model.model.norm.weight.data[0] *= 1.01
+
+
+@pytest.mark.parametrize("size", [1e-6, 0.01])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_evaluation_tells_an_adapter_from_its_base_however_close_they_are(
+    dtype, size, tokenizer, tmp_path
+):
+    trainer = evaluated_adapter(tmp_path, dtype, size)
+    before = deepcopy(trainer.weights.model.state_dict())
+    options = {"exact": dtype == "float32", "trains": False, "pushed": True}
+    with pytest.raises(UserError, match="stale weights"):
+        probe_engine(Ignoring(trainer, tokenizer), trainer, PROMPTS, **options)
+    sound = NativeEngine(trainer.policy, tokenizer, frozenset({tiny.EOS}))
+    measured = probe_engine(sound, trainer, PROMPTS, **options)
+    assert measured["moved"] > 3 * measured["gap_after_push"]
+    torch.testing.assert_close(trainer.weights.model.state_dict(), before, atol=0, rtol=0)
+
+
+def test_a_frozen_model_in_bfloat16_is_changed_and_comes_back(tokenizer, tmp_path):
+    folder = tiny.save(tmp_path, tiny.model(initializer_range=0.4))
+    config = tiny.config(model={"name": str(folder), "device": "cpu", "dtype": "bfloat16"})
+    trainer = Trainer(*load_frozen(folder, config))
+    before = deepcopy(trainer.weights.model.state_dict())
+    with pytest.raises(UserError, match="stale weights"):
+        probe_engine(
+            Copying(trainer, tokenizer, lambda name: False), trainer, PROMPTS, False, False, pushed=True
+        )
+    assert (
+        probe_engine(Copying(trainer, tokenizer), trainer, PROMPTS, False, False, pushed=True)["moved"] > 0.1
+    )
+    torch.testing.assert_close(trainer.weights.model.state_dict(), before, atol=0, rtol=0)

@@ -12,14 +12,18 @@ from transformers import AutoModelForCausalLM, AutoModelForSequenceClassificatio
 
 from rlcore import UserError, train
 from rlcore.config import to_data, validate
+from rlcore.distributed.world import World
 from rlcore.engines.vllm.tensors import checkpoint_tensors
 from rlcore.jobs.merge import merge
 from rlcore.models.loading import load_frozen, load_trainable, load_whole
 from rlcore.models.metadata import load_metadata
 from rlcore.models.network import layers_of
 from rlcore.models.weights import Perturbation
+from rlcore.preflight.shape import read_shape
+from rlcore.training.checkpoint import read_checkpoint
 from tests import tiny
 from tests.support import wrappers
+from tests.support.released import STORED
 from tests.support.wrappers import OTHERS, WRAPPERS, own_class, tensors
 
 PAIR = ((3, 4, 5), (7, 8, 9))
@@ -86,6 +90,9 @@ def test_an_adapter_leaves_towers_and_experts_alone_and_loads_on_the_own_class(k
     assert factors == weights.trained.keys()
     assert not any(is_tower(name) or ".experts." in name or ".gate." in name for name in factors)
     assert_same(policy, stock)
+    shape, frozen = read_shape(saved(kind)), [p for p in policy.model.parameters() if not p.requires_grad]
+    assert shape.parameters == pytest.approx(sum(map(torch.numel, frozen)), rel=0.04)
+    assert 2 * shape.per_rank == pytest.approx(sum(map(torch.numel, weights.trained.values())), rel=0.12)
     merge(tmp_path / "adapter", tmp_path / "merged", "float32", "", lambda *_: None)
     assert tensors(tmp_path / "merged").keys() == tensors(saved(kind)).keys()
     assert (tmp_path / "merged/preprocessor_config.json").exists() == (kind in WRAPPERS)
@@ -219,3 +226,54 @@ def test_a_reward_model_trains_and_loads_as_a_classifier(kind, rank, saved, rank
     moved = {name for name in base if "lm_head" not in name and not torch.equal(ours[name], base[name])}
     assert moved
     assert not any(map(is_tower, moved))
+
+
+def test_a_size_that_the_config_leaves_to_its_class_is_counted(tmp_path):
+    text = {
+        "model_type": "gemma3_text",
+        "hidden_size": 2560,
+        "intermediate_size": 10240,
+        "num_hidden_layers": 34,
+    }
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "gemma3", "text_config": text}))
+    assert read_shape(tmp_path).parameters == pytest.approx(3.88e9, rel=0.01)  # Gemma 3 4B's decoder
+
+
+def narrow(folder, kind):
+    """A model in the shape that tests/stored/wrappers was trained from."""
+    return wrappers.save(folder, kind, hidden_size=4, intermediate_size=4)
+
+
+@pytest.mark.parametrize(
+    ("file", "targets"),
+    [("gemma3-full", []), ("gemma3-lora", ["q_proj"]), ("qwen3_5-lora", ["q_proj", "in_proj_qkv"])],
+)
+def test_a_released_checkpoint_with_towers_or_of_the_text_only_class_is_read(file, targets, tmp_path):
+    base, path = narrow(tmp_path, file.partition("-")[0]), STORED / f"wrappers/{file}.pt"
+    lora = {"rank": int(bool(targets)), "targets": targets}
+    policy, weights = load_trainable(base, config_of(base, lora=lora), CPU)
+    optimizer = torch.optim.AdamW(policy.model.parameters())
+    read_checkpoint(path, policy.model, optimizer, World())
+    stored, ours = torch.load(path), list(weights.trained.values())
+    torch.testing.assert_close(ours, [value for name, value in stored["model"].items() if not is_tower(name)])
+    moments = [state["exp_avg"] for _, state in sorted(stored["optimizer"]["state"].items())]
+    torch.testing.assert_close(
+        [optimizer.state[weight]["exp_avg"] for weight in ours], moments, atol=0, rtol=0
+    )
+
+
+def test_a_released_adapter_of_the_text_only_class_is_evaluated(tmp_path):
+    base, folder = narrow(tmp_path / "base", "qwen3_5"), tmp_path / "adapter"
+    settings = shutil.copytree(STORED / "wrappers/qwen3_5-adapter", folder) / "adapter_config.json"
+    settings.write_text(settings.read_text().replace("/data/inputs/qwen3_5", str(base)))
+    policy, _ = load_frozen(folder, config_of(folder))
+    stock = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
+    assert (tiny.plain_logprobs(stock, *PAIR, 1.0) - logprobs(policy)).abs().max() > 0.005
+    assert_same(policy, PeftModel.from_pretrained(stock, folder))
+
+
+def test_the_card_loads_an_adapter_on_the_class_that_it_is_named_for(saved, vary, tmp_path):
+    short = {"steps": 1, "eval": {"problems": 2}, "sampling": {"prompts_per_step": 1, "max_tokens": 2}}
+    run = train(vary(model={"name": str(saved("qwen3_5"))}, lora={"rank": 2}, **short), tmp_path)
+    code = (run.model_path / "README.md").read_text().partition("```python\n")[2].partition("```")[0]
+    assert "base = AutoModelForImageTextToText.from_pretrained" in code

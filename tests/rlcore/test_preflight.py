@@ -7,9 +7,9 @@ import pytest
 
 from rlcore import load_config
 from rlcore.config import RECIPES, to_data
-from rlcore.preflight.footprint import read_shape
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
+from rlcore.preflight.shape import read_shape
 from rlcore.preflight.static import inspect
 from tests import tiny
 from tests.support.findings import LAPTOP, found

@@ -8,10 +8,11 @@ from peft import LoraConfig, get_peft_model
 
 from rlcore import load_config
 from rlcore.config import RECIPES
-from rlcore.preflight.footprint import memory_bytes, read_shape, saved_bytes
+from rlcore.preflight.footprint import memory_bytes, saved_bytes
 from rlcore.preflight.hardware import check_hardware, check_memory, placement_of
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.settings import check_lora
+from rlcore.preflight.shape import read_shape
 from rlcore.preflight.static import inspect
 from tests import tiny
 
@@ -36,7 +37,7 @@ def shaped(tmp_path):
     def write(recipe):
         shape = dict(zip(_KEYS.split(), SHAPES[recipe], strict=True))
         (tmp_path / "config.json").write_text(
-            json.dumps(shape | {"num_hidden_layers": 28, "hidden_act": "silu"})
+            json.dumps(shape | {"model_type": "qwen2", "num_hidden_layers": 28})
         )
         return tmp_path
 

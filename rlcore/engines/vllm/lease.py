@@ -16,6 +16,7 @@ from rlcore.engines.vllm.settings import FOLDER, read_settings
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 from rlcore.models.commits import hub_origin
+from rlcore.models.quantised import is_quantised
 
 _RETRY_SECONDS = 2.0
 
@@ -122,6 +123,10 @@ def _require_fit(name: str, server: Server, setup: VllmSetup) -> None:
         raise UserError(
             f"{name} has a context of {server.context:,} tokens, and the run needs {needed:,}. Start it with "
             f"--max-model-len {needed}, or lower sampling.max_prompt_tokens or sampling.max_tokens."
+        )
+    if not adapter and is_quantised(setup.weights.base):
+        raise UserError(
+            f"{name} holds this model quantised, and so cannot be sent whole weights. Use LoRA, or colocated."
         )
     if adapter and server.lora_rank < adapter.r:
         raise UserError(

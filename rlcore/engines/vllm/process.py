@@ -12,6 +12,7 @@ import torch
 from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
+from rlcore.models.quantised import is_quantised
 
 _CPU_CACHE_BYTES = 2 * 1024**3
 
@@ -53,6 +54,9 @@ def stop_vllm(engine: Any, ranks: int) -> None:
 def _model_arguments(setup: VllmSetup) -> dict[str, Any]:
     adapter = setup.weights.adapter
     lora = {"enable_lora": True, "max_lora_rank": lora_room(adapter.r)} if adapter else {}
+    # Whole weights are pushed as the trainer holds them, and quantised layers could not take those.
+    is_replaced = not adapter and is_quantised(setup.weights.base)
+    empty = {"load_format": "dummy", "hf_overrides": _without_quantisation} if is_replaced else {}
     return {
         "model": str(setup.weights.base),
         "config_format": "hf",
@@ -66,7 +70,14 @@ def _model_arguments(setup: VllmSetup) -> dict[str, Any]:
         "disable_log_stats": True,
         "use_tqdm_on_load": False,
         **lora,
+        **empty,
     }
+
+
+def _without_quantisation(config: Any) -> Any:
+    for each in (config, config.get_text_config()):
+        vars(each).pop("quantization_config", None)
+    return config
 
 
 def _device_arguments(setup: VllmSetup) -> dict[str, Any]:

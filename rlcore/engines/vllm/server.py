@@ -19,6 +19,7 @@ from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.engines.vllm.tensors import write_tensors
 from rlcore.errors import UserError
 from rlcore.models.loading import read_model
+from rlcore.models.quantised import is_quantised
 from rlcore.models.weights import Weights
 from rlcore.types import Completion, Engine, Request
 
@@ -46,7 +47,7 @@ class ServerEngine:
             for name in self._server.adapters:
                 if name.startswith(_PREFIX):
                     self._unload(name)
-            if setup.weights.adapter:
+            if setup.weights.adapter and not is_quantised(setup.weights.base):  # which no run replaces
                 self._restore_base()
         except BaseException:
             self._lease.release()

@@ -13,9 +13,10 @@ from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
 from rlcore.monitoring.alerts.alarm import Detector
 from rlcore.monitoring.alerts.rules import Window, reward_without_correctness, signal
-from rlcore.preflight.footprint import Placement, memory_bytes, read_shape
+from rlcore.preflight.footprint import Placement, memory_bytes
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.sample import sample
+from rlcore.preflight.shape import read_shape
 from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events
 from rlcore.stats.measures import Measure
