@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress
@@ -85,6 +85,7 @@ class Request:
     stop: tuple[str, ...] = ()
     seed: int = 0
     last_line: str | None = None  # a pattern for a line that ends the completion
+    is_continued: bool = False  # a later request may begin with its prompt and a completion: keep them cached
 
 
 @dataclass(frozen=True)
@@ -217,19 +218,6 @@ class Task(Protocol):
 
     def shuffled(self, seed: str) -> Iterator[Problem]:
         """Every problem once, in an order that depends on the seed alone."""
-
-
-class Engine(Protocol):
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        """Yield each request's index and completions as they finish, in any order."""
-
-    def weights_updated(self, version: int) -> None:
-        """Sample from the trainer's current weights from now on."""
-
-    def sleep(self) -> None:
-        """Leave the device's memory to the trainer, until the next `weights_updated`."""
-
-    def close(self) -> None: ...
 
 
 class Progress(Protocol):

@@ -20,6 +20,8 @@ CHAT_TEMPLATE = (
 )
 _SHAPE = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 _GROUPED = {**_SHAPE, "num_key_value_heads": 2, "head_dim": 8}
+_SLIDING = {**_GROUPED, "sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_HYBRID = {**_GROUPED, "layer_types": ["linear_attention", "full_attention"]}
 ARCHITECTURES = {
     "llama": _GROUPED,
     "qwen2": _GROUPED,
@@ -27,9 +29,37 @@ ARCHITECTURES = {
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4},
     "granite": {**_GROUPED, "logits_scaling": 3.0},
     "cohere": {**_GROUPED, "logit_scale": 0.5},
-    "gemma2": {**_GROUPED, "final_logit_softcapping": 2.0},
-    "gemma4_text": {**_GROUPED, "vocab_size_per_layer_input": VOCABULARY},  # its layers differ in width
+    "gemma2": {**_SLIDING, "final_logit_softcapping": 2.0, "attn_logit_softcapping": 0.3},
+    "gemma4_text": {  # its layers differ in width, and the last two take the keys of the first two
+        **_SLIDING,
+        **{"num_hidden_layers": 4, "layer_types": _SLIDING["layer_types"] * 2, "num_kv_shared_layers": 2},
+        **{"vocab_size_per_layer_input": VOCABULARY, "hidden_size_per_layer_input": 8, "global_head_dim": 16},
+    },
     "mistral": {**_GROUPED, "sliding_window": 6},
+    "olmo3": _SLIDING,
+    "gpt_oss": {**_SLIDING, "num_local_experts": 4, "num_experts_per_tok": 2},
+    "deepseek_v3": {  # its keys are wider than its values
+        **_SHAPE,
+        **{"num_key_value_heads": 4, "kv_lora_rank": 8, "q_lora_rank": 8},
+        **{"qk_rope_head_dim": 4, "qk_nope_head_dim": 8, "v_head_dim": 6},
+    },
+    "qwen3_5_text": {
+        **_HYBRID,
+        **{"linear_num_key_heads": 2, "linear_num_value_heads": 4},
+        **{"linear_key_head_dim": 8, "linear_value_head_dim": 8},
+    },
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"], "block_multiple_of": 8},
+    "granitemoehybrid": {
+        **_HYBRID,
+        **{"num_local_experts": 0, "shared_intermediate_size": 32},
+        **{"mamba_n_heads": 4, "mamba_d_state": 8, "mamba_chunk_size": 8},
+    },
+    "nemotron_h": {
+        **{key: value for key, value in _GROUPED.items() if key != "num_hidden_layers"},
+        **{"layers_block_type": ["linear_attention", "full_attention", "mlp"], "n_groups": 2},
+        **{"mamba_num_heads": 4, "mamba_head_dim": 16, "ssm_state_size": 8, "chunk_size": 8},
+        "time_step_min": 1e-6,  # transformers clamps to it in a whole pass, but not token by token
+    },
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
     "bloom": {"hidden_size": 32, "n_layer": 2, "n_head": 4},
 }
@@ -74,7 +104,9 @@ def model(architecture="llama", seed=0, **overrides):
     # Large weights, so that attending to a wrong token changes the result well beyond rounding.
     settings = {**ids, "initializer_range": 0.2, **ARCHITECTURES[architecture], **overrides}
     config = transformers.AutoConfig.for_model(architecture, **settings)
-    return transformers.AutoModelForCausalLM.from_config(config).eval()
+    # transformers' default attention leaves a soft cap out.
+    options = {"attn_implementation": "eager"} if "attn_logit_softcapping" in settings else {}
+    return transformers.AutoModelForCausalLM.from_config(config, **options).eval()
 
 
 def policy(architecture="llama", seed=0, **overrides):

@@ -39,7 +39,7 @@ class RankingObjective:
 
     def computed(self, network: Scorer, example: PairExample) -> Tokens:
         chosen, rejected = example.tokens, example.rejected.tokens
-        if not network.shares_prefixes:  # both are padded to the longer
+        if not network.computes_tokens_once:  # both are padded to the longer
             return 2 * max(chosen, rejected, key=len)
         return chosen + rejected[common_length(chosen, rejected) :]
 

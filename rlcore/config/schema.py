@@ -179,7 +179,7 @@ class OptimizerConfig(Section):
         "auto",
         "Gradient checkpointing",
         "Compute each layer again in the backward pass: a third more work, for far less memory. "
-        "Auto is on for CUDA.",
+        "Auto does so only when memory needs it.",
     )
 
 
@@ -351,7 +351,7 @@ class EngineConfig(Section):
 
 
 class HardwareConfig(Section):
-    """The `[hardware]` table: how many processes a run is sharded over."""
+    """The `[hardware]` table: how many processes a run is sharded over, and how it uses a GPU."""
 
     gpus: int | None = setting(
         None,
@@ -368,6 +368,12 @@ class HardwareConfig(Section):
         "the path that several GPUs take.",
         ge=1,
         le=16,
+    )
+    fast_paths: Literal["auto", "all", "off"] = setting(
+        "auto",
+        "Fast paths",
+        "Kernels, CUDA graphs and compiled layers on an NVIDIA GPU, each used if it agrees with the plain "
+        "path at start-up. Auto compiles layers only when the run is long enough to repay that.",
     )
 
     @property

@@ -14,6 +14,7 @@ from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.models.commits import Commits, pinned
 from rlcore.models.device import choose_device
+from rlcore.models.fast_paths import with_fast_paths
 from rlcore.models.hub import find_base, find_model
 from rlcore.models.loading import load_frozen, load_policy, load_trainable, place
 from rlcore.models.metadata import load_metadata
@@ -40,8 +41,9 @@ class LoadedModel(Generic[N]):
     weights: Weights
     # Within it, the model as the run began with it, which a KL term pulls towards.
     reference: Callable[[], AbstractContextManager[N]] | None = None
-    # A sharded policy cannot sample, since its ranks would finish at different times.
-    whole_copy: N | None = None
+    # What the native engine samples from, where the network itself will not do. A sharded one cannot sample,
+    # since its ranks would finish at different times; a float32 one would be cast again for every token.
+    sampling_copy: N | None = None
 
 
 def load_language_model(
@@ -56,14 +58,16 @@ def load_language_model(
         first = _CPU if world.size > 1 or config.lora.rank else device
         policy, weights = load_trainable(folder, config, first)
         copy = None
-        if world.size > 1 and copy_to_sample:
-            copy = place(replace(policy, model=deepcopy(policy.model).requires_grad_(False)), device)
-        model = LoadedModel(folder, tokenizer, _settle(world, policy, device), weights, whole_copy=copy)
+        if world.size == 1:
+            place(policy, device)  # so that the copy can share what is frozen
+        if copy_to_sample and (world.size > 1 or policy.compute_dtype != torch.float32):
+            copy = _cast_copy(policy, device, shares_frozen=world.size == 1)
+        model = LoadedModel(folder, tokenizer, _settle(world, policy, config), weights, sampling_copy=copy)
         if not config.algorithm.kl_weight:
             return model
         if weights.adapter:
             return replace(model, reference=_starting_adapter(model.network, weights))
-        second = _settle(world, load_policy(folder, config, first), device)
+        second = _settle(world, load_policy(folder, config, first), config)
         return replace(model, reference=lambda: nullcontext(second))
 
     device, _ = choose_device(config)
@@ -77,7 +81,7 @@ def load_classifier(world: World, config: RunConfig, commits: Commits) -> Loaded
     """For `World.build`: a reward model to train, with a new head if it has none."""
 
     def load() -> LoadedModel[Scorer]:
-        encoder, (device, dtype) = Encoder(folder), choose_device(config)
+        encoder, (_, dtype) = Encoder(folder), choose_device(config)
         encoder.tokenizer.pad_token_id = encoder.pad
         scorer, towers = load_scorer(folder, encoder, dtype, encoder.longest(config), config.seed)
         if config.lora.rank:
@@ -87,7 +91,7 @@ def load_classifier(world: World, config: RunConfig, commits: Commits) -> Loaded
                 scorer.model.base_model, config, task=None
             )  # the head is outside it, and trains in full
         weights = (MergedWeights if config.lora.rank else Weights)(scorer.model, folder, towers=towers)
-        return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, device), weights)
+        return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, config), weights)
 
     with pinned(commits):
         folder = find_model(config.model.name, config.model.revision)
@@ -108,13 +112,29 @@ def _in_turns(world: World, base: Path, load: Callable[[], T]) -> T:
     return loaded
 
 
-def _settle(world: World, network: N, device: torch.device) -> N:
-    """The network on the device, or this rank's shard of it."""
+def _settle(world: World, network: N, config: RunConfig) -> N:
+    """The network on the device, or this rank's shard of it. On a GPU it takes the fast paths that work."""
+    device, _ = choose_device(config)
     if world.size == 1:
-        return place(network, device)
-    from rlcore.distributed.sharding import shard_network  # FSDP is slow to import
+        network = place(network, device)
+    else:
+        from rlcore.distributed.sharding import shard_network  # FSDP is slow to import
 
-    return shard_network(network, device)
+        network = shard_network(network, device)
+    return with_fast_paths(network, config, is_sharded=world.size > 1) if device.type == "cuda" else network
+
+
+def _cast_copy(policy: Policy, device: torch.device, shares_frozen: bool) -> Policy:
+    """A copy in the compute dtype. An adapter stays apart from its base, in which it would round away."""
+    copies = {
+        id(value): value
+        if shares_frozen and not value.requires_grad
+        else torch.nn.Parameter(
+            value.detach().to(device, policy.compute_dtype, copy=True), requires_grad=False
+        )
+        for value in policy.model.parameters()
+    }
+    return replace(policy, model=deepcopy(policy.model, copies).to(device))
 
 
 def _starting_adapter(policy: Policy, weights: Weights) -> Callable[[], AbstractContextManager[Policy]]:

@@ -5,10 +5,10 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Literal
 
 from rlcore.config import RunConfig
+from rlcore.engines.base import Engine
 from rlcore.engines.vllm.obstacles import obstacle_to_vllm
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
-from rlcore.types import Engine
 
 if TYPE_CHECKING:
     from rlcore.engines.vllm.setup import VllmSetup

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol
 
+from rlcore.engines.base import Engine
 from rlcore.errors import UserError
-from rlcore.types import Engine, Example, Request, Tokens
+from rlcore.types import Example, Request, Tokens
 
 # Above 1 the draws reach into the tail, where temperatures differ most and rounding is scaled down.
 TEMPERATURE = 1.5

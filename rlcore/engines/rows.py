@@ -1,20 +1,16 @@
-"""The bookkeeping of sampling: draws each row's next token and decides when the row has finished."""
+"""The bookkeeping of sampling: keeps each row's tokens, and decides when the row has finished."""
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 from random import Random
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from rlcore.errors import UserError
 from rlcore.formats.thinking import MARKERS
-from rlcore.models.policy import log_distribution
 from rlcore.types import Completion, FinishReason, Request, Segment
 
 
@@ -27,10 +23,11 @@ class Row:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: FinishReason | None = None
+    ticket: int = 0  # its request's
 
 
-def rows_of(request: Request) -> list[Row]:
-    return [Row(request, Random(f"{request.seed} {sample}")) for sample in range(request.samples)]
+def rows_of(request: Request, ticket: int = 0) -> list[Row]:
+    return [Row(request, Random(f"{request.seed} {each}"), ticket=ticket) for each in range(request.samples)]
 
 
 @dataclass(frozen=True)
@@ -39,22 +36,12 @@ class Sampler:
     eos_ids: frozenset[int]
     _pieces: dict[int, str] = field(default_factory=dict)  # decoding is slow beside a GPU's pace
 
-    def extend(self, rows: Sequence[Row], logits: Tensor, sources: Sequence[int]) -> None:
-        """Add a token to each row, drawn from `logits[source]`. The rows share one temperature."""
-        temperature = rows[0].request.temperature
-        logprobs = log_distribution(logits, temperature or 1.0)  # [sources, vocabulary]
-        source = torch.tensor(sources, device=logits.device)
-        if temperature == 0:
-            tokens = logprobs.argmax(-1)[source]
-        else:
-            cumulative = logprobs.exp().cumsum(-1)[source]
-            # 24 random bits fit float32 exactly, so no draw is rounded up to 1.
-            draws = logprobs.new_tensor([[row.random.getrandbits(24) / 2**24] for row in rows])
-            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:], right=True)[:, 0]
-            tokens = tokens.clamp(max=logprobs.shape[1] - 1)
-        chosen = logprobs[source, tokens]
-        for row, token, logprob in zip(rows, tokens.tolist(), chosen.tolist(), strict=True):
+    def extend(self, row: Row, drawn: Iterable[tuple[int, float]]) -> None:
+        """Add tokens with their log-probs until the row finishes. Any after that are dropped."""
+        for token, logprob in drawn:
             self.append(row, token, logprob)
+            if row.finish_reason:
+                return
 
     def append(self, row: Row, token: int, logprob: float) -> None:
         """Every engine's tokens pass through here, so all end a completion at the same one."""

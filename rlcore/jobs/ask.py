@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from rlcore.config import RunConfig, validate
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native.opening import open_native
 from rlcore.errors import UserError
 from rlcore.formats.answers import reply_of
 from rlcore.formats.templates import TEMPLATES, Template
@@ -104,9 +104,8 @@ def _wording(config: RunConfig, index: int | None, question: str) -> tuple[Templ
 def _answer(folder: Path, config: RunConfig, tokenizer: Any, asked: Request) -> Completion:
     try:
         policy, _ = load_frozen(folder, config)
-        [(_, [completion])] = NativeEngine(policy, tokenizer, eos_ids(policy.model, tokenizer)).generate(
-            [asked]
-        )
+        engine, _ = open_native(policy, tokenizer, eos_ids(policy.model, tokenizer))
+        [(_, [completion])] = engine.generate([asked])
     except (MemoryError, RuntimeError) as error:
         if lack_of_room(error):
             raise UserError("The model does not fit in the memory left. Ask when no run is going.") from error

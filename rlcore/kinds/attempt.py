@@ -101,6 +101,7 @@ class Attempt:
                 "dtype": str(network.compute_dtype).removeprefix("torch."),
                 "threads": torch.get_num_threads(),
                 "prefix_tree": network.shares_prefixes,
+                "fast_paths": {**self.facts.get("fast_paths", {}), **network.fast_paths},
                 "parameters": network.model.num_parameters(),
                 "versions": {"python": platform.python_version(), **{n: version(n) for n in libraries}},
                 "chat_template": bool(model.tokenizer.chat_template),

@@ -49,6 +49,7 @@ class Sampling:
         attempt.facts.update(
             {"engine": engine.choice.name, "engine_because": engine.choice.because, "probe": probe}
         )
+        attempt.facts["fast_paths"] = engine.fast_paths
 
 
 @contextmanager

@@ -20,7 +20,7 @@ class Linear(torch.nn.Linear):
     def forward(self, states: Tensor) -> Tensor:
         if not (self.suits() and states.dtype == torch.float32):
             return super().forward(states)
-        if self.packed is not None:
+        if self.packed is not None and not torch.is_grad_enabled():
             return _product(states, self.packed, self.bias)
         return _Product.apply(states, self.weight, self.bias)
 

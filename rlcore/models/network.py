@@ -1,9 +1,10 @@
 """What a policy and a reward model have in common: a transformers model, and its repeated layers."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextvars import copy_context
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,7 +13,13 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from rlcore.models.attention import Layout
+from rlcore.models import flash
+from rlcore.models.attention import TreeLayout
+from rlcore.models.layout import CURRENT, Heads, Layout
+from rlcore.models.recurrent import Mixer
+from rlcore.models.tree import PrefixTree
+
+FLASH, FUSED_LOGPROBS, COMPILED = "flash attention", "fused log-probs", "compiled layers"
 
 
 @dataclass(frozen=True)
@@ -22,6 +29,9 @@ class Network:
     unshared_because: str | None = None  # why the prefix tree does not fit this model
     # Calls a function that uses the model's parts, not its forward pass. A sharded model gathers them first.
     inside: Callable[[Callable[[], Any]], Any] = operator.call
+    heads: tuple[Heads, ...] = ()  # of each attention layer, in order, on the prefix tree
+    # Each fast path that was considered: None if it is taken, and otherwise why not.
+    fast_paths: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def device(self) -> torch.device:
@@ -31,22 +41,50 @@ class Network:
     def shares_prefixes(self) -> bool:
         return self.unshared_because is None
 
+    @property
+    def mixers(self) -> list[Mixer]:
+        """Its recurrent layers."""
+        return [module.forward for module in self.model.modules() if isinstance(module.forward, Mixer)]
+
+    @property
+    def computes_tokens_once(self) -> bool:
+        """Whether every layer does. A mixer that cannot go on from a state reads each sequence whole."""
+        return self.shares_prefixes and all(mixer.continues for mixer in self.mixers)
+
+    def takes(self, fast_path: str) -> bool:
+        return self.fast_paths.get(fast_path, "") is None
+
     def autocast(self) -> AbstractContextManager[Any]:
         if self.compute_dtype == torch.float32:
             return nullcontext()
-        return torch.autocast(self.device.type, self.compute_dtype)
+        # A pass uses a weight once, so the cache would only hold a second copy of the model.
+        return torch.autocast(self.device.type, self.compute_dtype, cache_enabled=False)
 
-    def tensor(self, values: Sequence[Any]) -> Tensor:
-        return torch.tensor(values, device=self.device)
+    def tensor(self, values: Sequence[Any] | Tensor) -> Tensor:
+        return torch.as_tensor(values, device=self.device)
 
-    def hidden(self, tokens: Sequence[int], positions: Sequence[int], layout: Layout) -> Tensor:
-        """The last hidden states [tokens, width] of tokens that attend as `layout` says."""
-        return self.model.base_model(
-            input_ids=self.tensor([tokens]),
-            position_ids=self.tensor([positions]),
-            use_cache=False,
-            tree_layout=layout,
-        )[0][0]
+    def hidden(
+        self, tokens: Sequence[int] | Tensor, positions: Sequence[int] | Tensor, layout: Layout
+    ) -> Tensor:
+        """The last hidden states [tokens, width] of tokens that see each other as `layout` says."""
+        before = CURRENT.set(layout)
+        try:
+            return self.model.base_model(
+                input_ids=self.tensor(tokens)[None],
+                position_ids=self.tensor(positions)[None],
+                use_cache=False,
+                tree_layout=layout,
+            )[0][0]
+        finally:
+            CURRENT.reset(before)
+
+    def tree_states(self, tree: PrefixTree) -> Tensor:
+        """The last hidden states [nodes, width]."""
+        if self.takes(FLASH) and flash.suits(tree):
+            layout: Layout = flash.ChainLayout(tree, self.device, self.takes(COMPILED))
+        else:
+            layout = TreeLayout(tree, self.device)
+        return self.hidden(tree.tokens, tree.depths, layout)
 
 
 N = TypeVar("N", bound=Network)
@@ -64,15 +102,33 @@ def layers_of(model: Any) -> list[torch.nn.Module]:
     ]
 
 
-def checkpoint_layers(model: Any) -> bool:
-    """Turn on gradient checkpointing, if the model has layers. transformers' switch would add dropout."""
+class Checkpointing:
+    """Gradient checkpointing of a model's layers, while `on`. transformers' switch would add dropout."""
+
+    def __init__(self, model: Any) -> None:
+        self.on, layers = False, layers_of(model)
+        self.is_possible = bool(layers)
+        for layer in layers:
+            layer.forward = partial(self._forward, layer.forward)
+
+    def _forward(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if not (self.on and torch.is_grad_enabled()):
+            return forward(*args, **kwargs)
+        # The pass's layout must be current again when the layer is recomputed.
+        in_context = partial(copy_context().run, forward, **kwargs)
+        return checkpoint(in_context, *args, use_reentrant=False, preserve_rng_state=False)
+
+
+def compile_layers(model: Any) -> None:
+    """Have passes whose layout asks for it go through compiled layers. Those of a class share their code."""
     layers = layers_of(model)
+    compiled = {kind: torch.compile(kind.forward, dynamic=True) for kind in set(map(type, layers))}
     for layer in layers:
-        layer.forward = partial(_recomputed, layer.forward)
-    return bool(layers)
+        layer.forward = partial(_eager_or_compiled, layer.forward, partial(compiled[type(layer)], layer))
 
 
-def _recomputed(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    if not torch.is_grad_enabled():
-        return forward(*args, **kwargs)
-    return checkpoint(partial(forward, **kwargs), *args, use_reentrant=False, preserve_rng_state=False)
+def _eager_or_compiled(
+    eager: Callable[..., Any], compiled: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    layout = CURRENT.get()
+    return (compiled if layout and layout.compiled else eager)(*args, **kwargs)

@@ -1,20 +1,21 @@
 """A causal language model as a distribution over tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from rlcore.models.attention import TreeLayout
-from rlcore.models.network import Network
+from rlcore.models.network import FUSED_LOGPROBS, Network
 from rlcore.models.tree import PrefixTree
 from rlcore.types import Example, Tokens
 
 _LOGITS_PER_CHUNK = 2**25  # 128 MB in float32
+FUSED_LOGITS_PER_CHUNK = 2**28  # 512 MB in bfloat16, and as much for the gradient
 _LOGITS_IN_CACHE = 2**19  # a CPU takes the softmax in such blocks, which never leave its cache
 
 Draw = tuple[int, int]  # a row of logits, and a token that was drawn from it
@@ -25,15 +26,20 @@ class Policy(Network):
     separate_head: bool = True  # whether `logits` gives what the model's own forward pass does
 
     def logits(self, hidden: Tensor) -> Tensor:
+        return self.transformed(self.model.get_output_embeddings()(hidden))
+
+    def transformed(self, outputs: Tensor) -> Tensor:
+        """The logits in float32, from the output layer's result."""
+        scale, cap = self.logit_transform
+        logits = outputs.float() if scale == 1 else outputs.float() * scale
+        return torch.tanh(logits / cap) * cap if cap else logits
+
+    @cached_property
+    def logit_transform(self) -> tuple[float, float]:
+        """The factor of the output layer's result (Cohere, Granite), and its soft cap (Gemma) or 0."""
         config = self.model.config.get_text_config()
-        logits = self.model.get_output_embeddings()(hidden).float()
-        if scale := getattr(config, "logit_scale", None):  # Cohere
-            logits = logits * scale
-        if divisor := getattr(config, "logits_scaling", None):  # Granite
-            logits = logits / divisor
-        if cap := getattr(config, "final_logit_softcapping", None):  # Gemma
-            logits = torch.tanh(logits / cap) * cap
-        return logits
+        scale = (getattr(config, "logit_scale", None) or 1) / (getattr(config, "logits_scaling", None) or 1)
+        return scale, getattr(config, "final_logit_softcapping", None) or 0
 
     def logprobs(
         self, examples: Sequence[Example], temperature: float, *, entropy_grad: bool = False
@@ -52,23 +58,35 @@ class Policy(Network):
             # A token is predicted by the state of the one before it.
             rows = [path[at - 1] for each, path in zip(examples, paths, strict=True) for at in each.trained]
             tokens = [each.tokens[at] for each in examples for at in each.trained]
-            # Siblings are scored by the same row of logits, which is computed once.
-            needed = {row: index for index, row in enumerate(sorted(set(rows)))}
-            order = sorted(range(len(rows)), key=rows.__getitem__)
-            draws = [(needed[rows[index]], tokens[index]) for index in order]
-            size = max(1, _LOGITS_PER_CHUNK // self.model.config.get_text_config().vocab_size)
-            *early, last = _split(states.index_select(0, self.tensor(list(needed))), draws, size)
-            score = partial(self._score, temperature=temperature, entropy_grad=entropy_grad)
-            # All chunks but the last are computed again going backward, so only one is ever held.
-            again = partial(checkpoint, score, use_reentrant=False) if torch.is_grad_enabled() else score
-            logprobs, entropies = zip(*[again(*chunk) for chunk in early], score(*last), strict=True)
+            return self.score(states, rows, tokens, temperature, entropy_grad)
+
+    def score(
+        self, states: Tensor, rows: list[int], tokens: list[int], temperature: float, entropy_grad: bool
+    ) -> tuple[Tensor, Tensor]:
+        """The log-prob of each token, and the entropy, after its row of the last hidden states."""
+        vocabulary = self.model.config.get_text_config().vocab_size
+        if self.takes(FUSED_LOGPROBS):
+            size = max(1, FUSED_LOGITS_PER_CHUNK // vocabulary)
+            parts = states.index_select(0, self.tensor(rows)).split(size), self.tensor(tokens).split(size)
+            score = partial(self._score_fused, temperature=temperature)
+            logprobs, entropies = _in_chunks(score, list(zip(*parts, strict=True)))
+            return logprobs, entropies if entropy_grad else entropies.detach()
+        # Siblings are scored by the same row of logits, which is computed once.
+        needed = {row: index for index, row in enumerate(sorted(set(rows)))}
+        order = sorted(range(len(rows)), key=rows.__getitem__)
+        draws = [(needed[rows[index]], tokens[index]) for index in order]
+        size = max(1, _LOGITS_PER_CHUNK // vocabulary)
+        logprobs, entropies = _in_chunks(
+            partial(self._score, temperature=temperature, entropy_grad=entropy_grad),
+            list(_split(states.index_select(0, self.tensor(list(needed))), draws, size)),
+        )
         back = self.tensor(order).argsort()
-        return torch.cat(logprobs)[back], torch.cat(entropies)[back]
+        return logprobs[back], entropies[back]
 
     def _tree_states(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Sequence[Sequence[int]]]:
         """The hidden states [rows, width], and for each sequence the rows of its tokens."""
         tree = PrefixTree.of(sequences)
-        return self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device)), tree.paths
+        return self.tree_states(tree), tree.paths
 
     def _padded_states(self, sequences: Sequence[Tokens]) -> tuple[Tensor, Sequence[Sequence[int]]]:
         # Padding goes on the right, where it moves no position and no real token can see it.
@@ -95,6 +113,19 @@ class Policy(Network):
                 entropies.append(-(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows])
         return torch.cat(chosen), torch.cat(entropies)
 
+    def _score_fused(self, states: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+        from rlcore.models.fused_logprobs import FusedLogprobs  # Triton comes only with a GPU's PyTorch
+
+        logits = self.model.get_output_embeddings()(states)
+        return FusedLogprobs.apply(logits, tokens, *self.logit_transform, temperature)
+
+
+def _in_chunks(score: Callable[..., Any], chunks: Sequence[tuple[Any, ...]]) -> tuple[Tensor, Tensor]:
+    """All chunks but the last are computed again going backward, so only one's logits are ever held."""
+    again = partial(checkpoint, score, use_reentrant=False) if torch.is_grad_enabled() else score
+    logprobs, entropies = zip(*[again(*chunk) for chunk in chunks[:-1]], score(*chunks[-1]), strict=True)
+    return torch.cat(logprobs), torch.cat(entropies)
+
 
 def _split(rows: Tensor, draws: list[Draw], size: int) -> Iterator[tuple[Tensor, list[Draw]]]:
     """Blocks of rows with their draws. The draws are in order, and every row has one."""
@@ -108,6 +139,6 @@ def inputs(example: Example) -> Tokens:
     return example.tokens[: example.trained[-1]]
 
 
-def log_distribution(logits: Tensor, temperature: float) -> Tensor:
-    """The one place where temperature is applied, for the sampler, the policy and the reference."""
+def log_distribution(logits: Tensor, temperature: float | Tensor) -> Tensor:
+    """The log-probs at a temperature, for the sampler, the policy and the reference alike."""
     return torch.log_softmax(logits.float() / temperature, dim=-1)

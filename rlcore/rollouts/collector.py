@@ -1,15 +1,19 @@
 """Sample and score: the one path that training, evaluation and preflight share."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from random import Random
 
+from rlcore.engines.base import Engine
 from rlcore.system.stopping import interruptible
-from rlcore.types import Completion, Engine, Group, Prompt, Request, Rollout
+from rlcore.types import Completion, Group, Prompt, Request, Rollout
 from rlcore.verifiers.grader import Grader
 
 PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the prompts that it has finished
+_MOST_EARLY_GROUPS = 8  # graded at once while sampling goes on, and so what a stop may have to wait for
 
 
 @dataclass
@@ -18,7 +22,7 @@ class Collector:
 
     engine: Engine
     graders: Mapping[int, Grader]  # by the prompts' task
-    grading_seconds: float = 0.0  # so far
+    grading_seconds: float = 0.0  # spent waiting for graders once sampling had ended, so far
 
     @interruptible()
     def collect(
@@ -37,28 +41,78 @@ class Collector:
             )
             for p in prompts
         ]
-        sampled: dict[int, list[Completion]] = {}
+        grading, sampled = _Grading(self.graders, prompts), 0
         progress("sampling", 0)
-        for index, completions in self.engine.generate(requests):
-            sampled[index] = completions
-            progress("sampling", len(sampled))
-
+        with closing(self.engine.generate(requests)) as finished:
+            for index, completions in finished:
+                sampled += 1
+                grading.add(index, completions, more_to_come=sampled < len(prompts))
+                progress("sampling", sampled)
         started = time.perf_counter()
-        groups: dict[int, Group] = {}
-        for task, grader in self.graders.items():
-            if not (own := [index for index, prompt in enumerate(prompts) if prompt.task == task]):
-                continue
-            progress("grading", len(groups))
-            written = [
-                (prompts[i].problem, prompts[i].prefill + c.text, c.token_ids)
-                for i in own
-                for c in sampled[i]
-            ]
-            grades = iter(grader.grade(written))
-            for i in own:
-                graded = zip(sampled[i], grades, strict=False)  # takes the next group's worth
-                groups[i] = Group(
-                    prompts[i], tuple(Rollout(c, g.score, g.formatted, g.verifier_scores) for c, g in graded)
-                )
+        groups = grading.finish(lambda done: progress("grading", done))
         self.grading_seconds += time.perf_counter() - started
-        return [groups[index] for index in range(len(prompts))]
+        return groups
+
+
+class _Grading:
+    """Grades groups in the background as they come, where the grader allows, and the rest at the end.
+
+    Only one thread is ever in the graders.
+    """
+
+    def __init__(self, graders: Mapping[int, Grader], prompts: Sequence[Prompt]) -> None:
+        self._graders, self._prompts = graders, prompts
+        self._waiting: dict[int, list[Completion]] = {}  # by the prompt's index
+        self._groups: dict[int, Group] = {}
+        self._thread: threading.Thread | None = None
+        self._error: BaseException | None = None
+
+    def add(self, index: int, completions: list[Completion], more_to_come: bool) -> None:
+        self._waiting[index] = completions
+        task = self._prompts[index].task
+        if self._error:
+            raise self._error
+        if more_to_come and self._graders[task].takes_groups_singly and not self._is_busy:
+            sampled = self._take(task, _MOST_EARLY_GROUPS)
+            # A daemon, so that a judge that does not answer cannot hold up the end of a stopped run.
+            self._thread = threading.Thread(target=self._grade_aside, args=(task, sampled), daemon=True)
+            self._thread.start()
+
+    def finish(self, progress: Callable[[int], None]) -> list[Group]:
+        progress(len(self._groups))
+        if self._thread:
+            self._thread.join()
+        if self._error:
+            raise self._error
+        for task in self._graders:
+            if sampled := self._take(task):
+                progress(len(self._groups))
+                self._grade(task, sampled)
+        return [self._groups[index] for index in range(len(self._prompts))]
+
+    @property
+    def _is_busy(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def _take(self, task: int, most: int | None = None) -> dict[int, list[Completion]]:
+        own = [index for index in sorted(self._waiting) if self._prompts[index].task == task]
+        return {index: self._waiting.pop(index) for index in own[:most]}
+
+    def _grade_aside(self, task: int, sampled: dict[int, list[Completion]]) -> None:
+        try:
+            self._grade(task, sampled)
+        except BaseException as error:
+            self._error = error
+
+    def _grade(self, task: int, sampled: dict[int, list[Completion]]) -> None:
+        prompts = self._prompts
+        written = [
+            (prompts[i].problem, prompts[i].prefill + c.text, c.token_ids)
+            for i in sampled
+            for c in sampled[i]
+        ]
+        grades = iter(self._graders[task].grade(written))
+        for index, completions in sampled.items():
+            graded = zip(completions, grades, strict=False)  # takes the next group's worth
+            rollouts = tuple(Rollout(c, g.score, g.formatted, g.verifier_scores) for c, g in graded)
+            self._groups[index] = Group(prompts[index], rollouts)

@@ -1,24 +1,29 @@
 """A run's engine on all of its ranks, which rank 0 uses as one."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable
+from itertools import count
 
 import torch
 
 from rlcore.config import RunConfig
 from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
+from rlcore.engines.base import Engine, Finished
 from rlcore.engines.choice import Choice, open_vllm
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native.opening import open_native
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.models.device import choose_device
 from rlcore.models.loading import eos_ids, longest_sequence
 from rlcore.models.policy import Policy
-from rlcore.models.weights import shard, whole
-from rlcore.types import Completion, Engine, Request
+from rlcore.models.weights import BYTES_TO_COME, shard, whole
+from rlcore.types import Request
+
+_SECONDS_APART = 0.5  # that each rank samples by itself, before they compare notes
 
 
-class RolloutEngine:
+class RolloutEngine(Engine):
     """Each rank has one, made by `World.build`. Requests are dealt out, unless one server takes them all."""
 
     def __init__(
@@ -33,20 +38,44 @@ class RolloutEngine:
         )
         self._is_single = world.size == 1 or choice.name == "vllm-server"
         self._notify: Callable[[str], None] = lambda message: None
+        self._engine: Engine
+        self.fast_paths: dict[str, str | None] = {}
+        self._tickets = count()
+        self._unsent: list[tuple[int, Request]] = []
+        self._unfinished = 0  # of all the ranks' requests
+        self._own: dict[int, int] = {}  # the tickets of this rank's requests, by its engine's tickets
 
     def start(self, notify: Callable[[str], None]) -> None:
         self._notify = notify
         self._start()
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        return self._engine.generate(requests) if self._is_single else iter(self._generate_shares(requests))
+    def submit(self, request: Request) -> int:
+        if self._is_single:
+            return self._engine.submit(request)
+        self._unsent.append((ticket := next(self._tickets), request))
+        self._unfinished += 1
+        return ticket
+
+    def poll(self) -> list[Finished]:
+        if self._is_single:
+            return self._engine.poll()
+        unsent, self._unsent = self._unsent, []
+        finished = self._poll_all(unsent)
+        self._unfinished -= len(finished)
+        return finished
+
+    def reset(self) -> None:
+        if self._is_single:
+            self._engine.reset()
+        elif not self._unfinished:  # otherwise the run is failing, and the other ranks may be in mid-call
+            self._reset_all()
 
     @collective
     def weights_updated(self, version: int) -> None:
-        if self._model.whole_copy:
-            copies = dict(self._model.whole_copy.model.named_parameters())
+        if self._model.sampling_copy:
+            copies = dict(self._model.sampling_copy.model.named_parameters())
             for name, value in self._model.weights.trained.items():
-                copies[name].copy_(whole(value.detach()))
+                copies[name].copy_(whole(value.detach()))  # in place, where CUDA graphs read it
         self._engine.weights_updated(version)
 
     @collective
@@ -63,19 +92,32 @@ class RolloutEngine:
             self._engine.close()
 
     @collective
-    def _generate_shares(self, requests: Sequence[Request]) -> list[tuple[int, list[Completion]]]:
-        indices = range(self.world.rank, len(requests), self.world.size)
-        own = [(indices[i], done) for i, done in self._engine.generate([requests[i] for i in indices])]
-        return [result for share in self.world.gather(own) for result in share]
+    def _poll_all(self, new: list[tuple[int, Request]]) -> list[Finished]:
+        for ticket, request in new:
+            if ticket % self.world.size == self.world.rank:
+                self._own[self._engine.submit(request)] = ticket
+        finished, until = [], time.monotonic() + _SECONDS_APART
+        while self._own and time.monotonic() < until:
+            finished += [(self._own.pop(own), completions) for own, completions in self._engine.poll()]
+        return [each for share in self.world.gather(finished) for each in share]
+
+    @collective
+    def _reset_all(self) -> None:
+        self._tickets = count()  # so that requests are dealt out alike after a resume
+        self._engine.reset()
 
     @collective
     def _start(self) -> None:
         model = self._model
         ends = eos_ids(model.network.model, model.tokenizer)
-        if self.choice.name == "native":
-            self._engine: Engine = NativeEngine(model.whole_copy or model.network, model.tokenizer, ends)
-            return
         trained = sum(shard(value).numel() for value in model.weights.trained.values())
+        trained *= self._config.steps > 0
+        if self.choice.name == "native":
+            policy = model.sampling_copy or model.network
+            self._engine, self.fast_paths = open_native(
+                policy, model.tokenizer, ends, self._config, to_come=BYTES_TO_COME * trained
+            )
+            return
         setup = VllmSetup(
             self._config,
             model.weights,
@@ -83,7 +125,7 @@ class RolloutEngine:
             ends,
             *choose_device(self._config),
             self.longest,
-            reserved=8 * trained if self._config.steps else 0,  # AdamW's moments
+            reserved=8 * trained,  # AdamW's moments
             rank=self.world.rank,
             ranks=self.world.size,
             notify=self._notify,

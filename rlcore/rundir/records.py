@@ -59,6 +59,7 @@ class Ready(TypedDict, total=False):
     chat_template: bool
     wrapper: bool
     prefix_tree: bool
+    fast_paths: dict[str, str | None]  # on a GPU: None for one that is taken, and otherwise why it is not
     device: str
     gpu: str | None
     ranks: int

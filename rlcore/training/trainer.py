@@ -6,6 +6,7 @@ It takes examples and an objective, and knows nothing of where they came from.
 import gc
 import math
 import shutil
+import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import accumulate
@@ -19,9 +20,9 @@ from rlcore.config.schema import OptimizerConfig
 from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
 from rlcore.errors import MicroBatchTooLarge, UserError
-from rlcore.models.network import Network, checkpoint_layers
+from rlcore.models.network import Checkpointing, Network
 from rlcore.models.tree import pack
-from rlcore.models.weights import Perturbation, shard, whole
+from rlcore.models.weights import BYTES_TO_COME, Perturbation, shard, whole
 from rlcore.system.disk import publish, remove
 from rlcore.system.memory import out_of_memory
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
@@ -30,6 +31,7 @@ from rlcore.types import Example, Tokens
 _GENERATION_CONFIG = "generation_config.json"
 _ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
 _KEPT = 24  # values of the model's width that a layer keeps for each token until the backward pass
+_FEWEST_UNCHECKPOINTED = 4096  # tokens in a GPU's micro-batch; smaller ones lose more than checkpointing does
 
 
 class Trainer:
@@ -38,11 +40,18 @@ class Trainer:
     def __init__(self, world: World, config: RunConfig, model: LoadedModel) -> None:
         self.world, self.model, self._settings = world, model, config.optimizer
         network, wanted = model.network, self._settings.gradient_checkpointing
-        self.checkpoints_layers = (
-            wanted == "on" or (wanted == "auto" and network.device.type == "cuda")
-        ) and checkpoint_layers(network.model)
+        self._checkpointing = Checkpointing(network.model)
+        self._may_checkpoint = wanted != "off" and self._checkpointing.is_possible
+        # A sequence that is longer than this is checkpointed, even if the others are not.
+        self._longest_kept = sys.maxsize
+        if network.device.type == "cuda":
+            self._longest_kept = min(world.gather(self._tokens_that_fit(checkpointed=False)))
+        self.checkpoints_layers = self._may_checkpoint and (
+            wanted == "on"
+            or self._longest_kept < (self._settings.micro_batch_tokens or _FEWEST_UNCHECKPOINTED)
+        )
         self.micro_batch_tokens = self._settings.micro_batch_tokens or min(
-            world.gather(self._tokens_that_fit())
+            world.gather(self._tokens_that_fit(self.checkpoints_layers))
         )
         self.optimizer = torch.optim.AdamW(
             network.model.parameters(),
@@ -104,7 +113,8 @@ class Trainer:
                 f"This machine cannot see {run}, where each rank keeps its part of a checkpoint. Train in a "
                 "folder that all the machines share."
             )
-        self.micro_batch_tokens = min(self.micro_batch_tokens, micro_batch_tokens or self.micro_batch_tokens)
+        if micro_batch_tokens and micro_batch_tokens < self.micro_batch_tokens:
+            self.micro_batch_tokens = self._longest_kept = micro_batch_tokens
         if checkpoint:
             read_checkpoint(checkpoint, self.model.network.model, self.optimizer, self.world)
 
@@ -175,6 +185,7 @@ class Trainer:
         # Every pass gathers weights from all ranks, so one with less to do makes passes of no weight.
         shortest = min(range(len(sequences)), key=lambda index: len(sequences[index]))
         for turn, indices in enumerate(own + [[shortest]] * (max(map(len, shares)) - len(own))):
+            self._checkpointing.on = self._is_checkpointed(sequences, indices)
             loss, report = objective(network, [examples[index] for index in indices])
             if loss is not None and torch.is_grad_enabled():
                 (loss * (self.world.size if turn < len(own) else 0)).backward()  # FSDP takes the ranks' mean
@@ -194,33 +205,40 @@ class Trainer:
         batches = pack(
             [sequences[i] for i in indices],
             self.micro_batch_tokens,
-            shared=self.model.network.shares_prefixes,
+            shared=self.model.network.computes_tokens_once,
         )
         return [[indices[i] for i in batch] for batch in batches]
 
+    def _is_checkpointed(self, sequences: Sequence[Tokens], indices: list[int]) -> bool:
+        longest = max(len(sequences[index]) for index in indices)
+        return self.checkpoints_layers or (self._may_checkpoint and longest > self._longest_kept)
+
     def _halve(self, sequences: Sequence[Tokens]) -> bool:
-        """Halve the micro-batches until that changes them. False when each holds one sequence already."""
-        before = self._shares(sequences)[self.world.rank]
+        """Halve the micro-batches until that changes them. False if none can be split or checkpointed."""
+
+        def plan() -> list[tuple[list[int], bool]]:
+            own = self._shares(sequences)[self.world.rank]
+            return [(indices, self._is_checkpointed(sequences, indices)) for indices in own]
+
+        before = plan()
         while self.micro_batch_tokens > 1:
             self.micro_batch_tokens //= 2
-            if self._shares(sequences)[self.world.rank] != before:
+            self._longest_kept = min(self._longest_kept, self.micro_batch_tokens)
+            if plan() != before:
                 return True
         return False
 
-    def _tokens_that_fit(self) -> int:
+    def _tokens_that_fit(self, checkpointed: bool) -> int:
         config, device = self.model.network.model.config.get_text_config(), self.model.network.device
         layers = config.num_hidden_layers
         # With checkpointing, each layer keeps its input, and the one being done again its values and
         # their gradients.
-        per_token = (
-            (layers + 2 * _KEPT if self.checkpoints_layers else layers * _KEPT) * config.hidden_size * 4
-        )
+        per_token = (layers + 2 * _KEPT if checkpointed else layers * _KEPT) * config.hidden_size * 4
         budget = _ACTIVATION_BYTES
         if device.type == "cuda":
             torch.cuda.empty_cache()
-            # Gradients, two optimizer moments and a bfloat16 copy are still to come.
-            to_come = 14 * sum(
-                shard(p).numel() for p in self.model.network.model.parameters() if p.requires_grad
+            to_come = BYTES_TO_COME * sum(
+                shard(value).numel() for value in self.model.weights.trained.values()
             )
             budget = max(budget, (torch.cuda.mem_get_info(device)[0] - to_come) // 2)
         return max(256, min(16_384, budget // per_token))

@@ -59,6 +59,14 @@ class Grader:
             deciders=tuple(self._decider(c, n) for c, n in zip(configs, names, strict=True) if c.decides)
         )
 
+    @property
+    def takes_groups_singly(self) -> bool:
+        """Whether it can grade some of a step's groups while others are sampled.
+
+        A user's function is promised the whole batch. A reward model would compete for the device.
+        """
+        return not any(is_python(each.name) or each.name == REWARD_MODEL for each in self.configs)
+
     def remember(self, measure: Measure) -> None:
         """Take up what its functions paid in an earlier attempt."""
         paid = {each.name: each.paid for each in measure.deciders}

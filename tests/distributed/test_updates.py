@@ -15,7 +15,7 @@ MASKED = {"mask_truncated": True}
 CASES = {
     "full": ("llama", {}),
     "tied embeddings, small micro-batches": ("gpt2", {"optimizer": {"micro_batch_tokens": 1}}),
-    "unshared, checkpointed": ("mistral", {"optimizer": {"gradient_checkpointing": "on"}}),
+    "unshared, checkpointed": ("bloom", {"optimizer": {"gradient_checkpointing": "on"}}),
     "a reference, several updates": (
         "qwen3",
         {"algorithm": {**MASKED, "preset": "grpo", "kl_weight": 0.1, "epochs": 2, "updates_per_batch": 2}},

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from rlcore.engines.choice import choose_engine, open_vllm
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native.engine import NativeEngine
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.models.device import choose_device
 from rlcore.models.loading import eos_ids, load_trainable

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native.engine import NativeEngine
 from rlcore.engines.probe import probe_engine
 from rlcore.errors import UserError
 from rlcore.models.loading import load_frozen, load_trainable

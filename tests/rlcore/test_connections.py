@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rlcore.engines.rows import Sampler, rows_of
-from rlcore.engines.vllm.client import Client
+from rlcore.engines.vllm.client import Client, Streams
 from rlcore.errors import UserError
 from rlcore.system.connections import is_loopback
 from rlcore.types import Problem, Request, Submission
@@ -54,7 +54,13 @@ def vllm(url, _):
 
 def vllm_stream(url, _, samples=1):
     rows = rows_of(Request((3, 4), samples, 1.0, 1))
-    return list(Client(url, "key", 1).sample("m", rows, Sampler(tiny.tokenizer(), frozenset())))
+    finished = []
+    with closing(Streams(Client(url, "key", 1), "m", Sampler(tiny.tokenizer(), frozenset()))) as streams:
+        for row in rows:
+            streams.add(row)
+        while len(finished) < samples:
+            finished += streams.finished()
+    return finished
 
 
 def webhook(url, _):
@@ -101,4 +107,4 @@ def test_512_completions_stream_within_256_open_files():
             finished = vllm_stream(url, None, samples=512)
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert sorted(finished) == list(range(512))
+    assert len(set(map(id, finished))) == 512

@@ -1,10 +1,17 @@
 """The native engine samples from the policy that the trainer scores."""
 
+import math
+
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from rlcore.engines import native
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native import room
+from rlcore.engines.native.cache import page_bytes
+from rlcore.engines.native.draw import draw
+from rlcore.engines.native.opening import open_native
+from rlcore.engines.native.pages import PAGE
 from rlcore.errors import UserError
 from rlcore.models.loading import eos_ids, load_policy
 from rlcore.models.policy import Policy
@@ -12,13 +19,28 @@ from rlcore.models.shortcuts import fit_policy
 from rlcore.types import Request
 from tests import tiny
 
-PROMPTS = [(3, 4, 5, 6, 7), (3, 4, 5, 9), (3, 4, 5), (3, 4, 5, 6, 7), (3, 4, 5, 11, 12, 13, 14, 15, 16)]
+STEM = tuple(range(50, 120))  # two pages and a bit
+PROMPTS = [(3, 4, 5, 6, 7), (3, 4, 5), (3,), (3, 4, 5, 6, 7), (*STEM, 4, 5), (*STEM[:40], 9), STEM[:PAGE]]
 MANY_ENDS = frozenset(range(1, 40))  # so that rows finish at different times
 
 
 def sample(policy, tokenizer, requests, ends=frozenset({tiny.EOS})):
-    results = dict(NativeEngine(policy, tokenizer, ends).generate(requests))
+    results = dict(open_native(policy, tokenizer, ends)[0].generate(requests))
     return [results[index] for index in range(len(requests))]
+
+
+def passes_of(policy):
+    """The number of tokens in each forward pass from now on."""
+    widths = []
+    embeddings = policy.model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda module, ids, output: widths.append(output.shape[1]))
+    return widths
+
+
+def finish(engine):
+    while not (finished := engine.poll()):
+        pass
+    return finished
 
 
 def fixed(logits, shared=True):
@@ -27,11 +49,9 @@ def fixed(logits, shared=True):
 
 
 @pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
-@pytest.mark.parametrize(
-    "prompts", [PROMPTS, [*PROMPTS, (20, 21)], PROMPTS[:1]], ids=["shared", "apart", "one"]
-)
-def test_sampled_logprobs_are_the_stock_models(architecture, prompts, tokenizer):
-    requests = [Request(prompt, 3 + i % 2, 0.7, 14, seed=i) for i, prompt in enumerate(prompts)]
+def test_sampled_logprobs_are_the_stock_models(architecture, tokenizer, monkeypatch):
+    monkeypatch.setitem(room.PROMPT_TOKENS, "cpu", 85)  # so that a later pass finds an earlier one's pages
+    requests = [Request(prompt, 1 + i % 2, 0.7, 30, seed=i) for i, prompt in enumerate(PROMPTS)]
     stock = tiny.model(architecture)
     for request, group in zip(
         requests, sample(tiny.policy(architecture), tokenizer, requests, MANY_ENDS), strict=True
@@ -42,7 +62,7 @@ def test_sampled_logprobs_are_the_stock_models(architecture, prompts, tokenizer)
             assert completion.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom"])
 def test_greedy_is_what_generate_gives(architecture, tokenizer):
     groups = sample(tiny.policy(architecture), tokenizer, [Request(prompt, 1, 0.0, 10) for prompt in PROMPTS])
     for prompt, [completion] in zip(PROMPTS, groups, strict=True):
@@ -64,10 +84,7 @@ def test_temperature_is_applied_exactly_once(shared, tokenizer):
 
 
 def test_rows_with_one_history_share_a_position_and_still_draw_apart(tokenizer):
-    policy, widths = fixed({5: 0.0, 6: 0.0}), []
-    policy.model.transformer.wte.register_forward_hook(
-        lambda module, ids, output: widths.append(output.shape[1])
-    )
+    widths = passes_of(policy := fixed({5: 0.0, 6: 0.0}))
     groups = sample(
         policy, tokenizer, [Request((3, 4, 7), 60, 1.0, 3), Request((3, 4, 8), 60, 1.0, 3, seed=1)]
     )
@@ -75,25 +92,122 @@ def test_rows_with_one_history_share_a_position_and_still_draw_apart(tokenizer):
     assert [len({completion.token_ids for completion in group}) for group in groups] == [8, 8]
 
 
-def test_batching_does_not_change_what_is_sampled(tokenizer, monkeypatch):
-    requests = [Request(prompt, 4, 1.0, 12, seed=i) for i, prompt in enumerate(PROMPTS)]
-
-    def tokens():
-        return [
-            [c.token_ids for c in group] for group in sample(tiny.policy(), tokenizer, requests, MANY_ENDS)
-        ]
-
-    together = tokens()
-    monkeypatch.setattr(native, "_CACHE_BYTES", 1)
-    assert tokens() == together
-    assert together[0] != together[3]  # the same prompt with another seed
+@pytest.fixture(scope="module", params=["mistral", "lfm2"])
+def policy(request):
+    return tiny.policy(request.param)
 
 
-def test_one_long_prompt_does_not_stretch_the_cache_past_its_budget(tokenizer, monkeypatch):
-    monkeypatch.setattr(native, "_CACHE_BYTES", 300 * 256)  # 300 of this model's tokens
-    prompts = [(3,) * 200, *((4, i) for i in range(20))]
-    engine = NativeEngine(tiny.policy(), tokenizer, MANY_ENDS)
-    assert list(map(len, engine._batches([Request(prompt, 1, 0.0, 4) for prompt in prompts]))) == [1, 20]
+@settings(max_examples=8)
+@given(
+    st.lists(
+        st.builds(
+            Request,
+            st.tuples(st.sampled_from(PROMPTS), st.integers(3, 4)).map(lambda each: (*each[0], each[1])),
+            samples=st.integers(1, 5),
+            temperature=st.sampled_from([0.0, 0.2, 1.0]),
+            max_tokens=st.sampled_from([1, 5, 40]),
+            seed=st.integers(0, 99),
+        ),
+        min_size=1,
+        max_size=4,
+    ),
+    st.integers(1, 12),
+    st.integers(1, 8),
+)
+def test_neither_batches_nor_a_full_cache_change_what_is_sampled(policy, tokenizer, requests, pages, rows):
+    ends = frozenset(range(1, 12))
+    alone = [each for request in requests for each in sample(policy, tokenizer, [request], ends)[0]]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(room, "_CACHE_BYTES", pages * page_bytes(policy))
+        patch.setitem(room.MOST_ROWS, "cpu", rows)
+        crowded = [each for group in sample(policy, tokenizer, requests, ends) for each in group]
+    assert [each.token_ids for each in crowded] == [each.token_ids for each in alone]
+    for found, expected in zip(crowded, alone, strict=True):
+        assert found.logprobs == pytest.approx(expected.logprobs, abs=2e-4)
+
+
+def test_a_full_cache_keeps_to_its_size_and_has_rows_read_again(tokenizer, monkeypatch):
+    widths = passes_of(policy := tiny.policy())
+    monkeypatch.setattr(room, "_CACHE_BYTES", 7 * page_bytes(policy))
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    engine.submit(Request((3, 4, 5), 4, 1.0, 90))  # 12 pages in the end
+    [(_, group)] = finish(engine)
+    assert [len(each.token_ids) for each in group] == [90] * 4
+    assert engine._cache.page_room == 7
+    assert max(widths) > 4
+
+
+def test_a_finished_rows_place_is_taken_at_once(tokenizer, monkeypatch):
+    monkeypatch.setitem(room.MOST_ROWS, "cpu", 4)
+    widths = passes_of(policy := tiny.policy())
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    lengths = [40, *[5] * 9]
+    requests = [Request(tuple(range(9 + i, 19 + i)), 1, 1.0, length) for i, length in enumerate(lengths)]
+    order = [index for index, _ in engine.generate(requests)]
+    assert order == [*range(1, 10), 0]
+    assert [width for width in widths if width < 10] == [4] * 12 + [1] * 27  # the others read prompts
+
+
+def test_a_request_can_join_at_any_time(tokenizer):
+    policy, late = tiny.policy(), Request((3, 4), 2, 1.0, 3, seed=1)
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    first = engine.submit(Request((5, 6), 2, 1.0, 20))
+    assert engine.poll() == engine.poll() == []
+    second = engine.submit(late)
+    [(ticket, group)] = finish(engine)
+    [alone] = sample(policy, tokenizer, [late], frozenset())
+    assert (ticket, [each.token_ids for each in group]) == (second, [each.token_ids for each in alone])
+    assert [ticket for ticket, _ in finish(engine)] == [first]
+    assert engine.poll() == []
+
+
+def test_a_shared_prefix_is_read_and_held_once(tokenizer):
+    widths = passes_of(policy := tiny.policy())
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    for last in (3, 4, 5):
+        engine.submit(Request((*STEM, last), 4, 2.0, 8, seed=last))
+    finish(engine)
+    assert widths[0] == len(STEM) + 3
+    assert engine._scheduler.pages.highest == len(STEM) // PAGE + 3 * 4
+
+
+@pytest.mark.parametrize("is_continued", [True, False])
+def test_a_finished_turn_is_continued_without_reading_it_again(is_continued, tokenizer):
+    widths = passes_of(policy := tiny.policy())
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    engine.submit(Request(STEM, 2, 1.0, 30, is_continued=is_continued))
+    [(_, [_, turn])] = finish(engine)
+    widths.clear()
+    engine.submit(Request(prompt := (*STEM, *turn.token_ids, 7, 8, 9), 1, 1.0, 4))
+    [(_, [completion])] = finish(engine)
+    assert widths[0] == (len(prompt) % PAGE if is_continued else len(prompt))
+    expected = tiny.plain_logprobs(tiny.model(), prompt, completion.token_ids, 1.0)
+    assert completion.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+
+
+def test_new_weights_leave_nothing_of_the_old_in_the_cache(tokenizer):
+    policy = tiny.policy()
+    engine, _ = open_native(policy, tokenizer, frozenset())
+    for version in (0, 1):
+        policy.model.load_state_dict(tiny.model(seed=version).state_dict())
+        engine.weights_updated(version)
+        engine.submit(Request(STEM, 1, 1.0, 3, is_continued=True))
+        [(_, [completion])] = finish(engine)
+    expected = tiny.plain_logprobs(tiny.model(seed=1), STEM, completion.token_ids, 1.0)
+    assert completion.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+
+
+@given(st.dictionaries(st.integers(0, 699), st.floats(-4, 4), min_size=1, max_size=6), st.floats(0.3, 2))
+def test_a_draw_inverts_the_distribution_function_and_never_takes_a_forbidden_token(allowed, temperature):
+    logits = torch.full((1, 700), -math.inf)
+    logits[0, list(allowed)] = torch.tensor(list(allowed.values()))
+    randoms = torch.tensor([[0, 1 - 2**-24, *(i / 500 for i in range(500))]])
+    [tokens], [logprobs] = draw(logits, torch.tensor([temperature]), randoms)
+    expected = (logits[0].double() / temperature).log_softmax(0)
+    assert set(tokens.tolist()) <= set(allowed)
+    torch.testing.assert_close(logprobs.double(), expected[tokens], atol=1e-5, rtol=0)
+    above = expected.exp().cumsum(0)[tokens]
+    assert ((above - expected.exp()[tokens] - 1e-5 <= randoms[0]) & (randoms[0] <= above + 1e-5)).all()
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -115,7 +229,7 @@ def test_any_of_several_eos_ids_finishes(tmp_path, tokenizer):
     assert (completion.token_ids, completion.finish_reason) == ((tiny.SECOND_EOS,), "stop")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_a_checkpoints_sampling_defaults_are_ignored(architecture, tmp_path, tokenizer):
     model = tiny.model(architecture)
     model.generation_config.update(do_sample=True, top_k=1, temperature=0.1, repetition_penalty=9.0)

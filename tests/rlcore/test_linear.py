@@ -5,7 +5,7 @@ from copy import deepcopy
 import pytest
 import torch
 
-from rlcore.engines.native import NativeEngine
+from rlcore.engines.native.engine import NativeEngine
 from rlcore.models import linear
 from rlcore.models.linear import Linear, packed_weights, use_onednn
 from rlcore.types import Request

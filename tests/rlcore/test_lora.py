@@ -137,7 +137,7 @@ def test_an_evaluation_in_bfloat16_keeps_the_adapter_apart_as_training_does(adap
     assert evaluated.logprobs(EXAMPLES, 1.0) == trained.logprobs(EXAMPLES, 1.0)
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mistral", "qwen3"])
+@pytest.mark.parametrize("architecture", ["gpt2", "bloom", "qwen3"])
 def test_other_architectures_take_an_adapter(architecture, vary, tmp_path):
     config = vary(**LORA, model={"name": str(tiny.save(tmp_path / "base", tiny.model(architecture)))})
     trainer = trainer_of(config)

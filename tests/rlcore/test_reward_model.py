@@ -54,7 +54,7 @@ def test_it_learns_and_is_compared_with_length(ranker):
 
 @pytest.mark.parametrize(
     ("architecture", "rank"),
-    [("llama", 0), ("llama", 4), ("gpt2", 4), ("mistral", 0), ("bert", 0), ("bert", 4)],
+    [("llama", 0), ("llama", 4), ("gpt2", 4), ("bloom", 0), ("bert", 0), ("bert", 4)],
 )
 def test_the_saved_model_gives_transformers_the_same_scores(architecture, rank, ranking, tmp_path):
     base = str(save_base(tmp_path / "base", architecture))
@@ -70,7 +70,7 @@ def test_the_saved_model_gives_transformers_the_same_scores(architecture, rank, 
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_bfloat16_rounds_neither_a_score_nor_a_merged_adapter(architecture, device, ranking, tmp_path):
     model = {"name": str(save_base(tmp_path / "base", architecture)), "device": device, "dtype": "bfloat16"}
     config = changed(ranking, steps=1, model=model, lora={"rank": 2}, eval={"problems": 2})
@@ -97,7 +97,7 @@ def test_lora_trains_the_head_and_the_adapter_alone(ranking):
 
 
 @pytest.mark.parametrize("micro_batch", [1, 999])
-@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom"])
 def test_loss_and_gradient_are_bradley_terrys(architecture, micro_batch, ranking, tmp_path):
     config = changed(
         ranking,
@@ -130,7 +130,7 @@ def test_loss_and_gradient_are_bradley_terrys(architecture, micro_batch, ranking
     torch.testing.assert_close(gradients, [p.grad for p in stock.parameters()], atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mistral", "bert"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bloom", "bert"])
 def test_a_pairs_scores_do_not_depend_on_its_batch(architecture, ranking, tmp_path):
     trainer, pairs = trainer_and_pairs(
         changed(ranking, model={"name": str(save_base(tmp_path, architecture))}), 8

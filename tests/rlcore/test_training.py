@@ -147,7 +147,7 @@ def test_refilling_replaces_dropped_groups_a_bounded_number_of_times(vary, tmp_p
     assert any(row["groups"] > 4 and row["groups"] - row["tied_groups"] == 4 for row in run.metrics())
 
 
-@pytest.mark.parametrize("architecture", ["gpt2", "mamba"])
+@pytest.mark.parametrize("architecture", ["gpt2", "mamba", "bloom"])
 def test_base_models_train_and_the_run_says_how(architecture, tmp_path):
     config = tiny.config(
         steps=2,
@@ -161,7 +161,7 @@ def test_base_models_train_and_the_run_says_how(architecture, tmp_path):
     run = train(config, tmp_path / "run", on_event=events.append)
     notices = " ".join(event.data["message"] for event in events if event.kind == "notice")
     assert "plain text" in notices
-    assert ("unshared path" in notices) == (architecture == "mamba")
+    assert ("unshared path" in notices) == (architecture == "bloom")
     assert [row["updates"] for row in run.metrics()] == [1, 1]
 
 

@@ -7,7 +7,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rlcore.models import attention, recurrent
 from rlcore.models import policy as policy_module
+from rlcore.models.network import Checkpointing
 from rlcore.models.shortcuts import fit_policy
 from rlcore.models.tree import PrefixTree, pack
 from tests import tiny
@@ -53,11 +55,13 @@ def branching_pairs(longest):
 
 @pytest.mark.parametrize(
     ("architecture", "longest"),
-    [*((name, 12) for name in tiny.ARCHITECTURES), ("llama", 330), ("qwen3", 330), ("gpt2", 330)],
+    [*((name, 12) for name in tiny.ARCHITECTURES), ("llama", 330), ("gpt2", 330), ("gpt_oss", 150)],
 )
 def test_logprobs_and_gradients_equal_those_of_separate_sequences(architecture, longest, monkeypatch):
     monkeypatch.setattr(policy_module, "_LOGITS_PER_CHUNK", 37 * tiny.VOCABULARY)
     monkeypatch.setattr(policy_module, "_LOGITS_IN_CACHE", 8 * tiny.VOCABULARY)
+    monkeypatch.setattr(attention, "_MOST_SCORES", 2**14)
+    monkeypatch.setattr(recurrent, "_SHORTEST_STEM", 3)
     policy, stock, pairs = tiny.policy(architecture), tiny.model(architecture), branching_pairs(longest)
     logprobs, _ = policy.logprobs(tiny.examples(pairs), 0.7)
     expected = torch.cat([tiny.plain_logprobs(stock, *pair, 0.7) for pair in pairs])
@@ -70,26 +74,39 @@ def test_logprobs_and_gradients_equal_those_of_separate_sequences(architecture, 
         torch.testing.assert_close(ours.grad, theirs.grad, atol=2e-5, rtol=1e-3)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen2", "qwen3", "gpt2", "granite", "cohere"])
-def test_ordinary_models_get_the_tree(architecture):
-    assert tiny.policy(architecture).unshared_because is None
+@pytest.mark.parametrize("architecture", tiny.ARCHITECTURES)
+def test_which_models_get_the_tree(architecture):
+    policy = tiny.policy(architecture)
+    assert policy.unshared_because == (
+        "its attention cannot be replaced" if architecture == "bloom" else None
+    )
+    assert policy.computes_tokens_once == (architecture not in ("bloom", "mamba"))
 
 
-@pytest.mark.parametrize(
-    ("architecture", "reason"),
-    [
-        ("mistral", "sliding window"),
-        ("mamba", "layers"),
-        ("bloom", "cannot be replaced"),
-        ("gemma2", "capped"),
-    ],
-)
-def test_other_models_say_why_they_do_not(architecture, reason):
-    assert reason in tiny.policy(architecture).unshared_because
+@pytest.mark.parametrize("architecture", ["qwen3_5_text", "lfm2", "granitemoehybrid"])
+def test_a_recurrent_layer_reads_a_shared_prompt_once_also_when_it_is_checkpointed(architecture):
+    prompt = tuple(range(3, 43))
+    pairs = [(prompt, (50 + i, 60, 61, 62, 63)) for i in range(4)]
+    gradients, read = [], []
+    for checkpointed in (False, True):
+        policy = tiny.policy(architecture)
+        Checkpointing(policy.model).on = checkpointed
+        mixer = next(each for each in policy.model.modules() if each.forward is policy.mixers[0])
+        mixer.out_proj.register_forward_hook(lambda _, __, output: read.append(output.shape[:2].numel()))
+        policy.logprobs(tiny.examples(pairs), 1.0)[0].sum().backward()
+        gradients.append([each.grad for each in policy.model.parameters()])
+    assert read == [40, 4 * 4] * 3
+    torch.testing.assert_close(*gradients)
 
 
-def test_a_window_that_is_never_reached_is_no_obstacle():
-    assert tiny.policy("mistral", sliding_window=4096).shares_prefixes
+def test_a_window_that_only_the_mask_knows_of_keeps_a_model_off_the_tree():
+    def fitted(longest):
+        model = tiny.model("qwen3", use_sliding_window=True, sliding_window=50, max_window_layers=1)
+        model.model.layers[1].self_attn.sliding_window = None
+        return fit_policy(model, torch.float32, longest)
+
+    assert "sliding window" in fitted(51).unshared_because
+    assert fitted(50).shares_prefixes
 
 
 def test_logits_changed_in_an_unknown_way_come_from_the_model_itself():

@@ -42,7 +42,7 @@ def learn(config, policy, reference=None, groups=GROUPS, cap=0.0):
 @pytest.mark.parametrize("preset", PRESETS)
 @pytest.mark.parametrize(
     ("architecture", "micro_batch", "kl_weight"),
-    [("llama", 1, 0), ("llama", 999, 0.01), ("qwen3", 12, 0), ("gpt2", 12, 0.01), ("mistral", 24, 0)],
+    [("llama", 1, 0), ("llama", 999, 0.01), ("qwen3", 12, 0), ("gpt2", 12, 0.01), ("bloom", 24, 0)],
 )
 def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, kl_weight):
     config = configured(

@@ -3,9 +3,9 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, wait
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import anyio
@@ -56,35 +56,11 @@ class Client:
     def post(self, path: str, body: dict[str, Any] | None = None, seconds: float = 0) -> httpx2.Response:
         return self._send("POST", path, body, seconds or SILENCE_SECONDS)
 
-    def sample(self, model: str, rows: Sequence[Row], sampler: Sampler) -> Iterator[int]:
-        """Complete the rows, and yield the index of each as it finishes."""
-        heard = time.monotonic()
-        places = anyio.Semaphore(affordable_connections(_STREAMS))
+    def connect(self) -> httpx2.AsyncClient:
+        """For streams, which have no time limit of their own."""
+        return httpx2.AsyncClient(**self._options, timeout=httpx2.Timeout(None))
 
-        def hear() -> None:
-            nonlocal heard
-            heard = time.monotonic()
-
-        async def complete(http: httpx2.AsyncClient, index: int) -> int:
-            async with places:
-                await self._stream(http, model, rows[index], sampler, hear)
-            return index
-
-        # One stream may be silent for long, queued behind the others, so they are watched together.
-        client = httpx2.AsyncClient(**self._options, timeout=httpx2.Timeout(None))
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(client) as http:
-            pending = {portal.start_task_soon(complete, http, index) for index in range(len(rows))}
-            try:
-                while pending:
-                    done, pending = wait(pending, timeout=1, return_when=FIRST_COMPLETED)
-                    yield from (future.result() for future in done)
-                    if not done and time.monotonic() - heard > SILENCE_SECONDS:
-                        raise self._hung()
-            finally:
-                for future in pending:
-                    future.cancel()
-
-    async def _stream(
+    async def stream(
         self, http: httpx2.AsyncClient, model: str, row: Row, sampler: Sampler, hear: Callable[[], None]
     ) -> None:
         """Hanging up ends the request, which is how a stop string or a last line saves the rest."""
@@ -132,7 +108,7 @@ class Client:
         try:
             yield
         except httpx2.ReadTimeout:
-            raise self._hung() from None
+            raise self.hung() from None
         except httpx2.RequestError as error:
             raise Lost(
                 f"{self.name} is down or cannot be reached ({type(error).__name__}). Start it, or correct "
@@ -146,7 +122,7 @@ class Client:
             f"{self.name} does not answer as vLLM 0.32 or later does. Correct its entry in {SERVERS}."
         )
 
-    def _hung(self) -> Lost:
+    def hung(self) -> Lost:
         return Lost(f"{self.name} has stopped answering. Restart it, then resume the run.")
 
     def _refusal(self, status: int, text: str) -> UserError:
@@ -158,3 +134,42 @@ class Client:
             text = "no reason given"
         reason = first_line(text.replace(self._key, "[hidden]") if self._key else text)
         return Refused(f"{self.name} answered with error {status} ({reason})", status)
+
+
+class Streams:
+    """Rows that a server is completing, each on a connection of its own."""
+
+    def __init__(self, client: Client, model: str, sampler: Sampler) -> None:
+        self._client, self._model, self._sampler = client, model, sampler
+        self._places = anyio.Semaphore(affordable_connections(_STREAMS))
+        self._pending: set[Future[Row]] = set()
+        self._heard = time.monotonic()
+        self._open = ExitStack()
+        self._portal = self._open.enter_context(start_blocking_portal())
+        self._http = self._open.enter_context(self._portal.wrap_async_context_manager(client.connect()))
+
+    def add(self, row: Row) -> None:
+        if not self._pending:
+            self._hear()
+        self._pending.add(self._portal.start_task_soon(self._complete, row))
+
+    def finished(self) -> list[Row]:
+        """Wait up to a second for rows to finish."""
+        done, self._pending = wait(self._pending, timeout=1, return_when=FIRST_COMPLETED)
+        # One stream may be silent for long, queued behind the others, so they are watched together.
+        if not done and time.monotonic() - self._heard > SILENCE_SECONDS:
+            raise self._client.hung()
+        return [future.result() for future in done]
+
+    def close(self) -> None:
+        for future in self._pending:
+            future.cancel()
+        self._open.close()
+
+    async def _complete(self, row: Row) -> Row:
+        async with self._places:
+            await self._client.stream(self._http, self._model, row, self._sampler, self._hear)
+        return row
+
+    def _hear(self) -> None:
+        self._heard = time.monotonic()

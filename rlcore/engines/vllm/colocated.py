@@ -2,62 +2,62 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from rlcore.engines.rows import Sampler, rows_of
+from rlcore.engines.base import RowEngine
+from rlcore.engines.rows import Row
 from rlcore.engines.vllm.process import start_vllm, stop_vllm
 from rlcore.engines.vllm.sampling import first_line, follow, sampling_settings
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.engines.vllm.tensors import checkpoint_tensors
 from rlcore.errors import UserError
-from rlcore.types import Completion, Request
 
 _NEVER_FREED: list[Any] = []  # engines that could not wake, and so must not be collected
 
 
-class ColocatedEngine:
+class ColocatedEngine(RowEngine):
     def __init__(self, setup: VllmSetup) -> None:
-        self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
+        super().__init__(setup.tokenizer, setup.eos_ids)
+        self._setup = setup
         self._vllm = start_vllm(setup)
         self._numbers = count(1)  # vLLM caches by the id of a request or an adapter, so none is used twice
         self._scratch = tempfile.TemporaryDirectory(prefix="rollscope-adapters-")
         self._adapter: Any = None
-        self._version = 0
+        self._live: dict[str, Row] = {}  # by the name that vLLM knows it by
         self._asleep = False
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
+    def _start(self, rows: list[Row]) -> None:
         from vllm.inputs import tokens_input
         from vllm.sampling_params import RequestOutputKind, SamplingParams
 
-        groups = [rows_of(request) for request in requests]
-        live = {str(next(self._numbers)): (index, row) for index, rows in enumerate(groups) for row in rows}
-        try:
-            for name, (_, row) in live.items():
-                settings = sampling_settings(row, self._sampler)
-                self._vllm.add_request(
-                    name,
-                    tokens_input(list(row.request.prompt_ids)),
-                    SamplingParams(**settings, detokenize=False, output_kind=RequestOutputKind.DELTA),
-                    lora_request=self._adapter,
-                )
-            while live:
-                for output in self._vllm.step():
-                    (index, row), [new] = live[output.request_id], output.outputs
-                    drawn = zip(new.token_ids, new.logprobs or (), strict=True)
-                    follow(row, self._sampler, ((t, top[t].logprob) for t, top in drawn), new.finish_reason)
-                    if not row.finish_reason:
-                        continue
-                    del live[output.request_id]
-                    if not output.finished:
-                        self._vllm.abort_request([output.request_id])
-                    if all(each.finish_reason for each in groups[index]):
-                        yield index, [self._sampler.completion(each, self._version) for each in groups[index]]
-        finally:
-            if live and self._vllm:
-                self._vllm.abort_request(list(live))
+        for row in rows:
+            self._live[name := str(next(self._numbers))] = row
+            settings = sampling_settings(row, self._sampler)
+            self._vllm.add_request(
+                name,
+                tokens_input(list(row.request.prompt_ids)),
+                SamplingParams(**settings, detokenize=False, output_kind=RequestOutputKind.DELTA),
+                lora_request=self._adapter,
+            )
+
+    def _work(self) -> list[Row]:
+        finished = []
+        for output in self._vllm.step():
+            row, [new] = self._live[output.request_id], output.outputs
+            drawn = zip(new.token_ids, new.logprobs or (), strict=True)
+            follow(row, self._sampler, ((t, top[t].logprob) for t, top in drawn), new.finish_reason)
+            if row.finish_reason:
+                finished.append(self._live.pop(output.request_id))
+                if not output.finished:
+                    self._vllm.abort_request([output.request_id])
+        return finished
+
+    def _drop(self) -> None:
+        live, self._live = self._live, {}
+        if live and self._vllm:
+            self._vllm.abort_request(list(live))
 
     def weights_updated(self, version: int) -> None:
         # The cache wakes last, which leaves its room to the tensors on their way in. It is awake before the

@@ -44,10 +44,9 @@ def sampling_settings(row: Row, sampler: Sampler) -> dict[str, Any]:
 
 def follow(row: Row, sampler: Sampler, drawn: Iterable[tuple[int, float]], ended: str | None) -> None:
     """Add tokens until the row finishes. `ended` is vLLM's finish reason, once it has one."""
-    for token, logprob in drawn:
-        sampler.append(row, token, logprob)
-        if row.finish_reason:
-            return
+    sampler.extend(row, drawn)
+    if row.finish_reason:
+        return
     if ended == "length":
         raise UserError(
             f"vLLM cut a completion at {len(row.tokens):,} of {row.request.max_tokens:,} tokens, after a "

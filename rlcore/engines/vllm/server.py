@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
@@ -11,8 +11,9 @@ from uuid import uuid4
 import torch
 from safetensors import SafetensorError
 
-from rlcore.engines.rows import Sampler, rows_of
-from rlcore.engines.vllm.client import Lost, Refused
+from rlcore.engines.base import Engine, Finished, RowEngine
+from rlcore.engines.rows import Row
+from rlcore.engines.vllm.client import Lost, Refused, Streams
 from rlcore.engines.vllm.lease import describe, lease_server, unwritable
 from rlcore.engines.vllm.settings import FOLDER
 from rlcore.engines.vllm.setup import VllmSetup
@@ -21,7 +22,7 @@ from rlcore.errors import UserError
 from rlcore.models.loading import read_model
 from rlcore.models.quantised import is_quantised
 from rlcore.models.weights import Weights
-from rlcore.types import Completion, Engine, Request
+from rlcore.types import Request
 
 _PREFIX = "rollscope-"  # of the adapters that are ours to unload
 _LOADING_SECONDS = 900.0
@@ -32,16 +33,17 @@ def open_server(setup: VllmSetup) -> Engine:
     return ServerEngine(setup) if setup.rank == 0 else _Bystander(setup.weights)
 
 
-class ServerEngine:
+class ServerEngine(RowEngine):
     def __init__(self, setup: VllmSetup) -> None:
-        self._setup, self._sampler = setup, Sampler(setup.tokenizer, setup.eos_ids)
+        super().__init__(setup.tokenizer, setup.eos_ids)
+        self._setup = setup
         self._lease = lease_server(setup)
         self._client, self._server = self._lease.client, self._lease.server
         self.dtype = self._server.dtype
         self._adapter: Path | None = None  # loaded under the name of its folder
         self._changed = False  # whether the server has been sent weights other than the base's
         self._lost = False
-        self._version = 0
+        self._streams: Streams | None = None
         try:
             # A run that was killed has left its adapter or its weights behind.
             for name in self._server.adapters:
@@ -53,17 +55,26 @@ class ServerEngine:
             self._lease.release()
             raise
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        groups = [rows_of(request) for request in requests]
-        rows = [row for group in groups for row in group]
-        owners = [index for index, group in enumerate(groups) for _ in group]
-        waiting = list(map(len, groups))
-        model = self._adapter.name if self._adapter else self._server.names[0]
-        with self._same_server():
-            for finished in self._client.sample(model, rows, self._sampler):
-                waiting[index := owners[finished]] -= 1
-                if not waiting[index]:
-                    yield index, [self._sampler.completion(row, self._version) for row in groups[index]]
+    def _start(self, rows: list[Row]) -> None:
+        if not self._streams:
+            with self._same_server():
+                model = self._adapter.name if self._adapter else self._server.names[0]
+                self._streams = Streams(self._client, model, self._sampler)
+        for row in rows:
+            self._streams.add(row)
+
+    def _work(self) -> list[Row]:
+        assert self._streams
+        try:
+            return self._streams.finished()
+        except Lost:
+            self._lost = True
+            raise
+
+    def _drop(self) -> None:
+        streams, self._streams = self._streams, None
+        if streams:
+            streams.close()
 
     def weights_updated(self, version: int) -> None:
         with self._same_server():
@@ -73,9 +84,6 @@ class ServerEngine:
                 self._changed = True
                 self._push(self._setup.weights)
         self._version = version
-
-    def sleep(self) -> None:
-        """Nothing to free: the server has a GPU of its own."""
 
     def close(self) -> None:
         try:
@@ -165,21 +173,20 @@ class ServerEngine:
         )
 
 
-class _Bystander:
+class _Bystander(Engine):
     """A rank other than the first, which only takes its part in gathering the weights."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights = weights
 
-    def generate(self, requests: Sequence[Request]) -> Iterator[tuple[int, list[Completion]]]:
-        assert not requests, "only the first rank talks to the server"
-        return iter(())
+    def submit(self, request: Request) -> int:
+        raise AssertionError("only the first rank talks to the server")
+
+    def poll(self) -> list[Finished]:
+        return []
+
+    def reset(self) -> None:
+        """It has no requests."""
 
     def weights_updated(self, version: int) -> None:
         deque(self._weights.tensors(), maxlen=0)
-
-    def sleep(self) -> None:
-        """It holds no memory."""
-
-    def close(self) -> None:
-        """It holds no lease."""

@@ -31,7 +31,9 @@ class FrozenScorer:
     def scores(self, texts: Sequence[Example], label: int, against_others: bool) -> list[float]:
         """The label's output, or its log-odds `against_others`."""
         found: dict[int, float] = {}
-        for batch in pack([text.tokens for text in texts], self._budget, shared=self._scorer.shares_prefixes):
+        for batch in pack(
+            [text.tokens for text in texts], self._budget, shared=self._scorer.computes_tokens_once
+        ):
             logits = self._logits([texts[index] for index in batch])  # [texts, labels]
             values = logits[:, label]
             if against_others:

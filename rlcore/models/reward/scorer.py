@@ -12,13 +12,12 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rlcore.errors import UserError
-from rlcore.models.attention import TreeLayout
 from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
 from rlcore.models.quantised import dequantising, forget_quantisation
 from rlcore.models.reward.encoding import Encoder
-from rlcore.models.shortcuts import try_tree
+from rlcore.models.shortcuts import honour_softcap, try_tree
 from rlcore.models.towers import remove_absent_towers, remove_towers
 from rlcore.models.tree import PrefixTree
 from rlcore.models.trust import pretrained
@@ -40,7 +39,7 @@ class Scorer(Network):
         """What texts share, such as a pair's prompt, is computed once."""
         tree = PrefixTree.of([text.tokens for text in texts])
         with self.autocast():
-            states = self.hidden(tree.tokens, tree.depths, TreeLayout(tree, self.device))
+            states = self.tree_states(tree)
         return self.model.score(states[[path[-1] for path in tree.paths]])
 
     def _padded(self, texts: Sequence[Example]) -> Tensor:
@@ -71,6 +70,7 @@ def load_scorer(
     model = _read(folder, encoder.config, seed).eval()
     towers = remove_towers(model)
     model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
+    honour_softcap(model)
     scorer = Scorer(model, unshared_because="it does not read its score from its last token alone")
     if encoder.decodes and isinstance(getattr(model, "score", None), torch.nn.Linear):
         model.score.forward = partial(_in_float32, model.score)

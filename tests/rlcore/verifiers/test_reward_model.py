@@ -68,9 +68,9 @@ def test_a_runs_model_scores_as_its_trainer_did(ranker):
     assert got == pytest.approx([row["chosen_score"] for row in rows], abs=1e-5)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "mistral", "bert", "bart"])
+@pytest.mark.parametrize("architecture", ["llama", "bloom", "bert", "bart"])
 def test_scores_are_transformers_own_whatever_the_batch(architecture, tmp_path):
-    folder = classifier(tmp_path, architecture, chat=architecture in ("llama", "mistral"))
+    folder = classifier(tmp_path, architecture, chat=architecture in ("llama", "bloom"))
     question, replies = "<s>Why?", [*REPLIES, "<s>"]  # the token at which this BART reads its score
     got = values(folder, [*replies, replies[0]], Problem(question, ""))
     assert got[:-1] == pytest.approx([stock_score(folder, question, reply) for reply in replies], abs=1e-5)

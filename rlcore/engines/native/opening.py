@@ -1,0 +1,95 @@
+"""Opens the native engine. On a GPU it takes the fastest decoder that agrees with the plain one."""
+
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from rlcore.config import RunConfig
+from rlcore.engines.base import Engine
+from rlcore.engines.native.decode import Decoder
+from rlcore.engines.native.engine import NativeEngine
+from rlcore.engines.native.room import free_bytes
+from rlcore.engines.native.unshared import UnsharedEngine
+from rlcore.models.fast_paths import (
+    TURNED_OFF,
+    Unfit,
+    compile_and_try,
+    require_compiling_repays,
+    require_triton,
+    why_not,
+)
+from rlcore.models.policy import Policy
+from rlcore.types import Example, Request
+
+KERNEL, GRAPHS, COMPILED = "paged attention kernel", "CUDA graphs", "compiled decoding"
+
+# They cross a page, fill one batch size and part of another, and go on past a look at the tokens.
+_REQUESTS = [Request(tuple(range(5, 65)), 5, 1.5, 20, seed=1), Request((9, 8, 7), 4, 1.5, 4, seed=2)]
+_ROUNDING = {torch.float32: 1e-3, torch.bfloat16: 0.05}  # in mean log-prob; up to this, any gap passes
+_TIMES_THE_PLAIN_GAP = 3
+_KEPT_SHARE = 0.25  # of the memory that the trainer's state leaves. Its micro-batches take half
+
+
+def open_native(
+    policy: Policy, tokenizer: Any, eos_ids: frozenset[int], config: RunConfig | None = None, to_come: int = 0
+) -> tuple[Engine, dict[str, str | None]]:
+    """The engine, and for each fast path None or why it is not taken. Without a config, none is tried.
+
+    `to_come` is the bytes that the trainer is still to take for its gradients and optimizer.
+    """
+    if not policy.shares_prefixes:
+        return UnsharedEngine(policy, tokenizer, eos_ids), {}
+    if not (config and policy.device.type == "cuda"):
+        return NativeEngine(policy, tokenizer, eos_ids), {}
+    decoder, fast_paths = fastest_decoder(policy, tokenizer, config)
+    engine = NativeEngine(policy, tokenizer, eos_ids, decoder)
+    engine.keeps = int(_KEPT_SHARE * (free_bytes(policy.device) - to_come))
+    return engine, fast_paths
+
+
+def fastest_decoder(
+    policy: Policy, tokenizer: Any, config: RunConfig
+) -> tuple[Decoder, dict[str, str | None]]:
+    """Each path builds on the kernel, and is tried together with those that have passed."""
+    best = Decoder(policy)
+    if config.hardware.fast_paths == "off":
+        return best, dict.fromkeys((KERNEL, GRAPHS, COMPILED), TURNED_OFF)
+    limit = max(_ROUNDING[policy.compute_dtype], _TIMES_THE_PLAIN_GAP * _gap(policy, tokenizer, best))
+
+    def attempt(**options: bool) -> None:
+        nonlocal best
+        require_triton()
+        from rlcore.engines.native.graphs import FixedDecoder  # Triton comes only with a GPU's PyTorch
+
+        decoder = FixedDecoder(policy, **options)
+        if not (gap := _gap(policy, tokenizer, decoder)) <= limit:
+            raise Unfit(
+                f"Its log-probs are off by {gap:.2g} on average, where rounding explains {limit:.2g}."
+            )
+        best = decoder
+
+    def compiled() -> None:
+        require_compiling_repays(config)
+        compile_and_try(policy, lambda: attempt(captures=paths[GRAPHS] is None, compiled=True))
+
+    paths = {KERNEL: why_not(lambda: attempt(captures=False))}
+    if paths[KERNEL]:
+        return best, paths | dict.fromkeys((GRAPHS, COMPILED), f"It needs the {KERNEL}.")
+    paths[GRAPHS] = why_not(lambda: attempt(captures=True))
+    paths[COMPILED] = why_not(compiled)
+    return best, paths
+
+
+def _gap(policy: Policy, tokenizer: Any, decoder: Decoder) -> float:
+    """How far the decoder's log-probs are, on average, from those of one plain pass over the same tokens."""
+    engine = NativeEngine(policy, tokenizer, frozenset(), decoder)
+    try:
+        drawn = [(_REQUESTS[index], each) for index, group in engine.generate(_REQUESTS) for each in group]
+    finally:
+        engine.close()
+    examples = [Example.completing(request.prompt_ids, each.token_ids) for request, each in drawn]
+    with torch.no_grad():
+        expected, _ = policy.logprobs(examples, _REQUESTS[0].temperature)
+    reported = [logprob for _, each in drawn for logprob in each.logprobs]
+    return fmean(abs(a - b) for a, b in zip(reported, expected.tolist(), strict=True))
