@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_toml
 from rlcore.rundir import current_events
+from tests.support import wrappers
 from tests.support.runs import interrupt_at
 from tests.support.system import wait_for
 
@@ -149,3 +150,19 @@ if os.environ.get("RANK") == "1":
             torch.empty(2**60, dtype=torch.uint8)
     torch.nn.modules.module.register_module_forward_hook(watch)
 """
+
+
+def test_a_vision_wrapper_trains_on_two_ranks_as_on_one(vary, tmp_path):
+    settings = {
+        "steps": 2,
+        "model": {"name": str(wrappers.save(tmp_path / "base", "gemma4"))},
+        "sampling": {"prompts_per_step": 2, "group_size": 2, "max_tokens": 4},
+        # A random model earns no reward, so the gradient is the entropy's.
+        "groups": {"drop_tied": False},
+        "algorithm": {"entropy_bonus": 0.1},
+        "optimizer": {"learning_rate": 1e-4},
+        "eval": {"problems": 2},
+    }
+    alone = train(vary(**settings), tmp_path / "one")
+    assert min(row["grad_norm"] for row in alone.metrics()) > 0
+    assert_same(train(vary(**settings, **TWO), tmp_path / "two"), alone)
