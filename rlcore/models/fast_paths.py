@@ -58,8 +58,6 @@ def compile_and_try(network: Network, trial: Callable[[], None]) -> None:
     require_triton()
     if torch._dynamo.config.disable:
         raise Unfit("TORCH_COMPILE_DISABLE is set.")
-    # Layers of one class are compiled for sampling and training, with and without a window or a gradient.
-    torch._dynamo.config.recompile_limit = 32
     compile_layers(network.model)
     with torch._dynamo.config.patch(suppress_errors=False):
         trial()

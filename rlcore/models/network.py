@@ -121,6 +121,9 @@ class Checkpointing:
 
 def compile_layers(model: Any) -> None:
     """Have passes whose layout asks for it go through compiled layers. Those of a class share their code."""
+    torch._dynamo.config.specialize_float = True  # scales and epsilons never change
+    # A class is compiled for sampling and for training, with and without a window or a gradient.
+    torch._dynamo.config.recompile_limit = 32
     layers = layers_of(model)
     compiled = {kind: torch.compile(kind.forward, dynamic=True) for kind in set(map(type, layers))}
     for layer in layers:

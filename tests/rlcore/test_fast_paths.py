@@ -4,7 +4,6 @@ Without a GPU, attention written out in full stands in for PyTorch's flash kerne
 """
 
 from dataclasses import replace
-from itertools import pairwise
 
 import pytest
 import torch
@@ -25,24 +24,55 @@ PAIRS = [
 ]
 
 
-def written_out(query, key, value, query_ends, key_ends, *_, scale, window_size, enable_gqa, shift=0):
-    """As flash attention documents it: the mask is aligned to each sequence's last query and last key."""
-    q, k = torch.arange(len(query))[:, None], torch.arange(len(key))
-    own, theirs = ((at[..., None] >= ends[1:]).sum(-1) for at, ends in ((q, query_ends), (k, key_ends)))
-    behind = (q - query_ends[own + 1]) - (k - key_ends[theirs + 1]) + shift
-    visible = (
-        (own == theirs) & (behind >= -window_size[1]) & ((behind <= window_size[0]) | (window_size[0] < 0))
-    )
-    inputs = (each.transpose(0, 1) for each in (query, key, value))
-    attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(*inputs, visible, scale=scale, enable_gqa=enable_gqa).transpose(0, 1)
+class Flash:
+    """PyTorch's flash kernels, as flash attention documents them: a mask is aligned to the last key."""
+
+    def __init__(self):
+        self.calls = self.shift = 0
+
+    def weights(self, query, key, query_ends, key_ends, scale, window_size_left, window_size_right):
+        q, k = torch.arange(len(query))[:, None], torch.arange(len(key))
+        own, theirs = ((at[..., None] >= ends[1:]).sum(-1) for at, ends in ((q, query_ends), (k, key_ends)))
+        behind = (q - query_ends[own + 1]) - (k - key_ends[theirs + 1]) + self.shift
+        near = behind <= (window_size_left if window_size_left >= 0 else len(key))
+        scores = torch.einsum("qhgd,khd->hgqk", grouped(query, key), key.float()) * scale
+        return scores.masked_fill(~((own == theirs) & near & (behind >= -window_size_right)), -1e9).softmax(
+            -1
+        )
+
+    def forward(self, query, key, value, query_ends, key_ends, *_, **options):
+        self.calls += 1
+        weights = self.weights(query, key, query_ends, key_ends, **options)
+        output = torch.einsum("hgqk,khd->qhgd", weights, value.float()).flatten(1, 2)
+        return (
+            output.to(query.dtype).contiguous(),
+            torch.zeros(query.shape[1], len(query)),
+            *torch.zeros(3, 1),
+        )
+
+    def backward(self, gradient, query, key, value, output, _, query_ends, key_ends, *__, **options):
+        weights, gradient = self.weights(query, key, query_ends, key_ends, **options), grouped(gradient, key)
+        by_weight = torch.einsum("qhgd,khd->hgqk", gradient, value.float())
+        by_score = weights * (by_weight - (by_weight * weights).sum(-1, keepdim=True)) * options["scale"]
+        gradients = (
+            torch.einsum("hgqk,khd->qhgd", by_score, key.float()).flatten(1, 2),
+            torch.einsum("hgqk,qhgd->khd", by_score, grouped(query, key)),
+            torch.einsum("hgqk,qhgd->khd", weights, gradient),
+        )
+        return tuple(each.to(query.dtype).contiguous() for each in gradients)
+
+
+def grouped(queries, keys):
+    return queries.float().unflatten(1, (keys.shape[1], -1))
 
 
 @pytest.fixture
-def calls(monkeypatch):
-    made = []
-    monkeypatch.setattr(flash, "varlen_attn", lambda *a, **k: made.append(1) or written_out(*a, **k))
-    return made
+def kernel():
+    stand_in = Flash()
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("_flash_attention_forward", stand_in.forward, "CPU")
+        library.impl("_flash_attention_backward", stand_in.backward, "CPU")
+        yield stand_in
 
 
 def results(policy):
@@ -58,10 +88,10 @@ def in_bfloat16(architecture="qwen3"):
 @pytest.mark.parametrize(
     ("architecture", "layers"), [("qwen3", 2), ("olmo3", 2), ("qwen3_5_text", 1), ("gpt_oss", 0)]
 )
-def test_chains_take_one_call_a_layer_and_give_the_plain_numbers(architecture, layers, calls):
+def test_chains_take_one_call_a_layer_and_give_the_plain_numbers(architecture, layers, kernel):
     plain = tiny.policy(architecture)
     chained = results(replace(plain, fast_paths={FLASH: None}))
-    assert len(calls) == layers
+    assert kernel.calls == layers
     torch.testing.assert_close(chained, results(plain), atol=2e-5, rtol=1e-3)
 
 
@@ -71,15 +101,15 @@ def test_many_short_chains_under_a_long_prompt_stay_blocks():
     assert flash.suits(PrefixTree.of([(*prompt, *[i] * 30) for i in range(8)]))
 
 
-@pytest.mark.usefixtures("calls")
+@pytest.mark.usefixtures("kernel")
 @pytest.mark.parametrize("architecture", ["qwen3", "olmo3"])
 def test_flash_attention_is_taken_when_it_agrees(architecture):
     paths = with_fast_paths(in_bfloat16(architecture), tiny.config(steps=5)).fast_paths
     assert (paths[FLASH], paths[COMPILED]) == (None, "The run is too short to repay compiling.")
 
 
-def test_a_path_that_is_off_by_one_token_is_not_taken(monkeypatch):
-    monkeypatch.setattr(flash, "varlen_attn", lambda *a, **k: written_out(*a, **k, shift=1))
+def test_a_path_that_is_off_by_one_token_is_not_taken(kernel):
+    kernel.shift = 1
     policy = with_fast_paths(in_bfloat16(), tiny.config(hardware={"fast_paths": "all"}))
     assert "differ from the plain path's" in policy.fast_paths[FLASH]
     assert policy.fast_paths[COMPILED] == "They need flash attention in every layer."
@@ -98,7 +128,7 @@ def test_a_path_that_cannot_be_built_says_why_and_the_plain_one_runs(tokenizer, 
     )
 
 
-@pytest.mark.usefixtures("calls")
+@pytest.mark.usefixtures("kernel")
 def test_they_can_be_turned_off(tokenizer):
     config = tiny.config(hardware={"fast_paths": "off"})
     paths = (
@@ -109,8 +139,8 @@ def test_they_can_be_turned_off(tokenizer):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("checkpointed", [False, True])
-def test_compiled_layers_are_one_graph_for_every_layer_and_tree(checkpointed, monkeypatch):
+@pytest.mark.usefixtures("kernel")
+def test_compiled_layers_are_one_graph_for_every_layer_and_tree_checkpointed_or_not(monkeypatch):
     graphs, compile_function = [], torch.compile
 
     def backend(graph, inputs):
@@ -121,13 +151,13 @@ def test_compiled_layers_are_one_graph_for_every_layer_and_tree(checkpointed, mo
     monkeypatch.setattr(
         torch, "compile", lambda *a, **k: compile_function(*a, **k, backend=backend, fullgraph=True)
     )
-    monkeypatch.setattr(flash, "varlen_attn", written_out)
-    plain = tiny.policy("qwen3", num_hidden_layers=3)
+    plain = tiny.policy("qwen3", num_hidden_layers=3, num_attention_heads=6)
     compile_layers(plain.model)
-    Checkpointing(plain.model).on = checkpointed
+    checkpointing = Checkpointing(plain.model)
     fast = replace(plain, fast_paths={FLASH: None, COMPILED: None})
-    torch.testing.assert_close(results(fast), results(plain), atol=2e-5, rtol=1e-3)
-    fast.logprobs(tiny.examples([(STEM * 3, each) for each in pairwise(range(5, 8))]), 1.0)
+    for checkpointing.on in (False, True):
+        torch.testing.assert_close(results(fast), results(plain), atol=2e-5, rtol=1e-3)
+    fast.logprobs(tiny.examples([(STEM * 3, each) for each in (STEM, STEM[1:])]), 1.0)
     assert len(graphs) == 1
 
 
