@@ -13,6 +13,9 @@ from speed.theirs import Settings, Trl
 from speed.trial import Trial
 
 from rlcore.config import RunConfig
+from rlcore.models.hub import find_model
+from rlcore.preflight.footprint import peak_bytes
+from rlcore.preflight.shape import read_shape
 
 GOAL = 0.9
 
@@ -33,6 +36,11 @@ def compare_steps(trl: Trl, config: RunConfig, settings: Settings, rounds: int, 
         print(tables.row(name, *tables.figures(trials, lambda step: operations(step) / rate)))
     print(f"\nTRL's step over ours: {tables.ratio(tables.step_time, theirs, ours)}.")
     print(f"Our peak memory over TRL's: {tables.ratio(tables.peak, ours, theirs)}.")
+    if config.device == "cuda":
+        prompt_tokens = len(ours[0].steps[0].groups[0][0].prompt)
+        shape, memory = read_shape(find_model(config.model.name)), torch.cuda.mem_get_info()[1]
+        estimate = peak_bytes(config, shape, memory, prompt_tokens)
+        print(f"Preflight's estimate over our peak: {estimate / tables.peak(ours):.2f}.")
 
 
 def race(trl: Trl, config: RunConfig, settings: Settings, patience: float) -> None:
@@ -73,6 +81,8 @@ def _arguments() -> Namespace:
     parser.add_argument("--shape", choices=random_model.SHAPES, default="qwen3-0.6b", help="for random")
     parser.add_argument("--prompts", type=int, default=4, help="for random")
     parser.add_argument("--max-tokens", type=int, default=1024, help="for random")
+    parser.add_argument("--lora", type=int, default=0, metavar="RANK", help="for both trainers")
+    parser.add_argument("--fast-paths", default="compiled", help="our hardware.fast_paths")
     return parser.parse_args()
 
 
@@ -80,7 +90,12 @@ if __name__ == "__main__":
     given = _arguments()
     with tempfile.TemporaryDirectory() as folder:
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        config = workloads.change(_workload(given, Path(folder)), model={"device": device})
+        config = workloads.change(
+            _workload(given, Path(folder)),
+            model={"device": device},
+            lora={"rank": given.lora},
+            hardware={"fast_paths": given.fast_paths},
+        )
         trl = Trl(Path(folder, "venv"))
         chosen = Settings(given.micro_batch, given.continuous_batching) if given.micro_batch else None
         settings = chosen or trl.fastest(config)

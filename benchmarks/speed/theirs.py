@@ -109,6 +109,7 @@ def _job(config: RunConfig) -> dict[str, Any]:
         "model": str(folder),
         "cuda": config.device == "cuda",
         "seed": config.seed,
+        "lora": config.lora.rank,
         "steps": config.steps,
         "learning_rate": config.optimizer.learning_rate,
         "jitter": any(each.name == JITTER for each in task.all_verifiers),

@@ -51,7 +51,7 @@ class Job(TrainerCallback):
             gradient_checkpointing=job["checkpointing"],
             use_cpu=not job["cuda"],
             bf16=job["cuda"],
-            model_init_kwargs={"dtype": "float32"},
+            model_init_kwargs={"dtype": "bfloat16" if job["cuda"] and job["lora"] else "float32"},
             shuffle_dataset=False,
             save_strategy="no",
             report_to=[],
@@ -62,6 +62,7 @@ class Job(TrainerCallback):
             args=settings,
             train_dataset=Dataset.from_list(job["prompts"]),
             callbacks=[self],
+            peft_config=self._adapter(job["lora"]) if job["lora"] else None,
         )
         if any(
             trainer.processing_class(row["prompt"]).input_ids != row["prompt_ids"] for row in job["prompts"]
@@ -70,6 +71,10 @@ class Job(TrainerCallback):
         trainer._generate = self._timed("sampling", trainer._generate)
         trainer._calculate_rewards = self._timed("grading", trainer._calculate_rewards)
         trainer.train()
+
+    def _adapter(self, rank: int) -> Any:
+        settings = {"r": rank, "lora_alpha": 32, "target_modules": "all-linear", "task_type": "CAUSAL_LM"}
+        return import_module("peft").LoraConfig(**settings)
 
     def reward(self, completions: list[str], reference: list[str], **columns: Any) -> list[float]:
         rewards = list(map(float, map(is_right, completions, reference)))

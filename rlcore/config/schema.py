@@ -369,7 +369,7 @@ class HardwareConfig(Section):
         ge=1,
         le=16,
     )
-    fast_paths: Literal["auto", "all", "off"] = setting(
+    fast_paths: Literal["auto", "compiled", "uncompiled", "off"] = setting(
         "auto",
         "Fast paths",
         "Kernels, CUDA graphs and compiled layers on an NVIDIA GPU, each used if it agrees with the plain "

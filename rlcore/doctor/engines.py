@@ -76,6 +76,7 @@ def _config(folder: Path, kind: str, gpu: Gpu | None) -> RunConfig:
             "tasks": [task],
             "sampling": {"prompts_per_step": 4, "group_size": 8, "max_tokens": 64},
             "engine": engine,
+            "hardware": {"fast_paths": "compiled" if kind == "native" else "uncompiled"},
             "eval": {"problems": 0},
             "checkpoint": {"every": 0, "snapshots": 0},
         }

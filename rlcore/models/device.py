@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from functools import cache
 
 import torch
-from torch.backends import python_native
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
@@ -35,7 +34,8 @@ def set_up_cuda() -> None:
     """Keep this process, and vLLM in it, to the CUDA kernels that need no compiler and no planning."""
     # PyTorch sends some operations to kernels that it compiles on first use. One is the outer product in
     # every rotary embedding, for which Triton needs a C compiler. Our own kernels are not affected.
-    python_native.disable_dispatch_keys("CUDA")  # type: ignore[attr-defined]
+    if python_native := getattr(torch.backends, "python_native", None):  # torch 2.11 has no such kernels
+        python_native.disable_dispatch_keys("CUDA")
     # cuDNN plans attention afresh for each shape, and a step has dozens of new ones.
     torch.backends.cuda.enable_cudnn_sdp(False)
 

@@ -46,10 +46,11 @@ def require_triton() -> None:
         raise Unfit(missing)
 
 
-def require_compiling_repays(config: RunConfig) -> None:
-    if config.hardware.fast_paths == "auto" and (
-        config.steps * config.sampling.max_tokens < _TOKENS_THAT_REPAY_COMPILING
-    ):
+def require_compiling(config: RunConfig) -> None:
+    wanted = config.hardware.fast_paths
+    if wanted == "uncompiled":
+        raise Unfit("hardware.fast_paths is uncompiled.")
+    if wanted == "auto" and config.steps * config.sampling.max_tokens < _TOKENS_THAT_REPAY_COMPILING:
         raise Unfit("The run is too short to repay compiling.")
 
 
@@ -71,7 +72,7 @@ def with_fast_paths(network: N, config: RunConfig, is_sharded: bool = False) -> 
         return replace(network, fast_paths={**network.fast_paths, name: reason})
 
     def compiled(fast: N) -> None:
-        require_compiling_repays(config)
+        require_compiling(config)
         if is_sharded:
             raise Unfit("The model is sharded.")
         if not (network.takes(FLASH) and all(map(flash.takes, network.heads))):

@@ -28,11 +28,12 @@ _CPU = torch.device("cpu")
 def for_short_job(config: RunConfig) -> RunConfig:
     """A sample or a question takes the native engine on one device, which a busy worker may make the CPU."""
     device = "auto" if config.device == "cuda" else config.device
+    fast_paths: Any = "off" if config.hardware.fast_paths == "off" else "uncompiled"
     return config.model_copy(
         update={
             "model": config.model.model_copy(update={"device": device}),
             "engine": type(config.engine)(kind="native"),
-            "hardware": type(config.hardware)(),
+            "hardware": type(config.hardware)(fast_paths=fast_paths),
         }
     )
 

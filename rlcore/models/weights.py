@@ -22,9 +22,6 @@ if TYPE_CHECKING:
 # With the tokenizer's, these make a wrapper's processor. vLLM reads them even to serve text.
 _PROCESSOR_FILES = ("*processor_config.json", "audio_tokenizer_config.json")
 
-# For each trained parameter of a loaded model: its gradient, AdamW's two moments, and a cast to compute with.
-BYTES_TO_COME = 14
-
 
 @dataclass(frozen=True)
 class Weights:

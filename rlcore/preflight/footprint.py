@@ -4,9 +4,13 @@ from dataclasses import dataclass
 
 from rlcore.config import RunConfig
 from rlcore.kinds import kind_of
+from rlcore.models.sizing import BYTES_TO_COME, CACHE_SHARE, KEPT_CACHE_SHARE, MOST_ROWS, Activations
 from rlcore.preflight.shape import Shape
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
+_LIBRARY_BYTES = _LOGIT_BYTES = 1024**3  # of a GPU: CUDA itself, and a chunk of logits with its gradient
+_KEPT_SHARE = 0.8  # of the activations that a micro-batch is allowed
+_BYTES_A_LOGIT = 16  # in the copies that drawing a token makes
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
 
 
@@ -49,6 +53,33 @@ def memory_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float
     samples_here = placement.engine in ("native", "vllm")
     cache = samples_here * tokens * shape.cached * (2 if placement.on_gpu else 4)
     return weight_bytes(config, shape, placement) + WORKING_BYTES + cache
+
+
+def peak_bytes(config: RunConfig, shape: Shape, gpu_memory: int, prompt_tokens: int) -> float:
+    """The most that training with the native engine takes of one GPU, if completions reach the token limit.
+
+    That is more than it needs: it uses the room that it finds for more rows and larger micro-batches.
+    """
+    sampling, trained, half = config.sampling, shape.trained(config), compute_bytes(config, on_gpu=True)
+    weights = weight_bytes(config, shape, Placement(on_gpu=True)) + _LIBRARY_BYTES
+    without_gradients = weights - 4 * trained
+    rows = min(MOST_ROWS["cuda"], sampling.prompts_per_step * sampling.group_size)
+    tokens = rows * (sampling.max_tokens + prompt_tokens / sampling.group_size)
+    cache = min(tokens * shape.cached * half, CACHE_SHARE * (gpu_memory - without_gradients))
+    while_sampling = without_gradients + cache + _BYTES_A_LOGIT * rows * shape.vocabulary
+
+    spare = int(gpu_memory - (weights - 12 * trained) - BYTES_TO_COME * trained)
+    activations, longest = Activations(shape.layers, shape.width, spare), prompt_tokens + sampling.max_tokens
+    is_checkpointed = activations.need_checkpointing(config.optimizer)
+    fit = config.optimizer.micro_batch_tokens or activations.tokens_that_fit(is_checkpointed)
+    if config.optimizer.gradient_checkpointing == "auto":
+        is_checkpointed |= longest > activations.tokens_that_fit(checkpointed=False)
+    micro_batch = min(tokens, max(longest, fit - (fit - prompt_tokens) % sampling.max_tokens))
+    casts = 0 if is_checkpointed or half == 4 else 2 * trained
+    kept = cache if cache <= KEPT_CACHE_SHARE * spare else 0
+    saved = _KEPT_SHARE * micro_batch * activations.per_token(is_checkpointed)
+    while_updating = weights + casts + kept + saved + _LOGIT_BYTES
+    return max(while_sampling, while_updating)
 
 
 def saved_bytes(config: RunConfig, trained: int, whole: int = 0) -> int:

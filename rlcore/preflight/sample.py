@@ -25,8 +25,9 @@ from rlcore.kinds.reward_model.run import batch_of, load, pair_row
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
 from rlcore.preflight.findings import Finding, worst_first
-from rlcore.preflight.footprint import saved_bytes
+from rlcore.preflight.footprint import peak_bytes, saved_bytes
 from rlcore.preflight.rates import check_signal
+from rlcore.preflight.shape import read_shape
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
@@ -207,7 +208,7 @@ def _estimate(
     return {
         "step_seconds": step,
         "run_seconds": config.steps * step + answers * sampling_seconds / size,
-        **_peak_memory(sampling.trainer.model.network.device),
+        **_peak_memory(sampling.trainer.model.network.device, _gpu_peak(config, sampling, groups)),
         # A trained rollout's row also has the trainer's log-probs and entropies, which these lack.
         "disk_bytes": round(saved_bytes(config, parameters) + (rollouts + answers) * row_bytes * 1.5),
     }
@@ -269,10 +270,22 @@ def _times_evaluated(config: RunConfig, chosen: EvalSet) -> int:
     return 2 + ((config.steps - 1) // chosen.every if chosen.every else 0)
 
 
-def _peak_memory(device: torch.device) -> dict[str, Any]:
+def _gpu_peak(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) -> int:
+    """What a whole step would take of a GPU. The sample's few groups show too little of that."""
+    model = sampling.trainer.model
+    if model.network.device.type != "cuda":
+        return 0
+    prompt_tokens = sum(len(group.prompt.token_ids) for group in groups) // len(groups)
+    memory = torch.cuda.mem_get_info(model.network.device)[1]
+    return int(peak_bytes(config, read_shape(model.weights.base), memory, prompt_tokens))
+
+
+def _peak_memory(device: torch.device, expected: int = 0) -> dict[str, Any]:
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
-        "memory_bytes": torch.cuda.max_memory_allocated() if device.type == "cuda" else resident,
+        "memory_bytes": max(expected, torch.cuda.max_memory_allocated())
+        if device.type == "cuda"
+        else resident,
         "device": device.type,
     }
 

@@ -18,6 +18,9 @@ class Shape:
     parameters: int
     per_rank: int = 0  # the parameters that each unit of LoRA rank adds, with every linear layer adapted
     cached: int = 0  # the keys' and values' numbers for one token
+    layers: int = 1
+    width: int = 1
+    vocabulary: int = 0
 
     def trained(self, config: RunConfig) -> int:
         return self.per_rank * config.lora.rank if config.lora.rank else self.parameters
@@ -57,6 +60,9 @@ def read_shape(folder: Path) -> Shape:
         parameters=embeddings + width * (sum(linear) + experts),
         per_rank=sum(width + side for side in linear),
         cached=cached,
+        layers=len(kinds),
+        width=width,
+        vocabulary=config.first("vocab_size"),
     )
 
 

@@ -17,7 +17,8 @@ from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.models.device import choose_device
 from rlcore.models.loading import eos_ids, longest_sequence
 from rlcore.models.policy import Policy
-from rlcore.models.weights import BYTES_TO_COME, shard, whole
+from rlcore.models.sizing import BYTES_TO_COME
+from rlcore.models.weights import shard, whole
 from rlcore.types import Request
 
 _SECONDS_APART = 0.5  # that each rank samples by itself, before they compare notes

@@ -21,17 +21,15 @@ from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
 from rlcore.errors import MicroBatchTooLarge, UserError
 from rlcore.models.network import Checkpointing, Network
+from rlcore.models.sizing import BYTES_TO_COME, Activations
 from rlcore.models.tree import pack
-from rlcore.models.weights import BYTES_TO_COME, Perturbation, shard, whole
+from rlcore.models.weights import Perturbation, shard, whole
 from rlcore.system.disk import publish, remove
 from rlcore.system.memory import out_of_memory
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
 from rlcore.types import Example, Tokens
 
 _GENERATION_CONFIG = "generation_config.json"
-_ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
-_KEPT = 24  # values of the model's width that a layer keeps for each token until the backward pass
-_FEWEST_UNCHECKPOINTED = 4096  # tokens in a GPU's micro-batch; smaller ones lose more than checkpointing does
 
 
 class Trainer:
@@ -39,20 +37,15 @@ class Trainer:
 
     def __init__(self, world: World, config: RunConfig, model: LoadedModel) -> None:
         self.world, self.model, self._settings = world, model, config.optimizer
-        network, wanted = model.network, self._settings.gradient_checkpointing
+        network, settings, activations = model.network, self._settings, self._activations()
         self._checkpointing = Checkpointing(network.model)
-        self._may_checkpoint = wanted != "off" and self._checkpointing.is_possible
+        self._may_checkpoint = settings.gradient_checkpointing != "off" and self._checkpointing.is_possible
+        self.checkpoints_layers = self._may_checkpoint and activations.need_checkpointing(settings)
+        self.micro_batch_tokens = settings.micro_batch_tokens or activations.tokens_that_fit(
+            self.checkpoints_layers
+        )
         # A sequence that is longer than this is checkpointed, even if the others are not.
-        self._longest_kept = sys.maxsize
-        if network.device.type == "cuda":
-            self._longest_kept = min(world.gather(self._tokens_that_fit(checkpointed=False)))
-        self.checkpoints_layers = self._may_checkpoint and (
-            wanted == "on"
-            or self._longest_kept < (self._settings.micro_batch_tokens or _FEWEST_UNCHECKPOINTED)
-        )
-        self.micro_batch_tokens = self._settings.micro_batch_tokens or min(
-            world.gather(self._tokens_that_fit(self.checkpoints_layers))
-        )
+        self._longest_kept = sys.maxsize if activations.spare is None else activations.tokens_that_fit(False)
         self.optimizer = torch.optim.AdamW(
             network.model.parameters(),
             lr=self._settings.learning_rate,
@@ -228,20 +221,14 @@ class Trainer:
                 return True
         return False
 
-    def _tokens_that_fit(self, checkpointed: bool) -> int:
+    def _activations(self) -> Activations:
         config, device = self.model.network.model.config.get_text_config(), self.model.network.device
-        layers = config.num_hidden_layers
-        # With checkpointing, each layer keeps its input, and the one being done again its values and
-        # their gradients.
-        per_token = (layers + 2 * _KEPT if checkpointed else layers * _KEPT) * config.hidden_size * 4
-        budget = _ACTIVATION_BYTES
+        spare = None
         if device.type == "cuda":
             torch.cuda.empty_cache()
-            to_come = BYTES_TO_COME * sum(
-                shard(value).numel() for value in self.model.weights.trained.values()
-            )
-            budget = max(budget, (torch.cuda.mem_get_info(device)[0] - to_come) // 2)
-        return max(256, min(16_384, budget // per_token))
+            trained = sum(shard(value).numel() for value in self.model.weights.trained.values())
+            spare = min(self.world.gather(torch.cuda.mem_get_info(device)[0] - BYTES_TO_COME * trained))
+        return Activations(config.num_hidden_layers, config.hidden_size, spare)
 
 
 def learning_rate(config: OptimizerConfig, step: int, steps: int) -> float:

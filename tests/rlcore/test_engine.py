@@ -16,6 +16,7 @@ from rlcore.errors import UserError
 from rlcore.models.loading import eos_ids, load_policy
 from rlcore.models.policy import Policy
 from rlcore.models.shortcuts import fit_policy
+from rlcore.models.sizing import MOST_ROWS
 from rlcore.types import Request
 from tests import tiny
 
@@ -119,7 +120,7 @@ def test_neither_batches_nor_a_full_cache_change_what_is_sampled(policy, tokeniz
     alone = [each for request in requests for each in sample(policy, tokenizer, [request], ends)[0]]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(room, "_CACHE_BYTES", pages * page_bytes(policy))
-        patch.setitem(room.MOST_ROWS, "cpu", rows)
+        patch.setitem(MOST_ROWS, "cpu", rows)
         crowded = [each for group in sample(policy, tokenizer, requests, ends) for each in group]
     assert [each.token_ids for each in crowded] == [each.token_ids for each in alone]
     for found, expected in zip(crowded, alone, strict=True):
@@ -138,7 +139,7 @@ def test_a_full_cache_keeps_to_its_size_and_has_rows_read_again(tokenizer, monke
 
 
 def test_a_finished_rows_place_is_taken_at_once(tokenizer, monkeypatch):
-    monkeypatch.setitem(room.MOST_ROWS, "cpu", 4)
+    monkeypatch.setitem(MOST_ROWS, "cpu", 4)
     widths = passes_of(policy := tiny.policy())
     engine, _ = open_native(policy, tokenizer, frozenset())
     lengths = [40, *[5] * 9]

@@ -110,7 +110,7 @@ def test_flash_attention_is_taken_when_it_agrees(architecture):
 
 def test_a_path_that_is_off_by_one_token_is_not_taken(kernel):
     kernel.shift = 1
-    policy = with_fast_paths(in_bfloat16(), tiny.config(hardware={"fast_paths": "all"}))
+    policy = with_fast_paths(in_bfloat16(), tiny.config(hardware={"fast_paths": "compiled"}))
     assert "differ from the plain path's" in policy.fast_paths[FLASH]
     assert policy.fast_paths[COMPILED] == "They need flash attention in every layer."
 
@@ -166,7 +166,7 @@ def test_compiled_layers_are_one_graph_for_every_layer_and_tree_checkpointed_or_
 def test_on_a_gpu_every_path_is_taken_and_agrees(architecture):
     plain = replace(tiny.policy(architecture, initializer_range=0.05), compute_dtype=torch.bfloat16)
     plain.model.cuda()
-    fast = with_fast_paths(plain, tiny.config(hardware={"fast_paths": "all"}))
+    fast = with_fast_paths(plain, tiny.config(hardware={"fast_paths": "compiled"}))
     assert fast.fast_paths == dict.fromkeys((FLASH, FUSED_LOGPROBS, COMPILED))
     found, expected = (torch.cat([each.flatten() for each in results(p)[1:]]) for p in (fast, plain))
     assert (found - expected).norm() < 0.05 * expected.norm()

@@ -2,17 +2,23 @@
 
 import json
 import re
+from dataclasses import replace
 
 import pytest
+import torch
 from peft import LoraConfig, get_peft_model
 
 from rlcore import load_config
 from rlcore.config import RECIPES
-from rlcore.preflight.footprint import memory_bytes, saved_bytes
+from rlcore.models.loading import place
+from rlcore.models.lora import add_adapter
+from rlcore.models.sizing import Activations
+from rlcore.models.tree import PrefixTree
+from rlcore.preflight.footprint import memory_bytes, peak_bytes, saved_bytes
 from rlcore.preflight.hardware import check_hardware, check_memory, placement_of
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.settings import check_lora
-from rlcore.preflight.shape import read_shape
+from rlcore.preflight.shape import Shape, read_shape
 from rlcore.preflight.static import inspect
 from tests import tiny
 
@@ -132,3 +138,51 @@ def test_under_torchrun_the_job_gives_the_ranks(shaped, monkeypatch):
         monkeypatch.setenv(name, value)
     assert list(check_memory(config, shaped("rlzero-math"), node)) == []
     assert list(check_hardware(load_config("rlzero-math"), node, is_worker=False)) == []
+
+
+QWEN3_SMALL = Shape(596_000_000, per_rank=630_784, cached=57_344, layers=28, width=1024, vocabulary=151_936)
+
+
+@pytest.mark.parametrize("gigabytes", [16, 24, 40, 80])
+@pytest.mark.parametrize(("prompts", "tokens", "rank"), [(32, 512, 0), (4, 8000, 0), (4, 8000, 16)])
+def test_the_expected_peak_uses_a_gpus_room_and_stays_within_it(gigabytes, prompts, tokens, rank):
+    config = tiny.config(sampling={"prompts_per_step": prompts, "max_tokens": tokens}, lora={"rank": rank})
+    assert 0.35 < peak_bytes(config, QWEN3_SMALL, gigabytes * 10**9, 100) / (gigabytes * 10**9) < 1
+
+
+@pytest.mark.parametrize(
+    ("spare", "optimizer", "is_needed"),
+    [
+        (60, {}, False),
+        (10, {}, True),
+        (60, {"micro_batch_tokens": 16_000}, True),
+        (10, {"gradient_checkpointing": "off"}, False),
+        (None, {}, False),
+    ],
+)
+def test_layers_are_checkpointed_only_when_a_gpus_memory_needs_it(spare, optimizer, is_needed):
+    activations = Activations(28, 1024, spare and spare * 10**9)
+    assert activations.need_checkpointing(tiny.config(optimizer=optimizer).optimizer) == is_needed
+
+
+@pytest.mark.parametrize("rank", [0, 16])
+def test_the_activations_that_are_kept_are_four_fifths_of_those_allowed_for(rank):
+    """In bfloat16, on an eighth of Qwen3-0.6B's widths."""
+    widths = {"hidden_size": 128, "intermediate_size": 384, "head_dim": 128, "num_key_value_heads": 1}
+    policy = replace(tiny.policy("qwen3", num_attention_heads=2, **widths), compute_dtype=torch.bfloat16)
+    if rank:
+        add_adapter(policy.model, tiny.config(lora={"rank": rank // 8}))
+        place(policy, torch.device("cpu"))
+
+    def kept(tokens):
+        saved = {}
+
+        def note(tensor):
+            saved[tensor.untyped_storage().data_ptr()] = tensor
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor), policy.autocast():
+            policy.tree_states(PrefixTree.of([tuple(range(tokens))]))
+        return sum(each.untyped_storage().nbytes() for each in saved.values())
+
+    assert (kept(12) - kept(4)) / 8 / Activations(2, 128).per_token(False) == pytest.approx(0.8, abs=0.08)

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from rlcore import RunDir, UserError, train
 from rlcore.algo.advantages import compute_advantages
 from rlcore.rollouts.records import Update, step_metrics
+from rlcore.rundir import current_events
 from rlcore.rundir.recorder import Recorder, claim_directory
 from tests import tiny
 from tests.support.runs import interrupt_at, untimed
@@ -181,6 +182,9 @@ def test_it_learns_on_other_devices_and_precisions(device, dtype, vary, tmp_path
     run = train(vary(model={"device": device, "dtype": dtype}), tmp_path)
     assert run.verdict()["conclusion"] == "better"
     assert max(row["logprob_gap"] for row in run.metrics()) < 0.03
+    [ready] = current_events(run.path, "ready")
+    untaken = {name for name, reason in ready.data["fast_paths"].items() if reason}
+    assert untaken == ({"compiled layers", "compiled decoding"} if device == "cuda" else set())
 
 
 def test_non_finite_numbers_and_unstorable_text_are_recorded_safely(lucky, tmp_path):

@@ -1,11 +1,14 @@
 """The prefix tree gives the numbers of separate sequences."""
 
 import random
+import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers.integrations.hub_kernels import use_kernel_func_from_hub_with_fallback
 
 from rlcore.models import attention, recurrent
 from rlcore.models import policy as policy_module
@@ -159,3 +162,18 @@ def test_logits_are_made_in_chunks_for_completion_tokens_only_and_not_kept():
     assert sum(rows) == 1 + 8 * 127
     assert max(rows) * vocabulary <= 2**25
     assert sum(shape[0] for shape in kept if shape[-1:] == (vocabulary,) and shape[0] != 8) <= max(rows)
+
+
+def test_a_hybrids_optional_gpu_kernels_are_not_called_on_a_cpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gpu_only", SimpleNamespace(scan=lambda: "the kernel"))
+
+    @use_kernel_func_from_hub_with_fallback("scan", "gpu_only")
+    def scan():
+        return "PyTorch"
+
+    assert scan() == "PyTorch"
+    torch.set_autocast_enabled("cuda", True)
+    try:
+        assert scan() == "the kernel"
+    finally:
+        torch.set_autocast_enabled("cuda", False)

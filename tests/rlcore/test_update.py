@@ -289,3 +289,15 @@ def test_when_one_sequence_is_too_much_the_error_stands():
     tiny.limit_memory(policy.model, 10)
     with pytest.raises(RuntimeError, match="allocate memory"):
         learn(configured(), policy)
+
+
+def test_a_sequence_that_does_not_fit_alone_is_checkpointed():
+    policy = tiny.policy()
+
+    def refuse_to_keep(module, arguments, output):
+        # A checkpointed layer, going forward or again, saves its tensors through hooks.
+        if torch.is_grad_enabled() and not torch._C._autograd._top_saved_tensors_default_hooks(True):
+            torch.empty(2**60, dtype=torch.uint8)
+
+    policy.model.model.layers[0].mlp.register_forward_hook(refuse_to_keep)
+    torch.testing.assert_close(learn(configured(), policy)[1], learn(configured(), tiny.policy())[1])

@@ -11,13 +11,16 @@ from rlcore.engines.native.decode import Decoder
 from rlcore.engines.native.draw import draw_next
 from rlcore.engines.native.pages import pages_for
 from rlcore.engines.native.prefill import prefill
-from rlcore.engines.native.room import MOST_ROWS, PROMPT_TOKENS, cache_bytes
+from rlcore.engines.native.room import PROMPT_TOKENS, cache_bytes
 from rlcore.engines.native.scheduler import Limits, Scheduler
 from rlcore.engines.rows import Row
+from rlcore.models.device import forget_shapes
 from rlcore.models.linear import packed_weights
 from rlcore.models.policy import Policy
+from rlcore.models.sizing import MOST_ROWS
 
 _PACKING_PAYS_FROM = 12  # new tokens
+_TURNS_OF_SHAPES = 64  # each turn has shapes of its own
 
 
 class NativeEngine(RowEngine):
@@ -33,7 +36,7 @@ class NativeEngine(RowEngine):
         super().__init__(tokenizer, eos_ids)
         self._policy, self._decoder, self._cache = policy, decoder or Decoder(policy), Cache(policy)
         self._state_bytes = sum(mixer.state_bytes for mixer in policy.mixers)
-        self.keeps = 0
+        self.keeps = self._turns = 0
         self._scheduler: Scheduler | None = None
         self._most_pages = self._rows = 0  # that the requests so far could come to
         self._pages_before = 0  # that earlier requests came to
@@ -81,6 +84,9 @@ class NativeEngine(RowEngine):
                 drawn = self._decoder.decode(self._cache, batch)
         for row, tokens in zip((row for branch in branches for row in branch.rows), drawn, strict=True):
             self._sampler.extend(row, tokens)
+        self._turns += 1
+        if not self._turns % _TURNS_OF_SHAPES:
+            forget_shapes(policy.device)
         return scheduler.advance(branches)
 
     def _drop(self) -> None:

@@ -15,11 +15,12 @@ from rlcore.models.fast_paths import (
     TURNED_OFF,
     Unfit,
     compile_and_try,
-    require_compiling_repays,
+    require_compiling,
     require_triton,
     why_not,
 )
 from rlcore.models.policy import Policy
+from rlcore.models.sizing import KEPT_CACHE_SHARE
 from rlcore.types import Example, Request
 
 KERNEL, GRAPHS, COMPILED = "paged attention kernel", "CUDA graphs", "compiled decoding"
@@ -28,7 +29,6 @@ KERNEL, GRAPHS, COMPILED = "paged attention kernel", "CUDA graphs", "compiled de
 _REQUESTS = [Request(tuple(range(5, 65)), 5, 1.5, 20, seed=1), Request((9, 8, 7), 4, 1.5, 4, seed=2)]
 _ROUNDING = {torch.float32: 1e-3, torch.bfloat16: 0.05}  # in mean log-prob; up to this, any gap passes
 _TIMES_THE_PLAIN_GAP = 3
-_KEPT_SHARE = 0.25  # of the memory that the trainer's state leaves. Its micro-batches take half
 
 
 def open_native(
@@ -44,7 +44,7 @@ def open_native(
         return NativeEngine(policy, tokenizer, eos_ids), {}
     decoder, fast_paths = fastest_decoder(policy, tokenizer, config)
     engine = NativeEngine(policy, tokenizer, eos_ids, decoder)
-    engine.keeps = int(_KEPT_SHARE * (free_bytes(policy.device) - to_come))
+    engine.keeps = int(KEPT_CACHE_SHARE * (free_bytes(policy.device) - to_come))
     return engine, fast_paths
 
 
@@ -70,7 +70,7 @@ def fastest_decoder(
         best = decoder
 
     def compiled() -> None:
-        require_compiling_repays(config)
+        require_compiling(config)
         compile_and_try(policy, lambda: attempt(captures=paths[GRAPHS] is None, compiled=True))
 
     paths = {KERNEL: why_not(lambda: attempt(captures=False))}

@@ -3,11 +3,10 @@
 import torch
 
 from rlcore.models.policy import Policy
+from rlcore.models.sizing import CACHE_SHARE
 
-MOST_ROWS = {"cuda": 512, "mps": 128, "cpu": 128}  # in a batch
 PROMPT_TOKENS = {"cuda": 8192, "mps": 2048, "cpu": 2048}  # in a pass
 _CACHE_BYTES = 2 * 1024**3  # where memory is shared with everything else on the machine
-_CACHE_SHARE = 0.8  # of a GPU's free memory. The rest is for a pass's activations and logits
 
 
 def free_bytes(device: torch.device) -> int:
@@ -20,4 +19,4 @@ def cache_bytes(policy: Policy, held: int = 0) -> int:
     """The most that the cache may grow to, given what it holds already."""
     if policy.device.type != "cuda":
         return _CACHE_BYTES
-    return int(_CACHE_SHARE * (free_bytes(policy.device) + held))
+    return int(CACHE_SHARE * (free_bytes(policy.device) + held))

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from rlcore.engines.base import RowEngine
 from rlcore.engines.native.draw import draw_next
-from rlcore.engines.native.room import MOST_ROWS, cache_bytes
+from rlcore.engines.native.room import cache_bytes
 from rlcore.engines.rows import Row
 from rlcore.models.linear import packed_weights
 from rlcore.models.policy import Policy
+from rlcore.models.sizing import MOST_ROWS
 
 
 class UnsharedEngine(RowEngine):
