@@ -122,7 +122,7 @@ def _follow_a_push(
     trainer.perturb(True)
     try:
         for _ in range(_MOST_DOUBLINGS):
-            if _gap(first.scored(trainer), expected) > 2 * hidden:
+            if _gap(first.scored(trainer), expected) > 4 * hidden:
                 break
             trainer.perturb(True)
         engine.weights_updated(0)

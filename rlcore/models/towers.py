@@ -30,9 +30,11 @@ def remove_towers(model: Any, names: list[str] | None = None) -> dict[str, Tenso
     """Remove these towers, or all. Returns their tensors, in bfloat16 wherever that loses nothing."""
     tensors: dict[str, Tensor] = {}
     for name in tower_names(model) if names is None else names:
-        tensors |= model.get_submodule(name).state_dict(prefix=f"{name}.")
-        owner, _, attribute = name.rpartition(".")
-        setattr(model.get_submodule(owner), attribute, None)
+        tower = model.get_submodule(name)
+        tensors |= tower.state_dict(prefix=f"{name}.")
+        # An empty shell stays, since transformers warns of a part of the config that has no model.
+        for held in (tower._modules, tower._parameters, tower._buffers):
+            held.clear()
     return {name: _compact(value) for name, value in tensors.items()}
 
 
