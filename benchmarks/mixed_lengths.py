@@ -35,7 +35,7 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = random_model.write(Path(scratch), given.shape)
         config = workloads.fixed(folder, given.prompts, LONGEST)
-        policy, _ = load_frozen(folder / "model", config)
+        policy = load_frozen(folder / "model", config)[0]
         engine, _ = open_native(policy, load_metadata(folder / "model")[0], frozenset(), config)
         began = time.perf_counter()
         groups = [group for _, group in engine.generate(requests(given.prompts))]

@@ -99,7 +99,8 @@ def _try_flash(network: Network) -> None:
         )
     for heads in shapes:
         layouts = (kind(_TREE, network.device) for kind in (TreeLayout, flash.ChainLayout))
-        _require_close(*(_attended(network, layout, heads) for layout in layouts), _ONE_OPERATION)
+        plain, fast = (_attended(network, layout, heads) for layout in layouts)
+        _require_close(plain, fast, _ONE_OPERATION)
 
 
 def _attended(network: Network, layout: Layout, heads: Heads) -> list[Tensor]:

@@ -125,7 +125,7 @@ def compile_layers(model: Any) -> None:
     # A class is compiled for sampling and for training, with and without a window or a gradient.
     torch._dynamo.config.recompile_limit = 32
     layers = layers_of(model)
-    compiled = {kind: torch.compile(kind.forward, dynamic=True) for kind in set(map(type, layers))}
+    compiled = {type(layer): torch.compile(type(layer).forward, dynamic=True) for layer in layers}
     for layer in layers:
         layer.forward = partial(_eager_or_compiled, layer.forward, partial(compiled[type(layer)], layer))
 

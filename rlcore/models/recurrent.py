@@ -156,7 +156,7 @@ class Schedule:
         self._places = torch.tensor(places, device=device)
 
     def run(self, mixer: Mixer, hidden: Tensor) -> Tensor:
-        outputs, ends = [], {}
+        outputs, ends = [], dict[int, State]()
         for members, nodes in self._batches:
             parents = [parent for index in members if (parent := self._segments[index].parent) is not None]
             inputs = hidden.index_select(0, nodes.flatten()).unflatten(0, nodes.shape)

@@ -53,6 +53,6 @@ def draw_next(logits: Tensor, groups: Sequence[Sequence[Row]]) -> Drawn:
     size = max(1, _LOGITS_IN_CACHE // logits.shape[1]) if logits.is_cpu else len(logits)
     inputs = (logits, *(logits.new_tensor(each, dtype=torch.float32) for each in (temperatures, randoms)))
     parts = zip(*(each.split(size) for each in inputs), strict=True)
-    drawn = [draw(*part, any_greedy=0 in temperatures) for part in parts]  # type: ignore[misc,call-arg]
+    drawn = [draw(*part, any_greedy=0 in temperatures) for part in parts]  # type: ignore[misc]
     tokens, logprobs = (torch.cat(each).tolist() for each in zip(*drawn, strict=True))
     return [[(tokens[g][i], logprobs[g][i])] for g, rows in enumerate(groups) for i in range(len(rows))]
