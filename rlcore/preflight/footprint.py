@@ -5,13 +5,27 @@ from dataclasses import dataclass
 from rlcore.config import RunConfig
 from rlcore.kinds import kind_of
 from rlcore.models.sizing import BYTES_TO_COME, CACHE_SHARE, KEPT_CACHE_SHARE, MOST_ROWS, Activations
-from rlcore.preflight.shape import Shape
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _LIBRARY_BYTES = _LOGIT_BYTES = 1024**3  # of a GPU: CUDA itself, and a chunk of logits with its gradient
 _KEPT_SHARE = 0.8  # of the activations that a micro-batch is allowed
 _BYTES_A_LOGIT = 16  # in the copies that drawing a token makes
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a model, as far as memory and disk depend on it."""
+
+    parameters: int
+    per_rank: int = 0  # the parameters that each unit of LoRA rank adds, with every linear layer adapted
+    cached: int = 0  # the keys' and values' numbers for one token
+    layers: int = 1
+    width: int = 1
+    vocabulary: int = 0
+
+    def trained(self, config: RunConfig) -> int:
+        return self.per_rank * config.lora.rank if config.lora.rank else self.parameters
 
 
 @dataclass(frozen=True)

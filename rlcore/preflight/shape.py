@@ -1,36 +1,23 @@
 """Estimates a model's size from its config alone. A wrapper's is that of its text decoder."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rlcore.config import RunConfig
 from rlcore.models.trust import pretrained
+from rlcore.preflight.footprint import Shape
 
 _UNGATED = ("gelu", "gelu_new", "gelu_fast", "relu", "relu2")
 _FEEDFORWARD = ("mlp", "moe")  # Nemotron H's kinds of layer that have nothing else
-
-
-@dataclass(frozen=True)
-class Shape:
-    """The size of a model, as far as memory and disk depend on it."""
-
-    parameters: int
-    per_rank: int = 0  # the parameters that each unit of LoRA rank adds, with every linear layer adapted
-    cached: int = 0  # the keys' and values' numbers for one token
-    layers: int = 1
-    width: int = 1
-    vocabulary: int = 0
-
-    def trained(self, config: RunConfig) -> int:
-        return self.per_rank * config.lora.rank if config.lora.rank else self.parameters
 
 
 def read_shape(folder: Path) -> Shape:
     """The model's size: near enough for a transformer or a hybrid, and otherwise that of its weights."""
     from transformers import AutoConfig  # slow to import; it knows the defaults that config.json leaves out
 
-    whole = pretrained(AutoConfig.from_pretrained, folder)
+    try:  # a folder that is not there would be looked for on the hub
+        whole = pretrained(AutoConfig.from_pretrained, folder.resolve(strict=True))
+    except Exception as error:  # a config's validators raise errors of their own
+        raise ValueError(f"{folder} has no config that can be read") from error
     config = _Settings(whole.get_text_config().to_dict())
     width, heads = config.first("hidden_size", "n_embd", "n_embed", "dim"), config.heads
     layers = config.first("num_hidden_layers", "n_layer", "n_layers")

@@ -28,8 +28,9 @@ from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.monitoring.trackers.listener import missing_trackers
 from rlcore.preflight import mixing, pairs, problems
 from rlcore.preflight.findings import Finding, Report, from_error, worst_first
-from rlcore.preflight.hardware import check_hardware, check_memory, placement_of
+from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.machine import Machine, this_machine
+from rlcore.preflight.memory import check_memory
 from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.preflight.rows import check_reading
 from rlcore.preflight.settings import check_idle, check_lora

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from rlcore import RunDir, UserError, train
 from rlcore.config import parse_toml, to_data, to_toml, validate
 from rlcore.kinds.eval.config import evaluation_of
-from rlcore.preflight.hardware import check_memory
 from rlcore.preflight.machine import Machine
+from rlcore.preflight.memory import check_memory
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from rollscope.cli import app
@@ -120,7 +120,7 @@ def test_preflight_leaves_out_what_is_only_about_training(sets_only, lucky, tmp_
     assert {(each.severity, each.code) for each in report.findings} == {("warning", "eval_overlap")}
     assert [prompt["template"] for prompt in report.prompts] == ["answer_line"]
 
-    shape = {"hidden_size": 2048, "num_hidden_layers": 32, "num_attention_heads": 32}
+    shape = {"model_type": "llama", "hidden_size": 2048, "num_hidden_layers": 32, "num_attention_heads": 32}
     (tmp_path / "config.json").write_text(json.dumps(shape))
     assert [each.severity for each in check_memory(lucky, tmp_path, machine)] == ["error"]
     assert list(check_memory(sets_only, tmp_path, machine)) == []

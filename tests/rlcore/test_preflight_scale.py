@@ -14,11 +14,12 @@ from rlcore.models.loading import place
 from rlcore.models.lora import add_adapter
 from rlcore.models.sizing import Activations
 from rlcore.models.tree import PrefixTree
-from rlcore.preflight.footprint import memory_bytes, peak_bytes, saved_bytes
-from rlcore.preflight.hardware import check_hardware, check_memory, placement_of
+from rlcore.preflight.footprint import Shape, memory_bytes, peak_bytes, saved_bytes
+from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.machine import Machine
+from rlcore.preflight.memory import check_memory
 from rlcore.preflight.settings import check_lora
-from rlcore.preflight.shape import Shape, read_shape
+from rlcore.preflight.shape import read_shape
 from rlcore.preflight.static import inspect
 from tests import tiny
 
