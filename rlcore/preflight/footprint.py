@@ -8,7 +8,7 @@ from rlcore.models.sizing import BYTES_TO_COME, CACHE_SHARE, KEPT_CACHE_SHARE, M
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _LIBRARY_BYTES = _LOGIT_BYTES = 1024**3  # of a GPU: CUDA itself, and a chunk of logits with its gradient
-_KEPT_SHARE = 0.8  # of the activations that a micro-batch is allowed
+_KEPT_SHARE = 0.85  # of the activations that a micro-batch is allowed
 _BYTES_A_LOGIT = 16  # in the copies that drawing a token makes
 _STATE_BYTES = 16  # for each trained parameter: the weight, its gradient and AdamW's two moments, in float32
 

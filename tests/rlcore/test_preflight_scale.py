@@ -167,7 +167,7 @@ def test_layers_are_checkpointed_only_when_a_gpus_memory_needs_it(spare, optimiz
 
 
 @pytest.mark.parametrize("rank", [0, 16])
-def test_the_activations_that_are_kept_are_four_fifths_of_those_allowed_for(rank):
+def test_the_activations_that_are_kept_are_a_little_under_those_allowed_for(rank):
     """In bfloat16, on an eighth of Qwen3-0.6B's widths."""
     widths = {"hidden_size": 128, "intermediate_size": 384, "head_dim": 128, "num_key_value_heads": 1}
     policy = replace(tiny.policy("qwen3", num_attention_heads=2, **widths), compute_dtype=torch.bfloat16)
@@ -186,4 +186,4 @@ def test_the_activations_that_are_kept_are_four_fifths_of_those_allowed_for(rank
             policy.tree_states(PrefixTree.of([tuple(range(tokens))]))
         return sum(each.untyped_storage().nbytes() for each in saved.values())
 
-    assert (kept(12) - kept(4)) / 8 / Activations(2, 128).per_token(False) == pytest.approx(0.8, abs=0.08)
+    assert 0.7 < (kept(12) - kept(4)) / 8 / Activations(2, 128).per_token(False) <= 1

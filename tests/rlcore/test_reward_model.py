@@ -116,7 +116,7 @@ def test_loss_and_gradient_are_bradley_terrys(architecture, micro_batch, ranking
 
     stock, expected = AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved"), 0
     stock.model.embed_tokens.padding_idx = (
-        trainer.model.network.model.model.embed_tokens.padding_idx
+        trainer.model.network.model.get_input_embeddings().padding_idx
     )  # has no gradient
     for pair in pairs:
         better, worse = (
@@ -148,7 +148,7 @@ def test_a_pairs_scores_do_not_depend_on_its_batch(architecture, ranking, tmp_pa
 def test_a_pairs_prompt_is_computed_once_and_its_last_token_is_read_though_it_is_the_padding(ranking):
     trainer, [pair] = trainer_and_pairs(ranking, 1)
     widths = []
-    trainer.model.network.model.model.embed_tokens.register_forward_hook(
+    trainer.model.network.model.get_input_embeddings().register_forward_hook(
         lambda *seen: widths.append(seen[2].shape[1])
     )
     trainer.evaluate(*batch_of(ranking, [pair]))
