@@ -9,6 +9,7 @@ from torch import Tensor
 
 # On Intel's, MKL is the faster. The maker decides, not a timing, so that a machine always rounds one way.
 _MAKER = "AMD"
+_WIDE = "AVX512"  # without it, oneDNN is the faster only with packed weights
 _FEWEST_WEIGHTS = 2**16  # below this, the call costs more than it saves
 _MOST_PACKED_BYTES = 2 * 1024**3  # the copy is held beside the weights
 _USUAL_ROWS = 32
@@ -22,6 +23,8 @@ class Linear(torch.nn.Linear):
             return super().forward(states)
         if self.packed is not None and not torch.is_grad_enabled():
             return _product(states, self.packed, self.bias)
+        if not torch.backends.cpu.get_cpu_capability().startswith(_WIDE):
+            return super().forward(states)
         return _Product.apply(states, self.weight, self.bias)
 
     def suits(self) -> bool:

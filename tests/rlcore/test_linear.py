@@ -16,6 +16,7 @@ from tests import tiny
 def policies(request, monkeypatch):
     monkeypatch.setattr(linear, "_FEWEST_WEIGHTS", 0)
     monkeypatch.setattr(linear, "_MAKER", "")  # any
+    monkeypatch.setattr(linear, "_WIDE", "")
     plain = tiny.policy(request.param)
     for name, parameter in plain.model.named_parameters():
         if name.endswith("bias"):
