@@ -1,7 +1,6 @@
 """From a problem to what the model sees, and from what it writes to a grade."""
 
 import pytest
-import torch
 
 from rlcore.config.sources import VerifierConfig
 from rlcore.engines.rows import Row, Sampler
@@ -56,7 +55,7 @@ def test_a_base_model_that_runs_past_its_answer_stops_there_and_has_finished(wri
     row = Row(Request(made.token_ids, 1, 0, 999, made.stop, 0, made.last_line), None)
     for token in tokenizer.encode(written, add_special_tokens=False):
         if not row.finish_reason:
-            sampler.extend([row], torch.eye(tiny.VOCABULARY)[[token]], [0])
+            sampler.append(row, token, 0.0)
     completion = sampler.completion(row, 0)
     assert (completion.text, completion.finish_reason) == (kept, "stop")
     assert TEMPLATES["rlzero_math"].extract(completion.text) == "2"

@@ -115,7 +115,7 @@ def test_loss_and_gradient_are_bradley_terrys(architecture, micro_batch, ranking
     ranked = trainer.update(*batch_of(config, pairs), 0.01)[0].outputs
 
     stock, expected = AutoModelForSequenceClassification.from_pretrained(tmp_path / "saved"), 0
-    stock.model.embed_tokens.padding_idx = (
+    stock.get_input_embeddings().padding_idx = (
         trainer.model.network.model.get_input_embeddings().padding_idx
     )  # has no gradient
     for pair in pairs:
