@@ -23,6 +23,7 @@ class Row:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     finish_reason: FinishReason | None = None
+    uniforms: list[float] = field(default_factory=list)  # the native engine's draws, by position
     ticket: int = 0  # its request's
 
 

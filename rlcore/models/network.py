@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import torch
+import torch._functorch.config
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
@@ -16,10 +17,13 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from rlcore.models import flash
 from rlcore.models.attention import TreeLayout
 from rlcore.models.layout import CURRENT, Heads, Layout
+from rlcore.models.patches import patch_transformers
 from rlcore.models.recurrent import Mixer
 from rlcore.models.tree import PrefixTree
 
 FLASH, FUSED_LOGPROBS, COMPILED = "flash attention", "fused log-probs", "compiled layers"
+
+patch_transformers()
 
 
 @dataclass(frozen=True)
@@ -124,6 +128,8 @@ def compile_layers(model: Any) -> None:
     torch._dynamo.config.specialize_float = True  # scales and epsilons never change
     # A class is compiled for sampling and for training, with and without a window or a gradient.
     torch._dynamo.config.recompile_limit = 32
+    # A backward pass that cannot be compiled then fails with its forward pass, which can still fall back.
+    torch._functorch.config.force_non_lazy_backward_lowering = True
     layers = layers_of(model)
     compiled = {type(layer): torch.compile(type(layer).forward, dynamic=True) for layer in layers}
     for layer in layers:

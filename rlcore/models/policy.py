@@ -15,7 +15,8 @@ from rlcore.models.tree import PrefixTree
 from rlcore.types import Example, Tokens
 
 _LOGITS_PER_CHUNK = 2**25  # 128 MB in float32
-FUSED_LOGITS_PER_CHUNK = 2**28  # 512 MB in bfloat16, and as much for the gradient
+# Of a chunk for the fused kernel, whose gradient takes as much again. A small GPU gets a smaller one.
+_FUSED_CHUNK_BYTES, _CHUNKS_IN_A_GPU = 2**29, 64
 _LOGITS_IN_CACHE = 2**19  # a CPU takes the softmax in such blocks, which never leave its cache
 
 Draw = tuple[int, int]  # a row of logits, and a token that was drawn from it
@@ -66,7 +67,12 @@ class Policy(Network):
         """The log-prob of each token, and the entropy, after its row of the last hidden states."""
         vocabulary = self.model.config.get_text_config().vocab_size
         if self.takes(FUSED_LOGPROBS):
-            size = max(1, FUSED_LOGITS_PER_CHUNK // vocabulary)
+            room = _FUSED_CHUNK_BYTES
+            if states.is_cuda:
+                room = min(
+                    room, torch.cuda.get_device_properties(states.device).total_memory // _CHUNKS_IN_A_GPU
+                )
+            size = max(1, room // (vocabulary * self.compute_dtype.itemsize))
             parts = states.index_select(0, self.tensor(rows)).split(size), self.tensor(tokens).split(size)
             score = partial(self._score_fused, temperature=temperature)
             logprobs, entropies = _in_chunks(score, list(zip(*parts, strict=True)))

@@ -12,7 +12,6 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from transformers.integrations import hub_kernels
 
 from rlcore.models.layout import CURRENT
 from rlcore.models.tree import PrefixTree
@@ -24,11 +23,6 @@ _CACHE_ARGUMENTS = ("cache_params", "past_key_values")
 _SHORTEST_STEM = 16
 _TOLERANCE = 1e-3  # of the largest value, in float32
 _ONE_TOKEN_TOLERANCE = 0.05  # transformers' Mamba2 does not clamp its time step when it reads a single token
-
-# transformers calls the kernels of flash-linear-attention, causal-conv1d and mamba-ssm whenever they are
-# installed, but they take neither a CPU nor float32, in which every model is checked as it loads. This is
-# the one question that it asks before it takes its own PyTorch code instead.
-hub_kernels.is_torchdynamo_exporting = lambda: not torch.is_autocast_enabled("cuda")
 
 
 class Mixer:

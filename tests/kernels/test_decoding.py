@@ -7,7 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
-from rlcore.engines.native.cache import LayerPages, page_bytes
+from rlcore.engines.native.cache import Cache, LayerPages
 from rlcore.engines.native.engine import NativeEngine
 from rlcore.engines.native.opening import COMPILED, GRAPHS, KERNEL, fastest_decoder
 from rlcore.engines.native.pages import PAGE
@@ -112,7 +112,8 @@ def test_a_cache_that_grows_and_fills_changes_nothing(device, tokenizer, monkeyp
     engine = engine_of(policy, tokenizer)
     for pages in (3, 100):
         monkeypatch.setattr(
-            "rlcore.engines.native.engine.cache_bytes", lambda *_, n=pages, **__: n * page_bytes(policy)
+            "rlcore.engines.native.engine.cache_bytes",
+            lambda *_, n=pages, **__: n * Cache(policy, torch.float32).page_bytes,
         )
         assert_same(engine.generate(requests), expected)
 

@@ -18,7 +18,7 @@ PAIRS = [((3, 4, 5), (6, 7, 399)), ((3, 4, 5), (0,)), ((3, 10), (11, 12, 300, 13
 @pytest.mark.parametrize("architecture", ["llama", "gemma2", "granite"])
 def test_the_fused_path_is_taken_and_gives_the_plain_numbers(architecture, entropy_grad, device, monkeypatch):
     monkeypatch.setattr("rlcore.models.fused_logprobs.BLOCK", 128)
-    monkeypatch.setattr(policy_module, "FUSED_LOGITS_PER_CHUNK", 3 * tiny.VOCABULARY)
+    monkeypatch.setattr(policy_module, "_FUSED_CHUNK_BYTES", 3 * 4 * tiny.VOCABULARY)
     plain, results = tiny.policy(architecture), []
     plain.model.to(device)
     fused = with_fast_paths(plain, tiny.config())

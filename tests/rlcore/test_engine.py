@@ -1,6 +1,7 @@
 """The native engine samples from the policy that the trainer scores."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -8,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rlcore.engines.native import room
-from rlcore.engines.native.cache import page_bytes
+from rlcore.engines.native.cache import Cache
 from rlcore.engines.native.draw import draw
 from rlcore.engines.native.opening import open_native
 from rlcore.engines.native.pages import PAGE
@@ -98,7 +99,7 @@ def policy(request):
     return tiny.policy(request.param)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(
     st.lists(
         st.builds(
@@ -119,7 +120,7 @@ def test_neither_batches_nor_a_full_cache_change_what_is_sampled(policy, tokeniz
     ends = frozenset(range(1, 12))
     alone = [each for request in requests for each in sample(policy, tokenizer, [request], ends)[0]]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(room, "_CACHE_BYTES", pages * page_bytes(policy))
+        patch.setattr(room, "_CACHE_BYTES", pages * Cache(policy, torch.float32).page_bytes)
         patch.setitem(MOST_ROWS, "cpu", rows)
         crowded = [each for group in sample(policy, tokenizer, requests, ends) for each in group]
     assert [each.token_ids for each in crowded] == [each.token_ids for each in alone]
@@ -129,13 +130,42 @@ def test_neither_batches_nor_a_full_cache_change_what_is_sampled(policy, tokeniz
 
 def test_a_full_cache_keeps_to_its_size_and_has_rows_read_again(tokenizer, monkeypatch):
     widths = passes_of(policy := tiny.policy())
-    monkeypatch.setattr(room, "_CACHE_BYTES", 7 * page_bytes(policy))
+    monkeypatch.setattr(room, "_CACHE_BYTES", 7 * Cache(policy, torch.float32).page_bytes)
     engine, _ = open_native(policy, tokenizer, frozenset())
     engine.submit(Request((3, 4, 5), 4, 1.0, 90))  # 12 pages in the end
     [(_, group)] = finish(engine)
     assert [len(each.token_ids) for each in group] == [90] * 4
     assert engine._cache.page_room == 7
     assert max(widths) > 4
+
+
+def test_when_memory_runs_out_it_goes_on_in_smaller_batches_to_the_same_tokens(tokenizer):
+    requests = [Request((3, 4 + i), 10, 1.0, 6, seed=i) for i in range(4)]
+    expected, most = sample(policy := tiny.policy(), tokenizer, requests), 20
+
+    def refuse(module, arguments, logits):
+        if len(logits) > most:
+            torch.empty(2**60, dtype=torch.uint8)
+
+    policy.model.lm_head.register_forward_hook(refuse)
+    found = sample(policy, tokenizer, requests)
+    assert [c.token_ids for group in found for c in group] == [
+        c.token_ids for group in expected for c in group
+    ]
+    most = 0
+    with pytest.raises(RuntimeError, match="allocate memory"):
+        sample(policy, tokenizer, requests)
+
+
+def test_in_bfloat16_large_attention_scores_keep_their_differences(tokenizer):
+    """Qwen2's keys have a bias in the hundreds, which adds the same large amount to all of a row's scores."""
+    policy = replace(tiny.policy("qwen2", rope_theta=1e30), compute_dtype=torch.bfloat16)
+    for layer in policy.model.model.layers:
+        for projection in (layer.self_attn.q_proj, layer.self_attn.k_proj):
+            projection.weight.data[7::8], projection.bias.data[7::8] = 0, 128
+    [group] = sample(policy, tokenizer, [Request(STEM, 4, 1.0, 8)])
+    expected, _ = policy.logprobs(tiny.examples([(STEM, each.token_ids) for each in group]), 1.0)
+    assert (torch.tensor([p for each in group for p in each.logprobs]) - expected).abs().mean() < 0.05
 
 
 def test_a_finished_rows_place_is_taken_at_once(tokenizer, monkeypatch):

@@ -2,6 +2,7 @@
 
 import random
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -177,3 +178,12 @@ def test_a_hybrids_optional_gpu_kernels_are_not_called_on_a_cpu(monkeypatch):
         assert scan() == "the kernel"
     finally:
         torch.set_autocast_enabled("cuda", False)
+
+
+def test_experts_with_float32_weights_compute_in_the_runs_dtype():
+    policy = replace(tiny.policy("gpt_oss"), compute_dtype=torch.bfloat16)
+    with torch.profiler.profile(record_shapes=True) as profile:
+        policy.logprobs(tiny.examples([((3, 4), (5, 6))]), 1.0)[0].sum().backward()
+    products = [each for each in profile.events() if each.name == "aten::_grouped_mm"]
+    assert {each.input_dtypes[1] for each in products} == {"c10::BFloat16"}
+    assert policy.model.model.layers[0].mlp.experts.down_proj.grad.any()

@@ -24,21 +24,23 @@ class LayerPages:
         self.values[pages, :, offsets] = value.transpose(0, 1).to(self.values.dtype)
 
     def read(self, pages: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-        return self.keys[pages, :, :, offsets].transpose(0, 1), self.values[pages, :, offsets].transpose(0, 1)
+        keys, values = self.keys[pages, :, :, offsets], self.values[pages, :, offsets]
+        return keys.transpose(0, 1).to(values.dtype), values.transpose(0, 1)
 
 
 class Cache:
     """It starts empty. Growing moves its tensors, which a CUDA graph must then be told of."""
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, key_dtype: torch.dtype) -> None:
         self._device, self.dtype = policy.device, policy.compute_dtype
-        empty = torch.empty(0, dtype=policy.compute_dtype, device=policy.device)
         self.layers = [
             LayerPages(
-                empty.new_empty(0, h.keys, h.key_dim, PAGE), empty.new_empty(0, h.keys, PAGE, h.value_dim)
+                torch.empty(0, each.keys, each.key_dim, PAGE, dtype=key_dtype, device=self._device),
+                torch.empty(0, each.keys, PAGE, each.value_dim, dtype=self.dtype, device=self._device),
             )
-            for h in policy.heads
+            for each in policy.heads
         ]
+        self.page_bytes = sum(each.shape[1:].numel() * each.itemsize for each in self._page_tensors())
         self._states: dict[Mixer, State] = {}
         self.page_room = self.state_room = 0  # the highest number that each has room for
 
@@ -81,11 +83,6 @@ class Cache:
 
     def _state_tensors(self) -> Iterator[Tensor]:
         return (tensor for state in self._states.values() for tensor in state.values())
-
-
-def page_bytes(policy: Policy) -> int:
-    numbers = sum(each.keys * (each.key_dim + each.value_dim) for each in policy.heads)
-    return numbers * PAGE * policy.compute_dtype.itemsize
 
 
 def _grown(tensor: Tensor, highest: int) -> Tensor:

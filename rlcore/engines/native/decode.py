@@ -1,5 +1,6 @@
 """Adds one token to each branch, with PyTorch's own operations. It runs on every device."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +16,8 @@ from rlcore.models.layout import Attention, Heads, Layout
 from rlcore.models.policy import Policy
 from rlcore.models.recurrent import Mixer
 
+_BITS = 1 / math.log(2)
+
 
 class Decoder:
     most_steps = 1  # between two looks at the tokens
@@ -22,6 +25,8 @@ class Decoder:
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
+        # Scores come in the keys' dtype. Qwen2's run into the thousands, where bfloat16 is far too coarse.
+        self.key_dtype = torch.float32
 
     def decode(self, cache: Cache, batch: Batch) -> Drawn:
         """The new tokens of the batch's rows, branch after branch."""
@@ -39,7 +44,7 @@ class _Reads:
     """Where a kind of layer reads. A visit is one branch's look at one of its pages."""
 
     owners: Tensor  # [visits], the branch of each
-    unseen: Tensor  # [visits, PAGE]
+    unseen: Tensor  # the places, among visits * PAGE, of the tokens that a visit does not see
     key_rows: Tensor  # [heads * visits, key dim]
     value_rows: Tensor  # [heads * visits * PAGE]
     value_starts: Tensor  # [heads * branches]
@@ -67,23 +72,27 @@ class _Step(Layout):
         layer.write(self._pages, self._offsets, key, value)
         if heads not in self._reads:
             self._reads[heads] = self._plan(heads)
-        reads, dtype = self._reads[heads], layer.keys.dtype
-        queries = (query * attention.scale).to(dtype).index_select(1, reads.owners).flatten(0, 1)
+        reads, dtype = self._reads[heads], layer.values.dtype
+        # Scores are kept in bits, as a CPU's exp2 is quicker with minus infinity than its exp.
+        queries = (query.float() * (attention.scale * _BITS)).index_select(1, reads.owners).flatten(0, 1)
         scores = embedding_bag(
             reads.key_rows, layer.keys.view(-1, PAGE), mode="sum", per_sample_weights=queries
         )
-        scores = scores.float().view(heads.queries, -1, PAGE)
         if attention.softcap:
-            scores = torch.tanh(scores / attention.softcap) * attention.softcap
-        scores.masked_fill_(reads.unseen, -torch.inf)
+            scores = torch.tanh(scores / (attention.softcap * _BITS)) * (attention.softcap * _BITS)
+        scores = (
+            scores.view(heads.queries, -1).index_fill_(1, reads.unseen, -torch.inf).unflatten(1, (-1, PAGE))
+        )
 
         # The softmax of each head and branch, across its visits.
         owners = reads.owners.expand(heads.queries, -1)
         sinks = scores.new_full(query.shape[:2], -torch.inf)
-        sinks = sinks if attention.sinks is None else attention.sinks.float()[:, None].expand_as(sinks)
+        sinks = (
+            sinks if attention.sinks is None else (attention.sinks.float() * _BITS)[:, None].expand_as(sinks)
+        )
         top = sinks.scatter_reduce(1, owners, scores.amax(-1), "amax")
-        weights = scores.sub_(top.gather(1, owners)[:, :, None]).exp_()
-        total = (sinks - top).exp().scatter_add(1, owners, weights.sum(-1))
+        weights = scores.sub_(top.gather(1, owners)[:, :, None]).exp2_()
+        total = (sinks - top).exp2_().scatter_add_(1, owners, weights.sum(-1))
         output = embedding_bag(
             reads.value_rows,
             layer.values.view(-1, heads.value_dim),
@@ -118,7 +127,7 @@ class _Step(Layout):
         written = torch.minimum(up_to(PAGE), ends[:, None] - 1)
         return _Reads(
             owners.long(),
-            (up_to(PAGE) < firsts[:, None]) | (up_to(PAGE) >= ends[:, None]),
+            ((up_to(PAGE) < firsts[:, None]) | (up_to(PAGE) >= ends[:, None])).flatten().nonzero()[:, 0],
             (tiles * heads.key_dim + up_to(heads.key_dim)).flatten(0, 1),
             (tiles * PAGE + written).flatten(),
             ((each_head * len(visits) + pages.new_tensor(starts)) * PAGE).flatten(),

@@ -16,8 +16,10 @@ _LOGITS_IN_CACHE = 2**19  # a CPU takes the softmax in such parts, which never l
 
 
 def uniforms(row: Row, count: int) -> list[float]:
-    """The row's next random numbers, one for each token. 24 bits fit float32, so none is rounded up to 1."""
-    return [row.random.getrandbits(24) / 2**24 for _ in range(count)]
+    """The random numbers of the row's next tokens. 24 bits fit float32, so none is rounded up to 1."""
+    at = len(row.tokens)
+    row.uniforms += [row.random.getrandbits(24) / 2**24 for _ in range(at + count - len(row.uniforms))]
+    return row.uniforms[at : at + count]
 
 
 def draw(

@@ -1,25 +1,28 @@
 """Continuous batching: each turn either reads new prompts or adds tokens to the running rows."""
 
+import gc
 from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from rlcore.engines.base import RowEngine
-from rlcore.engines.native.cache import Cache, page_bytes
+from rlcore.engines.native.cache import Cache
 from rlcore.engines.native.decode import Decoder
-from rlcore.engines.native.draw import draw_next
+from rlcore.engines.native.draw import Drawn, draw_next
 from rlcore.engines.native.pages import pages_for
 from rlcore.engines.native.prefill import prefill
 from rlcore.engines.native.room import PROMPT_TOKENS, cache_bytes
-from rlcore.engines.native.scheduler import Limits, Scheduler
+from rlcore.engines.native.scheduler import Branch, Limits, Scheduler
 from rlcore.engines.rows import Row
 from rlcore.models.device import forget_shapes
 from rlcore.models.linear import packed_weights
 from rlcore.models.policy import Policy
 from rlcore.models.sizing import MOST_ROWS
+from rlcore.system.memory import out_of_memory
 
 _PACKING_PAYS_FROM = 12  # new tokens
+_MOST_RETREATS = 8  # when memory runs out. Each halves the batches, and takes a quarter off the cache
 _TURNS_OF_SHAPES = 64  # each turn has shapes of its own
 
 
@@ -34,9 +37,10 @@ class NativeEngine(RowEngine):
         self, policy: Policy, tokenizer: Any, eos_ids: frozenset[int], decoder: Decoder | None = None
     ) -> None:
         super().__init__(tokenizer, eos_ids)
-        self._policy, self._decoder, self._cache = policy, decoder or Decoder(policy), Cache(policy)
+        self._policy, self._decoder = policy, decoder or Decoder(policy)
+        self._cache = Cache(policy, self._decoder.key_dtype)
         self._state_bytes = sum(mixer.state_bytes for mixer in policy.mixers)
-        self.keeps = self._turns = 0
+        self.keeps = self._turns = self._retreats = 0
         self._scheduler: Scheduler | None = None
         self._most_pages = self._rows = 0  # that the requests so far could come to
         self._pages_before = 0  # that earlier requests came to
@@ -51,7 +55,7 @@ class NativeEngine(RowEngine):
             self.close()
 
     def close(self) -> None:
-        self._cache = Cache(self._policy)
+        self._cache = Cache(self._policy, self._decoder.key_dtype)
         self._decoder.cache_moved()
 
     def _start(self, rows: list[Row]) -> None:
@@ -68,26 +72,47 @@ class NativeEngine(RowEngine):
                 self._packing.enter_context(packed_weights(self._policy.model))
 
     def _work(self) -> list[Row]:
-        policy, scheduler = self._policy, self._scheduler
-        assert scheduler
-        with torch.no_grad(), policy.autocast():
-            if admitted := scheduler.admit():
-                branches = [branch for branch, _ in admitted]
-                self._grow(scheduler)
-                hidden = prefill(policy, self._cache, admitted, is_recurrent=self._state_bytes > 0)
-                drawn = draw_next(policy.logits(hidden), [branch.rows for branch in branches])
-            else:
-                batch = scheduler.batch(self._decoder.most_steps)
-                branches = batch.branches
-                self._grow(scheduler)
-                self._cache.copy(batch.page_copies, batch.state_copies)
-                drawn = self._decoder.decode(self._cache, batch)
+        assert self._scheduler
+        try:
+            with (
+                torch.inference_mode(self._policy.device.type == "cpu"),
+                torch.no_grad(),
+                self._policy.autocast(),
+            ):
+                branches, drawn = self._turn(self._scheduler)
+        except (MemoryError, RuntimeError) as error:
+            if not out_of_memory(error) or self._retreats == _MOST_RETREATS:
+                raise
+            branches, drawn = [], []
+        if not branches:  # only here has the error let go of the turn's tensors
+            self._retreat(self._scheduler)
         for row, tokens in zip((row for branch in branches for row in branch.rows), drawn, strict=True):
             self._sampler.extend(row, tokens)
         self._turns += 1
         if not self._turns % _TURNS_OF_SHAPES:
-            forget_shapes(policy.device)
-        return scheduler.advance(branches)
+            forget_shapes(self._policy.device)
+        return self._scheduler.advance(branches)
+
+    def _turn(self, scheduler: Scheduler) -> tuple[list[Branch], Drawn]:
+        if admitted := scheduler.admit():
+            branches = [branch for branch, _ in admitted]
+            self._grow(scheduler)
+            hidden = prefill(self._policy, self._cache, admitted, is_recurrent=self._state_bytes > 0)
+            return branches, draw_next(self._policy.logits(hidden), [branch.rows for branch in branches])
+        batch = scheduler.batch(self._decoder.most_steps)
+        self._grow(scheduler)
+        self._cache.copy(batch.page_copies, batch.state_copies)
+        return batch.branches, self._decoder.decode(self._cache, batch)
+
+    def _retreat(self, scheduler: Scheduler) -> None:
+        """Start again within smaller limits. The rows keep their tokens, which are read again."""
+        self._retreats += 1
+        self.close()
+        gc.collect()
+        torch.cuda.empty_cache()
+        self._scheduler = Scheduler(self._limits())
+        for rows in scheduler.unfinished():
+            self._scheduler.add(rows)
 
     def _drop(self) -> None:
         if self._scheduler:
@@ -100,11 +125,12 @@ class NativeEngine(RowEngine):
 
     def _limits(self) -> Limits:
         policy, kind = self._policy, self._policy.device.type
-        room = cache_bytes(policy, held=self._cache.nbytes)
+        room = int(cache_bytes(policy, held=self._cache.nbytes) * 0.75**self._retreats)
         # States get at most half. Beside those that are stored, a step holds copies of one layer's.
-        rows = max(1, min(MOST_ROWS[kind], room // (3 * self._state_bytes or 1)))
-        pages = (room - 3 * rows * self._state_bytes // 2) // (page_bytes(policy) or 1)
-        return Limits(pages, rows, PROMPT_TOKENS[kind], self._state_bytes > 0, self._decoder.merges_rows)
+        rows = max(1, min(MOST_ROWS[kind] >> self._retreats, room // (3 * self._state_bytes or 1)))
+        pages = (room - 3 * rows * self._state_bytes // 2) // (self._cache.page_bytes or 1)
+        prompt_tokens = PROMPT_TOKENS[kind] >> self._retreats
+        return Limits(pages, rows, prompt_tokens, self._state_bytes > 0, self._decoder.merges_rows)
 
     def _grow(self, scheduler: Scheduler) -> None:
         """Make room for what the scheduler has handed out, and for more, since growing copies the cache."""

@@ -30,6 +30,7 @@ class FixedDecoder(Decoder):
 
     def __init__(self, policy: Policy, captures: bool = True, compiled: bool = False) -> None:
         super().__init__(policy)
+        self.key_dtype = policy.compute_dtype
         self._captures, self._compiled = captures, compiled
         self._draw = torch.compile(draw) if compiled else draw
         self._width = 16  # pages in a row's table

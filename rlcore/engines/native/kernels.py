@@ -11,9 +11,11 @@ from rlcore.models.layout import Attention, Heads
 
 _PROGRAMS = 1024  # enough to fill a GPU. With few rows, each one's pages are split among several
 _MOST_SPLITS = 32
+# Otherwise Triton builds another kernel for a value of 1 or a multiple of 16, which start-up has not checked.
+_jit = triton.jit(do_not_specialize=["width", "splits", "window"])
 
 
-@triton.jit
+@_jit
 def store_kernel(
     key, value, keys, values, tables, positions, width,
     kv_heads: tl.constexpr, key_dim: tl.constexpr, value_dim: tl.constexpr,
@@ -31,7 +33,7 @@ def store_kernel(
     tl.store(values + (tile * page_size + offset) * value_dim + v, new_value, mask=v < value_dim)
 
 
-@triton.jit
+@_jit
 def attend_kernel(
     query, keys, values, tables, positions, sums, tops, masses, width, splits, scale, softcap, window,
     kv_heads: tl.constexpr, group: tl.constexpr, group_block: tl.constexpr,
@@ -82,7 +84,7 @@ def attend_kernel(
     tl.store(sums + own[:, None] * value_dim + v, total, mask=(g[:, None] < group) & (v < value_dim))
 
 
-@triton.jit
+@_jit
 def join_kernel(
     sums, tops, masses, sinks, output, splits,
     has_sinks: tl.constexpr, heads: tl.constexpr, value_dim: tl.constexpr,

@@ -1,5 +1,7 @@
 """Opens the native engine. On a GPU it takes the fastest decoder that agrees with the plain one."""
 
+import sys
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -25,8 +27,14 @@ from rlcore.types import Example, Request
 
 KERNEL, GRAPHS, COMPILED = "paged attention kernel", "CUDA graphs", "compiled decoding"
 
-# They cross a page, fill one batch size and part of another, and go on past a look at the tokens.
-_REQUESTS = [Request(tuple(range(5, 65)), 5, 1.5, 20, seed=1), Request((9, 8, 7), 4, 1.5, 4, seed=2)]
+_TEMPERATURE = 1.5
+_REQUESTS = [
+    Request(tuple(5 + i * i % 59 for i in range(250)), 120, _TEMPERATURE, 3),  # a large batch over many pages
+    Request(
+        tuple(range(5, 65)), 5, _TEMPERATURE, 20, seed=1
+    ),  # into a new page, and past a look at the tokens
+]
+_SCORED = 20  # of a request's completions
 _ROUNDING = {torch.float32: 1e-3, torch.bfloat16: 0.05}  # in mean log-prob; up to this, any gap passes
 _TIMES_THE_PLAIN_GAP = 3
 
@@ -82,14 +90,20 @@ def fastest_decoder(
 
 
 def _gap(policy: Policy, tokenizer: Any, decoder: Decoder) -> float:
-    """How far the decoder's log-probs are, on average, from those of one plain pass over the same tokens."""
+    """How far the decoder's log-probs are from those of one plain pass: the worse of the requests' means."""
     engine = NativeEngine(policy, tokenizer, frozenset(), decoder)
+    context = getattr(policy.model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
+    requests = [replace(each, prompt_ids=each.prompt_ids[: context - each.max_tokens]) for each in _REQUESTS]
     try:
-        drawn = [(_REQUESTS[index], each) for index, group in engine.generate(_REQUESTS) for each in group]
+        groups = list(engine.generate(requests))
     finally:
         engine.close()
-    examples = [Example.completing(request.prompt_ids, each.token_ids) for request, each in drawn]
-    with torch.no_grad():
-        expected, _ = policy.logprobs(examples, _REQUESTS[0].temperature)
-    reported = [logprob for _, each in drawn for logprob in each.logprobs]
-    return fmean(abs(a - b) for a, b in zip(reported, expected.tolist(), strict=True))
+    gaps = []
+    for index, group in groups:
+        group = group[:: -(-len(group) // _SCORED)]
+        examples = [Example.completing(requests[index].prompt_ids, each.token_ids) for each in group]
+        with torch.no_grad():
+            expected, _ = policy.logprobs(examples, _TEMPERATURE)
+        reported = [logprob for each in group for logprob in each.logprobs]
+        gaps.append(fmean(abs(a - b) for a, b in zip(reported, expected.tolist(), strict=True)))
+    return max(gaps)

@@ -10,8 +10,9 @@ _CACHE_BYTES = 2 * 1024**3  # where memory is shared with everything else on the
 
 
 def free_bytes(device: torch.device) -> int:
-    """Of a GPU, counting what PyTorch holds without using it."""
+    """Of a GPU, counting what PyTorch holds without using it, except the gaps between tensors."""
     unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    unused -= torch.cuda.memory_stats(device).get("inactive_split_bytes.all.current", 0)
     return torch.cuda.mem_get_info(device)[0] + unused
 
 

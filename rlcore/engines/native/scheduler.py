@@ -54,12 +54,18 @@ class Scheduler:
         self._is_full = False  # until a row finishes, another would only be turned out again
 
     def add(self, rows: list[Row]) -> None:
+        """Queue rows of one request that have the same tokens so far."""
         request, most = rows[0].request, self._limits.rows
         # One row alone must always fit.
         self.pages.limit = max(self.pages.limit, pages_for(len(request.prompt_ids) + request.max_tokens))
         self._waiting += (
-            Branch(rows[i : i + most], list(request.prompt_ids)) for i in range(0, len(rows), most)
+            Branch(rows[i : i + most], [*request.prompt_ids, *rows[0].tokens])
+            for i in range(0, len(rows), most)
         )
+
+    def unfinished(self) -> list[list[Row]]:
+        """The rows of each branch, the oldest first."""
+        return [branch.rows for branch in (*self._running, *self._waiting)]
 
     def admit(self) -> list[tuple[Branch, int]]:
         """Waiting branches to read now, each with how many of its tokens the cache has already."""
