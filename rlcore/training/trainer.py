@@ -25,6 +25,7 @@ from rlcore.models.sizing import BYTES_TO_COME, Activations
 from rlcore.models.tree import pack
 from rlcore.models.weights import Perturbation, shard, whole
 from rlcore.system.disk import publish, remove
+from rlcore.system.heap import reusing_freed_memory
 from rlcore.system.memory import out_of_memory
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
 from rlcore.types import Example, Tokens
@@ -152,7 +153,8 @@ class Trainer:
         sequences = [objective.computed(network, example) for example in examples]
         while True:
             try:
-                shares = self.world.gather(self._own_share(network, examples, objective, sequences))
+                with reusing_freed_memory():
+                    shares = self.world.gather(self._own_share(network, examples, objective, sequences))
                 break
             except (MemoryError, RuntimeError) as error:
                 if not (out_of_memory(error) and self._halve(sequences)):
