@@ -1,14 +1,16 @@
 """A LoRA run's weights: downloaded, merged, evaluated, forked and kept from losing their base."""
 
+import html
 import shutil
 from datetime import timedelta
 
+import peft
 import pytest
 import torch
 from django.conf import settings
 from django.utils.timezone import now
 from peft import PeftModel
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from rlcore import RunDir, UserError, check, train
 from rlcore.config import to_data, validate
@@ -16,6 +18,7 @@ from rlcore.jobs.merge import run_merge as merge_job
 from rlcore.kinds.eval.config import for_evaluating
 from rollscope.commands.evaluate import run_eval
 from rollscope.commands.merge import run_merge
+from tests.support import wrappers
 from tests.support.cards import block, parse
 from tests.support.downloads import chunks, unpack
 from webapp.runs.models import Run
@@ -137,3 +140,19 @@ def test_an_evaluation_does_not_take_its_runs_hardware(owner, vary):
     url = f"/evaluations/new/?run={enqueue('big', config, None).pk}"
     form = owner.post(url, {"step": 0, "gpus": 0}).context["form"]
     assert list(form.errors) == ["gpus"]
+
+
+@pytest.mark.parametrize(("kind", "rank"), [("qwen3_5", 2), ("qwen3_5", 0), (None, 2), (None, 0)])
+def test_the_settings_tab_gives_code_that_loads_the_model(kind, rank, owner, vary, tmp_path):
+    model = {"name": str(wrappers.save(tmp_path / "base", kind))} if kind else {}
+    short = {"steps": 1, "eval": {"problems": 0}, "sampling": {"prompts_per_step": 1, "max_tokens": 2}}
+    trained = train(vary(model=model, lora={"rank": rank}, **short), tmp_path / "run")
+    catch_up(run := adopt(trained.path, ""), following=False)
+    page = owner.get(f"/runs/{run.pk}/settings/").text
+    names = {
+        "peft": peft,
+        **{each.__name__: each for each in (AutoModelForCausalLM, AutoModelForImageTextToText)},
+    }
+    exec(html.unescape(page.partition('id="loading">')[2].partition("</pre>")[0]), names)
+    loaded = names["model"].get_base_model() if rank else names["model"]
+    assert type(loaded).__name__ == ("Qwen3_5ForConditionalGeneration" if kind else "LlamaForCausalLM")
