@@ -129,6 +129,8 @@ class PolicyEvaluator(Evaluator):
         groups = self.collector.collect(
             chosen.prompts, chosen.samples, chosen.temperature, chosen.max_tokens, seed, progress
         )
+        labels = {index: feeder.assignment.label for index, feeder in self.mix.feeders.items()}
+        self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in chosen.prompts)
         rows: list[AnswerRow] = []
         for group in groups:
             prompt, feeder = group.prompt, self.mix.feeders[group.prompt.task]

@@ -6,6 +6,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
 
@@ -26,8 +27,10 @@ from rlcore.rundir import (
 )
 from rlcore.rundir.events import Event, Kind, json_line, storable
 from rlcore.rundir.fencing import Superseded, locked, own_claim, seal
+from rlcore.rundir.problems import PROBLEMS, StoredProblems, problem_line
 from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Notice, ProgressReport, Ready, Row, Step
 from rlcore.system.disk import lack_of_disk, publish, sync
+from rlcore.types import Problem
 
 _PROGRESS_SECONDS = 0.5
 # They change how a run is computed, not what, so they may differ on resuming: on other hardware, say.
@@ -116,6 +119,20 @@ class Recorder:
         self._append(EVENTS, json_line({**fields, "data": data}), durable=kind != "progress")
         for listener in self.listeners:
             listener(Event(**fields, data=storable(data), attempt=self.attempt))
+
+    def store_problems(self, problems: Iterable[tuple[str, str, Problem]]) -> None:
+        """Store those that the run has not met, each given after its task's label and its id."""
+        new = {(task, id_): each for task, id_, each in problems if (task, id_) not in self._problems}
+        if new:
+            self._append(PROBLEMS, b"".join(problem_line(*key, new[key]) for key in new), durable=True)
+            self._problems.update(new)
+
+    @cached_property
+    def _problems(self) -> set[tuple[str, str]]:
+        try:
+            return set(StoredProblems.of_run(self.run).known)
+        except UserError:  # a damaged file must not cost the run
+            return set()
 
     def notice(self, message: str) -> None:
         self.record("notice", {"message": message})

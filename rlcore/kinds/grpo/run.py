@@ -84,7 +84,9 @@ class Grpo:
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
         rows = rollout_rows(step, config.task_labels, groups, update)
-        share = config.sampling.token_detail
+        share, labels = config.sampling.token_detail, config.task_labels
+        asked = [group.prompt for group in groups]
+        self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in asked)
         self.recorder.record("step", metrics, step, (thinned(row, share, config.seed) for row in rows))
         self._watch_verifiers(step, groups)
 
