@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any
 from rlcore.system import telemetry as _telemetry
 
 if TYPE_CHECKING:
-    from rlcore.api import train
+    from rlcore.api import check, train
     from rlcore.config import RunConfig, load_config
     from rlcore.errors import UserError
     from rlcore.preflight.findings import Finding
-    from rlcore.preflight.static import check
     from rlcore.rundir import RunDir
     from rlcore.rundir.events import Event
 
@@ -29,7 +28,7 @@ _MODULES = {
     "RunConfig": "rlcore.config",
     "RunDir": "rlcore.rundir",
     "UserError": "rlcore.errors",
-    "check": "rlcore.preflight.static",
+    "check": "rlcore.api",
     "load_config": "rlcore.config",
     "train": "rlcore.api",
 }

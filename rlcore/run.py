@@ -17,6 +17,7 @@ from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.models.commits import commits_of, pinned
 from rlcore.monitoring.trackers.listener import Trackers
+from rlcore.plugins.objects import take_over
 from rlcore.rundir import CONFIG, RunDir
 from rlcore.rundir.checkpoints import kept_when_finished, remove_checkpoints
 from rlcore.rundir.ending import FINISHED, Ending, ending_of
@@ -124,15 +125,17 @@ def _end(config: RunConfig, recorder: Recorder, ending: Ending) -> None:
         shutil.rmtree(recorder.drafts, ignore_errors=True)
 
 
-def _be_rank(run: Path, attempt: int) -> None:
+def _be_rank(run: Path, attempt: int, objects: Path) -> None:
     from rlcore.distributed.launch import GRACE_SECONDS
 
     spare_the_libraries()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     follow_parent(GRACE_SECONDS)  # through torchrun, the ranks inherit the launcher's lifeline
+    if not follows():  # only rank 0 grades
+        take_over(objects)
     recorder = Recorder(run, attempt=attempt)
     take_part(load_config(recorder.path / CONFIG), RunDir(run), recorder)
 
 
 if __name__ == "__main__":
-    _be_rank(Path(sys.argv[1]), int(sys.argv[2]))
+    _be_rank(Path(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3]))

@@ -11,6 +11,7 @@ from rlcore.config.base import Section, setting
 from rlcore.config.sources import Source, full_model_name
 from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
 from rlcore.errors import UserError
+from rlcore.plugins import is_object
 
 MAX_SEED = 2**32 - 1
 
@@ -498,6 +499,16 @@ class RunConfig(Section):
         """The tasks and then the evaluation sets, by their keys."""
         tasks = {f"tasks.{index}": task for index, task in enumerate(self.tasks)}
         return {**tasks, **{f"eval.sets.{index}": each for index, each in enumerate(self.eval.sets)}}
+
+    @property
+    def python_objects(self) -> dict[str, str]:
+        """The names of its verifiers that were given as Python objects, which no run stores, by key."""
+        return {
+            f"{key}.verifiers.{index}.name" if source.verifiers else f"{key}.verifier": each.name
+            for key, source in self.sources.items()
+            for index, each in enumerate(source.all_verifiers)
+            if is_object(each.name)
+        }
 
     @property
     def task_labels(self) -> list[str]:

@@ -10,6 +10,7 @@ from rlcore.config.base import Section, Span, setting
 from rlcore.config.verifiers import REWARD_MODEL, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
+from rlcore.plugins.objects import function_name, is_object
 
 TemplateName = Literal[
     "auto", "answer_tag", "boxed", "answer_line", "choice", "code", "plain", "rlzero_math", "rlzero_code"
@@ -38,6 +39,8 @@ def full_source_name(source: str) -> str:
     """A source as a config stores it. Only its spelling is checked, since its file may go later."""
     if not source.strip():
         raise ValueError("Give the path of a dataset file, a hub id, or the name of a built-in task.")
+    if is_object(source):
+        raise ValueError("This names a reward function. Give it as a verifier.")
     if is_python(source):
         return _python_name(source)
     if source.startswith("library:"):
@@ -61,6 +64,8 @@ def full_model_name(name: str) -> str:
 
 def short_name(name: str) -> str:
     """A source or verifier as tables and charts call it."""
+    if is_object(name):
+        return function_name(name)
     if is_python(name):
         return name.rpartition(":")[2]
     return name.removeprefix("library:").partition("@")[0] if name.startswith("library:") else Path(name).name
@@ -68,7 +73,7 @@ def short_name(name: str) -> str:
 
 def _python_name(name: str) -> str:
     file, _, function = name.rpartition(":")
-    return name if name.startswith("plugin:") else f"{absolute(file)}:{function}"
+    return name if name.startswith("plugin:") or is_object(name) else f"{absolute(file)}:{function}"
 
 
 VerifierName = Annotated[str, AfterValidator(full_verifier_name)]

@@ -5,11 +5,13 @@ import subprocess
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import psutil
 
 from rlcore.config import RunConfig, to_toml
 from rlcore.errors import UserError
+from rlcore.plugins.objects import handed_over
 from rlcore.rundir import CONFIG, Cursor, read_events
 from rlcore.rundir.ending import LOST_RANK, STOPPED, Ending, ending_of
 from rlcore.rundir.fencing import ask_to_stop
@@ -24,9 +26,10 @@ GRACE_SECONDS = 5.0
 
 
 def launch(config: RunConfig, recorder: Recorder, program: str) -> Ending:
-    """Run the module `program` on each rank, with the run's directory and the attempt's number as arguments.
+    """Run the module `program` on each rank, given the run's directory, the attempt's number and a file.
 
-    Rank 0 carries on the recorder's attempt. Its ending is recorded when this returns or raises.
+    That file holds the rewards that are Python objects. Rank 0 carries on the recorder's attempt. Its
+    ending is recorded when this returns or raises.
     """
     relay, ranks = _Relay(recorder), config.hardware.ranks
     try:
@@ -38,7 +41,8 @@ def launch(config: RunConfig, recorder: Recorder, program: str) -> Ending:
             )
         # The directory's own config may be an earlier attempt's, on other hardware.
         (recorder.path / CONFIG).write_text(to_toml(config), encoding="utf-8")
-        _run_ranks(ranks, program, recorder, relay)
+        with handed_over(config.python_objects.values()) as objects:
+            _run_ranks(ranks, program, objects, recorder, relay)
     except KeyboardInterrupt:
         relay.end(STOPPED)
         raise
@@ -49,7 +53,7 @@ def launch(config: RunConfig, recorder: Recorder, program: str) -> Ending:
     )
 
 
-def _run_ranks(ranks: int, program: str, recorder: Recorder, relay: "_Relay") -> None:
+def _run_ranks(ranks: int, program: str, objects: Path, recorder: Recorder, relay: "_Relay") -> None:
     options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", "-m", program]
     environment = {
         "OMP_NUM_THREADS": str(max(1, (psutil.cpu_count(logical=False) or 1) // ranks)),
@@ -62,6 +66,7 @@ def _run_ranks(ranks: int, program: str, recorder: Recorder, relay: "_Relay") ->
             *options,
             str(recorder.run),
             str(recorder.attempt),
+            str(objects),
             output=log,
             env=environment | dict(os.environ),
         )

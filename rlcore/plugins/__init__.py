@@ -2,6 +2,17 @@
 
 from rlcore.plugins.analysis import keywords_taken, module_hashes
 from rlcore.plugins.names import Plugin, available, is_python, source_hash
+from rlcore.plugins.objects import is_missing, is_object
 from rlcore.plugins.rows import task_rows
 
-__all__ = ["Plugin", "available", "is_python", "keywords_taken", "module_hashes", "source_hash", "task_rows"]
+__all__ = [
+    "Plugin",
+    "available",
+    "is_missing",
+    "is_object",
+    "is_python",
+    "keywords_taken",
+    "module_hashes",
+    "source_hash",
+    "task_rows",
+]

@@ -7,11 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from rlcore.errors import UserError
-from rlcore.plugins import source
+from rlcore.plugins import objects, source
 from rlcore.plugins.names import Code, locate
 
 # What every reward function is offered, whatever the columns of its rows.
-_NOT_COLUMNS = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
+NOT_COLUMNS = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
 
 
 def local_modules(code: Code) -> dict[str, Path]:
@@ -31,6 +31,8 @@ def local_modules(code: Code) -> dict[str, Path]:
 
 
 def module_hashes(name: str) -> dict[str, str]:
+    if objects.is_object(name):
+        return dict(objects.find(name).parts)
     modules = local_modules(locate(name))
     return {file: hashlib.sha256(source.read(path)).hexdigest() for file, path in modules.items()}
 
@@ -41,17 +43,21 @@ def keywords_taken(name: str) -> frozenset[str]:
     They are its parameters, and what it looks up in **kwargs. Where its definition does not show that, as
     for a wrapped function, they are every parameter and lookup in the code that it can reach.
     """
+    if objects.is_object(name):
+        return objects.find(name).keywords
     attribute, modules = _reward_source(name)
     definitions: dict[str, list[ast.AST]] = {}
     for module in modules:
         for defined, node in _definitions(module):
             definitions.setdefault(defined, []).append(node)
     match definitions.get(attribute):
-        case [ast.FunctionDef() | ast.AsyncFunctionDef() as function] if _shows_all(function):
-            taken = {*_parameters(function), *_lookups(function)}
+        case [ast.FunctionDef() | ast.AsyncFunctionDef() as function] if not function.decorator_list:
+            taken = keywords_shown(function)
         case _:
-            taken = set(_mentioned(attribute.partition(".")[0], definitions))
-    return frozenset(taken - _NOT_COLUMNS)
+            taken = None
+    if taken is None:
+        taken = set(_mentioned(attribute.partition(".")[0], definitions))
+    return frozenset(taken - NOT_COLUMNS)
 
 
 def _reward_source(name: str) -> tuple[str, list[ast.Module]]:
@@ -99,7 +105,7 @@ def _parameters(function: source.Function | ast.Lambda) -> list[str]:
     return [each.arg for each in [*function.args.posonlyargs, *function.args.args, *function.args.kwonlyargs]]
 
 
-def _lookups(function: source.Function) -> list[str]:
+def _lookups(function: source.Function | ast.Lambda) -> list[str]:
     """The constant keys of kwargs["key"], kwargs.get("key") and kwargs.pop("key")."""
     kwargs, keys = function.args.kwarg and function.args.kwarg.arg, []
     for node in ast.walk(function):
@@ -111,10 +117,11 @@ def _lookups(function: source.Function) -> list[str]:
     return keys
 
 
-def _shows_all(function: source.Function) -> bool:
+def keywords_shown(function: source.Function | ast.Lambda) -> set[str] | None:
+    """Its parameters and lookups. None if it does more with **kwargs than look up constant keys."""
     kwargs = function.args.kwarg and function.args.kwarg.arg
     uses = sum(isinstance(node, ast.Name) and node.id == kwargs for node in ast.walk(function))
-    return not function.decorator_list and uses == len(_lookups(function))
+    return {*_parameters(function), *_lookups(function)} if uses == len(_lookups(function)) else None
 
 
 def _mentioned(start: str, definitions: dict[str, list[ast.AST]]) -> Iterator[str]:
@@ -134,6 +141,8 @@ def _mentioned(start: str, definitions: dict[str, list[ast.AST]]) -> Iterator[st
 
 def strings_used(name: str) -> list[str]:
     """The string constants of the function and of the user's definitions that it names, less docstrings."""
+    if objects.is_object(name):
+        return list(objects.find(name).strings)
     definitions: dict[str, list[ast.AST]] = {}
     attribute, modules = _reward_source(name)
     for statement in (each for module in modules for each in module.body):
@@ -149,6 +158,11 @@ def strings_used(name: str) -> list[str]:
                 case ast.Name(used) | ast.Attribute(attr=used) | ast.alias(name=used):
                     waiting.append(used)
     return strings
+
+
+def strings_in(node: ast.AST) -> list[str]:
+    constants = (each.value for each in _executed_nodes(node) if isinstance(each, ast.Constant))
+    return [value for value in constants if isinstance(value, str)]
 
 
 def _defined(statement: ast.stmt) -> list[str]:

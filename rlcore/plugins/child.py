@@ -4,30 +4,31 @@ import asyncio
 import inspect
 import json
 import math
+import pickle
 import random
 import sys
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Set
-from datetime import date
 from decimal import Decimal
-from fractions import Fraction
 from functools import cache, reduce
 from importlib import import_module
 from numbers import Real
-from pathlib import Path, PurePath
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from rlcore.errors import UserError, suggest
 from rlcore.plugins.batch import Batch, Watched
 from rlcore.plugins.names import Code
+from rlcore.plugins.objects import PythonObject
+from rlcore.plugins.rows import as_plain
 from rlcore.plugins.source import import_roots
 from rlcore.system.secrets import redact, redact_output
 
 _FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 Graded = tuple[float | None, str, str]  # value, status, explanation
-_code: Code
+_code: Code | PythonObject
 _function: Callable[..., Any]
 _BATCH_ROWS = 1000
 _BATCH_SECONDS = 0.05
@@ -55,17 +56,33 @@ def _load(code: Code) -> Callable[..., Any]:
     return function
 
 
+def _unpickle(given: PythonObject) -> Callable[..., Any]:
+    redact_output()
+    sys.path[:] = dict.fromkeys([*given.import_path, *sys.path])
+    try:
+        return pickle.loads(given.content)
+    except _FAILURES as error:
+        raise UserError(
+            f"{given.attribute} could not be loaded in the process that grades: {_describe(error, given)}. "
+            "Make or import what it uses inside the function."
+        ) from None
+
+
 def _finished(result: Any) -> Any:
     """The result of a call, whether or not the function is async."""
     return _loop().run_until_complete(result) if inspect.isawaitable(result) else result
 
 
-def _describe(error: BaseException, code: Code) -> str:
+def _describe(error: BaseException, code: Code | PythonObject) -> str:
     """The exception, and the innermost line of the user's own that led to it."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).parent == code.path.parent]
+    if isinstance(code, PythonObject):  # a cell's file has a name that the user has never seen
+        own = [(f"in {each.name}", each.lineno) for each in frames if each.filename in code.files]
+    else:
+        files = [(Path(each.filename), each.lineno) for each in frames]
+        own = [(file.name, line) for file, line in files if file.parent == code.path.parent]
     text = redact(f"{type(error).__name__}: {error}").removesuffix(": ")[:300]
-    return f"{text} ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else text
+    return f"{text} ({own[-1][0]}, line {own[-1][1]})" if own else text
 
 
 @cache
@@ -86,9 +103,9 @@ def _run(code: Code) -> ModuleType:
     return module
 
 
-def start_reward(code: Code) -> None:
+def start_reward(code: Code | PythonObject) -> None:
     global _code, _function
-    _code, _function = code, _load(code)
+    _code, _function = code, _unpickle(code) if isinstance(code, PythonObject) else _load(code)
 
 
 def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
@@ -189,7 +206,7 @@ def _as_json(function: Callable[[], Any], code: Code) -> Iterator[str]:
                 f"Row {number} of {name} is of type {type(row).__name__}. Give each row as a dict."
             )
         try:
-            yield json.dumps(row, default=_plain)
+            yield json.dumps(row, default=as_plain)
         except (TypeError, ValueError, RecursionError) as error:
             raise UserError(
                 f"Row {number} of {name} cannot be stored: {error}. Use text, numbers, lists and dicts."
@@ -212,15 +229,3 @@ def _rows(function: Callable[[], Any], code: Code, name: str) -> Iterator[Any]:
         f"{name} returned {type(rows).__name__}, not rows. "
         "Return a list of dicts or one split of a dataset, or yield dicts."
     )
-
-
-def _plain(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # numpy and torch
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, set | frozenset | range):
-        return list(value)
-    if isinstance(value, date | Decimal | Fraction | PurePath):
-        return str(value)
-    raise TypeError(f"it holds a value of type {type(value).__name__}")

@@ -9,7 +9,7 @@ from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
 from rlcore.errors import UserError, suggest
-from rlcore.plugins import source
+from rlcore.plugins import objects, source
 from rlcore.plugins.source import Kind
 from rlcore.system.home import home
 
@@ -38,7 +38,7 @@ class Code:
 
 
 def is_python(name: str) -> bool:
-    return bool(_SPELLING.fullmatch(name))
+    return bool(_SPELLING.fullmatch(name)) or objects.is_object(name)
 
 
 def available() -> list[Plugin]:
@@ -54,12 +54,14 @@ def available() -> list[Plugin]:
 
 
 def source_hash(name: str, kind: Kind | None = None) -> str:
+    if objects.is_object(name):
+        return objects.find(name).digest
     return hashlib.sha256(locate(name, kind).content).hexdigest()
 
 
 def locate(name: str, kind: Kind | None = None) -> Code:
     """`kind` chooses between two entry points of one name."""
-    if not is_python(name):
+    if not _SPELLING.fullmatch(name):
         raise UserError(f'{name} names no Python function. Write it as "file.py:function" or "plugin:NAME".')
     return _plugin(name, kind) if name.startswith(PREFIX) else _in_file(name)
 

@@ -2,7 +2,11 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from datetime import date
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import PurePath
 from typing import Any
 
 from rlcore.errors import UserError
@@ -57,3 +61,16 @@ def task_rows(name: str, seconds: float = ROW_SECONDS, max_rows: int = MAX_ROWS)
             yield from map(json.loads, lines)
     finally:
         process.kill()
+
+
+def as_plain(value: Any) -> Any:
+    """What JSON stores in place of a value that it has no form for."""
+    if hasattr(value, "tolist"):  # numpy and torch
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset | range):
+        return list(value)
+    if isinstance(value, date | Decimal | Fraction | PurePath):
+        return str(value)
+    raise TypeError(f"it holds a value of type {type(value).__name__}")

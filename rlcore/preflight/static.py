@@ -26,6 +26,7 @@ from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.monitoring.trackers.listener import missing_trackers
+from rlcore.plugins.objects import is_missing, missing
 from rlcore.preflight import mixing, pairs, problems
 from rlcore.preflight.findings import Finding, Report, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware, placement_of
@@ -55,6 +56,8 @@ def check(config: RunConfig) -> list[Finding]:
 def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
     """Every finding, and each task's first prompt. `machine` is a worker's, or by default this one."""
     report, checks = Report(list(check_idle(config))), ROW_CHECKS[kind_of(config).reads]
+    if absent := [missing(name, key) for key, name in config.python_objects.items() if is_missing(name)]:
+        return Report([from_error(error, "verifier_unavailable") for error in absent])
     with Verifiers(config) as verifiers, ThreadPoolExecutor(1) as background:
         model = background.submit(_open_model, config, checks)  # while the grading processes work
         is_worker, machine = machine is not None, machine or this_machine()

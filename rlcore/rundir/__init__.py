@@ -13,6 +13,7 @@ from rlcore.config import RunConfig, load_config
 from rlcore.errors import UserError
 from rlcore.rundir import upgrade
 from rlcore.rundir.events import Event
+from rlcore.rundir.given_rows import with_own_rows
 from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Ready, RolloutRow, Step
 from rlcore.stats.measures import Measure, from_record
 from rlcore.stats.verdict import compare, why_no_verdict
@@ -53,7 +54,7 @@ class RunDir:
 
     @property
     def config(self) -> RunConfig:
-        return load_config(self.path / CONFIG)
+        return with_own_rows(load_config(self.path / CONFIG), self.path)
 
     @property
     def model_path(self) -> Path:

@@ -13,6 +13,8 @@ from typing import Any, Literal, overload
 from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
 from rlcore.errors import UserError
+from rlcore.plugins import module_hashes
+from rlcore.plugins.objects import function_name, is_missing, is_object
 from rlcore.rundir import (
     CONFIG,
     DRAFTS,
@@ -24,9 +26,11 @@ from rlcore.rundir import (
     attempt_path,
     attempts,
     has_results,
+    last_ready,
 )
 from rlcore.rundir.events import Event, Kind, json_line, storable
 from rlcore.rundir.fencing import Superseded, locked, own_claim, seal
+from rlcore.rundir.given_rows import place_in_run
 from rlcore.rundir.problems import PROBLEMS, StoredProblems, problem_line
 from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Notice, ProgressReport, Ready, Row, Step
 from rlcore.system.disk import lack_of_disk, publish, sync
@@ -193,7 +197,7 @@ def _begin(run: Path) -> int:
 def _require_same(run: RunDir, config: RunConfig) -> None:
     stored, given = flatten(to_data(run.config)), flatten(to_data(config))
     differences = [
-        f"{key} is {stored.get(key, 'not set')} there and {given.get(key, 'not set')} here"
+        _difference(run, key, stored.get(key, "not set"), given.get(key, "not set"))
         for key in {**stored, **given}
         if stored.get(key) != given.get(key) and not key.startswith(_MAY_CHANGE)
         # Whether auto comes to what the run has used is checked once the data is open.
@@ -204,6 +208,22 @@ def _require_same(run: RunDir, config: RunConfig) -> None:
             f"{run.path} holds a run with another config: {'; '.join(differences[:5])}. "
             "Choose a new folder, or repeat that run's settings to resume it."
         )
+
+
+def _difference(run: RunDir, key: str, stored: Any, given: Any) -> str:
+    if place_in_run(stored) and place_in_run(given):
+        return f"the rows of {key} have changed"
+    old, new = str(stored), str(given)
+    if not (is_object(old) and is_object(new) and function_name(old) == function_name(new)):
+        old, new = (f"the function {function_name(e)}" if is_object(e) else e for e in (old, new))
+        return f"{key} is {old} there and {new} here"
+    ready = last_ready(run)
+    sources = [*ready.get("tasks", {}).values(), *ready.get("sets", {}).values()]
+    then = next((used["modules"][old] for used in sources if old in used["modules"]), {})
+    now = {} if is_missing(new) else module_hashes(new)
+    part = next((name for name, digest in now.items() if then.get(name, digest) != digest), None)
+    changed = f"the reward {function_name(new)} ({key}) has changed"
+    return f"{changed}, since {part}, which it uses, is different" if part else changed
 
 
 def _write_whole(path: Path, text: str) -> None:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlcore.errors import UserError
+from rlcore.plugins import objects
 from rlcore.plugins.batch import Batch
 from rlcore.plugins.names import locate
 from rlcore.plugins.rows import IMPORT_SECONDS
@@ -32,7 +33,8 @@ class FunctionVerifier(Verifier):
         """`seconds` is the limit for up to `step_size` completions. A larger batch gets more."""
         self.step = 0  # the function sees these as trainer_state.global_step and .max_steps
         self.max_steps = 0
-        self._code, self._seconds, self._step_size = locate(name, "reward"), seconds, step_size
+        self._code = objects.find(name) if objects.is_object(name) else locate(name, "reward")
+        self._seconds, self._step_size = seconds, step_size
         self._name = self._code.attribute
         self._process = Process("rlcore.plugins.child")
         self._lock = threading.Lock()
@@ -127,9 +129,8 @@ class FunctionVerifier(Verifier):
         if outcome.status != "ok":
             causes = {"timeout": f"it took over {IMPORT_SECONDS:g} seconds", "memory": "out of memory"}
             cause = causes.get(outcome.status, outcome.value)
-            raise UserError(
-                f"Importing {self._code.path} failed: {cause}. Run it with Python to find the cause."
-            )
+            what = self._name if isinstance(self._code, objects.PythonObject) else self._code.path
+            raise UserError(f"Importing {what} failed: {cause}. Run it with Python to find the cause.")
 
 
 def _scores(result: Result) -> list[Score]:

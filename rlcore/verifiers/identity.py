@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlcore.config.sources import VerifierConfig, short_name
-from rlcore.plugins import is_python, module_hashes, source_hash
+from rlcore.plugins import is_object, is_python, module_hashes, source_hash
 from rlcore.plugins.names import locate
 from rlcore.stats.measures import Measure, Measures
 from rlcore.stats.paired import Answer
@@ -18,7 +18,7 @@ _SETTINGS = ("threshold", "seconds", "rubric", "label", "reads", "judge")
 def identity(config: VerifierConfig) -> dict[str, Any]:
     facts = config.model_dump()
     if is_python(config.name):
-        file = locate(config.name, "reward").path.name
+        file = None if is_object(config.name) else locate(config.name, "reward").path.name
         facts |= {"file": file, "sha256": source_hash(config.name), "modules": module_hashes(config.name)}
     if config.name == "judge" and not judge_problem():
         facts["judge"] = read_settings().model
@@ -71,9 +71,12 @@ def _difference(before: Sequence[Identity], after: Sequence[Identity], by_score:
 
 def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
     name = _name(new)
-    if old.get("sha256") != new.get("sha256"):
+    if is_object(old["name"]) or is_object(new["name"]):
+        if old["name"] != new["name"]:
+            yield f"the two sides have different functions called {name}"
+    elif old.get("sha256") != new.get("sha256"):
         yield f"{new.get('file') or old.get('file') or 'the file'}, which defines {name}, has changed"
-    if "modules" in old and "modules" in new:
+    if not is_object(new["name"]) and "modules" in old and "modules" in new:
         for module in sorted(old["modules"].keys() & new["modules"].keys()):
             if old["modules"][module] != new["modules"][module]:
                 yield f"{module}, which {name} imports, has changed"
