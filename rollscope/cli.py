@@ -285,6 +285,23 @@ def export(
 
 
 @app.command()
+def report(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    out: Annotated[Path, typer.Option(metavar="FILE.html", help="The file to write.")],
+    answers: Annotated[
+        int, typer.Option(min=0, max=1000, metavar="N", help="The most problems to show; 0 for none.")
+    ] = 40,
+    no_notes: Annotated[
+        bool, typer.Option("--no-notes", help="Leave out the flags and notes from the dashboard.")
+    ] = False,
+) -> None:
+    """Write a run's verdict, curves and changed answers as one HTML file that opens offline."""
+    from rollscope.commands.report import run_report
+
+    run_report(directory, out, answers, not no_notes)
+
+
+@app.command()
 def submit(
     config: Config,
     overrides: Overrides = None,

@@ -119,7 +119,7 @@ def _evaluations(run: RunDir, card: Card, events: list[Event], step: int) -> Ite
         if trained := data.get("trained_on"):
             yield f"An earlier run trained on {trained:,} of these, which flatters the score."
         if step and name in first:
-            yield from _verdict(_verdict_of(run, first[name], event))
+            yield from _verdict(verdict_of(run, first[name], event))
     if not own:
         yield "This step was not evaluated, so nothing is known about how good these weights are."
         return
@@ -133,7 +133,7 @@ def _evaluations(run: RunDir, card: Card, events: list[Event], step: int) -> Ite
     yield f"These figures speak of this one model, on {things} like these. Another seed gives another model."
 
 
-def _verdict_of(run: RunDir, first: Event, event: Event) -> dict[str, Any] | None:
+def verdict_of(run: RunDir, first: Event, event: Event) -> dict[str, Any] | None:
     """The stored verdict, or if that is not whole, one made anew as far as the rows allow."""
     stored = event.data.get("verdict")
     if not upgrade.is_whole_verdict(stored):
@@ -180,16 +180,24 @@ def _data(config: RunConfig, ready: Mapping[str, Any]) -> Iterator[str]:
         yield f"- Reward model {code_span(_short(name))}: {code_span(identity)}"
 
 
-def _public(config: RunConfig) -> str:
+def without_folders(config: RunConfig) -> dict[str, Any]:
+    """A config's data for other people: files and folders by name only, and no trackers."""
     data = to_data(config)
     del data["tracking"]
     if origin := hub_origin(config.model.name):
         data["model"]["name"], data["model"]["revision"] = origin
     for key, value in flatten(data).items():
-        table, name = locate(data, key)
         if key == "model.name" or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
+            table, name = locate(data, key)
             table[name] = _short(value)
-        elif _OWN_WORDING.fullmatch(key):
+    return data
+
+
+def _public(config: RunConfig) -> str:
+    data = without_folders(config)
+    for key in flatten(data):
+        if _OWN_WORDING.fullmatch(key):
+            table, name = locate(data, key)
             table[name] = _LEFT_OUT
     return tomli_w.dumps(data).strip()
 

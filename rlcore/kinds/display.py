@@ -1,10 +1,11 @@
 """How the dashboard shows a kind of run, and the charts that several kinds share."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from rlcore.config import RunConfig
+from rlcore.stats.scores import level_of
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,19 @@ class Chart:
     id: str = ""  # the key, unless given
     stacked: bool = False
     curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
+
+    def scores_in(self, data: Mapping[str, Any]) -> Iterator[tuple[str, float | None, Any]]:
+        """The name, value and interval of each curve's point, given an evaluation's data."""
+        samples = data.get("samples", 1) if self.key == "accuracy" else 1
+        parts = data.get("tasks", {}) if self.within else {f"avg@{samples}" if samples > 1 else "": data}
+        for name, part in parts.items():
+            value = level_of(part, by_score=True) if self.key == "score" else part.get(self.key)
+            yield name, value, part.get(f"{self.key}_interval")
+        if samples > 1 and not self.within:
+            yield f"pass@{samples}", data.get("pass_at", {}).get(str(samples)), None
+        if self.key == "accuracy" and "length" in data and not self.within:
+            for rule in ("longer", "shorter"):
+                yield f"{rule} reply", data["length"][rule]["accuracy"], None
 
 
 Sections = dict[str, list[Chart]]  # by title

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig, load_config
@@ -108,6 +109,18 @@ class RunDir:
         if len(evals := self._current("eval")) < 2 or self.verdict():
             return None
         return why_no_verdict(self._rows(evals[0]), self._rows(evals[-1]), recorded_measures(evals[-1].data))
+
+    # What draws a run knows every kind of run, and so lies above this package. It is looked up by name.
+    def __repr__(self) -> str:
+        try:
+            state = resolve_name("rlcore.report.page:one_line")(self)
+        except (UserError, OSError):  # a debugger or a traceback may be asking
+            state = "unreadable"
+        return f"<RunDir {self.path}: {state}>"
+
+    def _repr_html_(self) -> str:
+        """The verdict and the curves, which is how Jupyter displays a run."""
+        return resolve_name("rlcore.report.page:notebook_html")(self)
 
     def _current(self, kind: str) -> list[Event]:
         return current_events(self.path, kind)

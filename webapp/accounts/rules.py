@@ -96,6 +96,7 @@ RULES: dict[str, tuple[Check, Check]] = {
     "rollout-text": _PAGE,
     "answer-text": _PAGE,
     "run-export": _PAGE,
+    "run-report": _PAGE,
     "run-settings": _PAGE,
     "run-config": _PAGE,
     "run-log": _PAGE,

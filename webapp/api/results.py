@@ -3,17 +3,19 @@
 from typing import Any, Literal
 
 from django.db.models import Exists, OuterRef, QuerySet
-from django.http import HttpRequest
+from django.http import HttpRequest, HttpResponse
 from ninja import Query, Router
 from pydantic import Field, FiniteFloat
 
-from rlcore.errors import suggest
+from rlcore.errors import UserError, suggest
+from rlcore.report.page import DEFAULT_ANSWERS, MOST_ANSWERS
 from webapp.api import paging
 from webapp.api.errors import Refusal
 from webapp.api.guards import find_run
 from webapp.api.paging import Page, Paging, Step, Text, cut, page
 from webapp.api.records import Alert, Answer, Evaluation, Metrics, Rollout, Verdict
 from webapp.notes.views import PLACE, annotator
+from webapp.pages.run.downloads import report_file
 from webapp.runs.evaluations import compare_evaluations, evaluations_of
 from webapp.runs.models import Run
 from webapp.runs.rows import whole_rows
@@ -66,6 +68,13 @@ class VerdictQuery(paging.Query):
     after: Step | None = Field(None, description="By default, the latest evaluated step.")
     before: Step | None = Field(None, description="By default, the first; of another run, its latest.")
     against: int | None = Field(None, description="The id of the run that `before` is a step of.")
+
+
+class ReportQuery(paging.Query):
+    """What a report holds."""
+
+    answers: int = Field(DEFAULT_ANSWERS, ge=0, le=MOST_ANSWERS, description="The most problems to show.")
+    notes: bool = Field(True, description="Whether to include the flags and notes.")
 
 
 @router.get("/runs/{int:run_id}/metrics", response=Page[Metrics])
@@ -143,6 +152,20 @@ def get_verdict(request: HttpRequest, run_id: int, query: Query[VerdictQuery]) -
 def list_alerts(request: HttpRequest, run_id: int, query: Query[Steps]) -> dict[str, Any]:
     """In the order raised."""
     return _events(request, run_id, query, ["alert"])
+
+
+@router.get(
+    "/runs/{int:run_id}/report",
+    openapi_extra={"responses": {200: {"content": {"text/html": {"schema": {"type": "string"}}}}}},
+)
+def get_report(request: HttpRequest, run_id: int, query: Query[ReportQuery]) -> HttpResponse:
+    """One HTML file that opens offline. It holds rows of the run's data."""
+    query.refuse_others(request)
+    run = find_run(run_id)
+    try:
+        return report_file(run, query.answers, query.notes)
+    except UserError as error:
+        raise Refusal("not_found", "There is no report.", str(error)) from None
 
 
 def _events(

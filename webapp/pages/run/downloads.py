@@ -1,4 +1,4 @@
-"""A run's exports, and the whole text of one completion."""
+"""A run's exports and report, and the whole text of one completion."""
 
 from codecs import BOM_UTF8
 from collections.abc import AsyncIterator, Iterator
@@ -13,8 +13,10 @@ from django.utils.text import slugify
 from rlcore.datasets.run_pairs import RunPairs
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
+from rlcore.report.page import DEFAULT_ANSWERS, Notes, report_html
 from rlcore.rundir import RunDir
 from rlcore.rundir.exports import table_lines
+from webapp.notes.report import notes_of
 from webapp.notes.views import annotator
 from webapp.runs.models import Answer, Rollout, Run
 
@@ -47,6 +49,21 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
     name = f"{slugify(run.name) or 'run'}-{run.pk}-{what}.{extension}"
     headers = {"Content-Disposition": content_disposition_header(True, name)}
     return StreamingHttpResponse(_chunks(lines), content_type=_TYPES[extension], headers=headers)
+
+
+def report(request: HttpRequest, pk: int) -> HttpResponse:
+    try:
+        return report_file(get_object_or_404(Run.existing(), pk=pk))
+    except UserError as error:
+        return HttpResponse(str(error), _PLAIN, status=404)
+
+
+def report_file(run: Run, answers: int = DEFAULT_ANSWERS, with_notes: bool = True) -> HttpResponse:
+    if not run.seq:
+        raise UserError("This run has recorded nothing yet. Ask for its report once it has.")
+    page = report_html(RunDir(run.path), notes_of(run) if with_notes else Notes(run.name), answers)
+    name = f"{slugify(run.name) or 'run'}-{run.pk}-report.html"
+    return HttpResponse(page, headers={"Content-Disposition": content_disposition_header(True, name)})
 
 
 def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:

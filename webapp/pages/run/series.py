@@ -1,7 +1,6 @@
 """The curves of a run's charts, with no more points than can be seen."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
@@ -10,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rlcore.kinds.display import Chart
-from rlcore.stats.scores import level_of
 from rlcore.units import duration
 from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
 from webapp.runs.columns import Column, Metric, read_columns
@@ -104,26 +102,13 @@ def _of_evaluations(chart: Chart, evaluations: Evaluations) -> list[_Curve]:
     points: dict[str, list[tuple[int, float | None, Any]]] = {name: [] for name in chart.order}
     for kind, step, data in evaluations:
         if kind == chart.kind and data.get("set", "") == chart.set:
-            for name, value, interval in _scores(chart, data):
+            for name, value, interval in chart.scores_in(data):
                 points.setdefault(name, []).append((step, value, interval))
     columns = {name: list(zip(*own, strict=True)) for name, own in points.items() if own}
     return [
         _Curve(name, np.array(steps), np.array(values, float), list(intervals) if any(intervals) else None)
         for name, (steps, values, intervals) in columns.items()
     ]
-
-
-def _scores(chart: Chart, data: dict[str, Any]) -> Iterator[tuple[str, float | None, Any]]:
-    samples = data.get("samples", 1) if chart.key == "accuracy" else 1
-    parts = data.get("tasks", {}) if chart.within else {f"avg@{samples}" if samples > 1 else "": data}
-    for name, part in parts.items():
-        value = level_of(part, by_score=True) if chart.key == "score" else part.get(chart.key)
-        yield name, value, part.get(f"{chart.key}_interval")
-    if samples > 1 and not chart.within:
-        yield f"pass@{samples}", data.get("pass_at", {}).get(str(samples)), None
-    if chart.key == "accuracy" and "length" in data and not chart.within:
-        for rule in ("longer", "shorter"):
-            yield f"{rule} reply", data["length"][rule]["accuracy"], None
 
 
 def _thinned(whole: _Curve, window: Window) -> dict[str, Any]:

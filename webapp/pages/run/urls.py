@@ -12,6 +12,7 @@ urlpatterns = [
     path("runs/<int:pk>/rollouts/<int:sample>.txt", downloads.text, {"model": Rollout}, name="rollout-text"),
     path("runs/<int:pk>/answers/<int:sample>.txt", downloads.text, {"model": Answer}, name="answer-text"),
     path("runs/<int:pk>/export/<slug:what>.<slug:extension>", downloads.export, name="run-export"),
+    path("runs/<int:pk>/report.html", downloads.report, name="run-report"),
     path("runs/<int:pk>/settings/", views.settings, name="run-settings"),
     path("runs/<int:pk>/config.toml", views.config_file, name="run-config"),
     path("runs/<int:pk>/log.txt", views.log_file, name="run-log"),

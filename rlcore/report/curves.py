@@ -1,0 +1,47 @@
+"""The curves of the charts that a kind of run lists, read from the run's events."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rlcore.kinds.display import Chart
+from rlcore.rundir.events import Event
+
+
+@dataclass
+class Curve:
+    """One line of a chart."""
+
+    name: str  # empty for a chart's only one
+    steps: list[int] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    intervals: list[Sequence[float] | None] = field(default_factory=list)
+
+
+def curves_of(chart: Chart, events: Sequence[Event]) -> list[Curve]:
+    """Leaves out the steps that lack a value, and the curves that have none."""
+    curves = {name: Curve(name) for name in chart.order}
+    for event in events:
+        if event.kind != chart.kind or event.data.get("set", "") != chart.set:
+            continue
+        points = _of_step(chart, event.data) if chart.kind == "step" else chart.scores_in(event.data)
+        for name, value, interval in points:
+            if isinstance(value, int | float):
+                curve = curves.setdefault(name, Curve(name))
+                curve.steps.append(event.step or 0)
+                curve.values.append(value)
+                curve.intervals.append(interval)
+    return [curve for curve in curves.values() if curve.steps]
+
+
+def _of_step(chart: Chart, data: Mapping[str, Any]) -> Iterator[tuple[str, Any, None]]:
+    if chart.curves:
+        yield from ((name, data.get(key), None) for name, key in chart.curves)
+        return
+    for key in chart.within:
+        data = data.get(key) or {}
+    for name, part in data.items() if chart.within else [("", data)]:
+        value = part.get(chart.key) if chart.key else part
+        if chart.per_rollout and value is not None:
+            value = value / part["rollouts"] if part.get("rollouts") else None
+        yield name, value, None
