@@ -33,6 +33,9 @@ Overrides = Annotated[
     ),
 ]
 Force = Annotated[bool, typer.Option("--force", help="Start although preflight finds errors.")]
+NoEval = Annotated[
+    bool, typer.Option("--no-eval", help="Do not evaluate the saved weights. Their card then has no score.")
+]
 Host = Annotated[str, typer.Option(help="The dashboard's address; 0.0.0.0 opens it to other machines.")]
 Port = Annotated[int, typer.Option(min=1, max=65535, help="The dashboard's port.")]
 Follow = Annotated[
@@ -143,11 +146,41 @@ def merge(
         Literal["float32", "bfloat16"],
         typer.Option(help="bfloat16 is half the size, but can round a small update away."),
     ] = "float32",
+    no_eval: NoEval = False,
 ) -> None:
-    """Merge a LoRA adapter into its base, to make a whole model."""
+    """Merge a LoRA adapter into its base, to make a whole model, and evaluate that."""
     from rollscope.commands.merge import run_merge
 
-    run_merge(source, out, step, dtype)
+    run_merge(source, out, step, dtype, not no_eval)
+
+
+@app.command()
+def push(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="RUN", help="A run directory.")],
+    repo: Annotated[str, typer.Argument(metavar="REPO", help="A repository on the hub, as owner/name.")],
+    step: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="That step's model, instead of the final one.")
+    ] = None,
+    best: Annotated[bool, typer.Option("--best", help="The model with the best held-out score.")] = False,
+    merge: Annotated[bool, typer.Option("--merge", help="Merge the adapter into its base first.")] = False,
+    dtype: Annotated[
+        Literal["float32", "bfloat16"],
+        typer.Option(help="Of a whole model. bfloat16 is half the size, but can round a small update away."),
+    ] = "float32",
+    public: Annotated[
+        bool, typer.Option("--public", help="Make a public repository, or upload into one.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Upload without asking.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the card and the files, and upload nothing.")
+    ] = False,
+    no_eval: NoEval = False,
+) -> None:
+    """Upload a run's model to a private repository on the Hugging Face hub, after listing its files."""
+    from rollscope.commands.push import Push, run_push
+
+    run_push(directory, repo, Push(**{name: context.params[name] for name in Push.__dataclass_fields__}))
 
 
 @app.command("import")

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 import torch
-from huggingface_hub import constants
+import transformers.utils.hub
+from huggingface_hub import constants, hf_api
 from hypothesis import settings
 
 from rlcore import train
@@ -144,9 +145,14 @@ def point_at(monkeypatch, tmp_path):
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("HF_TOKEN", "hf_other")
 
+    transformers_client = transformers.utils.hub.hf_api()
+
     def point(port, offline=False):
         url = f"http://127.0.0.1:{port}"
         monkeypatch.setattr(constants, "ENDPOINT", url)
+        # Functions such as `file_exists` are methods of clients that were made with the real address.
+        for client in (hf_api.api, transformers_client):
+            monkeypatch.setattr(client, "endpoint", url)
         monkeypatch.setattr(
             constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
         )

@@ -9,12 +9,15 @@ import psutil
 import torch
 
 from rlcore.errors import UserError
+from rlcore.jobs.saved_weights import try_to_score
 from rlcore.kinds.card import CARD
 from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
 from rlcore.models.weights import copy_processor
 from rlcore.preflight.shape import read_shape
+from rlcore.rundir import RunDir
+from rlcore.stats.saved_score import loss_warning
 from rlcore.system.memory import lack_of_room
 from rlcore.types import Progress
 
@@ -22,14 +25,22 @@ _GENERATION_CONFIG = "generation_config.json"
 
 
 def run_merge(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
-    """A worker's short job."""
+    """A worker's short job. Given the run's `directory`, it also evaluates the merged model."""
     if not Path(request["folder"]).is_dir():
         raise UserError(f"The weights of step {request['step']} are no longer kept. Merge a later step.")
-    return {"bytes": merge(Path(request["folder"]), Path(request["out"]), request["dtype"], "", progress)}
+    out = Path(request["out"])
+    size = merge(Path(request["folder"]), out, request["dtype"], "", progress)
+    score, why_not = None, request.get("unscored", "")
+    if directory := request.get("directory"):
+        score, why_not = try_to_score(RunDir(directory), request["step"], out, progress)
+    return {"bytes": size, "score": score, "warning": score and loss_warning(score), "unscored": why_not}
 
 
 def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -> int:
-    """Make the new folder `out`, whole or not at all, and return its size. The sum is always in float32."""
+    """Make the new folder `out`, whole or not at all, and return its size. The sum is always in float32.
+
+    Given a whole model in place of an adapter, it only changes the dtype.
+    """
     progress("Finding the base model")
     base = find_base(
         adapter, progress=lambda file, done, total: progress(f"Downloading {file}", done, total, "bytes")

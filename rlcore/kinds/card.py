@@ -25,17 +25,29 @@ from rlcore.models.ancestry import base_of, makers_of, portable_adapter
 from rlcore.models.commits import at_commit, hub_origin
 from rlcore.rundir import RunDir, current_events, last_ready, read_rows, recorded_measures, upgrade
 from rlcore.rundir.events import Event
+from rlcore.stats.saved_score import UNSCORED, SavedScore, loss_warning
 from rlcore.stats.scores import best_step
 from rlcore.stats.verdict import compare, conclusion_of, describe, describe_parts, leading
 
 CARD = "README.md"
+HERE = 'folder = "."  # where this file is'  # as each kind's example has it
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _OWN_WORDING = re.compile(r".+\.(system|instruction|prompt_format|rubric)")
 _LEFT_OUT = "(left out)"
 
 
-def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> str:
-    """The card for the run's weights at `step`. With `merged`, for its adapter merged into the base."""
+def model_card(
+    run: RunDir,
+    step: int,
+    name: str = "",
+    merged: bool = False,
+    exported: bool = False,
+    score: SavedScore | None = None,
+) -> str:
+    """The card for the run's weights at `step`. With `merged`, for its adapter merged into the base.
+
+    Weights that are merged or `exported` claim only their own `score`, and give the run's beside it.
+    """
     config, training = run.config, kind_of(run.config).training
     assert training, "an evaluation leaves no model"
     card, events = training.card, current_events(run.path, "eval", "set")
@@ -57,7 +69,7 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
         front |= {"library_name": "peft", "tags": [*front["tags"], "lora"]}
     if hub_id:
         front |= {"base_model": hub_id, "base_model_relation": "adapter" if adapter else "finetune"}
-    form = ["They are a LoRA adapter, merged into its base. The scores below are from before that."] * merged
+    form = ["They are a LoRA adapter, merged into its base."] * merged
     parts = [
         # JSON values are YAML too, and need no thought about quoting.
         "\n".join(["---", *(f"{key}: {json.dumps(value)}" for key, value in front.items()), "---"]),
@@ -66,7 +78,8 @@ def model_card(run: RunDir, step: int, name: str = "", merged: bool = False) -> 
         f"{base}. The terms of that model and of the data apply.",
         *([_as_adapter(adapter)] if adapter else form),
         "## Evaluation",
-        *_evaluations(run, card, events, step),
+        *(_as_saved(card, score, merged) if merged or exported else ()),
+        *_evaluations(run, card, events, step, " during training" * (merged or exported)),
         *card.usage(run, ready, bool(adapter)),
         "## Data",
         "\n".join(_data(config, ready)),
@@ -109,19 +122,40 @@ def _as_adapter(settings: dict[str, Any]) -> str:
     )
 
 
-def _evaluations(run: RunDir, card: Card, events: list[Event], step: int) -> Iterator[str]:
+def _as_saved(card: Card, score: SavedScore | None, merged: bool) -> Iterator[str]:
+    yield "### These weights, as saved"
+    if score:
+        if warning := loss_warning(score):
+            yield f"**Warning:** {warning}"
+        name = score["evaluation"].get("set")
+        yield (
+            f"Read from these files, which are in {score['saved_in']}, and run in {score['computed_in']} on "
+            f"{code_span(name) if name else 'what the run held out'}."
+        )
+        yield card.score(score["evaluation"])
+        yield from _verdict(score["verdict"])
+    else:
+        yield UNSCORED
+    yield (
+        f"Any figures below are the run's own, of {'the adapter before merging' if merged else 'its model'}. "
+        "They were measured during training, and not on these files."
+    )
+
+
+def _evaluations(run: RunDir, card: Card, events: list[Event], step: int, when: str) -> Iterator[str]:
     first = {event.data.get("set"): event for event in events if event.step == 0}
     things = f"{kind_of(run.config).unit}s"
     for event in (own := [event for event in events if event.step == step]):
         name, data = event.data.get("set"), event.data
-        yield f"### {code_span(name) if name else f'Held-out {things}'}"
+        yield f"### {code_span(name) if name else f'Held-out {things}'}{when}"
         yield card.score(data)
         if trained := data.get("trained_on"):
             yield f"An earlier run trained on {trained:,} of these, which flatters the score."
         if step and name in first:
             yield from _verdict(verdict_of(run, first[name], event))
     if not own:
-        yield "This step was not evaluated, so nothing is known about how good these weights are."
+        so = ", so nothing is known about how good these weights are"
+        yield f"This step was not evaluated{when or so}."
         return
     held_out = {event.step or 0: event.data for event in events if event.kind == "eval"}
     if step != run.config.steps and step in held_out:

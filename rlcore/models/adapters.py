@@ -7,6 +7,12 @@ from typing import Any
 from rlcore.errors import UserError
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
+_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM makes room for
+
+
+def lora_room(rank: int) -> int:
+    """The `max_lora_rank` with which vLLM loads an adapter of this rank."""
+    return next((room for room in _LORA_RANKS if room >= rank), rank)
 
 
 def is_adapter(folder: Path) -> bool:

@@ -254,6 +254,12 @@ def pin_snapshot(run_dir: RunDir | str | os.PathLike[str], step: int) -> Path:
     return path if path.exists() else find_snapshot(run, step)  # it was being removed, as this then says
 
 
+def hold_snapshot(run: RunDir, step: int) -> Path:
+    """The folder with the step's weights, pinned only if it must be and can be. It may be read-only."""
+    can_pin = not run.finished and os.access(run.path, os.W_OK)  # a finished run removes nothing
+    return (pin_snapshot if can_pin else find_snapshot)(run, step).resolve()
+
+
 def remove_snapshots(run: Path, keep: Container[Path], drafts: Path | None = None) -> None:
     """Remove all but those to keep and those that are pinned. An attempt gives its `drafts`.
 

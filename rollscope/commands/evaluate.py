@@ -1,6 +1,5 @@
 """`rollscope eval`: evaluates a model, and compares a run's with where it started."""
 
-import os
 import secrets
 import sys
 from contextlib import redirect_stdout
@@ -16,9 +15,8 @@ from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit, commits_of, pinned
 from rlcore.rundir import (
     evaluations_at,
-    find_snapshot,
+    hold_snapshot,
     last_ready,
-    pin_snapshot,
     read_rows,
     recorded_measures,
     upgrade,
@@ -80,9 +78,7 @@ def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:
             f"{run.path} has saved no weights yet. Wait for its next evaluation or checkpoint, "
             "or evaluate its starting model with --step 0."
         )
-    # A finished run removes nothing, and a directory may be read-only.
-    can_pin = not run.finished and os.access(run.path, os.W_OK)
-    return step, str((pin_snapshot if can_pin else find_snapshot)(run, step).resolve())
+    return step, str(hold_snapshot(run, step))
 
 
 def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:

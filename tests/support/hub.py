@@ -54,7 +54,7 @@ class Hub(BaseHTTPRequestHandler):
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body if self.command == "GET" else b"")
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
     def log_message(self, *arguments):
         pass

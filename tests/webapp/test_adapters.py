@@ -1,6 +1,8 @@
 """A LoRA run's weights: downloaded, merged, evaluated, forked and kept from losing their base."""
 
 import html
+import json
+import shlex
 import shutil
 from datetime import timedelta
 
@@ -98,16 +100,44 @@ def test_a_merged_copy_stays_until_it_is_old(owner, run, lucky, tmp_path):
         result = merge_job(Job.objects.get().request, lambda *_: None)
         Job.objects.update(status="finished", result=result, heartbeat_at=now())
         assert "Download step 3, merged" in owner.get(tab).text
+        assert result["score"]["evaluation"]["correct"] == run.evaluation["correct"]
+        assert "These weights, as saved" in owner.get(tab).text
 
     assert "no longer kept" in owner.post(tab, {"merge": 1, "merge-step": 1, "merge-dtype": "float32"}).text
     merge()
     chunks(owner.get(f"{tab}3-merged.tar").streaming_content, most=1)  # broken off
     folder = unpack(owner.get(f"{tab}3-merged.tar"), tmp_path)
     assert torch.allclose(logits(folder), logits(lucky.model.name, run.path / "model"), atol=1e-4)
+    assert "Read from these files, which are in float32" in (folder / "README.md").read_text()
     assert owner.get(f"{tab}3-merged.tar").status_code == 200
     Job.objects.update(heartbeat_at=now() - timedelta(days=2))
     owner.get("/runs/")
     assert not any(copies.iterdir())
+
+
+def test_merging_from_the_page_runs_no_code_that_an_imported_run_names(owner, run):
+    Run.objects.update(config_toml=run.config_toml.replace('verifier = "auto"', 'verifier = "/srv/r.py:fn"'))
+    owner.post(tab := f"/runs/{run.pk}/model/", {"merge": 1, "merge-step": 3, "merge-dtype": "bfloat16"})
+    result = merge_job(Job.objects.get().request, lambda *_: None)
+    Job.objects.update(status="finished", result=result, heartbeat_at=now())
+    assert (result["score"], "that the dashboard may not open" in owner.get(tab).text) == (None, True)
+
+
+def test_the_commands_to_serve_it_keep_any_path_in_one_piece(owner, db, adapted, lucky, tmp_path):
+    path = shutil.copytree(adapted.path, tmp_path / "it's <a> $(run), lr=1")
+    catch_up(run := adopt(path, ""), following=False)
+    page = owner.get(f"/runs/{run.pk}/model/").text
+    vllm, merge, push = (
+        shlex.split(html.unescape(page.partition(f'id="{name}">')[2].partition("</pre>")[0]))
+        for name in ("serve-vllm", "serve-transformers", "push")
+    )
+    assert vllm[:6] == ["vllm", "serve", lucky.model.name, "--enable-lora", "--max-lora-rank", "8"]
+    assert json.loads(vllm[7]) == {"name": "trained", "path": str(path / "model")}
+    assert (merge[:3], merge[7:10]) == (
+        ["rollscope", "merge", str(path)],
+        ["transformers", "serve", merge[6]],
+    )
+    assert push == ["rollscope", "push", str(path), "OWNER/NAME", "--step", "3", "--merge"]
 
 
 def test_a_fork_continues_the_adapter_and_preflight_holds_it_to_that(owner, run):

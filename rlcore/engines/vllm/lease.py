@@ -11,10 +11,11 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rlcore.engines.vllm.client import Client, Refused
-from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
+from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line
 from rlcore.engines.vllm.settings import FOLDER, read_settings
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
+from rlcore.models.adapters import lora_room
 from rlcore.models.commits import hub_origin
 from rlcore.models.quantised import is_quantised
 

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line, lora_room
+from rlcore.engines.vllm.sampling import LOGPROBS_MODE, context_needed, first_line
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
+from rlcore.models.adapters import lora_room
 from rlcore.models.quantised import is_quantised
 
 _CPU_CACHE_BYTES = 2 * 1024**3

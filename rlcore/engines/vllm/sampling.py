@@ -12,11 +12,6 @@ from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 
 LOGPROBS_MODE = "processed_logprobs"
-_LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM makes room for
-
-
-def lora_room(rank: int) -> int:
-    return next((room for room in _LORA_RANKS if room >= rank), rank)
 
 
 def context_needed(setup: VllmSetup) -> int:

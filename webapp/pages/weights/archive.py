@@ -102,7 +102,7 @@ def download_merged(request: HttpRequest, pk: int, step: int) -> HttpResponseBas
         return _missing(request, run, gone)
     folder = Path(job.request["out"])
     try:
-        card = model_card(RunDir(run.path), step, run.name, merged=True)
+        card = model_card(RunDir(run.path), step, run.name, merged=True, score=job.result.get("score"))
         archive = Archive(name, folder, card)
     except UserError as error:
         return _missing(request, run, str(error))

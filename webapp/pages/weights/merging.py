@@ -16,6 +16,9 @@ from django.urls import reverse
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from rlcore.config import to_data
+from rlcore.errors import UserError
+from webapp.accounts.confinement import confine
 from webapp.pages.weights.weights import step_label
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
@@ -39,6 +42,9 @@ class MergeForm(forms.Form):
         choices={"float32": "float32, exact", "bfloat16": "bfloat16, half the size"},
         error_messages={"invalid_choice": "Choose float32 or bfloat16."},
     )
+    evaluation = forms.ChoiceField(
+        label="Then", choices={"": "Evaluate it", "skip": "Skip the evaluation"}, required=False
+    )
 
     def __init__(self, run: Run, data: Any) -> None:
         super().__init__(data, label_suffix="", prefix="merge")
@@ -54,7 +60,22 @@ class MergeForm(forms.Form):
             return
         remove_merges(self.run)
         out = _root() / secrets.token_hex(8) / "model"  # its draft is beside it, and so is removed with it
-        submit("merge", chosen | {"folder": str(self.kept[chosen["step"]]), "out": str(out)}, owner)
+        folder = str(self.kept[chosen["step"]])
+        scoring = {} if chosen["evaluation"] == "skip" else self._scoring(folder, owner)
+        submit("merge", chosen | scoring | {"folder": folder, "out": str(out)}, owner)
+
+    def _scoring(self, folder: str, owner: User) -> dict[str, Any]:
+        """Evaluating opens the run's data and graders, which an imported run may name anywhere."""
+        config = self.run.config
+        config = config.model_copy(update={"model": config.model.model_copy(update={"name": folder})})
+        try:
+            confine(config, owner)
+        except UserError:
+            return {
+                "unscored": "The run names code or files that the dashboard may not open. To evaluate the "
+                "merged model, make it with `rollscope merge`."
+            }
+        return {"directory": str(self.run.path), "config": to_data(config)}
 
 
 def merge_of(run: Run) -> Job | None:

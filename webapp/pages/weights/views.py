@@ -14,6 +14,7 @@ from django.urls import reverse
 from rlcore.config import to_data
 from webapp.pages.run.summaries import header
 from webapp.pages.weights import merging
+from webapp.pages.weights.serving import commands_of
 from webapp.pages.weights.weights import models_of, step_label
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
@@ -82,7 +83,13 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         asked = submit("ask", chosen, cast(User, request.user))
         return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
     recent = questions.defer("result").order_by("-pk")[:_RECENT]
-    context |= {"tab": "run-model", "form": form, "job": asked, "recent": recent}
+    context |= {
+        "tab": "run-model",
+        "form": form,
+        "job": asked,
+        "recent": recent,
+        "commands": commands_of(run),
+    }
     if run.config.lora.rank:
         context |= {"merge_form": merge_form, "merge": merging.merge_of(run)}
     merging.tidy()
