@@ -14,6 +14,7 @@ from rlcore.plugins.objects import is_missing, missing
 from rlcore.run import run_attempt, take_part
 from rlcore.rundir import RunDir
 from rlcore.rundir.events import Event
+from rlcore.rundir.extension import is_done
 from rlcore.rundir.given_rows import keep_rows, write_rows
 from rlcore.rundir.recorder import claim_directory
 from rlcore.system.disk import lack_of_disk
@@ -36,7 +37,7 @@ def check(config: Config) -> "list[Finding]":
 def train(
     config: Config, out: str | os.PathLike[str], *, on_event: Callable[[Event], None] | None = None
 ) -> RunDir:
-    """Train in the directory `out`. An unfinished run there is resumed; a finished one is left alone.
+    """Train in the directory `out`. An unfinished run there is resumed, and a larger `steps` extends it.
 
     `config` is a `RunConfig`, a recipe, a TOML file, or a dict of the settings. In a dict, a source may be a
     Dataset, a DataFrame or a list of dicts, and a verifier may be any callable.
@@ -54,7 +55,7 @@ def train(
             return RunDir(path)
         with claim_directory(path, settings) as run:
             keep_rows(rows, path, settings)
-            if not run.finished:
+            if not is_done(run, settings):
                 run_attempt(settings, run, on_event)
             elif under_torchrun():
                 take_part(settings, run, None)  # the other ranks wait to hear it

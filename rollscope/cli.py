@@ -80,7 +80,10 @@ def link(host: Host = "127.0.0.1", port: Port = 8000) -> None:
 def train(
     config: Config,
     out: Annotated[
-        Path, typer.Option(metavar="DIR", help="The run directory. An unfinished run in it is resumed.")
+        Path,
+        typer.Option(
+            metavar="DIR", help="The run directory. A run in it is resumed, or extended to more steps."
+        ),
     ],
     overrides: Overrides = None,
     force: Force = False,

@@ -9,6 +9,7 @@ from rlcore.config import to_data, validate
 from rlcore.kinds import kind_of
 from rlcore.models.prompts import Prompter
 from rlcore.rundir import current_events
+from rlcore.rundir.checkpoints import free_last_checkpoint
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers
@@ -95,6 +96,17 @@ def test_a_checkpoint_without_checksums_resumes(tmp_path):
     train(run.config, run.path)
     assert (run.finished, current_events(run.path, "ready")[-1].step) == (True, 2)
     assert [row["text"] for row in run.rollouts() if row["step"] == 3] == third != []
+
+
+def test_its_unfinished_run_extends_and_so_does_a_finished_one_with_no_checkpoint(tmp_path):
+    run = RunDir(point_at_the_inputs(shutil.copytree(STORED / "format-1-interrupted", tmp_path / "run")))
+    for steps in (run.config.steps + 1, run.config.steps + 2):
+        train(run.config.model_copy(update={"steps": steps}), run.path)
+        assert (run.finished, [row["step"] for row in run.metrics()]) == (True, [*range(1, steps + 1)])
+        free_last_checkpoint(run)  # as releases did
+    assert [
+        event.data["extension"]["fresh_optimizer"] for event in current_events(run.path, "ready")[-2:]
+    ] == [False, True]
 
 
 def test_a_teams_accounts_and_notes_open_and_its_paused_run_resumes(tmp_path):

@@ -53,7 +53,7 @@ def adopt(path: Path, name: str) -> Run:
                 config_toml=config,
                 status=Run.Status.RUNNING,
             )
-        # Until it has results, a run may start again with a corrected config.
+        # Until it has results, a run may start again with a corrected config. Later, it may be extended.
         _update(run, name=name or run.name, external_path=str(path), config_toml=config, started_at=began)
     return Run.objects.get(pk=run.pk)
 
@@ -63,7 +63,8 @@ def is_current(run: Run) -> bool:
     began = _began(run.path)
     if began != run.started_at or not _holds(run.path, run, began):
         return False
-    return run.has_results or to_toml(RunDir(run.path).config) == run.config_toml
+    config = RunDir(run.path).config
+    return config.steps == run.config.steps if run.has_results else to_toml(config) == run.config_toml
 
 
 def catch_up(run: Run, following: bool) -> None:
@@ -78,7 +79,8 @@ def catch_up(run: Run, following: bool) -> None:
         ) from None
     last, file = run.events.order_by("seq").last(), attempt_path(run.path, run.attempt) / EVENTS
     if last and last.kind == "end":
-        _end(run, last.data["status"], last.data["reason"] or "", run.seq > known)
+        status = Run.Status.FINISHED if _has_finished(run) else last.data["status"]
+        _end(run, status, last.data["reason"] or "", run.seq > known)
     elif run.started_at and time.time() - file.stat().st_mtime > _QUIET_SECONDS:
         _end(run, Run.Status.STOPPED, _QUIET, run.seq > known)
     else:  # without a heartbeat, its pages say that nobody is following it
@@ -90,6 +92,12 @@ def catch_up(run: Run, following: bool) -> None:
 def leave(run: Run) -> None:
     """Note that nothing follows the run any more, so that it does not seem live."""
     _update(run, heartbeat_at=None)
+
+
+def _has_finished(run: Run) -> bool:
+    """An extension that fails before it is ready leaves a run finished."""
+    ready = run.events.filter(kind="ready").order_by("seq").values_list("seq", flat=True).last()
+    return run.events.filter(kind="end", seq__gt=ready or 0, data__status="finished").exists()
 
 
 def _holds(path: Path, run: Run, began: datetime | None) -> bool:

@@ -22,18 +22,22 @@ from typing import Any, Generic, TypeVar
 from django.db import Error
 from filelock import Timeout
 
-from rlcore.config import RunConfig, to_data
+from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
 from rlcore.errors import OUT_OF_MEMORY_FIX, UserError
-from rlcore.rundir import CONFIG, MANIFEST, fencing
+from rlcore.rundir import CONFIG, MANIFEST, fencing, has_results
 from rlcore.rundir.checkpoints import kept_when_finished, remove_checkpoints
+from rlcore.rundir.extension import is_done
 from rlcore.rundir.recorder import claim_directory
 from rlcore.system.children import SHUTDOWN_SECONDS, end_child, explain_death, start_child
 from rlcore.system.disk import lack_of_disk
 from rlcore.system.secrets import redact
 from webapp.accounts.confinement import confine_hub_ids
+from webapp.runs.lineage import as_queued
 from webapp.runs.models import Run
+from webapp.scheduler.extending import free_outgrown_checkpoints
 from webapp.scheduler.models import Job
+from webapp.scheduler.queue import call_off_extension
 from webapp.scheduler.resuming import CHANGEABLE
 from workers.claims import W, Work, held, interrupt, release, signs_of_life, take_back
 from workers.exchange import OUTCOME, PROGRESS, REQUEST
@@ -72,10 +76,13 @@ def take_over(work: Work) -> None:
             if (run.path / MANIFEST).exists():
                 fencing.take_over(run.path, run.claim)  # its training process may still be going
             ingest(run)
-        if (ending := last_ending(run)) and ending.code in ("finished", "alert"):
+        # The last ending of a run that is being extended may be from before that.
+        endings = ("finished", "alert") if run.step >= run.config.steps else ("alert",)
+        if (ending := last_ending(run)) and ending.code in endings:
             release(run, ending.status, ending.reason or "")
         else:
             interrupt(run, cause)
+            call_off_extension(run)
 
 
 @dataclass(frozen=True)
@@ -193,9 +200,13 @@ class _RunSupervisor(_Supervisor[Run]):
                 f"The worker does not find its directory, {run.path}. Restore that, or give every worker "
                 "the dashboard's ROLLSCOPE_HOME, and resume the run."
             )
+        self.patiently(free_outgrown_checkpoints)
+        if not has_results(run.path) and (config := as_queued(run)) != run.config:
+            run.config, run.config_toml = config, to_toml(config)
+            self.patiently(lambda: held(run).update(config_toml=run.config_toml))
         with claim_directory(run.path, run.config, run.claim) as directory:
             fencing.take_over(run.path, run.claim)
-            already_finished = directory.finished
+            already_finished = is_done(directory, run.config)
             changes = _changes(directory.config, run.config)
         # What an earlier attempt left, so that its ending is not taken for this one's.
         self.patiently(lambda: ingest(run))
@@ -249,6 +260,7 @@ class _RunSupervisor(_Supervisor[Run]):
             status = interrupt(self.work, outcome.reason, outcome.fix)
         else:
             status = release(self.work, outcome.status, outcome.reason)
+        call_off_extension(self.work)
         reason = outcome.reason if status in (outcome.status, _QUEUED, _FAILED) else ""
         logger.info("%s is now %s. %s", self.name, status or "another worker's", redact(reason))
 
@@ -307,7 +319,9 @@ class _JobSupervisor(_Supervisor[Job]):
 def _changes(stored: RunConfig, wanted: RunConfig) -> list[str]:
     """The flags for what was changed on resuming, as a directory with results keeps its config as it is."""
     old, new = flatten(to_data(stored)), flatten(to_data(wanted))
-    return [f"--set={key}={new.get(key, '')}" for key in CHANGEABLE if old.get(key) != new.get(key)]
+    return [
+        f"--set={key}={new.get(key, '')}" for key in ("steps", *CHANGEABLE) if old.get(key) != new.get(key)
+    ]
 
 
 def _death(folder: Path, code: int) -> _Outcome:

@@ -142,6 +142,8 @@ def _body(run: Run, alert: dict[str, Any] | None) -> dict[str, Any]:
     if alert:
         subject = f" ({alert['subject']})" * bool(alert["subject"])
         summary = f"at step {alert['step']}, {alert['severity']}: {alert['title']}{subject}. {alert['seen']}"
+    elif run.status == Run.Status.FINISHED and run.reason:
+        summary = f"was not extended. {run.reason[:_LONGEST_REASON]}"
     elif run.status == Run.Status.FINISHED:
         summary = "finished." + (
             f" Verdict: {conclusion_of(verdict)}. {describe(verdict)}." if verdict else ""

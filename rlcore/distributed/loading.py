@@ -1,6 +1,6 @@
 """Loads a run's model on each of its ranks: whole on one, and as a shard on each of several."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -39,6 +39,8 @@ class LoadedModel(Generic[N]):
     tokenizer: Any
     network: N
     weights: Weights
+    # Given a folder that the run saved, the values of `weights.trained` then: whole, and on the CPU.
+    read_saved: Callable[[Path], Mapping[str, torch.Tensor]]
     # Within it, the model as the run began with it, which a KL term pulls towards.
     reference: Callable[[], AbstractContextManager[N]] | None = None
     # What the native engine samples from, where the network itself will not do. A sharded one cannot sample,
@@ -51,9 +53,12 @@ def load_language_model(
 ) -> LoadedModel[Policy]:
     """For `World.build`. `commits` are those that rank 0 found, which every rank must load."""
 
+    def read_saved(saved: Path) -> Mapping[str, torch.Tensor]:
+        return load_trainable(saved, config, _CPU)[1].trained
+
     def load() -> LoadedModel[Policy]:
         if not config.steps:
-            return LoadedModel(folder, tokenizer, *load_frozen(folder, config))
+            return LoadedModel(folder, tokenizer, *load_frozen(folder, config), read_saved)
         # What will take less room on the device than it does in float32 is prepared on the CPU.
         first = _CPU if world.size > 1 or config.lora.rank else device
         policy, weights = load_trainable(folder, config, first)
@@ -62,7 +67,8 @@ def load_language_model(
             place(policy, device)  # so that the copy can share what is frozen
         if copy_to_sample and (world.size > 1 or policy.compute_dtype != torch.float32):
             copy = _cast_copy(policy, device, shares_frozen=world.size == 1)
-        model = LoadedModel(folder, tokenizer, _settle(world, policy, config), weights, sampling_copy=copy)
+        policy = _settle(world, policy, config)
+        model = LoadedModel(folder, tokenizer, policy, weights, read_saved, sampling_copy=copy)
         if not config.algorithm.kl_weight:
             return model
         if weights.adapter:
@@ -80,18 +86,29 @@ def load_language_model(
 def load_classifier(world: World, config: RunConfig, commits: Commits) -> LoadedModel[Scorer]:
     """For `World.build`: a reward model to train, with a new head if it has none."""
 
-    def load() -> LoadedModel[Scorer]:
-        encoder, (_, dtype) = Encoder(folder), choose_device(config)
+    def read(source: Path) -> tuple[Encoder, Scorer, Weights]:
+        encoder, (_, dtype) = Encoder(source), choose_device(config)
         encoder.tokenizer.pad_token_id = encoder.pad
-        scorer, towers = load_scorer(folder, encoder, dtype, encoder.longest(config), config.seed)
+        scorer, towers = load_scorer(source, encoder, dtype, encoder.longest(config), config.seed)
         if config.lora.rank:
             from rlcore.models.lora import add_adapter
 
             add_adapter(
                 scorer.model.base_model, config, task=None
             )  # the head is outside it, and trains in full
-        weights = (MergedWeights if config.lora.rank else Weights)(scorer.model, folder, towers=towers)
-        return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, config), weights)
+        weights = (MergedWeights if config.lora.rank else Weights)(scorer.model, source, towers=towers)
+        return encoder, scorer, weights
+
+    def read_saved(saved: Path) -> Mapping[str, torch.Tensor]:
+        _, _, then = read(saved)
+        if not isinstance(then, MergedWeights):
+            return then.trained
+        _, scorer, start = read(folder)
+        return then.unmerged(start, scorer.compute_dtype)
+
+    def load() -> LoadedModel[Scorer]:
+        encoder, scorer, weights = read(folder)
+        return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, config), weights, read_saved)
 
     with pinned(commits):
         folder = find_model(config.model.name, config.model.revision)

@@ -14,6 +14,7 @@ from rlcore.kinds.card import CARD
 from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
+from rlcore.models.provenance import stamp, was_trained_here
 from rlcore.models.weights import copy_processor
 from rlcore.preflight.shape import read_shape
 from rlcore.rundir import RunDir
@@ -59,6 +60,8 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
         model.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         copy_processor(base, draft)
+        if was_trained_here(adapter):
+            stamp(draft)
         for folder in (base, adapter):  # the adapter's own, if it has one
             if (folder / _GENERATION_CONFIG).exists():
                 shutil.copyfile(folder / _GENERATION_CONFIG, draft / _GENERATION_CONFIG)

@@ -4,6 +4,7 @@ import platform
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from importlib.metadata import packages_distributions, version
+from pathlib import Path
 
 import torch
 
@@ -11,10 +12,14 @@ from rlcore.config import RunConfig
 from rlcore.distributed.world import World
 from rlcore.kinds import kind_of
 from rlcore.kinds.card import CARD, model_card
+from rlcore.models.ancestry import makers_of
 from rlcore.models.metadata import is_wrapper
+from rlcore.models.provenance import data_order
 from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import RunDir, began_with, current_events, has_results, upgrade
+from rlcore.rundir.extension import record_steps
+from rlcore.rundir.finals import keep_final
 from rlcore.rundir.recorder import Recorder
 from rlcore.rundir.records import Ready
 from rlcore.system.disk import publish
@@ -22,8 +27,8 @@ from rlcore.system.stopping import held
 from rlcore.tasks.assignment import Assignment, open_assignments
 from rlcore.tasks.mix import Mix
 from rlcore.training.inputs import describe_inputs, describe_model, require_same_inputs
-from rlcore.training.loop import Loop
-from rlcore.training.trainer import Trainer
+from rlcore.training.loop import Loop, Resumed
+from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.verifiers.registry import unavailable_verifiers
 
 _LIBRARIES = ("rollscope", "torch", "transformers", "tokenizers", "math-verify")
@@ -59,6 +64,20 @@ class Attempt:
         self.facts.update(inputs)
         return assignments
 
+    def data_order(self, model: Path) -> str:
+        """What shuffles the training problems beside the seed, given the starting model's folder."""
+        if not self.config.steps:
+            return ""
+        began = began_with(self.run)
+        order = self.facts["data_order"] = began.get("data_order", "") if began else data_order(model)
+        seeds = {run.config.seed for run in makers_of(str(model))}
+        if order and (not seeds or self.config.seed in seeds):
+            self.recorder.notice(
+                "The starting model comes from an earlier run, so the training data is drawn in a new order, "
+                "and that run's batches are not replayed. What is held out stays the same."
+            )
+        return order
+
     def train(
         self,
         trainer: Trainer,
@@ -69,7 +88,8 @@ class Attempt:
     ) -> None:
         """Take the remaining steps, and save the model. `resumed` gets the checkpoint's step before that."""
         loop = Loop(self.config, mix, trainer, evaluator, self.recorder)
-        steps_done = loop.resume()
+        start, steps_before = loop.resume(), self.run.config.steps
+        steps_done, is_extension = start.step, self.config.steps > steps_before
         resumed(steps_done)
         self.facts.update(
             {
@@ -78,7 +98,19 @@ class Attempt:
                 "gradient_checkpointing": trainer.checkpoints_layers,
             }
         )
+        # Up to the ready event, whatever goes wrong leaves a finished run as it was.
+        if is_extension:
+            keep_final(self.run, self.recorder.attempt, self.recorder.drafts)
+            self.facts["extension"] = {"steps_before": steps_before, "fresh_optimizer": start.fresh_optimizer}
         self.record_ready(trainer, mix, steps_done)
+        if is_extension:
+            record_steps(self.run, self.config.steps, self.recorder.drafts)
+            self._announce_extension(steps_before, start)
+        if start.fresh_optimizer and steps_done != self.config.steps:
+            self.recorder.notice(
+                f"The optimizer's state of step {steps_done:,} was not kept, so the run carries on from its "
+                "weights with a fresh optimizer. The data goes on where it left off."
+            )
         loop.run(steps_done or 0, step)
         with held(quietly=True):  # all that is left to do is what a stop would do
             self._save_final_model(trainer)
@@ -111,6 +143,17 @@ class Attempt:
         )
         self.facts.update(describe_model(model.folder))
         self.recorder.record("ready", self.facts, step)
+
+    def _announce_extension(self, before: int, start: Resumed) -> None:
+        settings, steps, done = self.config.optimizer, self.config.steps, start.step or 0
+        words = f"The run is extended from {before:,} to {steps:,} steps."
+        if settings.decay != "constant":
+            words += f" Its {settings.decay} decay is stretched over the new length"
+            if done > settings.warmup_steps:
+                then, now = learning_rate(settings, done, before), learning_rate(settings, done + 1, steps)
+                words += f", so the learning rate goes from {then:.3g} to {now:.3g} at step {done + 1:,}"
+            words += "."
+        self.recorder.notice(words)
 
     def _save_final_model(self, trainer: Trainer) -> None:
         run, recorder = self.run, self.recorder

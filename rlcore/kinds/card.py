@@ -22,7 +22,7 @@ from rlcore.kinds import kind_of
 from rlcore.kinds.base import Card
 from rlcore.models.adapters import ADAPTER_CONFIG
 from rlcore.models.ancestry import base_of, makers_of, portable_adapter
-from rlcore.models.commits import at_commit, hub_origin
+from rlcore.models.commits import at_commit, hub_origin, starting_model_folder
 from rlcore.rundir import RunDir, current_events, last_ready, read_rows, recorded_measures, upgrade
 from rlcore.rundir.events import Event
 from rlcore.stats.saved_score import UNSCORED, SavedScore, loss_warning
@@ -61,7 +61,9 @@ def model_card(
         "pipeline_tag": card.pipeline_tag,
         "tags": ["rollscope", card.tag],
     }
-    folder = run.snapshots().get(step) if step else Path(ready.get("model_folder") or config.model.name)
+    folder = (
+        run.snapshots().get(step) if step else starting_model_folder(config, ready) or Path(config.model.name)
+    )
     adapter = portable_adapter(folder) if folder and not merged and base_of(folder) else None
     if adapter:  # on any other model than its very base, it would load and be wrong
         own = adapter["base_model_name_or_path"]
@@ -77,6 +79,7 @@ def model_card(
         f"The weights after {step:,} of {config.steps:,} steps of {card.method} with Rollscope, from "
         f"{base}. The terms of that model and of the data apply.",
         *([_as_adapter(adapter)] if adapter else form),
+        *_extensions(run, step),
         "## Evaluation",
         *(_as_saved(card, score, merged) if merged or exported else ()),
         *_evaluations(run, card, events, step, " during training" * (merged or exported)),
@@ -106,6 +109,21 @@ def _base(name: str) -> tuple[str, str | None]:
     if _HUB_ID.fullmatch(name):
         return words + code_span(name), name
     return f"{words}the local model {code_span(Path(name).name)}", None
+
+
+def _extensions(run: RunDir, step: int) -> Iterator[str]:
+    """Those before the step, where they keep its config from giving the same weights."""
+    for ready in current_events(run.path, "ready"):
+        if (extension := ready.data.get("extension")) and 0 < (ready.step or 0) < step:
+            changes = ["a fresh optimizer"] * extension["fresh_optimizer"]
+            changes += ["its decay stretched over the new length"] * (
+                run.config.optimizer.decay != "constant"
+            )
+            if changes:
+                yield (
+                    f"The run had {extension['steps_before']:,} steps, and was extended after step "
+                    f"{ready.step:,}, with {' and '.join(changes)}."
+                )
 
 
 def _as_adapter(settings: dict[str, Any]) -> str:

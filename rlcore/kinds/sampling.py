@@ -1,8 +1,9 @@
 """Builds what a kind of run needs to sample and grade: its prompts, policy, engine and verifiers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.distributed.loading import load_language_model
@@ -61,7 +62,13 @@ def sampling_for(attempt: Attempt) -> Iterator[Sampling]:
     with Verifiers(config) as verifiers:
         attempt.facts.update(open_reward_models(attempt.run, assignments, verifiers, recorder.progress))
         with open_sampling(
-            config, assignments, verifiers, attempt.world, recorder.notice, recorder.progress
+            config,
+            assignments,
+            verifiers,
+            attempt.world,
+            recorder.notice,
+            recorder.progress,
+            attempt.data_order,
         ) as sampling:
             yield sampling
 
@@ -74,14 +81,16 @@ def open_sampling(
     world: World,
     notify: Notify,
     progress: Progress,
+    data_order: Callable[[Path], str] = lambda model: "",
 ) -> Iterator[Sampling]:
     choice = _engine_for(config)
-    tokenizer, context = load_metadata(download(config.model.name, progress, config.model.revision))
+    folder = download(config.model.name, progress, config.model.revision)
+    tokenizer, context = load_metadata(folder)
     prompter = Prompter(config, tokenizer, context)
     if not prompter.is_chat:
         notify("The model has no chat template, so its prompts are plain text.")
     progress("Choosing the problems")
-    mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify))
+    mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify), data_order(folder))
     progress("Loading the model")
     model = world.build(load_language_model, config, pins(), choice.name == "native")
     if not model.network.shares_prefixes:

@@ -9,8 +9,17 @@ from typing import Any
 
 from rlcore.errors import UserError
 from rlcore.models.adapters import is_adapter, read_adapter
-from rlcore.models.commits import commits_of, hub_origin, reference
-from rlcore.rundir import MANIFEST, RunDir, current_events, read_rows
+from rlcore.models.commits import (
+    FINAL,
+    commits_of,
+    final_folder,
+    held_folder,
+    hub_origin,
+    reference,
+    starting_model,
+)
+from rlcore.rundir import MANIFEST, RunDir, current_events, last_ready, read_rows
+from rlcore.rundir.finals import run_of_final
 
 
 def base_of(model: str | Path) -> str | None:
@@ -25,13 +34,23 @@ def portable_adapter(folder: Path) -> dict[str, Any]:
     """An adapter's settings, with its base as a hub id and a commit wherever those are known."""
     settings = read_adapter(folder)
     name, revision = settings["base_model_name_or_path"], settings.get("revision")
-    if name.startswith("/"):
+    if run_of_final(name):
+        revision = revision or _recorded_commit(folder, reference(name, FINAL))
+        if (held := final_folder(name, revision)) != Path(name):
+            name, revision = str(held), None
+    elif name.startswith("/"):
         name, revision = hub_origin(name) or (name, None)
     elif not revision:
-        commits = (commits_of(run).get(reference(name)) for run in makers_of(str(folder.absolute())))
-        with suppress(UserError):  # a damaged run cannot tell
-            revision = next(filter(None, commits), None)
+        revision = _recorded_commit(folder, reference(name))
     return settings | {"base_model_name_or_path": name, "revision": revision}
+
+
+def _recorded_commit(adapter: Path, base: str) -> str | None:
+    with suppress(UserError):  # a damaged run cannot tell
+        return next(
+            filter(None, (commits_of(run).get(base) for run in makers_of(str(adapter.absolute())))), None
+        )
+    return None
 
 
 def makers_of(model: str) -> Iterator[RunDir]:
@@ -51,12 +70,13 @@ def makers_of(model: str) -> Iterator[RunDir]:
 
 def problems_trained_on(model: str) -> set[str]:
     """The ids of the problems that the runs which made the model drew, up to the step that it is from."""
-    problems = set()
+    problems, model = set(), held_folder(model)
     for run in makers_of(model):
         snapshot = re.fullmatch(r"snapshot-(\d+)", Path(model).name)
+        model = run.config.model.name
         with suppress(UserError):  # a damaged run cannot tell
+            model = starting_model(run.config, last_ready(run))
             for event in current_events(run.path, "step"):
                 if not snapshot or (event.step or 0) <= int(snapshot[1]):
                     problems |= {row["problem_id"] for row in read_rows(run.path, event)}
-        model = run.config.model.name
     return problems

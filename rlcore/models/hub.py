@@ -23,8 +23,9 @@ from tqdm import tqdm
 from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_adapter
 from rlcore.models.ancestry import makers_of, portable_adapter
-from rlcore.models.commits import hub_origin, pins, reference
+from rlcore.models.commits import held_folder, hub_origin, pins, reference
 from rlcore.models.trust import allows_remote_code, check_weights, refuse_pickles
+from rlcore.rundir.finals import run_of_final
 from rlcore.system import folders
 from rlcore.system.disk import lack_of_disk
 from rlcore.types import Progress
@@ -47,7 +48,7 @@ def find_model(
     name: str, revision: str | None = None, *, weights: bool = True, progress: DownloadProgress | None = None
 ) -> Path:
     """The model's or the adapter's folder. With `weights` off, only its small files are downloaded."""
-    folder = _find(name, revision, weights, progress)
+    folder = _find(held_folder(name), revision, weights, progress)
     check_weights(name, folder)
     return folder
 
@@ -144,7 +145,7 @@ def _base_source(adapter: Path) -> tuple[str, str | None]:
     """The name and the revision by which to find an adapter's base."""
     stated = read_adapter(adapter)
     name, revision = stated["base_model_name_or_path"], stated["revision"]
-    if os.path.isdir(name):  # noqa: PTH112
+    if os.path.isdir(name) and not run_of_final(name):  # noqa: PTH112
         return name, None
     known = portable_adapter(adapter)
     origin = known["base_model_name_or_path"], known["revision"]

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
-from rlcore.models.commits import hub_origin
+from rlcore.models.commits import final_commit, hub_origin
 from rlcore.models.device import choose_device
 from rlcore.models.hub import find_base
 from rlcore.models.linear import use_onednn
@@ -89,10 +89,9 @@ def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tup
     model = _read(base)
     adapter = add_adapter(model, config) if base == folder else continue_adapter(model, folder, config)
     towers = narrow_to_decoder(model, adapter)
-    adapter.base_model_name_or_path, adapter.revision = hub_origin(base) or (
-        adapter.base_model_name_or_path,
-        None,
-    )
+    name = str(adapter.base_model_name_or_path)
+    local = (str(base), final_commit(base)) if final_commit(name) else (name, None)
+    adapter.base_model_name_or_path, adapter.revision = hub_origin(base) or local
     return _fit(model, config, device), Weights(model, base, adapter, towers)
 
 

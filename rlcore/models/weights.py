@@ -84,6 +84,27 @@ class MergedWeights(Weights):
                 value = value + (change.T if layer.fan_in_fan_out else change)
             yield name.replace(".base_layer.", "."), value
 
+    def unmerged(self, start: Weights, frozen_dtype: torch.dtype) -> dict[str, Tensor]:
+        """The trained tensors that turn `start` into this model, which was saved from it and loaded again.
+
+        Each layer differs from its base by a matrix of the adapter's rank, which factors again without loss.
+        """
+        trained: dict[str, Tensor] = dict(self.trained)
+        for name in (key.partition(".lora_A.")[0] for key in self.trained if ".lora_A." in key):
+            layer, base = self.model.get_submodule(name), start.model.get_submodule(name).base_layer.weight
+            change = (layer.base_layer.weight - base.to(frozen_dtype)).detach() / layer.scaling["default"]
+            change = change.T if layer.fan_in_fan_out else change
+            first = layer.lora_A["default"].weight.detach()  # random, and of a new adapter's size
+            rows = first
+            for _ in range(3):  # subspace iteration, from which the rounding of the sum soon drops out
+                rows = torch.linalg.qr(change.T @ torch.linalg.qr(change @ rows.T).Q).Q.T
+            size = first.norm(dim=1).mean()
+            # A layer that is narrower than the rank has rows to spare, and those go on adding nothing.
+            second = torch.zeros_like(layer.lora_B["default"].weight)
+            first[: len(rows)], second[:, : len(rows)] = rows * size, change @ rows.T / size
+            trained |= {f"{name}.lora_A.default.weight": first, f"{name}.lora_B.default.weight": second}
+        return trained
+
 
 def copy_processor(base: Path, folder: Path) -> None:
     for pattern in _PROCESSOR_FILES:

@@ -23,6 +23,7 @@ from rlcore.system.disk import remove
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
 DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
+SUPERSEDED = ".superseded"  # in model/, with its step, while the run trains on from it; see finals.py
 
 
 @dataclass(frozen=True, order=True)
@@ -68,12 +69,19 @@ class RunDir:
 
     def snapshots(self) -> dict[int, Path]:
         """The steps whose weights are kept, in order, the final model included. Each loads as a model."""
-        final = {self.config.steps: self.model_path} if self.model_path.is_dir() else {}
-        return current_snapshots(self.path) | final
+        is_final = self.model_path.is_dir() and not (self.model_path / SUPERSEDED).exists()
+        return current_snapshots(self.path) | ({self.config.steps: self.model_path} if is_final else {})
 
     @property
     def finished(self) -> bool:
-        return any(event.data["status"] == "finished" for event in self._current("end"))
+        """Whether it has done all its steps. An extension undoes that once it is ready to train."""
+        finished = False
+        for event, _ in _events(self.path, Cursor()):
+            if event.kind == "ready":
+                finished = False
+            elif event.kind == "end" and event.data["status"] == "finished":
+                finished = True
+        return finished
 
     def metrics(self) -> Iterator[dict[str, Any]]:
         return ({"step": event.step, **event.data} for event in self._current("step"))

@@ -1,5 +1,6 @@
 """The checkpoints in a run directory: which there are, whether they are sound, and removing them."""
 
+import shutil
 import zlib
 from collections.abc import Callable, Container
 from concurrent.futures import ThreadPoolExecutor
@@ -7,13 +8,15 @@ from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
-from rlcore.rundir import checkpoint_path, current_events
+from rlcore.rundir import RunDir, checkpoint_path, current_events
 from rlcore.rundir.events import Event
+from rlcore.rundir.fencing import locked
 from rlcore.rundir.records import Checkpoint
 from rlcore.stats.scores import best_step
-from rlcore.system.disk import discard, remove
+from rlcore.system.disk import discard, remove, size_of
 
 _CHUNK = 1 << 22
+_SHARE_OF_FREE_DISK = 0.1
 
 
 def kept_checkpoints(run: Path) -> list[Event[Checkpoint]]:
@@ -28,9 +31,12 @@ def checksums(path: Path) -> dict[str, int]:
         return dict(zip((file.name for file in files), threads.map(_crc, files), strict=True))
 
 
-def latest_sound(run: Path, notify: Callable[[str], None]) -> Event[Checkpoint] | None:
-    """The latest undamaged checkpoint. If all are damaged it refuses: a new start would supersede the run."""
-    kept = kept_checkpoints(run)
+def latest_sound(run: Path, notify: Callable[[str], None], final: int = 0) -> Event[Checkpoint] | None:
+    """The latest undamaged checkpoint. If all are damaged it refuses: a new start would supersede the run.
+
+    `final` is the step of a final model, which stands in for any checkpoint up to that step.
+    """
+    kept = [event for event in kept_checkpoints(run) if (event.step or 0) >= final]
     for event in reversed(kept):
         if _is_sound(run, event):
             if event is not kept[-1]:
@@ -39,10 +45,13 @@ def latest_sound(run: Path, notify: Callable[[str], None]) -> Event[Checkpoint] 
                     f"step {event.step}."
                 )
             return event
-    if kept:
+    if kept and kept[-1].step == final:
+        notify(f"The checkpoint of step {final} is damaged.")
+    elif kept:
         paths = ", ".join(str(checkpoint_path(run, event)) for event in kept)
+        otherwise = f"go back to step {final}" if final else "start over"
         raise UserError(
-            f"Every checkpoint is damaged: {paths}. Restore one from a backup, or delete them to start over."
+            f"Every checkpoint is damaged: {paths}. Restore one from a backup, or delete them to {otherwise}."
         )
     return None
 
@@ -54,8 +63,34 @@ def remove_checkpoints(run: Path, keep: Container[Path], drafts: Path | None) ->
             discard(path, drafts) if drafts else remove(path)
 
 
+def last_checkpoint(run: Path, steps: int) -> Path | None:
+    """That of a run's last step, if it is on disk with the optimizer that an extension needs."""
+    kept = kept_checkpoints(run) if any(run.glob(f"attempts/*/checkpoint-{steps}*")) else []
+    events = (event for event in reversed(kept) if event.step == steps and event.data.get("has_optimizer"))
+    return next((checkpoint_path(run, event) for event in events), None)
+
+
+def is_worth_keeping(run: Path, size: int, to_be_freed: int = 0) -> bool:
+    """Whether a last checkpoint of so many bytes may outlast its run."""
+    return size < _SHARE_OF_FREE_DISK * (shutil.disk_usage(run).free + to_be_freed)
+
+
+def free_last_checkpoint(run: RunDir) -> None:
+    with locked(run.path, None):
+        if not run.finished:
+            raise UserError("It has not finished, and needs its checkpoints to resume.")
+        if path := last_checkpoint(run.path, run.config.steps):
+            remove(path)
+
+
 def kept_when_finished(run: Path, config: RunConfig) -> list[Path]:
-    """The checkpoints that outlast a run: its best, if that is asked for and is not the final model."""
+    """The checkpoints that outlast a run: its last if there is room, and its best if that is asked for."""
+    kept, last = _best_earlier(run, config), last_checkpoint(run, config.steps)
+    going = sum(size_of(path) for path in run.glob("attempts/*/checkpoint-*") if path not in (*kept, last))
+    return [*kept, last] if last and is_worth_keeping(run, size_of(last), going) else kept
+
+
+def _best_earlier(run: Path, config: RunConfig) -> list[Path]:
     if not config.checkpoint.keep_best:
         return []
     earlier = {e.step: checkpoint_path(run, e) for e in kept_checkpoints(run) if e.step != config.steps}

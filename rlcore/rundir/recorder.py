@@ -29,6 +29,7 @@ from rlcore.rundir import (
     last_ready,
 )
 from rlcore.rundir.events import Event, Kind, json_line, storable
+from rlcore.rundir.extension import require_extendable
 from rlcore.rundir.fencing import Superseded, locked, own_claim, seal
 from rlcore.rundir.given_rows import place_in_run
 from rlcore.rundir.problems import PROBLEMS, StoredProblems, problem_line
@@ -70,6 +71,7 @@ def claim_directory(path: Path, config: RunConfig, claim: int | None = None) -> 
             # Until something is recorded, a corrected config may take the place of a mistaken one.
             if has_results(path):
                 _require_same(run, config)
+                require_extendable(run, config.steps)
             else:
                 _write_whole(path / CONFIG, to_toml(config))
         except OSError as error:
@@ -199,7 +201,7 @@ def _require_same(run: RunDir, config: RunConfig) -> None:
     differences = [
         _difference(run, key, stored.get(key, "not set"), given.get(key, "not set"))
         for key in {**stored, **given}
-        if stored.get(key) != given.get(key) and not key.startswith(_MAY_CHANGE)
+        if stored.get(key) != given.get(key) and key != "steps" and not key.startswith(_MAY_CHANGE)
         # Whether auto comes to what the run has used is checked once the data is open.
         if not (key.endswith((".template", ".verifier")) and given.get(key) == "auto")
     ]

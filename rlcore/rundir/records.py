@@ -27,6 +27,14 @@ class Checkpoint(TypedDict):
     file: str
     drawn: int  # how many prompts the run had drawn, which restores their order
     checksums: dict[str, int]
+    has_optimizer: NotRequired[bool]  # before this was recorded, all had but that of the last step
+
+
+class Extension(TypedDict):
+    """How an attempt gave its run more steps."""
+
+    steps_before: int
+    fresh_optimizer: bool
 
 
 class Used(TypedDict):
@@ -75,6 +83,8 @@ class Ready(TypedDict, total=False):
     micro_batch_tokens: int
     gradient_checkpointing: bool
     corrected: bool
+    data_order: str  # see models/provenance.py
+    extension: Extension
     loss: dict[str, Any]
 
 

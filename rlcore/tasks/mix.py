@@ -130,9 +130,9 @@ class Split:
         )
         self.quota = self._config.count or max(1, round((self._config.fraction or 1) * self._available))
 
-    def training(self, reserved: set[str]) -> Iterator[Prompt]:
+    def training(self, reserved: set[str], order: str) -> Iterator[Prompt]:
         """Every problem once before any comes again, then the same in a new order."""
-        for epoch, prompts in enumerate(self._epochs(reserved)):
+        for epoch, prompts in enumerate(self._epochs(reserved, order)):
             first = next(prompts, None)
             if first is None:
                 raise self.feeder.nothing_left(
@@ -146,8 +146,8 @@ class Split:
             yield first
             yield from prompts
 
-    def _epochs(self, reserved: set[str]) -> Iterator[Iterator[Prompt]]:
-        seeds = (f"train {self._seed} {self._index} {epoch}" for epoch in count())
+    def _epochs(self, reserved: set[str], order: str) -> Iterator[Iterator[Prompt]]:
+        seeds = (f"train{order} {self._seed} {self._index} {epoch}" for epoch in count())
         if not (self._config.count or (self._task.size is not None and self.quota < self._available)):
             yield from (self._prompts(seed, reserved) for seed in seeds)
         subset: list[Problem] = []
@@ -157,7 +157,7 @@ class Split:
                 subset.append(prompt.problem)
                 yield prompt
 
-        if self.quota > _EAGER_SUBSET:
+        if self.quota > _EAGER_SUBSET and not order:  # the seed alone picks the subset, and orders this pass
             yield first_pass()
         else:
             list(first_pass())
@@ -264,7 +264,8 @@ def set_problems(config: RunConfig, assignment: Assignment) -> list[Problem]:
 class Mix(Generic[F]):
     """All of a run's prompts. Their order is a function of the seed, so `drawn` alone restores it."""
 
-    def __init__(self, config: RunConfig, feeders: dict[int, F]) -> None:
+    def __init__(self, config: RunConfig, feeders: dict[int, F], order: str = "") -> None:
+        """`order` shuffles the training problems anew, and leaves which they are to the seed."""
         self.feeders = feeders
         tasks = [feeder for index, feeder in feeders.items() if index < len(config.tasks)]
         sets = {i: set_problems(config, f.assignment) for i, f in feeders.items() if i >= len(config.tasks)}
@@ -283,7 +284,7 @@ class Mix(Generic[F]):
         self.evaluations = [each for each in (held_out, *self.sets) if each.prompts]
         self.drawn = 0
         if config.steps:
-            self._start_streams(config.seed)
+            self._start_streams(config.seed, order)
         elif self.evaluations:
             asked = [*(split.held_out for split in self.splits), *(each.prompts for each in self.sets)]
             self.first_prompts = [prompts[0] for prompts in asked if prompts]
@@ -292,9 +293,9 @@ class Mix(Generic[F]):
                 "evaluate", "it has too few to hold any out. Make it an evaluation set"
             )
 
-    def _start_streams(self, seed: int) -> None:
+    def _start_streams(self, seed: int, order: str) -> None:
         reserved = {key for split in self.splits for key in split.reserved}
-        streams = [split.training(reserved) for split in self.splits]
+        streams = [split.training(reserved, order) for split in self.splits]
         self.first_prompts = [next(stream) for stream in streams]  # a task with none fails now, not mid-run
         self.streams: list[Iterator[Prompt]] = [
             chain([first], rest) for first, rest in zip(self.first_prompts, streams, strict=True)

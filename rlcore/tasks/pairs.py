@@ -57,6 +57,6 @@ class PairFeeder(BaseFeeder):
 
 
 def mix_pairs(
-    config: RunConfig, assignments: Sequence[Assignment], encoder: Encoder, notify: Notify
+    config: RunConfig, assignments: Sequence[Assignment], encoder: Encoder, notify: Notify, order: str = ""
 ) -> Mix[PairFeeder]:
-    return Mix(config, {each.index: PairFeeder(config, each, encoder, notify) for each in assignments})
+    return Mix(config, {each.index: PairFeeder(config, each, encoder, notify) for each in assignments}, order)

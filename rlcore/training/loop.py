@@ -12,14 +12,25 @@ from rlcore.monitoring.alerts.alarm import Alarm
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import Cursor, RunDir, checkpoint_path, read_events
 from rlcore.rundir.checkpoints import latest_sound
+from rlcore.rundir.extension import drawn_until
 from rlcore.rundir.fencing import is_asked_to_pause, is_asked_to_stop
+from rlcore.rundir.finals import latest_final
 from rlcore.rundir.recorder import Recorder
 from rlcore.rundir.soundness import losses
 from rlcore.system import stopping
+from rlcore.system.disk import remove
 from rlcore.tasks.mix import Mix
 from rlcore.training.inputs import require_same_model
 from rlcore.training.retention import Checkpoints, Snapshots
 from rlcore.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Resumed:
+    """Where an attempt carries on from."""
+
+    step: int | None = None  # None is the start
+    fresh_optimizer: bool = False  # although steps have been taken
 
 
 @dataclass(frozen=True)
@@ -32,18 +43,28 @@ class Loop:
     evaluator: Evaluator
     recorder: Recorder
 
-    def resume(self) -> int | None:
-        """Restore the latest sound checkpoint, if there is one, and return its step."""
-        require_same_model(RunDir(self.recorder.run), self.trainer.model.folder)
-        for loss in losses(self.recorder.run):
+    def resume(self) -> Resumed:
+        """Restore the latest sound checkpoint, or else the final model that the run is extended from."""
+        run, directory = self.recorder.run, RunDir(self.recorder.run)
+        require_same_model(directory, self.trainer.model.folder)
+        for loss in losses(run):
             self.recorder.notice(loss)
-        run = self.recorder.run
-        checkpoint = latest_sound(run, self.recorder.notice)
-        path = checkpoint_path(run, checkpoint) if checkpoint else None
-        self.trainer.resume(run, path, _halved_to(run, self.trainer.world.size))
-        if checkpoint:
+        final, tokens = latest_final(directory), _halved_to(run, self.trainer.world.size)
+        if checkpoint := latest_sound(run, self.recorder.notice, final[0] if final else 0):
+            self.trainer.resume(run, checkpoint_path(run, checkpoint), tokens)
             self.mix.skip_to(checkpoint.data["drawn"])
-        return checkpoint.step if checkpoint else None
+            has_optimizer = checkpoint.data.get("has_optimizer", checkpoint.step != directory.config.steps)
+            return Resumed(checkpoint.step, not has_optimizer)
+        if not final:
+            self.trainer.resume(run, None, tokens)
+            return Resumed()
+        step, folder = final
+        self.recorder.progress(f"Loading the weights of step {step}")
+        weights = self.trainer.checkpoint_of(folder, self.recorder.drafts / "weights")
+        self.trainer.resume(run, weights, tokens)
+        remove(weights)
+        self.mix.skip_to(drawn_until(run, step))
+        return Resumed(step, fresh_optimizer=True)
 
     def run(self, steps_done: int, take_step: Callable[[int], None]) -> None:
         """Take the remaining steps. The attempt must have recorded that it is ready.

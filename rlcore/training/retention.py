@@ -9,13 +9,15 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.rundir import checkpoint_path, current_events, current_snapshots, remove_snapshots, snapshot_path
-from rlcore.rundir.checkpoints import checksums, kept_checkpoints, remove_checkpoints
+from rlcore.rundir.checkpoints import checksums, is_worth_keeping, kept_checkpoints, remove_checkpoints
 from rlcore.rundir.recorder import Recorder
 from rlcore.rundir.records import Checkpoint
 from rlcore.stats.scores import best_step
 from rlcore.system.disk import publish, remove, size_of
 from rlcore.system.memory import lack_of_room
 from rlcore.training.trainer import Trainer
+
+_BYTES_A_PARAMETER = 12  # the weight and AdamW's two moments
 
 
 class Checkpoints:
@@ -29,7 +31,9 @@ class Checkpoints:
         self._said_short, self._saved_at = False, time.monotonic()
 
     def due(self, step: int) -> bool:
-        return bool(self._settings.every) and (step == self._last or step % self._settings.every == 0)
+        if step == self._last:
+            return bool(self._settings.every) or self._may_outlast_the_run()
+        return bool(self._settings.every) and step % self._settings.every == 0
 
     def overdue(self, step_seconds: float) -> bool:
         """Whether another such step would end too long after the last checkpoint."""
@@ -44,10 +48,16 @@ class Checkpoints:
         self.prune()
         recorder.progress(f"Saving a checkpoint of step {step}")
         stem = recorder.drafts / f"checkpoint-{step}"
-        draft = self._trainer.checkpoint(stem, with_optimizer=step != self._last)
+        has_optimizer = step != self._last or self._may_outlast_the_run()
+        draft = self._trainer.checkpoint(stem, with_optimizer=has_optimizer)
         path = recorder.path / draft.name
         try:
-            data: Checkpoint = {"file": path.name, "drawn": drawn, "checksums": checksums(draft)}
+            data: Checkpoint = {
+                "file": path.name,
+                "drawn": drawn,
+                "checksums": checksums(draft),
+                "has_optimizer": has_optimizer,
+            }
             publish(draft, path)
         finally:
             remove(draft)
@@ -71,6 +81,11 @@ class Checkpoints:
     def _keep(self, steps: list[int]) -> None:
         self._kept = {step: self._kept[step] for step in steps}
         remove_checkpoints(self._recorder.run, self._kept.values(), self._recorder.drafts)
+
+    def _may_outlast_the_run(self) -> bool:
+        """Whether the last checkpoint would be kept for an extension, once the others have gone."""
+        size = _BYTES_A_PARAMETER * sum(each.numel() for each in self._trainer.model.weights.trained.values())
+        return is_worth_keeping(self._recorder.run, size, sum(map(size_of, self._kept.values())))
 
     def _has_room_for_another(self) -> bool:
         largest = max(map(size_of, self._kept.values()))

@@ -21,6 +21,7 @@ from rlcore.distributed.loading import LoadedModel
 from rlcore.distributed.world import World, collective
 from rlcore.errors import MicroBatchTooLarge, UserError
 from rlcore.models.network import Checkpointing, Network
+from rlcore.models.provenance import stamp
 from rlcore.models.sizing import BYTES_TO_COME, Activations
 from rlcore.models.tree import pack
 from rlcore.models.weights import Perturbation, shard, whole
@@ -99,6 +100,10 @@ class Trainer:
         self._require_finite()
         return self._write_checkpoint(stem, with_optimizer)
 
+    def checkpoint_of(self, saved: Path, stem: Path) -> Path:
+        """Turn a folder that `save` wrote into a checkpoint, which has no optimizer. Returns its file."""
+        return write_checkpoint(stem, self.model.read_saved(saved), None, World())
+
     @collective
     def resume(self, run: Path, checkpoint: Path | None, micro_batch_tokens: int | None) -> None:
         """Carry on from where an earlier attempt got, in the smaller micro-batches that it came to."""
@@ -118,6 +123,7 @@ class Trainer:
         try:
             self._save_weights(draft)
             self.model.tokenizer.save_pretrained(draft)
+            stamp(draft)
             original = self.model.weights.base / _GENERATION_CONFIG
             if original.exists() and self.model.network.model.can_generate():
                 shutil.copyfile(original, draft / _GENERATION_CONFIG)

@@ -1,5 +1,6 @@
 """`rollscope train`: a progress bar, and a line for each step and evaluation."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -12,10 +13,12 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rlcore import Event, RunConfig, RunDir, UserError, check, load_config, train
 from rlcore.kinds import kind_of
 from rlcore.rundir import current_events, evaluations_at, has_results
-from rlcore.rundir.checkpoints import kept_checkpoints
+from rlcore.rundir.checkpoints import kept_checkpoints, last_checkpoint
+from rlcore.rundir.finals import latest_final
 from rlcore.stats.length_baselines import describe_baselines
 from rlcore.stats.verdict import conclusion_of, describe, describe_parts, leading
 from rlcore.system.children import follow_parent
+from rlcore.system.disk import size_of
 from rlcore.system.secrets import redact_output
 from rlcore.system.torchrun import follows
 from rlcore.units import counted
@@ -35,6 +38,11 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
             print(f"No verdict. {reason}")
     except UserError as damage:
         print(f"No verdict. {damage}")
+    if checkpoint := last_checkpoint(out, config.steps):
+        print(
+            f"A larger `steps` extends the run from its last checkpoint, which takes "
+            f"{decimal(size_of(checkpoint))}. To free that: rm -r {shlex.quote(str(checkpoint.absolute()))}"
+        )
     print(f"The trained model is in {run.model_path}." if config.steps else f"The answers are in {out}.")
 
 
@@ -54,7 +62,7 @@ def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir
         print(" ".join(filter(None, ["Stopped.", _what_is_kept(out), resume])), file=sys.stderr)
         sys.exit(130)
     if not display.attempt:
-        print(f"The run in {out} has already finished.")
+        print(f"The run in {out} has already finished." + " To train on, raise `steps`." * bool(config.steps))
     for event in () if config.steps else evaluations_at(out, 0).values():
         if event.attempt != display.attempt:
             display.show(event)
@@ -65,6 +73,8 @@ def _what_is_kept(out: Path) -> str:
     if not (done := max((event.step or 0 for event in current_events(out, "step")), default=0)):
         return ""
     saved = max((event.step or 0 for event in kept_checkpoints(out)), default=0)
+    if final := latest_final(RunDir(out)):  # which it is being extended from
+        saved = max(saved, final[0])
     words = f"Nothing is lost: step {done} is saved."
     if saved < done:
         lost = f"Step {done} was" if saved + 1 == done else f"Steps {saved + 1} to {done} were"

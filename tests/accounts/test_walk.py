@@ -36,6 +36,8 @@ FOR_THE_OWNER = {
     "stop",
     "pause",
     "resume",
+    "extend",
+    "free-checkpoint",
     "note",
     "delete-runs",
     "run-download-merged",

@@ -1,5 +1,6 @@
 """Whole runs on several ranks: through our launcher, and through torchrun on two nodes."""
 
+import shutil
 import signal
 import socket
 
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_toml
 from rlcore.rundir import current_events
+from rlcore.rundir.checkpoints import free_last_checkpoint, last_checkpoint
 from tests.support import wrappers
 from tests.support.runs import interrupt_at
 from tests.support.system import wait_for
@@ -82,7 +84,17 @@ def test_a_run_resumes_at_another_rank_count_and_after_a_rank_dies(
     assert [(ready.step, ready.data["ranks"]) for ready in readies] == [(2, 2)]
     assert events(tmp_path, "ready")[-1].step >= 4
     assert_same(run, trained)
-    assert not list(tmp_path.glob("attempts/*/checkpoint-*"))
+    assert [path.name for path in tmp_path.glob("attempts/*/checkpoint-*")] == ["checkpoint-10.pt"]
+
+
+def test_two_ranks_extend_a_run_from_its_weights_and_then_from_their_checkpoint(vary, trained, tmp_path):
+    runs = [RunDir(shutil.copytree(trained.path, tmp_path / name)) for name in ("two", "one")]
+    for run, ranks in zip(runs, (TWO, {}), strict=True):
+        free_last_checkpoint(run)
+        for steps in (11, 12):
+            train(vary(steps=steps, **ranks), run.path)
+    assert last_checkpoint(runs[0].path, 12).is_dir()
+    assert_same(*runs)
 
 
 def test_two_nodes_complete_a_lora_run(start, vary, tmp_path):

@@ -57,7 +57,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before_but_never_to_starting_
     assert_same(train(config, tmp_path), alone)
     assert current_events(tmp_path, "ready")[-1].step == 2
     assert "step 3 is damaged" in current_events(tmp_path, "notice")[-1].data["message"]
-    assert kept(tmp_path) == []
+    assert kept(tmp_path) == [config.steps]
 
 
 def test_the_best_checkpoint_outlives_later_ones_and_the_run(vary, lucky, tmp_path):
@@ -73,7 +73,7 @@ def test_the_best_checkpoint_outlives_later_ones_and_the_run(vary, lucky, tmp_pa
     train(config, tmp_path, on_event=lambda e: e.kind == "step" and seen.update({e.step: kept(tmp_path)}))
     best = best_step({event.step: event.data for event in current_events(tmp_path, "eval") if event.step})
     assert best < 5
-    assert (seen[6], kept(tmp_path)) == ([best, 5], [best])
+    assert (seen[6], kept(tmp_path)) == ([best, 5], [best, 6])
 
 
 @pytest.mark.parametrize("activity", ["Step 3: updating the model", "Saving a checkpoint of step 3"])

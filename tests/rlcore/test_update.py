@@ -25,7 +25,9 @@ from tests.support.batches import GROUPS, LIMIT, TEMPERATURE, configured, textbo
 
 def trainer_of(config, policy, reference=None):
     starting = reference and (lambda: nullcontext(reference))
-    return Trainer(World(), config, LoadedModel(None, None, policy, Weights(policy.model, None), starting))
+    return Trainer(
+        World(), config, LoadedModel(None, None, policy, Weights(policy.model, None), None, starting)
+    )
 
 
 def learn(config, policy, reference=None, groups=GROUPS, cap=0.0):

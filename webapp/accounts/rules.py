@@ -108,6 +108,8 @@ RULES: dict[str, tuple[Check, Check]] = {
     "stop": (change_run, change_run),
     "pause": (change_run, change_run),
     "resume": (change_run, change_run),
+    "extend": (change_run, change_run),
+    "free-checkpoint": (change_run, change_run),
     # Its models
     "run-model": (view, ask_or_merge),
     "run-question": (view, ask_or_merge),

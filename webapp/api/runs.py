@@ -27,7 +27,7 @@ from webapp.pages.compare.editing import AboutForm
 from webapp.pages.compare.listing import matching
 from webapp.pages.run.summaries import header
 from webapp.runs import models
-from webapp.scheduler import resuming
+from webapp.scheduler import extending, resuming
 from webapp.scheduler.queue import request_pause, request_stop
 
 _EXAMPLE: dict[str, Any] = {"examples": [{"recipe": "quickstart", "overrides": ["steps=4"]}]}
@@ -44,7 +44,7 @@ class Run(BaseModel):
     kind: str = Field(description=f"One of: {', '.join(KINDS)}.")
     model: str
     status: str = Field(description="queued, running, paused, finished, stopped or failed.")
-    reason: str = Field(description="Why it failed or was stopped, if that is known.")
+    reason: str = Field(description="Why it failed, was stopped or was not extended, if that is known.")
     stop_requested: bool
     pause_requested: bool
     step: int = Field(description="The last one done.")
@@ -72,6 +72,9 @@ class RunDetail(Run):
     seconds: float | None = Field(description="How long it ran, once it has ended.")
     seconds_left: float | None
     notices: list[str]
+    last_checkpoint_bytes: int | None = Field(
+        description="What a finished run keeps, to be extended exactly."
+    )
     log_tail: str = Field(description="The end of the training process's output.")
     config: dict[str, Any] = Field(description="With its defaults written out. It can be launched as it is.")
 
@@ -103,6 +106,13 @@ class Resumption(BaseModel):
     overrides: list[str] = Field([], description="As `--set` takes them, for what may change on resuming.")
 
 
+class Extension(Resumption):
+    """A run's new length, and any settings to change as on resuming."""
+
+    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"steps": 200}]})
+    steps: int = Field(description="The new total, which must be larger.")
+
+
 @router.get("/runs", response=Page[Run])
 def list_runs(request: HttpRequest, query: Query[RunQuery]) -> dict[str, Any]:
     """Newest first."""
@@ -132,6 +142,7 @@ def get_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "seconds": run.seconds,
         "seconds_left": shown["seconds_left"],
         "notices": shown["notices"],
+        "last_checkpoint_bytes": shown["last_checkpoint"] and shown["last_checkpoint"].bytes,
         "log_tail": run.log_tail,
         "config": to_data(run.config),
     }
@@ -171,11 +182,28 @@ def pause_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
 @router.post("/runs/{int:run_id}/resume", response=RunDetail)
 def resume_run(request: HttpRequest, run_id: int, resumption: Resumption | None = None) -> dict[str, Any]:
     """Queue a paused, stopped or failed run again."""
+    changes = _changes(resumption)
+    return _act(request, run_id, lambda run: resuming.resume_run(run, changes))
+
+
+@router.post("/runs/{int:run_id}/extend", response=RunDetail)
+def extend_run(request: HttpRequest, run_id: int, extension: Extension) -> dict[str, Any]:
+    """Give a run that is not running more steps, and queue it."""
+    changes = _changes(extension)
+    return _act(request, run_id, lambda run: extending.extend_run(run, extension.steps, changes))
+
+
+@router.delete("/runs/{int:run_id}/checkpoint", response=RunDetail)
+def free_checkpoint(request: HttpRequest, run_id: int) -> dict[str, Any]:
+    """Free a finished run's last checkpoint. An extension then has a fresh optimizer."""
+    return _act(request, run_id, extending.free_checkpoint)
+
+
+def _changes(resumption: Resumption | None) -> dict[str, Any]:
     pairs = [override.partition("=") for override in (storable(resumption.overrides) if resumption else ())]
     if not all(key.strip() and equals for key, equals, _ in pairs):
         raise UserError("One of them is not a setting. Write key=value, as in hardware.gpus=2.", "overrides")
-    changes = {key.strip(): parse_value(value) for key, _, value in pairs}
-    return _act(request, run_id, lambda run: resuming.resume_run(run, changes))
+    return {key.strip(): parse_value(value) for key, _, value in pairs}
 
 
 def _act(request: HttpRequest, run_id: int, action: Callable[[models.Run], object]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from rlcore.config.sources import REWARD_MODEL, DatasetSource
 from rlcore.datasets.source import NO_REFERENCE
 from rlcore.errors import UserError
 from rlcore.kinds import reward_model
-from rlcore.models.commits import at_commit
+from rlcore.models.commits import at_commit, starting_model
 from webapp.launch.fieldsets import Field
 from webapp.launch.form import RunForm
 from webapp.runs.evaluations import ready_of
@@ -72,6 +72,12 @@ def fork_form(run: Run, wanted: int | None) -> tuple[RunForm, str]:
         f"The weights of step {wanted} are not kept. This starts from the nearest that are, at step {step}."
     )
     return RunForm(data), "" if wanted in (None, step) else notice
+
+
+def clone_form(run: Run) -> RunForm:
+    """The run's settings, with the weights that it began from even if their run has been extended since."""
+    model = run.config.model.model_copy(update={"name": starting_model(run.config, ready_of(run))})
+    return RunForm.of_config(run.config.model_copy(update={"model": model}))
 
 
 def move_to_step(form: RunForm, step: int | None) -> None:

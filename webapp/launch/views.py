@@ -15,7 +15,15 @@ from rlcore.errors import UserError
 from rlcore.rundir.events import storable
 from webapp.launch.form import RunForm
 from webapp.launch.grid import Grid
-from webapp.launch.prefilling import fork_form, fork_of, imported, move_to_step, number_in, prefilled
+from webapp.launch.prefilling import (
+    clone_form,
+    fork_form,
+    fork_of,
+    imported,
+    move_to_step,
+    number_in,
+    prefilled,
+)
 from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
 from webapp.runs.models import Run
@@ -112,7 +120,7 @@ def _blank(request: HttpRequest) -> HttpResponse:
         return _page(request, form, f"{run.name[: LONGEST_NAME - 7]} (fork)", notice=notice)
     if clone := number_in(request.GET.get("clone", "")):
         run = get_object_or_404(Run.existing(), pk=clone)
-        return _page(request, RunForm.of_config(run.config), f"{run.name[: LONGEST_NAME - 7]} (copy)")
+        return _page(request, clone_form(run), f"{run.name[: LONGEST_NAME - 7]} (copy)")
     if linked := prefilled(request.GET):
         return _page(request, linked[0], linked[1], notice=linked[2])
     recipe = RECIPES.get(request.GET.get("recipe", ""), RECIPES["quickstart"])

@@ -32,6 +32,11 @@ def footprint(run: Path, status: str) -> Footprint | None:
     return _measured(run, status, int(time.monotonic() / _FRESH_SECONDS))
 
 
+def forget_footprints() -> None:
+    """For when a user has just freed something, and looks at once."""
+    _measured.cache_clear()
+
+
 @lru_cache(maxsize=256)
 def _measured(run: Path, *_: object) -> Footprint | None:
     sizes: Counter[str] = Counter()

@@ -9,12 +9,14 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Q
 
-from rlcore.config import to_data
+from rlcore.config import RunConfig, to_data, validate
 from rlcore.config.fields import flatten
-from rlcore.config.overrides import as_text
+from rlcore.config.files import NAMES_A_MODEL
+from rlcore.config.overrides import as_text, locate
 from rlcore.errors import UserError
-from rlcore.models.commits import at_commit
+from rlcore.models.commits import at_commit, final_commit, final_folder
 from rlcore.rundir import RunDir, find_snapshot, pin_snapshot
+from rlcore.rundir.finals import final_at, final_before
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 from webapp.runs.selection import with_parents
@@ -62,10 +64,28 @@ def owner_of(path: str) -> Run | None:
 def origin_of(model: str) -> Origin | None:
     """The snapshot that a model's name is, if it is one."""
     if run := owner_of(model):
+        # While a run is being extended, its model/ is also among its snapshots.
+        named = {Path(model).resolve(), final_folder(model, final_commit(model)).resolve()}
         for step, folder in snapshots(run).items():
-            if folder.resolve() == Path(model).resolve():
+            if folder.resolve() in named:
                 return Origin(run, step)
     return None
+
+
+def as_queued(run: Run) -> RunConfig:
+    """The config of a run that has yet to begin, with the weights that its models had when it was queued.
+
+    A run whose final model it names may have been extended while it waited.
+    """
+    data, queued = to_data(run.config), run.created_at.timestamp()
+    for key, name in flatten(data).items():
+        if key == "model.name" or NAMES_A_MODEL.fullmatch(key):
+            step = run.parent_step if key == "model.name" else None
+            for folder in (Path(name), Path(name, "model")):  # a reward model may be named by its run
+                if (then := final_at(folder, step) if step else final_before(folder, queued)) != folder:
+                    table, setting = locate(data, key)
+                    table[setting] = str(then)
+    return validate(data)
 
 
 def model_label(run: Run) -> str:

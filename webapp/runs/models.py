@@ -75,7 +75,7 @@ class Run(models.Model):
     parent_step = models.PositiveIntegerField(null=True)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED, db_index=True)
-    reason = models.TextField(blank=True)  # why it failed
+    reason = models.TextField(blank=True)  # why it failed, or why a finished run was not extended
     stop_requested = models.BooleanField(default=False)
     stop_now = models.BooleanField(default=False)  # with stop_requested: without waiting for a checkpoint
     pause_requested = models.BooleanField(default=False)
@@ -175,6 +175,10 @@ class Run(models.Model):
     def resumable(self) -> bool:
         halted = (self.Status.PAUSED, self.Status.STOPPED, self.Status.FAILED)
         return self.status in halted and not self.external_path
+
+    @property
+    def extendable(self) -> bool:
+        return not (self.active or self.external_path) and self.kind.trains and self.step > 0
 
     @property
     def stoppable(self) -> bool:

@@ -6,7 +6,7 @@ The database is the queue; Celery only wakes workers.
 import logging
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from celery import Celery
@@ -19,6 +19,7 @@ from django.utils.text import slugify
 
 from rlcore.config import RunConfig, to_toml
 from rlcore.errors import UserError
+from rlcore.rundir import RunDir
 from rlcore.rundir.events import storable
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
@@ -44,6 +45,23 @@ def request_stop(run: Run, now: bool = False) -> None:
         this.filter(status=Run.Status.RUNNING).update(
             stop_requested=True, **({"stop_now": True} if now else {})
         )
+        call_off_extension(run)
+
+
+def call_off_extension(run: Run) -> None:
+    """Make a run finished again, if its extension has ended before it changed anything."""
+    this = Run.objects.filter(pk=run.pk, external_path="", status__in=[Run.Status.STOPPED, Run.Status.FAILED])
+    with suppress(UserError, OSError):  # it has no directory yet, or a damaged one
+        row, directory = this.first(), RunDir(run.path)
+        if row and (steps := directory.config.steps) < row.config.steps and directory.finished:
+            this.update(
+                status=Run.Status.FINISHED,
+                config_toml=to_toml(row.config.model_copy(update={"steps": steps})),
+                reason=row.reason or "It was stopped before it took another step.",
+                stop_requested=False,
+                stop_now=False,
+            )
+            ring(run.pk)
 
 
 def request_pause(run: Run) -> None:

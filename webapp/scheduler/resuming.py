@@ -9,6 +9,7 @@ from rlcore.config import RunConfig, to_data, to_toml, validate
 from rlcore.config.fields import Setting, settings_of, tables
 from rlcore.errors import UserError, suggest
 from rlcore.rundir import MANIFEST
+from rlcore.rundir.finals import final_notes
 from rlcore.units import counted
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
@@ -34,8 +35,11 @@ def changeable(run: Run) -> list[Setting]:
 
 def changed(run: Run, values: Mapping[str, Any]) -> RunConfig:
     """The run's config with these values by dotted key, where "" is the default."""
-    data = to_data(run.config)
+    data, allowed = to_data(run.config), [setting.key for setting in changeable(run)]
     for key, value in values.items():
+        if key not in allowed:
+            fix = "Extend the run instead." if key == "steps" else suggest(key, allowed)
+            raise UserError(f"This cannot change on resuming. {fix}", key)
         table, name = key.split(".")
         data[table].pop(name, None)
         if value != "":
@@ -48,10 +52,16 @@ def on_resuming(run: Run) -> str:
     if not run.kind.trains:
         return "Resuming keeps the sets that it has finished, and evaluates the rest."
     checkpoint = run.events.filter(kind="checkpoint").order_by("seq").last()
-    if not (checkpoint and checkpoint.step and any(run.path.glob(f"attempts/*/{checkpoint.data['file']}"))):
+    is_kept = checkpoint and any(run.path.glob(f"attempts/*/{checkpoint.data['file']}"))
+    saved, final = (
+        checkpoint.step or 0 if checkpoint and is_kept else 0,
+        max(final_notes(run.path), default=0),
+    )
+    if not (saved or final):
         return "It has no checkpoint, so resuming starts over from step 1."
-    again = run.step - checkpoint.step
-    return f"Resuming carries on from its checkpoint of step {checkpoint.step:,}" + (
+    again = run.step - max(saved, final)
+    start = f"checkpoint of step {saved:,}" if saved >= final else f"weights of step {final:,}"
+    return f"Resuming carries on from its {start}" + (
         f", and does the {counted(again, 'step')} since then again." if again > 0 else "."
     )
 
@@ -63,7 +73,7 @@ def obstacle(run: Run) -> str:
     if run.status == Run.Status.RUNNING:
         return "It is running. To move it to other hardware, pause it first."
     if run.status == Run.Status.FINISHED:
-        return "It has finished. Fork it to train on from its weights."
+        return "It has finished. Extend it with more steps, or fork it to train on with other settings."
     if run.step and not (run.path / MANIFEST).exists():
         return f"Its directory, {run.path}, is gone. Restore that, or clone the run to start anew."
     return ""
@@ -73,10 +83,6 @@ def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
     """Queue the run again, with `changes` by dotted key. Raises `UserError` with the reason if it cannot."""
     if reason := obstacle(run):
         raise UserError(reason)
-    allowed = [setting.key for setting in changeable(run)]
-    for key in changes or {}:
-        if key not in allowed:
-            raise UserError(f"This cannot change on resuming. {suggest(key, allowed)}", key)
     requeue(run, changed(run, changes or {}))
 
 
@@ -85,7 +91,7 @@ def requeue(run: Run, config: RunConfig) -> None:
     fields: dict[str, Any] = {}
     if to_data(config) != to_data(run.config):
         fields["config_toml"] = to_toml(config)
-    if run.resumable:
+    if not run.active:
         fields |= {"reason": "", "stop_requested": False, "stop_now": False, "pause_requested": False}
         fields |= {"started_at": None, "ended_at": None, "earlier_seconds": run.seconds, "interruptions": []}
     if not Run.managed(run.status).filter(pk=run.pk).update(status=Run.Status.QUEUED, **fields):

@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
@@ -33,7 +34,9 @@ _PAIRS_AT_ONCE = 32  # for each rank, between two reports of progress
 def run(attempt: Attempt) -> None:
     config, recorder = attempt.config, attempt.recorder
     choose_device(config)  # which may refuse, and so comes before the download
-    mix, trainer = load(config, attempt.read_tasks(), attempt.world, recorder.notice, recorder.progress)
+    mix, trainer = load(
+        config, attempt.read_tasks(), attempt.world, recorder.notice, recorder.progress, attempt.data_order
+    )
 
     def step(step: int) -> None:
         recorder.progress(f"Step {step}: updating the model")
@@ -48,11 +51,16 @@ def run(attempt: Attempt) -> None:
 
 
 def load(
-    config: RunConfig, assignments: Sequence[Assignment], world: World, notify: Notify, progress: Progress
+    config: RunConfig,
+    assignments: Sequence[Assignment],
+    world: World,
+    notify: Notify,
+    progress: Progress,
+    data_order: Callable[[Path], str] = lambda model: "",
 ) -> tuple[Mix, Trainer]:
-    encoder = Encoder(download(config.model.name, progress, config.model.revision))
+    folder = download(config.model.name, progress, config.model.revision)
     progress("Choosing the pairs")
-    mix = mix_pairs(config, assignments, encoder, notify)
+    mix = mix_pairs(config, assignments, Encoder(folder), notify, data_order(folder))
     progress("Loading the model")
     model = world.build(load_classifier, config, pins())
     if not model.network.shares_prefixes:

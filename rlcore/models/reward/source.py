@@ -9,6 +9,7 @@ from rlcore.models.adapters import is_adapter
 from rlcore.models.hashes import file_hash
 from rlcore.models.hub import DownloadProgress, find_model, model_files
 from rlcore.rundir import MANIFEST, RunDir
+from rlcore.rundir.finals import final_notes
 
 
 def find_reward_model(name: str, *, weights: bool = True, progress: DownloadProgress | None = None) -> Path:
@@ -41,7 +42,7 @@ def _final_model(run: RunDir) -> Path:
         raise UserError(
             f'{run.path} is a run that trained no reward model. Name one with kind = "reward_model".'
         )
-    if not run.finished:
+    if not (run.finished or final_notes(run.path)):  # model/ stays while it is being extended
         raise UserError(
             f"The reward-model run in {run.path} has not finished. Wait for it or resume it, or name the "
             "folder of one of its snapshots."

@@ -24,6 +24,7 @@ from rlcore.config import to_data
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL
 from rlcore.models.ancestry import base_of
+from rlcore.rundir.finals import earlier_finals, final_notes
 from rlcore.system.folders import real
 from webapp.pages.weights.merging import remove_merges
 from webapp.runs.lineage import snapshots
@@ -146,7 +147,10 @@ def _needed_in(directory: Path, dependencies: Iterable[Dependency]) -> dict[Path
         paths = (dependency.path, real(dependency.path))
         for inner in {p.relative_to(r) for p in paths for r in (directory, own) if p.is_relative_to(r)}:
             # A reward model may be named by its run's directory.
-            if (path := directory / (inner if inner.parts else "model")).exists():
+            named = directory / (inner if inner.parts else "model")
+            # What names the final model may mean one from before the run was extended.
+            earlier = earlier_finals(directory).values() if named == directory / "model" else ()
+            for path in filter(Path.exists, [named, *earlier]):
                 found.setdefault(path, []).append(dependency)
     return found
 
@@ -167,7 +171,7 @@ def _clear(directory: Path, name: str, dependencies: Iterable[Dependency]) -> No
     if kept := _needed_in(directory, dependencies):
         note.parent.mkdir(mode=0o700, exist_ok=True)
         note.write_text(name, encoding="utf-8")
-    _prune(directory, kept)
+    _prune(directory, [*kept, *(final_notes(directory).values() if kept else ())])
     if not kept:
         note.unlink(missing_ok=True)
 

@@ -8,6 +8,7 @@ from django.utils.http import urlencode
 
 from rlcore.monitoring.alerts.rules import LEVELS
 from webapp.runs.models import Run
+from webapp.scheduler.extending import last_checkpoint_of
 from webapp.scheduler.plan import placement_of
 from webapp.scheduler.resuming import on_resuming
 
@@ -25,6 +26,7 @@ def header(run: Run) -> dict[str, Any]:
         "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
         "turn": placement_of(run),
         "on_resuming": on_resuming(run) if run.resumable else "",
+        "last_checkpoint": last_checkpoint_of(run),
     }
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.models.ancestry import base_of
+from rlcore.models.commits import starting_model_folder
 from rlcore.models.hub import model_files
 from rlcore.stats.scores import best_step
 from webapp.runs.evaluations import evaluations_of, ready_of
@@ -14,8 +15,9 @@ from webapp.runs.models import Run
 
 def starting_folder(run: Run) -> Path | None:
     """Returns the folder in which the worker found the starting model, if this machine has it too."""
-    folder = None if run.display.start_refusal else ready_of(run).get("model_folder")
-    return Path(folder) if folder and _size(Path(folder)) else None
+    ready = ready_of(run)
+    folder = None if run.display.start_refusal else starting_model_folder(run.config, ready)
+    return folder if folder and _size(folder) else None
 
 
 def step_label(run: Run, step: int) -> str:

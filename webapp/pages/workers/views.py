@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_POST
 
 from rlcore.config import to_data
-from rlcore.config.fields import flatten
+from rlcore.config.fields import Setting, flatten
 from rlcore.errors import ConfigError, UserError
 from webapp.launch.fieldsets import Field
 from webapp.runs.models import Run
@@ -39,12 +39,10 @@ def resume(request: HttpRequest, pk: int) -> HttpResponse:
     if obstacle := resuming.obstacle(run):
         return refuse(request, run, obstacle)
     settings, errors = resuming.changeable(run), {}
-    typed: dict[str, Any] = {s.key: request.POST[s.key].strip() for s in settings if s.key in request.POST}
+    typed = typed_settings(request, settings)
     if request.method == "POST":
         if "only_save" in request.POST and run.resumable:
             return refuse(request, run, f"It has {run.status} meanwhile, so nothing was changed.")
-        if typed:  # the form, which leaves out a switch that is off
-            typed |= {s.key: s.key in typed for s in settings if s.kind == "switch"}
         try:
             resuming.requeue(run, resuming.changed(run, typed))
             return redirect(run)
@@ -56,6 +54,12 @@ def resume(request: HttpRequest, pk: int) -> HttpResponse:
     fields = [Field(s, values.get(s.key), errors.pop(s.key, None), "", None) for s in settings]
     context = {"fields": fields, "errors": errors, "on_resuming": resuming.on_resuming(run)}
     return render(request, "workers/resume.html", context | {"run": run, "turn": placement_of(run)})
+
+
+def typed_settings(request: HttpRequest, settings: list[Setting]) -> dict[str, Any]:
+    """The values that were posted, by dotted key. A form leaves out a switch that is off."""
+    typed: dict[str, Any] = {s.key: request.POST[s.key].strip() for s in settings if s.key in request.POST}
+    return typed and typed | {s.key: s.key in typed for s in settings if s.kind == "switch"}
 
 
 def refuse(request: HttpRequest, run: Run, reason: str) -> HttpResponse:
