@@ -228,7 +228,8 @@ class CheckpointConfig(Section):
     every: int = setting(
         50,
         "Checkpoint every",
-        "Save what is needed to resume after every this many steps. With 0, only stopping saves one.",
+        "Save what is needed to resume after every this many steps. With 0, only stopping or finishing saves "
+        "one.",
         ge=0,
     )
     minutes: float = setting(
@@ -423,7 +424,12 @@ class RunConfig(Section):
     )
     seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
     steps: int = setting(
-        100, "Steps", "Rounds of sampling, grading and updating.", basic=True, ge=1, le=10_000_000
+        100,
+        "Steps",
+        "Rounds of sampling, grading and updating. A run can be extended with more.",
+        basic=True,
+        ge=1,
+        le=10_000_000,
     )
     model: ModelConfig = Field(title="Model")
     tasks: tuple[AnyTask, ...] = Field(title="Task", max_length=64)

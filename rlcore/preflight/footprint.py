@@ -102,7 +102,8 @@ def saved_bytes(config: RunConfig, trained: int, whole: int = 0) -> int:
     `whole` is the model's size where an adapter is merged into all that is saved, as a reward model's is.
     """
     steps, checkpoint = config.steps, config.checkpoint
-    # A checkpoint is 12 bytes a trained parameter, and the old one goes only once the new one is whole.
+    # A checkpoint is 12 bytes a trained parameter, and the old one goes only once the new one is whole. The
+    # last step's has its optimizer only where there is room to spare.
     checkpoints = min(2, (steps - 1) // checkpoint.every) if checkpoint.every else 0
     # A snapshot is 4. Beside those that are kept there are the best one and the one being written.
     most = checkpoint.snapshots + 2 if checkpoint.snapshots else 0

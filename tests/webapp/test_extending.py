@@ -19,6 +19,7 @@ from workers.supervisor import supervise, take_over
 pytestmark = pytest.mark.django_db
 
 
+@pytest.mark.slow
 def test_a_worker_extends_it_and_its_forks_keep_their_weights(indexed, owner, vary, trained):
     address, model = indexed.get_absolute_url(), str(indexed.path / "model")
     assert f'href="{address}extend/"' in owner.get(address).text
