@@ -186,7 +186,7 @@ def test_a_fork_and_its_adapter_keep_the_weights_that_they_began_from(released, 
     assert at_commit(config, last_ready(whole)).model.name == str(five.snapshots()[5])
     assert problems_trained_on(str(whole.model_path)) == {*batches(five)[:10], *batches(whole)}
     shutil.rmtree(five.snapshots()[5])
-    with pytest.raises(UserError, match="needs its base model.*snapshot-5"):
+    with pytest.raises(UserError, match=r"needs its base model.*snapshot-5"):
         find_base(adapter)
 
 

@@ -178,7 +178,8 @@ class Run(models.Model):
 
     @property
     def extendable(self) -> bool:
-        return not (self.active or self.external_path) and self.kind.trains and self.step > 0
+        is_ours = not (self.external_path or self.config.python_objects)
+        return is_ours and not self.active and self.step > 0
 
     @property
     def stoppable(self) -> bool:

@@ -43,10 +43,10 @@ def obstacle(run: Run) -> str:
     """Why the run cannot be extended from here, or "" if it can."""
     if not run.kind.trains:
         return "An evaluation has no steps to add to. Start another one."
+    if run.config.python_objects:
+        return "Its rewards were given from Python. Call rlcore.train again, with a larger steps."
     if run.external_path:
-        return (
-            "It is trained outside the dashboard. Repeat the command that started it, with a larger `steps`."
-        )
+        return "It is trained outside the dashboard. Repeat the command that started it, with a larger steps."
     if run.status == Run.Status.RUNNING:
         return "It is running. Pause it first, or wait until it has finished."
     if run.step and not (run.path / MANIFEST).exists():
