@@ -43,6 +43,7 @@ Follow = Annotated[
 ]
 ApiJson = Annotated[bool, typer.Option("--json", help="Print the API's answer.")]
 _RUN = "The run's number, or the address of its page."
+_RUN_OR_LOGS = "A run directory, finished or not, or the folder of TRL's or verl's logs."
 Export = Literal["metrics", "rollouts", "evals", "sets", "alerts", "verdict", "preferences"]
 
 
@@ -188,7 +189,7 @@ def push(
 
 @app.command("import")
 def import_(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help=_RUN_OR_LOGS)],
     follow: Annotated[
         bool, typer.Option("--follow", help="Wait for the run, and keep up with it until it finishes.")
     ] = False,
@@ -310,14 +311,17 @@ def job(kind: str, folder: Path) -> None:
 
 @app.command()
 def export(
-    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help=_RUN_OR_LOGS)],
     what: Export,
     form: Annotated[Literal["jsonl", "csv"], typer.Option("--format", help="JSON Lines, or CSV.")] = "jsonl",
+    follow: Annotated[
+        bool, typer.Option("--follow", help="Go on printing rows until the run finishes.")
+    ] = False,
 ) -> None:
     """Print a run's metrics, rollouts, evaluations, sets' scores, alerts, verdict or preference pairs."""
     from rollscope.commands.export import run_export
 
-    run_export(directory, what, form)
+    run_export(directory, what, form, follow)
 
 
 @app.command()

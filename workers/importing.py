@@ -16,7 +16,12 @@ from filelock import FileLock
 
 from rlcore.config import to_toml
 from rlcore.errors import UserError
+from rlcore.imported import COPIES, find_logs, kept_copy
+from rlcore.imported.converter import Converter
+from rlcore.imported.logs import Unreadable
+from rlcore.kinds import kind_of
 from rlcore.rundir import CONFIG, EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
+from rlcore.system.home import private_folder
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from workers.ingest import ingest
@@ -26,8 +31,10 @@ _QUIET_SECONDS = 30 * 60  # a live run reports its progress far more often, even
 _QUIET = (
     "Nothing has been written for half an hour: its job was probably killed. It shows again if it resumes."
 )
+_NO_NEW_LOGS = "Nothing has been logged for half an hour, and the logs do not say whether it finished."
 _BEAT = timedelta(seconds=2)
 _LOOK_SECONDS = 0.5
+_LOOK_AT_LOGS_SECONDS = 2.0  # each look lists all their files
 
 
 def own_run(path: Path) -> Run | None:
@@ -37,9 +44,18 @@ def own_run(path: Path) -> Run | None:
     return Run.existing().filter(folder__in=folders, external_path="").first()
 
 
+def converter_of(path: Path) -> Converter | None:
+    """What keeps a run directory for the folder, if that holds another trainer's logs."""
+    if not (logs := find_logs(path)):
+        return None
+    private_folder(COPIES)
+    return Converter(logs, kept_copy(logs))
+
+
 def adopt(path: Path, name: str) -> Run:
     """The row of the run that is in the directory now. The time of its first event tells one from another."""
-    config, began = to_toml(RunDir(path).config), _began(path)
+    stored, began = RunDir(path).config, _began(path)
+    config, folder = to_toml(stored), path if kind_of(stored).is_ours else Path(stored.tasks[0].source)
     with FileLock(settings.HOME / ".import.lock"), transaction.atomic():  # two imports make one row
         run = Run.existing().filter(external_path=str(path)).first()
         if run and not _holds(path, run, began):
@@ -47,7 +63,7 @@ def adopt(path: Path, name: str) -> Run:
         run = run or _moved(path, began)
         if not run:
             run = Run.objects.create(
-                name=name or path.name[:120],
+                name=name or folder.name[:120],
                 folder=f"imported-{secrets.token_hex(6)}",  # only a key: there is no such folder
                 external_path=str(path),
                 config_toml=config,
@@ -64,7 +80,9 @@ def is_current(run: Run) -> bool:
     if began != run.started_at or not _holds(run.path, run, began):
         return False
     config = RunDir(run.path).config
-    return config.steps == run.config.steps if run.has_results else to_toml(config) == run.config_toml
+    if run.has_results and run.kind.is_ours:  # the config of another trainer's run grows with its logs
+        return config.steps == run.config.steps
+    return to_toml(config) == run.config_toml
 
 
 def catch_up(run: Run, following: bool) -> None:
@@ -82,7 +100,7 @@ def catch_up(run: Run, following: bool) -> None:
         status = Run.Status.FINISHED if _has_finished(run) else last.data["status"]
         _end(run, status, last.data["reason"] or "", run.seq > known)
     elif run.started_at and time.time() - file.stat().st_mtime > _QUIET_SECONDS:
-        _end(run, Run.Status.STOPPED, _QUIET, run.seq > known)
+        _end(run, Run.Status.STOPPED, _QUIET if run.kind.is_ours else _NO_NEW_LOGS, run.seq > known)
     else:  # without a heartbeat, its pages say that nobody is following it
         _update(run, status=Run.Status.RUNNING, reason="", ended_at=None)
         if following and (not run.heartbeat_at or timezone.now() - run.heartbeat_at > _BEAT):
@@ -160,13 +178,14 @@ class Follower:
     ) -> None:
         self._path, self._name, self._found, self._say = path, name, found, say
         self._said = ""
+        self._converter: Converter | None = None
         self.run: Run | None = None
 
     def follow(self) -> Run:
         """Return the run once it has finished. One that failed or was stopped may yet be started again."""
         try:
             while not (run := self.look()) or run.status != Run.Status.FINISHED:
-                time.sleep(_LOOK_SECONDS)
+                time.sleep(_LOOK_AT_LOGS_SECONDS if self._converter else _LOOK_SECONDS)
             return run
         finally:
             if self.run:
@@ -181,6 +200,8 @@ class Follower:
             self._tell(f"The database is not answering ({cause_of(error)}). Still trying.")
         except Run.DoesNotExist:
             raise UserError("The run was deleted in the dashboard. Its folder stays as it is.") from None
+        except Unreadable as error:
+            self._tell(f"Waiting. {error}")
         except (UserError, OSError) as error:
             if not self.run:
                 raise
@@ -191,6 +212,9 @@ class Follower:
     def _look(self) -> Run | None:
         if self.run:
             self.run = Run.existing().get(pk=self.run.pk)
+        self._converter, warnings = self._converter or converter_of(self._path), []
+        if self._converter:
+            self._path, warnings = self._converter.path, self._converter.update()
         if not self._has_begun():
             self._tell(f"Waiting for a run in {self._path}.")
             return None
@@ -200,7 +224,9 @@ class Follower:
                 self._found(self.run)
         run = self.run
         catch_up(run, following=True)
-        if run.status == Run.Status.RUNNING:
+        if self._converter and run.status != Run.Status.FINISHED:
+            self._tell(" ".join([*warnings, run.reason, f"Following {run.logs['trainer']}'s logs."]).strip())
+        elif run.status == Run.Status.RUNNING:
             self._tell(f"Following attempt {run.attempt}.")
         elif run.status != Run.Status.FINISHED:
             self._tell(f"The run has {run.status}. {run.reason}".strip() + " Waiting for it to start again.")
@@ -209,6 +235,8 @@ class Follower:
     def _has_begun(self) -> bool:
         if (self._path / MANIFEST).exists():
             return (self._path / CONFIG).exists()
+        if (self._path / "completions").is_dir():  # TRL makes it long before its first file
+            return False
         if self._path.is_file() or any(self._path.glob("[!.]*")):
             RunDir(self._path)  # no run can begin there either, and this says so
         return False

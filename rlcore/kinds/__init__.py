@@ -1,17 +1,27 @@
 """The kinds of run. Each is a package here, and the rest of Rollscope asks its `RunKind`."""
 
 from rlcore.config import RunConfig
+from rlcore.errors import UserError
 from rlcore.kinds.base import RunKind
 from rlcore.kinds.eval import EVAL
 from rlcore.kinds.grpo import GRPO
+from rlcore.kinds.imported import IMPORTED
 from rlcore.kinds.reward_model import REWARD_MODEL
 
-KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL)}
+KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL)}  # those that can be launched
 
 
 def kind_of(config: RunConfig) -> RunKind:
     """The kind of run that a config describes."""
-    return KINDS[config.kind]
+    return IMPORTED if config.kind == IMPORTED.name else KINDS[config.kind]
+
+
+def require_ours(config: RunConfig, instead: str) -> None:
+    """Refuses a run that another trainer logged, for what needs its settings or weights."""
+    if not kind_of(config).is_ours:
+        raise UserError(
+            f"These are {config.task_labels[0]}'s logs, which hold no settings or weights. {instead}"
+        )
 
 
 def kind_named(name: object) -> RunKind:

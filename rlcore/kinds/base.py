@@ -81,6 +81,7 @@ class RunKind:
     training: Training | None
     evaluation_line: Callable[[dict[str, Any]], str]  # an evaluation's figures, for the terminal
     cannot_answer: str = ""  # why `rollscope eval` refuses its config, if its model writes no answers
+    is_ours: bool = True  # otherwise another trainer logged it, and it has no settings, weights or tokens
 
     @property
     def trains(self) -> bool:

@@ -21,6 +21,7 @@ class Chart:
     extra: bool = False  # shown on request
     empty: str = ""  # why steps may leave it blank
     within: tuple[str, ...] = ()  # the path to an object that has a curve for each of its keys
+    only: str = ""  # the one of those keys that it shows, if not all
     order: tuple[str, ...] = ()  # of those keys, so that a task has one colour in every chart
     set: str = ""  # the evaluation set that it shows
     id: str = ""  # the key, unless given

@@ -40,6 +40,9 @@ def _of_step(chart: Chart, data: Mapping[str, Any]) -> Iterator[tuple[str, Any, 
         return
     for key in chart.within:
         data = data.get(key) or {}
+    if chart.only:
+        yield "", data.get(chart.only), None
+        return
     for name, part in data.items() if chart.within else [("", data)]:
         value = part.get(chart.key) if chart.key else part
         if chart.per_rollout and value is not None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 
 from rlcore.algo.objective import TokenScores
+from rlcore.formats.repetition import is_repetitive
 from rlcore.rundir.records import (
     Grading,
     Outcomes,
@@ -260,13 +261,3 @@ def _mean(values: Iterable[float]) -> float | None:
 
 def _rounded(values: Sequence[float] | None) -> list[float] | None:
     return None if values is None else [round(value, 6) for value in values]
-
-
-_GRAM, _SHORTEST, _TAIL = 4, 20, 200
-
-
-def is_repetitive(tokens: Sequence[int]) -> bool:
-    """Whether it ends in a loop: of the runs of four tokens near its end, over 60% have been there before."""
-    tail = tuple(tokens[-_TAIL:])
-    grams = [tail[i : i + _GRAM] for i in range(len(tail) - _GRAM + 1)]
-    return len(tail) >= _SHORTEST and len(set(grams)) < 0.4 * len(grams)

@@ -10,7 +10,9 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, Literal, overload
 
-from rlcore.config import RunConfig, load_config
+from rlcore.config import RunConfig
+from rlcore.config.files import read_config
+from rlcore.config.imported import stored_config
 from rlcore.errors import UserError
 from rlcore.rundir import upgrade
 from rlcore.rundir.events import Event
@@ -22,6 +24,7 @@ from rlcore.system.disk import remove
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
+_CONVERTER = "rlcore.imported:converted"  # by name, since it writes run directories with this package
 DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
 SUPERSEDED = ".superseded"  # in model/, with its step, while the run trains on from it; see finals.py
 
@@ -35,15 +38,21 @@ class Cursor:
 
 
 class RunDir:
-    """Reads a run directory, also while the run is going."""
+    """Reads a run directory, also while the run is going.
+
+    Given TRL's or verl's logs, it reads a run directory that is made of what they hold by then.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        if os.path.isdir(path) and not os.path.exists(self.path / MANIFEST):  # noqa: PTH110, PTH112 - never raise
+            self.path = resolve_name(_CONVERTER)(self.path) or self.path
         try:
             version = json.loads((self.path / MANIFEST).read_bytes())["format"]
         except (FileNotFoundError, NotADirectoryError):
             raise UserError(
-                f"{self.path} is not a run directory. Give the folder that `rollscope train --out` wrote."
+                f"{self.path} is not a run directory. Give the folder that `rollscope train --out` wrote, "
+                "or one with TRL's completions/*.parquet or verl's numbered .jsonl files."
             ) from None
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise UserError(
@@ -56,7 +65,7 @@ class RunDir:
 
     @property
     def config(self) -> RunConfig:
-        return with_own_rows(load_config(self.path / CONFIG), self.path)
+        return with_own_rows(stored_config(read_config(self.path / CONFIG)), self.path)
 
     @property
     def model_path(self) -> Path:

@@ -12,6 +12,7 @@ from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
+from rlcore.config.imported import ImportedConfig
 from rlcore.errors import UserError
 from rlcore.plugins import module_hashes
 from rlcore.plugins.objects import function_name, is_missing, is_object
@@ -57,6 +58,10 @@ _MAY_CHANGE = (
 @contextmanager
 def claim_directory(path: Path, config: RunConfig, claim: int | None = None) -> Iterator[RunDir]:
     """Hold the directory for this config alone, creating it if need be. A worker gives its `claim`."""
+    if isinstance(config, ImportedConfig):
+        raise UserError(
+            "This config stands for another trainer's logs, and cannot be trained. Write your own."
+        )
     with ExitStack() as holding:
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -66,14 +71,14 @@ def claim_directory(path: Path, config: RunConfig, claim: int | None = None) -> 
                 )
             holding.enter_context(locked(path, claim or own_claim()))
             if not (path / MANIFEST).exists():
-                _write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
+                write_whole(path / MANIFEST, json.dumps({"format": FORMAT_VERSION}) + "\n")
             run = RunDir(path)
             # Until something is recorded, a corrected config may take the place of a mistaken one.
             if has_results(path):
                 _require_same(run, config)
                 require_extendable(run, config.steps)
             else:
-                _write_whole(path / CONFIG, to_toml(config))
+                write_whole(path / CONFIG, to_toml(config))
         except OSError as error:
             advice = lack_of_disk(error) or f"{error.strerror}. Choose another folder."
             raise UserError(f"Cannot write a run to {path}: {advice}") from None
@@ -228,7 +233,7 @@ def _difference(run: RunDir, key: str, stored: Any, given: Any) -> str:
     return f"{changed}, since {part}, which it uses, is different" if part else changed
 
 
-def _write_whole(path: Path, text: str) -> None:
+def write_whole(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         draft.write_text(text, encoding="utf-8")

@@ -86,6 +86,8 @@ class Ready(TypedDict, total=False):
     data_order: str  # see models/provenance.py
     extension: Extension
     loss: dict[str, Any]
+    # Of a run that was converted from another trainer's logs.
+    logs: dict[str, Any]
 
 
 class Step(TypedDict):

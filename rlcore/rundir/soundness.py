@@ -11,7 +11,10 @@ _NAMED = 8
 
 def missing_steps(run: Path) -> str | None:
     """Says which steps have no event, although a later step, evaluation or checkpoint has."""
-    events = current_events(run, "step", "eval", "set", "checkpoint")
+    events = current_events(run, "step", "eval", "set", "checkpoint", "ready")
+    if any(event.kind == "ready" and "logs" in event.data for event in events):  # of only some steps
+        return None
+    events = [event for event in events if event.kind != "ready"]
     last = max((event.step or 0 for event in events), default=0)
     missing = sorted({*range(1, last + 1)} - {event.step for event in events if event.kind == "step"})
     if not missing:

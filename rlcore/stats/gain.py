@@ -30,6 +30,8 @@ def _why_wrong(answer: Answer) -> str:
 
 def explain(matched: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, Any]:
     """The verdict's fields that say where its `change` came from."""
+    if matched[0][1][0]["finish_reason"] is None:  # another trainer's logs do not say why an answer is wrong
+        return dict.fromkeys(("gain_by", "change_by", "lenient", "caveat", "summary"))
     gain_by, change_by = dict.fromkeys(CAUSES, 0), dict.fromkeys(CAUSES, 0.0)
     for by_cause in filter(None, map(_shares, matched)):
         main = _largest(by_cause)

@@ -10,7 +10,7 @@ from typing import Any
 from rlcore import RunConfig, RunDir, UserError
 from rlcore.config import RECIPES, validate
 from rlcore.config.files import read_config
-from rlcore.kinds import kind_of
+from rlcore.kinds import kind_of, require_ours
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit, commits_of, pinned
 from rlcore.rundir import (
@@ -39,6 +39,8 @@ def run_eval(
 ) -> None:
     """Evaluates a model. `choices` are the keyword arguments of `evaluation_of`."""
     origin = RunDir(given) if given and given not in RECIPES and Path(given).is_dir() else None
+    if origin:
+        require_ours(origin.config, "Give a config, and name the folder of its weights with --model.")
     is_named = choices["model"] is not None or any(each.startswith("model.name") for each in overrides)
     if step is not None and (is_named or not origin):
         raise UserError("--step picks one of a run's own models. Give a run directory, and no --model.")

@@ -11,6 +11,7 @@ from django.db import OperationalError
 
 from rlcore.errors import UserError
 from rlcore.rundir.events import storable
+from rlcore.units import counted
 from rollscope.commands.serve import host_in_url, set_up_django
 from workers.outages import cause_of
 
@@ -30,7 +31,7 @@ def run_import(
     if len(name) > _LONGEST_NAME:
         raise UserError(f"The name has {len(name)} characters. Use at most {_LONGEST_NAME}.")
     set_up_django()
-    from workers.importing import Follower, adopt, catch_up, own_run
+    from workers.importing import Follower, adopt, catch_up, converter_of, own_run
     from workers.ingest import forget, ingest
 
     def found(run: "Run") -> None:
@@ -50,12 +51,18 @@ def run_import(
                 _say("The dashboard trains this run itself, so there is nothing to import.")
             found(run)
             return
+        if (rebuild or not follow) and (converter := converter_of(path)):
+            for warning in converter.update(anew=rebuild):
+                print(f"Warning: {warning}", file=sys.stderr)
+            directory = converter.path
+        else:
+            directory = path
         if rebuild:
-            forget(adopt(path, name))
+            forget(adopt(directory, name))
         if follow:
             run = Follower(path, name, found, _say).follow()
         else:
-            run = adopt(path, name)
+            run = adopt(directory, name)
             catch_up(run, following=False)
             found(run)
     except KeyboardInterrupt:
@@ -69,9 +76,22 @@ def run_import(
         raise UserError(
             f"Cannot read {error.filename or path}: {error.strerror}. Check who may read it."
         ) from None
+    if not run.kind.is_ours:
+        _say_what_is_logged(run)
+        return
     steps = f", with {run.step:,} of {run.config.steps:,} steps" if run.kind.trains else ""
     advice = "To see it live, add --follow." if run.active else run.reason
     _say(f"It is {'unfinished' if run.active else run.status}{steps}. {advice}".strip())
+
+
+def _say_what_is_logged(run: "Run") -> None:
+    rollouts, logs = counted(run.rollouts.count(), "rollout"), run.logs
+    answers = f" and {counted(count, 'evaluation answer')}" if (count := run.answers.count()) else ""
+    _say(f"{logs['trainer']}'s logs hold {rollouts}{answers}, up to step {run.step:,}.")
+    for note in logs["notes"]:
+        _say(note)
+    if run.active:
+        _say("To see it live, add --follow.")
 
 
 def _say(text: str) -> None:

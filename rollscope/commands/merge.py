@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.filesize import decimal
 
 from rlcore import RunDir, UserError
-from rlcore.kinds import kind_of
+from rlcore.kinds import kind_of, require_ours
 from rlcore.kinds.card import CARD, model_card
 from rlcore.models.adapters import is_adapter
 from rlcore.models.ancestry import makers_of
@@ -80,6 +80,7 @@ def _adapter_of(given: str, step: int | None) -> tuple[Path, RunDir | None, int]
                     return folder, run, kept
         return folder, None, 0
     run = RunDir(given)
+    require_ours(run.config, "Merge its adapter with PEFT's merge_and_unload.")
     if not (kind_of(run.config).trains and run.config.lora.rank):
         raise UserError(f"The run in {given} trained no adapter, so there is nothing to merge.")
     if not (step := step or max(run.snapshots(), default=0)):

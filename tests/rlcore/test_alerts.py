@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from rlcore import RunDir, UserError, train
 from rlcore.config import to_data
+from rlcore.formats.repetition import is_repetitive
 from rlcore.monitoring.alerts.rules import Window, logprob_gap, reward_without_correctness
-from rlcore.rollouts.records import is_repetitive
 from rlcore.rundir import current_events
 from tests import tiny
 from tests.support.runs import interrupt_at

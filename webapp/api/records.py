@@ -17,15 +17,17 @@ class _Open(BaseModel):
 
 
 class Metrics(_Open):
-    """One training step's metrics."""
+    """One training step's metrics. Those that another trainer's logs lack are null."""
 
     step: int = Field(description="From 1.")
-    loss: float | None
-    reward: float | None
-    correct: int = Field(description="A count, of `rollouts`.")
+    loss: float | None = None
+    reward: float | None = None
+    correct: int | None = Field(None, description="A count, of `rollouts`.")
     rollouts: int
-    seconds: float = Field(description="The step's wall time.")
-    logprob_gap: float | None = Field(description="The mean absolute difference of sampler and trainer.")
+    seconds: float | None = Field(None, description="The step's wall time.")
+    logprob_gap: float | None = Field(
+        None, description="The mean absolute difference of sampler and trainer."
+    )
 
 
 class Change(_Open):
@@ -84,11 +86,13 @@ class _Graded(BaseModel):
     question: str
     reference: str
     text: str
-    length: int = Field(description="In tokens.")
-    finish_reason: str = Field(description="stop or length.")
+    length: int | None = Field(
+        description="In tokens. Another trainer's logs have neither this nor the next."
+    )
+    finish_reason: str | None = Field(description="stop or length.")
     extracted: str | None
     correct: bool | None = Field(description="Null when unscored, or when nothing decides what is right.")
-    formatted: bool
+    formatted: bool | None
     status: str
     explanation: str
     score: float | None

@@ -9,8 +9,9 @@ from django.http import HttpRequest, QueryDict
 from ninja import Query, Router, Status
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation, model_validator
 
-from rlcore.config import RECIPES, RunConfig, parse_toml, to_data, validate
+from rlcore.config import RECIPES, RunConfig, parse_toml, validate
 from rlcore.config.files import read_config
+from rlcore.config.imported import known_settings
 from rlcore.config.overrides import apply_overrides, parse_value
 from rlcore.errors import ConfigError, UserError, suggest
 from rlcore.kinds import KINDS
@@ -41,7 +42,7 @@ class Run(BaseModel):
     name: str
     url: str = Field(description="Its page.")
     owner: str | None
-    kind: str = Field(description=f"One of: {', '.join(KINDS)}.")
+    kind: str = Field(description=f"One of: {', '.join(KINDS)}, or imported for another trainer's.")
     model: str
     status: str = Field(description="queued, running, paused, finished, stopped or failed.")
     reason: str = Field(description="Why it failed, was stopped or was not extended, if that is known.")
@@ -144,7 +145,7 @@ def get_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "notices": shown["notices"],
         "last_checkpoint_bytes": shown["last_checkpoint"] and shown["last_checkpoint"].bytes,
         "log_tail": run.log_tail,
-        "config": to_data(run.config),
+        "config": known_settings(run.config),
     }
 
 

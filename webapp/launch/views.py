@@ -115,11 +115,11 @@ def _start(request: HttpRequest, form: RunForm, name: str, forced: bool) -> Http
 
 def _blank(request: HttpRequest) -> HttpResponse:
     if fork := number_in(request.GET.get("fork", "")):
-        run = get_object_or_404(Run.existing(), pk=fork)
+        run = get_object_or_404(Run.ours(), pk=fork)
         form, notice = fork_form(run, number_in(request.GET.get("step", "")))
         return _page(request, form, f"{run.name[: LONGEST_NAME - 7]} (fork)", notice=notice)
     if clone := number_in(request.GET.get("clone", "")):
-        run = get_object_or_404(Run.existing(), pk=clone)
+        run = get_object_or_404(Run.ours(), pk=clone)
         return _page(request, clone_form(run), f"{run.name[: LONGEST_NAME - 7]} (copy)")
     if linked := prefilled(request.GET):
         return _page(request, linked[0], linked[1], notice=linked[2])

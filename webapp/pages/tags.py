@@ -49,7 +49,8 @@ def tokens_of(shading: Shading, rollout_id: int) -> Shaded | None:
 @register.simple_tag
 def latest_groups(run: Run) -> list[dict[str, Any]]:
     """The last step's first groups, each with its best and its worst rollout."""
-    rollouts = run.rollouts.filter(step=run.step, group__lt=_IN_A_SIDEBAR).order_by(
+    steps = run.rollouts.filter(step__lte=run.step).order_by("step").values_list("step", flat=True)
+    rollouts = run.rollouts.filter(step=steps.last() or 0, group__lt=_IN_A_SIDEBAR).order_by(
         "group", BEST_FIRST, "sample"
     )
     groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
@@ -105,6 +106,7 @@ def _result(run: Run, name: str, steps: dict[int, Listed], summary: dict[str, An
     return summary | {
         "set": name,
         "step": last,
+        "first_step": first,
         "verdict": verdict,
         "best": None if best is None else {"step": best, **steps[best]._asdict()},
     }

@@ -12,6 +12,7 @@ from django.db.models import Q
 from rlcore.config import RunConfig, to_data, validate
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_MODEL
+from rlcore.config.imported import known_settings
 from rlcore.config.overrides import as_text, locate
 from rlcore.errors import UserError
 from rlcore.models.commits import at_commit, final_commit, final_folder
@@ -101,11 +102,13 @@ def differences(runs: list[Run], contents: bool = False) -> dict[str, list[str]]
 
     With `contents`, also each file and hub model that they name alike but that changed between them.
     """
-    configs = [flatten(to_data(run.config)) for run in runs]
+    configs = [flatten(known_settings(run.config)) for run in runs]
     if contents:
         readies = list(map(ready_of, runs))
         if all(readies) and len({run.config.model.name for run in runs}) == 1:
-            configs = [flatten(to_data(at_commit(r.config, e))) for r, e in zip(runs, readies, strict=True)]
+            configs = [
+                flatten(known_settings(at_commit(r.config, e))) for r, e in zip(runs, readies, strict=True)
+            ]
         hashes = list(map(_hashes, runs))
         shared = {key for own in hashes for key in own if sum(key in other for other in hashes) > 1}
         configs = [

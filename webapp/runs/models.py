@@ -16,7 +16,8 @@ from django.db import models
 from django.urls import reverse
 from django.utils import timezone
 
-from rlcore.config import RunConfig, validate
+from rlcore.config import RunConfig
+from rlcore.config.imported import IMPORTED, stored_config
 from rlcore.kinds import RunKind, kind_of
 from rlcore.kinds.display import Display
 from rlcore.rundir import recorded_measures
@@ -109,13 +110,18 @@ class Run(models.Model):
         return cls.objects.exclude(status=DELETED)
 
     @classmethod
+    def ours(cls) -> "models.QuerySet[Run]":
+        """Those that have settings and weights: all but the ones read from another trainer's logs."""
+        return cls.existing().exclude(config_toml__startswith=f'kind = "{IMPORTED}"')
+
+    @classmethod
     def managed(cls, status: str) -> "models.QuerySet[Run]":
         """The runs with this status that are the workers' to train, oldest first."""
         return cls.objects.filter(status=status, external_path="").order_by("pk")
 
     @cached_property
     def config(self) -> RunConfig:
-        return validate(tomllib.loads(self.config_toml))
+        return stored_config(tomllib.loads(self.config_toml))
 
     @property
     def kind(self) -> RunKind:
@@ -126,9 +132,24 @@ class Run(models.Model):
         return self.kind.display
 
     @cached_property
+    def logs(self) -> dict[str, Any]:
+        """What the logs hold that it was converted from. It is empty unless another trainer wrote them."""
+        if self.kind.is_ours:
+            return {}
+        readies = self.events.filter(kind="ready").order_by("seq").values_list("data", flat=True)
+        return (readies.last() or {}).get("logs", {})
+
+    @property
+    def imported_from(self) -> str:
+        """The folder that `rollscope import` was given."""
+        return self.external_path if self.kind.is_ours else self.config.tasks[0].source
+
+    @cached_property
     def scored(self) -> frozenset[str]:
         """The labels of the tasks and sets that the score leads, where no answer is simply right or wrong."""
         config = self.config
+        if not self.kind.is_ours:
+            return frozenset(() if self.logs.get("judged") else config.task_labels)
         sources, labels = [*config.tasks, *config.eval.sets], [*config.task_labels, *config.set_labels]
         if not (self.kind.samples and any(each.is_free for s in sources for each in s.all_verifiers)):
             return frozenset()
@@ -149,7 +170,7 @@ class Run(models.Model):
     @property
     def has_updated(self) -> bool:
         """Whether any step has changed the weights."""
-        return self.events.filter(kind="step", data__updates__gt=0).exists()
+        return not self.kind.is_ours or self.events.filter(kind="step", data__updates__gt=0).exists()
 
     @property
     def led_by_score(self) -> bool:
@@ -256,11 +277,12 @@ class Sample(models.Model):
     question = models.TextField()
     reference = models.TextField()
     text = models.TextField()
-    length = models.PositiveIntegerField()
-    finish_reason = models.CharField(max_length=16)
+    # These two and `formatted` are null where another trainer's logs do not have them.
+    length = models.PositiveIntegerField(null=True)
+    finish_reason = models.CharField(max_length=16, null=True)  # noqa: DJ001 - as in the run directory
     extracted = models.TextField(null=True)  # noqa: DJ001 - null is "no answer found"
     correct = models.BooleanField(null=True)
-    formatted = models.BooleanField()
+    formatted = models.BooleanField(null=True)
     status = models.CharField(max_length=16)
     explanation = models.TextField()
     score = models.FloatField(null=True)

@@ -23,6 +23,7 @@ from django.views.decorators.cache import never_cache
 from rlcore.config import to_data
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL
+from rlcore.imported import COPIES
 from rlcore.models.ancestry import base_of
 from rlcore.rundir.finals import earlier_finals, final_notes
 from rlcore.system.folders import real
@@ -90,6 +91,8 @@ def _delete(runs: list[Run]) -> dict[Run, str]:
         try:
             if not run.external_path:
                 _clear(run.path, run.name, dependencies)
+            elif run.path.parent == settings.HOME / COPIES:  # our own copy of another trainer's logs
+                _prune(run.path, ())
         except OSError as error:
             failed[run] = f"Its directory could not be removed ({error}). Put that right, and try again."
             dependencies += own

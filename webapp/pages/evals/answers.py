@@ -17,6 +17,7 @@ from webapp.pages.query import pin
 from webapp.runs.evaluations import Comparison, compare_evaluations, ready_of
 from webapp.runs.rows import evaluation_prefills
 
+_USUAL_TOKENS = 2048  # in an answer, where another trainer's logs give no limit
 _PROBLEMS_PER_PAGE, _SAMPLES_PER_PAGE = 20, 160
 _TOKENS_PER_PAGE = 120_000  # of the answers that are diffed, which are shown whole
 _CAUSES = dict(zip(CAUSES, ("Cut-off answers", "Format", "The rest"), strict=True))
@@ -101,7 +102,7 @@ def _listing(
 
     matching = [problem for problem, own in classes.items() if not show or show in own]
     samples = sum(side.summary["samples"] for side in sides)
-    tokens = sum(side.summary["max_tokens"] for side in sides)
+    tokens = sum(side.summary["max_tokens"] or _USUAL_TOKENS for side in sides)
     size = max(1, min(_PROBLEMS_PER_PAGE, _SAMPLES_PER_PAGE // samples, _TOKENS_PER_PAGE // tokens))
     number = request.GET.get("page") or (matching.index(wanted) // size + 1 if wanted in matching else 1)
     page = Paginator(matching, size).get_page(number)
@@ -223,7 +224,7 @@ def _cautions(before: Side, after: Side) -> list[str]:
     differences = [
         f"{label} {before.summary[key]:g} and {after.summary[key]:g}"
         for key, label in names.items()
-        if before.summary[key] != after.summary[key]
+        if before.summary[key] != after.summary[key] and None not in (before.summary[key], after.summary[key])
     ]
     if differences:
         found.append(f"The sampling differs, which can change a score by itself: {'; '.join(differences)}.")

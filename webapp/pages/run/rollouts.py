@@ -23,23 +23,28 @@ def by_step(request: HttpRequest, pk: int) -> HttpResponse:
     if "rollouts" not in run.display.tabs:
         return redirect("evaluation", pk)
     step = nearest(request, "step", range(1, run.step + 1), default=run.step)
+    # Another trainer may have logged rollouts at only some steps.
+    steps = run.rollouts.order_by("step").values_list("step", flat=True)
+    step = steps.filter(step__gte=step).first() or steps.last() or step
     event = run.events.filter(kind="step", step=step).first()
-    if event is None:
+    if event is None or not event.data["rollouts"]:
         return render(request, "run/rollouts.html", header(run))
 
     pin(request, step=step)
     count = event.data["groups"]
     group = nearest(request, "group", range(count), default=0)
     members = run.rollouts.filter(step=step, group=group).order_by(BEST_FIRST, "sample")
-    alone = nearest(request, "sample", range(run.config.sampling.group_size), default=-1)
+    alone = nearest(request, "sample", range(members.count()), default=-1)
     shown = members if alone < 0 else members.filter(sample=alone)
     page = Paginator(shown, _ROLLOUTS_SHOWN).get_page(request.GET.get("page"))
     rollouts = list(page)
     add_prefills(run, rollouts)
-    token = nearest(request, "token", range(max(rollout.length for rollout in rollouts) or 1), default=0)
+    token = nearest(request, "token", range(max(rollout.length or 0 for rollout in rollouts) or 1), default=0)
     first = group - group % _GROUPS_LISTED
     context = {
         "step": step,
+        "previous_step": steps.filter(step__lt=step).last(),
+        "next_step": steps.filter(step__gt=step).first() or (step + 1 if run.active else None),
         "metrics": event.data,
         "groups": _groups(run, step, first),
         "earlier": first - 1 if first else None,

@@ -47,7 +47,8 @@ def evaluation_curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
 def chart_data(run: Run, window: Window) -> dict[str, Any]:
     """What the overview draws, for the steps in the window."""
     columns, evaluations = read_columns(run), _evaluations(run, "eval", "set")
-    every = list(chain(*run.display.sections(run.config, scored=run.scored).values()))
+    # Which charts another trainer's run has depends on its logs.
+    every = list(chain(*run.display.sections(run.config, run.logs and ready_of(run), run.scored).values()))
     # Which are shown at first depends on the precision that the run turns out to have.
     due = chain(*run.display.sections(run.config, ready_of(run), run.scored).values())
     shown = {chart.id for chart in due if not chart.extra}
@@ -56,6 +57,8 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
         for chart in every
         if not chart.stacked
     }
+    if not run.kind.is_ours:  # it may log only every so many steps, and a line joins those
+        curves = {name: list(map(_without_gaps, own)) for name, own in curves.items()}
     room = _POINTS_ON_A_PAGE // max(1, sum(map(len, curves.values())))
     window = replace(window, most=max(4, min(window.most, room)))
     stacks, totals = _compute(
@@ -74,7 +77,13 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
 
 def layout_of(run: Run) -> str:
     """Changes when other charts are due, as when a function turns out not to pay as pass or fail."""
-    return "\t".join(sorted(run.scored))
+    logged = [str(len(run.logs[key])) for key in ("curves", "logged", "parts") if key in run.logs]
+    return "\t".join([*sorted(run.scored), *logged, *["evaluated"] * ("problems" in run.logs)])
+
+
+def _without_gaps(curve: _Curve) -> _Curve:
+    known = np.isfinite(curve.values)
+    return curve if curve.intervals else _Curve(curve.name, curve.steps[known], curve.values[known])
 
 
 def _evaluations(run: Run, *kinds: str) -> Evaluations:
@@ -89,6 +98,8 @@ def _of_steps(chart: Chart, columns: dict[Metric, Column]) -> list[_Curve]:
             values = values / columns[*path, "rollouts"]
         return _Curve(name, np.arange(1, len(values)), values[1:])
 
+    if chart.only:
+        return [read("", (*chart.within, chart.only))]
     if not chart.within:
         return [read(name, (key,)) for name, key in chart.curves] or [read("", ())]
     depth = len(chart.within)

@@ -86,7 +86,7 @@ class Shading:
 
 def shading(run: Run, rollouts: Sequence[Rollout], name: str, first: int = 0) -> Shading:
     """The rollouts share a page's worth of tokens, from the `first` of each."""
-    if name not in SCALES:
+    if name not in SCALES or not run.kind.is_ours:
         return Shading()
     if not rollouts:
         return Shading(name)

@@ -42,7 +42,7 @@ def sidebar_version(run: Run) -> tuple[Any, ...]:
 
 
 def _seconds_left(run: Run) -> float | None:
-    if run.status != Run.Status.RUNNING or not 0 < run.step < run.config.steps:
+    if run.status != Run.Status.RUNNING or not run.kind.is_ours or not 0 < run.step < run.config.steps:
         return None
     recent = run.events.filter(kind="step").order_by("-seq").values_list("data", flat=True)[:10]
     steps, every = run.config.steps, run.config.eval.every

@@ -28,7 +28,7 @@ def overview(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def settings(request: HttpRequest, pk: int) -> HttpResponse:
-    run = get_object_or_404(Run.existing(), pk=pk)
+    run = get_object_or_404(Run.ours(), pk=pk)
     facts = ready_of(run)
     inputs = [*facts.get("tasks", {}).items(), *facts.get("sets", {}).items()]
     context = {"form": RunForm.of_config(run.config), "ready": facts, "inputs": inputs}
@@ -36,7 +36,7 @@ def settings(request: HttpRequest, pk: int) -> HttpResponse:
 
 
 def config_file(request: HttpRequest, pk: int) -> HttpResponse:
-    run = get_object_or_404(Run.existing(), pk=pk)
+    run = get_object_or_404(Run.ours(), pk=pk)
     return toml_download(run.name, run.config_toml)
 
 

@@ -69,7 +69,7 @@ class Archive:
 def download(request: HttpRequest, pk: int, step: int) -> HttpResponseBase:
     run = get_object_or_404(Run.existing(), pk=pk)
     name = _name(run, step)
-    if not (run.kind.trains and run.seq):
+    if not (run.kind.trains and run.kind.is_ours and run.seq):
         return _missing(request, run, "This run has no model of its own to download.")
     if run.display.start_refusal and not step:
         return _missing(request, run, run.display.start_refusal)

@@ -168,7 +168,7 @@ class EvaluationForm(RewardModelFields):
 
 def new_evaluation(request: HttpRequest) -> HttpResponse:
     pk, step = request.GET.get("run", ""), request.GET.get("step", "")
-    run = get_object_or_404(Run.existing(), pk=pk) if pk.isdecimal() and len(pk) < 19 else None
+    run = get_object_or_404(Run.ours(), pk=pk) if pk.isdecimal() and len(pk) < 19 else None
     if run and not run.kind.samples:
         return redirect(f"{reverse('run-model', args=[run.pk])}#other-pairs")
     initial = {"step": step, "source": request.GET.get("source", "")}

@@ -57,7 +57,7 @@ class QuestionForm(forms.Form):
 
 
 def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse:
-    run = get_object_or_404(Run.existing(), pk=pk)
+    run = get_object_or_404(Run.ours(), pk=pk)
     is_missing = run.external_path and run.seq and not os.path.isdir(run.path)  # noqa: PTH112
     context = header(run) | {"is_missing": is_missing, "models": models_of(run)}
     if not run.display.takes_questions:
