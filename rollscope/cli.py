@@ -265,6 +265,41 @@ def grade(
     run_grade(file, verifier, threshold, model, label, reads)
 
 
+@app.command()
+def rescore(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    overrides: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change a reward, as in --set tasks.0.verifiers.1.weight=0.5."
+        ),
+    ] = None,
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Read only one step in N.")] = 1,
+    regrade: Annotated[bool, typer.Option("--regrade", help="Also run the unchanged verifiers.")] = False,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write every rescored rollout there, as JSON Lines.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+) -> None:
+    """Show what other verifiers or weights would have changed on a run's rollouts. It samples nothing."""
+    from rollscope.commands.rescore import run_rescore
+
+    run_rescore(directory, overrides or [], every, regrade, out, as_json)
+
+
+@app.command()
+def survey(
+    directory: Annotated[Path, typer.Argument(metavar="DIR", help="A run directory, finished or not.")],
+    question: Annotated[str, typer.Argument(metavar="QUESTION", help="One that yes or no answers.")],
+    sample: Annotated[int, typer.Option(metavar="N", help="How many rollouts the judge reads.")] = 200,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+) -> None:
+    """Ask the judge a question of a sample of a run's rollouts, and print the share of yes by step."""
+    from rollscope.commands.rescore import run_survey
+
+    run_survey(directory, question, sample, as_json)
+
+
 @data.command()
 def convert(
     context: typer.Context,

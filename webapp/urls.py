@@ -10,6 +10,6 @@ urlpatterns = [
     path("", include("webapp.launch.urls")),
     *(
         path("", include(f"webapp.pages.{name}.urls"))
-        for name in ("workers", "compare", "weights", "evals", "run")
+        for name in ("workers", "compare", "weights", "evals", "rescore", "run")
     ),
 ]

@@ -25,7 +25,7 @@ from workers.outages import brief_transaction
 Work = Run | Job
 W = TypeVar("W", Run, Job)
 
-_LOAD_A_MODEL = ("sample", "ask", "merge")
+_LOAD_A_MODEL = ("sample", "ask", "merge", "rescore")
 _CLAIMING = 0x726F6C6C  # the key of an advisory lock
 
 

@@ -1,6 +1,6 @@
 """The config of a run that was converted from another trainer's logs. `validate` refuses it, so none trains.
 
-It names only the folder, the model and the sizes. Its other settings are defaults that nothing may show.
+It names only the folder, the model, the rewards and the sizes. The rest are defaults that nothing may show.
 """
 
 from collections.abc import Mapping
@@ -9,9 +9,11 @@ from typing import Any, Literal
 
 from rlcore.config.files import to_data
 from rlcore.config.schema import RunConfig
+from rlcore.config.sources import LOGGED, MOST_VERIFIERS
 from rlcore.config.validate import validate
 
 IMPORTED = "imported"
+CORRECT = f"{LOGGED}acc"  # stands for the logs' word on what is right, which is no part of the reward
 
 
 class ImportedConfig(RunConfig):
@@ -39,11 +41,14 @@ def imported_config(folder: Path, steps: int, logs: Mapping[str, Any]) -> RunCon
         "prompts_per_step": min(logs.get("groups", 1), 65_536),
         "group_size": min(max(logs.get("group_size", 2), 2), 1024),
     }
+    verifiers = [{"name": LOGGED + name, "weight": w} for name, w in logs.get("rewards", {}).items()]
+    verifiers += [{"name": CORRECT, "weight": 0, "decides": True, "threshold": 1}] * bool(logs.get("judged"))
+    task = {"source": str(folder), "name": logs["trainer"], "template": "plain", "examples": 0}
     return ImportedConfig.model_validate(
         {
             "steps": min(steps, 10_000_000),
             "model": {"name": logs["model"] or "Unnamed model"},
-            "tasks": [{"source": str(folder), "name": logs["trainer"], "template": "plain", "examples": 0}],
+            "tasks": [task | {"verifiers": verifiers if len(verifiers) <= MOST_VERIFIERS else []}],
             "sampling": sizes,
             "eval": {
                 "problems": min(logs.get("problems", 0), 100_000),

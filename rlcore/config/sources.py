@@ -15,6 +15,9 @@ from rlcore.plugins.objects import function_name, is_object
 TemplateName = Literal[
     "auto", "answer_tag", "boxed", "answer_line", "choice", "code", "plain", "rlzero_math", "rlzero_code"
 ]
+LOGGED = "logged:"  # begins the name of a reward that is known only from another trainer's logs
+MOST_VERIFIERS = 16
+Scorer = tuple[object, ...]
 _DATA_SUFFIXES = (".jsonl", ".json", ".ndjson", ".gz", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
 
 
@@ -26,6 +29,8 @@ def absolute(path: str) -> str:
 
 
 def full_verifier_name(name: str) -> str:
+    if name.startswith(LOGGED):
+        return name
     name = name.strip()
     if is_python(name):
         return _python_name(name)
@@ -64,6 +69,8 @@ def full_model_name(name: str) -> str:
 
 def short_name(name: str) -> str:
     """A source or verifier as tables and charts call it."""
+    if name.startswith(LOGGED):
+        return name.removeprefix(LOGGED)
     if is_object(name):
         return function_name(name)
     if is_python(name):
@@ -171,14 +178,19 @@ class VerifierConfig(Section):
         return _model_for(info.data.get("name"), name)
 
     @property
+    def scorer(self) -> Scorer:
+        """The settings that its scores depend on. The others say only how those count."""
+        return self.name, self.seconds, self.rubric, self.model, self.label, self.reads
+
+    @property
     def is_reward(self) -> bool:
         """Whether its score is the reward itself, on a scale of its own, and not a share of right."""
-        return self.name == REWARD_MODEL or is_python(self.name)
+        return self.name == REWARD_MODEL or is_python(self.name) or self.name.startswith(LOGGED)
 
     @property
     def is_free(self) -> bool:
         """Whether it takes a reply in any format, and needs no reference."""
-        return is_python(self.name) or (self.name in VERIFIERS and not VERIFIERS[self.name].needs_reference)
+        return self.is_reward or (self.name in VERIFIERS and not VERIFIERS[self.name].needs_reference)
 
 
 class Source(Section):
@@ -193,7 +205,7 @@ class Source(Section):
     template: TemplateName = template_setting("auto")
     verifier: VerifierName = verifier_setting("auto")
     threshold: float | None = _threshold()
-    verifiers: tuple[VerifierConfig, ...] = Field((), title="Verifier", max_length=16)
+    verifiers: tuple[VerifierConfig, ...] = Field((), title="Verifier", max_length=MOST_VERIFIERS)
     reward_model: str | None = _reward_model()
     name: str | None = setting(
         None, "Name", "What charts and verdicts call it; the source's name when empty.", max_length=80

@@ -167,6 +167,9 @@ class Converter:
         for step in steps:
             logged = self.logs.read(step, files[step]) if step in files else LoggedStep()
             self._store_problems(logged)
+            samples = (each for group in (*logged.rollouts, *logged.answers) for each in group)
+            rewards = {name: weight for each in samples for name, (weight, _) in each.scores.items()}
+            ledger.described = ledger.described | {"rewards": ledger.described.get("rewards", {}) | rewards}
             rows, metrics = records.rollout_rows(step, task, logged.rollouts), progress.metrics.get(step, {})
             if step and (rows or metrics):
                 own = records.step_metrics(task, rows, judged) if rows else {"rollouts": 0, "logged": {}}

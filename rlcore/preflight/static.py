@@ -31,6 +31,7 @@ from rlcore.preflight import mixing, pairs, problems
 from rlcore.preflight.findings import Finding, Report, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.machine import Machine, this_machine
+from rlcore.preflight.marks import check_marks
 from rlcore.preflight.memory import check_memory
 from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.preflight.rows import check_reading
@@ -74,6 +75,7 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
         report.findings += mixing.check_mix(tasks) if config.steps else []
         report.findings += [finding for each in assignments for finding in check_reading(each)]
         report.findings += checks.check_sources(config, sampled, verifiers)
+        report.findings += check_marks(config)
         reader, folder, base, about_model = model.result()
         report.findings += [*about_model, *check_lora(config, folder if reader else None)]
         judges: dict[Path, Reader] = {}

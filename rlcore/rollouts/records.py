@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import TYPE_CHECKING
 
-from rlcore.algo.objective import TokenScores
 from rlcore.formats.repetition import is_repetitive
 from rlcore.rundir.records import (
     Grading,
@@ -28,6 +28,9 @@ from rlcore.types import (
     VerifierScore,
 )
 
+if TYPE_CHECKING:  # rescoring makes such rows with no torch
+    from rlcore.algo.objective import TokenScores
+
 Key = tuple[int, int]  # group, rollout
 
 
@@ -46,7 +49,7 @@ class Update:
     logprobs: dict[Key, list[float]] = field(default_factory=dict)
     entropies: dict[Key, list[float]] = field(default_factory=dict)
 
-    def note(self, keys: Iterable[Key], scores: Sequence[TokenScores]) -> None:
+    def note(self, keys: Iterable[Key], scores: Sequence["TokenScores"]) -> None:
         for key, own in zip(keys, scores, strict=True):
             self.logprobs.setdefault(key, own.logprobs)
             self.entropies.setdefault(key, own.entropies)

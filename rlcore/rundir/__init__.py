@@ -3,7 +3,7 @@
 import json
 import os
 import zlib
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,15 +12,18 @@ from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig
 from rlcore.config.files import read_config
-from rlcore.config.imported import stored_config
+from rlcore.config.imported import IMPORTED, stored_config
 from rlcore.errors import UserError
 from rlcore.rundir import upgrade
 from rlcore.rundir.events import Event
 from rlcore.rundir.given_rows import with_own_rows
+from rlcore.rundir.marks import Marked, save_mark
+from rlcore.rundir.problems import StoredProblems
 from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Ready, RolloutRow, Step
 from rlcore.stats.measures import Measure, from_record
 from rlcore.stats.verdict import compare, why_no_verdict
 from rlcore.system.disk import remove
+from rlcore.system.home import home
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
@@ -96,10 +99,11 @@ class RunDir:
         return ({"step": event.step, **event.data} for event in self._current("step"))
 
     def rollouts(self) -> Iterator[dict[str, Any]]:
-        return (row for event in self._current("step") for row in self._rows(event))
+        return self._with_columns(row for event in self._current("step") for row in self._rows(event))
 
     def evals(self) -> Iterator[dict[str, Any]]:
-        return (row for event in current_events(self.path, "eval", "set") for row in self._rows(event))
+        events = current_events(self.path, "eval", "set")
+        return self._with_columns(row for event in events for row in self._rows(event))
 
     def sets(self) -> Iterator[dict[str, Any]]:
         return ({"step": event.step, **event.data} for event in self._current("set"))
@@ -138,6 +142,43 @@ class RunDir:
     def _repr_html_(self) -> str:
         """The verdict and the curves, which is how Jupyter displays a run."""
         return resolve_name("rlcore.report.page:notebook_html")(self)
+
+    def rescore(
+        self,
+        overrides: Iterable[str] = (),
+        *,
+        verifiers: Sequence[Any] | None = None,
+        weights: Mapping[str, float] | None = None,
+        every: int = 1,
+        regrade: bool = False,
+    ) -> dict[str, Any]:
+        """What other verifiers or weights would have changed on the stored rollouts. Nothing is written."""
+        rescore = resolve_name("rlcore.rescoring.requests:rescore_in_python")  # of a higher layer
+        return rescore(self, overrides, verifiers, weights, every=every, regrade=regrade)
+
+    def survey(self, question: str, sample: int = 200) -> dict[str, Any]:
+        """The judge's answers to a yes-or-no question about a sample of the rollouts, and their curve."""
+        return resolve_name("rlcore.rescoring.survey:survey")(self, question, sample)
+
+    def mark(self, rollout: Mapping[str, Any], right: bool | None) -> None:
+        """Mark a rollout of `rollouts()` or of a rescore as right or wrong, or with None take that back."""
+        if not (isinstance(rollout, Mapping) and {"step", "group", "sample", "text"} <= rollout.keys()):
+            raise UserError(
+                "Only a rollout can be marked. Give a row of rollouts(), or of a rescore's lists."
+            )
+        if self.config.kind == IMPORTED and not self.path.is_relative_to(home()):
+            raise UserError(
+                "These logs are open only for now, so a mark would be lost. `rollscope import` them."
+            )
+        save_mark(self.path, Marked.of(rollout), None if right is None else bool(right))
+
+    def _with_columns(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        """Each with its problem's `columns`, if the run stores them. Those of an older step are null."""
+        problems, key, columns = StoredProblems.of_run(self.path), None, None
+        for row in rows:
+            if key != (key := (row["task"], row["problem_id"])):
+                columns = (problem := problems.find(*key)) and problem.columns
+            yield row | {"columns": columns} if problems.known else row
 
     def _current(self, kind: str) -> list[Event]:
         return current_events(self.path, kind)

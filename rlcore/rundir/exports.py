@@ -47,6 +47,11 @@ def _line(values: Iterable[Any]) -> bytes:
     return storable(line.getvalue()).encode()
 
 
+def unguarded(cell: str) -> str:
+    """The text of an exported CSV's cell, without the apostrophe that kept a spreadsheet from running it."""
+    return cell[1:] if cell.startswith("'") and _cell(cell[1:]) == cell else cell
+
+
 def _cell(value: Any) -> str:
     if isinstance(value, str):  # after an apostrophe, a spreadsheet does not run it as a formula
         may_run = value.startswith(_FORMULA_STARTS) and not _NEGATIVE_NUMBER.fullmatch(value)

@@ -1,7 +1,7 @@
 """What a verifier needs of each problem beyond its rows, stored once so that a run can be rescored."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ class StoredProblems:
         return cls(sorted(files, key=lambda path: int(path.parent.name)))
 
     @property
-    def known(self) -> Iterable[tuple[str, str]]:
+    def known(self) -> Collection[tuple[str, str]]:
         return self._places.keys()
 
     def find(self, task: str, problem_id: str, question: str = "", reference: str = "") -> Problem | None:

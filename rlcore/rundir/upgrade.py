@@ -43,6 +43,13 @@ def evaluation(data: Mapping[str, Any], config: RunConfig) -> dict[str, Any]:
     return {"samples": 1, "temperature": 0, "max_tokens": config.sampling.max_tokens, **data}
 
 
+def row(stored: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A rollout or an answer. Those without a score were graded as right or wrong, with one sample each."""
+    if "score" in stored:
+        return stored
+    return {"sample": 0, "score": None if stored["correct"] is None else float(stored["correct"]), **stored}
+
+
 def is_whole_verdict(verdict: Mapping[str, Any] | None) -> bool:
     """Whether a stored verdict has today's fields. One that has not is computed again from the rows."""
     return bool(verdict and "method" in verdict and "summary" in verdict)

@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
-from rlcore.config.sources import REWARD_MODEL, VerifierConfig, short_name
+from rlcore.config.sources import REWARD_MODEL, Scorer, VerifierConfig, short_name
 from rlcore.config.verifiers import READS_ANSWER, VERIFIERS
 from rlcore.formats.answers import last_block, lenient_answers, reply_of
 from rlcore.formats.templates import Template
@@ -19,6 +20,7 @@ from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
 Response = tuple[Problem, str, Tokens]  # a problem, all that the model wrote for it, and its tokens
+Known = Mapping[tuple[Scorer, str], Score]  # the scores that a response already has, by `Check.key`
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,10 @@ class Check:
     config: VerifierConfig
     problem: Problem  # with this verifier's reference
 
+    @property
+    def key(self) -> tuple[Scorer, str]:
+        return self.config.scorer, self.problem.reference
+
 
 @dataclass(frozen=True)
 class Grader:
@@ -50,7 +56,7 @@ class Grader:
     @property
     def measure(self) -> Measure:
         """What the task is measured by, given what its functions have paid so far."""
-        configs, names = self._configs, _display_names(self.configs)
+        configs, names = self._configs, display_names(self.configs)
         if not any(each.decides for each in configs):
             return Measure("reward_model" if names == [REWARD_MODEL] else "reward")
         if any(each.name == PER_ROW for each in configs):
@@ -70,7 +76,7 @@ class Grader:
     def remember(self, measure: Measure) -> None:
         """Take up what its functions paid in an earlier attempt."""
         paid = {each.name: each.paid for each in measure.deciders}
-        for config, name in zip(self.configs, _display_names(self.configs), strict=True):
+        for config, name in zip(self.configs, display_names(self.configs), strict=True):
             self._note(config, paid.get(name, ()))
 
     def checks(self, problem: Problem) -> list[Check]:
@@ -95,31 +101,40 @@ class Grader:
         here = [check for check in checks if not unavailable(check.config.name)]
         return next(filter(None, (self.verifiers.get(c.config).objection(c.problem) for c in here)), None)
 
-    def grade(self, responses: Sequence[Response]) -> list[Grade]:
-        """Each verifier gets all its submissions in one call, so that it can work on them side by side."""
+    def grade(self, responses: Sequence[Response], known: Sequence[Known] = ()) -> list[Grade]:
+        """Each verifier gets all its submissions in one call, so that it can work on them side by side.
+
+        It is not asked for the scores that are `known`.
+        """
         checks = [self.checks(problem) for problem, _, _ in responses]
+        known = known or [{}] * len(responses)
         batches: dict[VerifierConfig, list[Submission]] = defaultdict(list)
         formatted = []
-        for (problem, text, token_ids), own in zip(responses, checks, strict=True):
+        for (problem, text, token_ids), own, has in zip(responses, checks, known, strict=True):
             template, reply = self.template(problem), reply_of(text)
             formatted.append(template.is_formatted(reply))
             for check in own:
-                answer = _answer(check.config.name, template, reply)
-                batches[check.config].append(Submission(check.problem, answer, text, token_ids))
-        scores = {
-            config: [bounded(score, config.weight) for score in self.verifiers.get(config).score(batch)]
-            for config, batch in batches.items()
-        }
-        for config, own_scores in scores.items():
-            self._note(config, [score.value for score in own_scores if score.value is not None])
-        unread = {config: iter(own_scores) for config, own_scores in scores.items()}
+                if check.key not in has:
+                    answer = _answer(check.config.name, template, reply)
+                    batches[check.config].append(Submission(check.problem, answer, text, token_ids))
+        fresh = {config: iter(self.verifiers.get(config).score(batch)) for config, batch in batches.items()}
+        scores = [
+            [bounded(has.get(each.key) or next(fresh[each.config]), each.config.weight) for each in own]
+            for own, has in zip(checks, known, strict=True)
+        ]
+        paid: dict[VerifierConfig, set[float]] = defaultdict(set)
+        for check, score in zip(chain(*checks), chain(*scores), strict=True):
+            if check.config.decides and score.value is not None:
+                paid[check.config].add(score.value)
+        for config, values in paid.items():
+            self._note(config, values)
         by_reward = not self.measure.has_accuracy
         grades = []
-        for own, in_format in zip(checks, formatted, strict=True):
+        for own, own_scores, in_format in zip(checks, scores, formatted, strict=True):
             configs = [check.config for check in own]
             verifier_scores = tuple(
-                self._verifier_score(config, name, next(unread[config]), by_reward)
-                for config, name in zip(configs, _display_names(configs), strict=True)
+                self._verifier_score(config, name, score, by_reward)
+                for config, name, score in zip(configs, display_names(configs), own_scores, strict=True)
             )
             grades.append(Grade(_overall(verifier_scores), verifier_scores, in_format))
         return grades
@@ -176,7 +191,7 @@ def _answer(verifier: str, template: Template, reply: str) -> str | None:
     return answer
 
 
-def _display_names(configs: Sequence[VerifierConfig]) -> list[str]:
+def display_names(configs: Sequence[VerifierConfig]) -> list[str]:
     names = [short_name(each.name) for each in configs]
     return [f"{name} ({i + 1})" if names.count(name) > 1 else name for i, name in enumerate(names)]
 

@@ -4,8 +4,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from rlcore.config import RunConfig
-from rlcore.config.sources import REWARD_MODEL, VerifierConfig
+from rlcore.config.sources import LOGGED, REWARD_MODEL, Scorer, VerifierConfig
 from rlcore.config.verifiers import VERIFIERS
+from rlcore.errors import UserError
 from rlcore.plugins import is_python
 from rlcore.verifiers.base import Verifier
 
@@ -31,15 +32,14 @@ class Verifiers:
     """Starts each verifier when it is first needed, shares it between tasks, and closes them all."""
 
     def __init__(self, run: RunConfig | None = None) -> None:
-        self._started: dict[tuple[object, ...], Verifier] = {}
+        self._started: dict[Scorer, Verifier] = {}
         self._run = run
         self._reward_models: Loaded = {}
         self.step = 0  # steps done, which a user's function may ask for
         self.paid: dict[str, tuple[float, ...]] = {}  # by a deciding function's name: see Decider.paid
 
     def get(self, config: VerifierConfig) -> Verifier:
-        key = (config.name, config.seconds, config.rubric, config.model, config.label, config.reads)
-        if key not in self._started:
+        if (key := config.scorer) not in self._started:
             self._started[key] = self._start(config)
         verifier: Any = self._started[key]
         if is_python(config.name):
@@ -61,6 +61,10 @@ class Verifiers:
             run = self._run
             step_size = run.sampling.prompts_per_step * run.sampling.group_size if run else None
             return _load("function:FunctionVerifier")(config.name, config.seconds, step_size)
+        if config.name.startswith(LOGGED):
+            raise UserError(
+                f"{config.name} is not among the run's logged rewards. Name a verifier that can run."
+            )
         entry = VERIFIERS[config.name]
         if config.name == REWARD_MODEL:
             return _load(entry.path)(config, self._run, self._reward_models)

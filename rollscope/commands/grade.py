@@ -12,10 +12,13 @@ from rlcore.config.sources import REWARD_MODEL, VerifierConfig, full_verifier_na
 from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import read_rows
 from rlcore.errors import UserError
-from rlcore.formats.cells import cell_text, column_name, plain
+from rlcore.formats.cells import cell_text, column_name, plain, unpacked
 from rlcore.rundir.events import json_line
+from rlcore.rundir.exports import unguarded
 from rlcore.types import Problem
 from rlcore.verifiers.standalone import grade_responses
+
+_EXPORTED = {"step", "problem_id", "question", "reference", "text"}
 
 
 def run_grade(
@@ -50,6 +53,9 @@ def run_grade(
 def _responses(file: Path, config: VerifierConfig) -> Iterator[tuple[Problem, str]]:
     verifier, needs_reference = config.name, not config.is_free
     for line, row in read_rows(file):
+        if _EXPORTED.issubset(row):
+            yield _exported(row, is_csv=isinstance(row["step"], str))
+            continue
         cells = {column_name(name): cell for name, cell in row.items()}
         for column in ("response", "reference") if needs_reference else ("response",):
             if column not in cells:
@@ -64,6 +70,16 @@ def _responses(file: Path, config: VerifierConfig) -> Iterator[tuple[Problem, st
             question, _reference(cells.get("reference"), verifier), None, False, tuple(history), columns
         )
         yield problem, _turns(cells["response"])[-1][1]
+
+
+def _exported(row: dict[str, Any], is_csv: bool) -> tuple[Problem, str]:
+    """A row of `rollscope export`. Its own fields, such as the templated prompt, are not its problem's."""
+    question, reference, prefill, text = (
+        unguarded(cell_text(row.get(name))) if is_csv else cell_text(row.get(name))
+        for name in ("question", "reference", "prefill", "text")
+    )
+    columns = plain(unpacked(row.get("columns")))
+    return Problem(question, reference, columns=columns if isinstance(columns, dict) else {}), prefill + text
 
 
 def _reference(cell: Any, verifier: str) -> str:

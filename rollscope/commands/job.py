@@ -19,6 +19,8 @@ _KINDS = {
     "grade": "rlcore.verifiers.standalone:run_trial",
     "ask": "rlcore.jobs.ask:run_ask",
     "merge": "rlcore.jobs.merge:run_merge",
+    "rescore": "rlcore.rescoring.requests:run_rescore",
+    "survey": "rlcore.rescoring.requests:run_survey",
 }
 _PROGRESS_SECONDS = 0.1
 

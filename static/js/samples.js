@@ -22,7 +22,9 @@ function move(direction) {
   else if (page) location.assign(`${page.href}#${direction > 0 ? "first" : "last"}`);
 }
 
-onKeys({ j: () => move(1), k: () => move(-1) });
+const mark = (which) => document.activeElement.closest("[data-sample]")?.querySelector(`[data-mark=${which}]`)?.click();
+
+onKeys({ j: () => move(1), k: () => move(-1), r: () => mark("right"), w: () => mark("wrong") });
 
 // Choosing another step stays with the problem that was last selected.
 for (const sample of samples) sample.addEventListener("focusin", () => (selected = sample));

@@ -54,7 +54,7 @@ def test_pages_leave_out_what_the_logs_lack(runs, indexed, owner):
             assert owner.get(f"/api/runs/{run.pk}{part}").status_code == 200, part
         assert set(owner.get(f"/api/runs/{run.pk}").json()["config"]) == {"kind", "model", "tasks"}
     text, _, verl = runs
-    assert b"Right<" not in owner.get(f"/runs/{text.pk}/explorer/").content
+    assert b"Right</span" not in owner.get(f"/runs/{text.pk}/explorer/").content
     assert b"6 rollouts" in owner.get(f"/runs/{verl.pk}/explorer/?outcome=right&from=2&to=2").content
     assert b"4 rollouts" in owner.get(f"/runs/{verl.pk}/explorer/?q=21").content
     assert owner.get(f"/api/runs/{verl.pk}/verdict").json()["fixed"] == 20

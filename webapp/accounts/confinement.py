@@ -37,6 +37,16 @@ def confine(config: RunConfig, user: Any) -> None:
     _check(flatten(to_data(config)), user)
 
 
+def confine_verifiers(config: RunConfig, recorded: RunConfig, user: Any) -> None:
+    """For a rescore. It may keep the names that the run has, since it runs no Python but plugins."""
+    own = {value for key, value in flatten(to_data(recorded)).items() if _is_grading(key)}
+    _check({k: v for k, v in flatten(to_data(config)).items() if _is_grading(k) and v not in own}, user)
+
+
+def _is_grading(key: str) -> bool:
+    return bool(_VERIFIER.fullmatch(key) or (_MODEL.fullmatch(key) and key != "model.name"))
+
+
 def confine_model(name: str, user: Any) -> None:
     """For a model that is named outside a config."""
     try:

@@ -105,6 +105,11 @@ RULES: dict[str, tuple[Check, Check]] = {
     "history": _PAGE,
     "run-about": (view, change_run),
     "note": (change_run, change_run),
+    "mark": (change_run, change_run),
+    "rescore": (view, create),  # these leave the run as it is
+    "rescored": (view, create),
+    "survey": (view, create),
+    "surveyed": (view, create),
     "stop": (change_run, change_run),
     "pause": (change_run, change_run),
     "resume": (change_run, change_run),

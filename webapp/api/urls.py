@@ -14,7 +14,7 @@ from ninja.errors import HttpError, ValidationError
 from ninja.openapi.schema import OpenAPISchema
 from ninja.operation import Operation
 
-from webapp.api import datasets, errors, results, runs, server
+from webapp.api import datasets, errors, rescores, results, runs, server
 from webapp.api.errors import SEE_DOCS, Refusal
 from webapp.api.guards import Session, Token
 from webapp.api.health import health
@@ -97,7 +97,7 @@ api: NinjaAPI = Described(
 )
 for kind in (Exception, Http404, HttpError, ValidationError):  # in place of each of its own handlers
     api.add_exception_handler(kind, errors.answer)  # type: ignore[arg-type]
-for router in (runs.router, results.router, datasets.router, server.router, elsewhere):
+for router in (runs.router, results.router, rescores.router, datasets.router, server.router, elsewhere):
     api.add_router("", router)
 
 _routes, *_names = api.urls

@@ -60,9 +60,9 @@ class RunForm:
     @classmethod
     def of_post(cls, post: QueryDict) -> "RunForm":
         kind = kind_named(post.get("kind"))
-        data = {"kind": kind.name, **_posted_table(post, RunConfig, ""), "tasks": _posted_list(post, "tasks")}
+        data = {"kind": kind.name, **posted_table(post, RunConfig, ""), "tasks": _posted_list(post, "tasks")}
         data |= {
-            name: _posted_table(post, each, f"{name}.") for name, each in tables().items() if kind.uses(name)
+            name: posted_table(post, each, f"{name}.") for name, each in tables().items() if kind.uses(name)
         }
         data["eval"]["sets"] = _posted_list(post, "eval.sets")
         form = cls(data, post.get("recipe", ""))
@@ -161,11 +161,11 @@ class RunForm:
     def tables(self) -> list[Fieldset]:
         """The fieldsets of the model, of the run, and of each other table that is not a list."""
         model, *others = (
-            self._fieldset(str(RunConfig.model_fields[name].title), section, f"{name}.")
+            self.fieldset(str(RunConfig.model_fields[name].title), section, f"{name}.")
             for name, section in tables().items()
             if self.kind.uses(name)
         )
-        return [model, self._fieldset("Run", RunConfig, ""), *others]
+        return [model, self.fieldset("Run", RunConfig, ""), *others]
 
     @property
     def scale(self) -> Fieldset:
@@ -199,13 +199,13 @@ class RunForm:
             *_, name, index = key.split(".")
             title = f"{task if name == 'tasks' else 'Evaluation set'} {int(index) + 1}"
             verifiers = [
-                self._fieldset(
+                self.fieldset(
                     f"{title}, verifier {i + 1}", item_class("verifiers", {}), f"{key}.verifiers.{i}."
                 )
                 for i in range(len(_tables_in(table.get("verifiers"))))
                 if self.takes_verifiers
             ]
-            fieldset = self._fieldset(title, item_class(name, table), f"{key}.")
+            fieldset = self.fieldset(title, item_class(name, table), f"{key}.")
             replaced = (f"{key}.verifier", f"{key}.reward_model") if verifiers else ()
             fields = [field for field in fieldset.fields if field.setting.key not in replaced]
             own = json.dumps(self._own[key]) if self._own.get(key) else ""
@@ -219,7 +219,7 @@ class RunForm:
         yield from ((f"tasks.{i}", task) for i, task in enumerate(tasks))
         yield from ((f"eval.sets.{i}", each) for i, each in enumerate(sets))
 
-    def _fieldset(self, title: str, section: type[Section], prefix: str) -> Fieldset:
+    def fieldset(self, title: str, section: type[Section], prefix: str) -> Fieldset:
         values, errors = flatten(self.data), {error.key: error.message for error in self.errors}
 
         def field(setting: Setting) -> Field:
@@ -270,14 +270,17 @@ def _posted_list(post: QueryDict, key: str) -> list[dict[str, Any]]:
     for place in takewhile(lambda place: f"{place}.menu" in post, (f"{key}.{i}" for i in count())):
         shown = post.get(f"{place}.shown", post[f"{place}.menu"])
         table = {"source": post.get(f"{place}.source", "").strip() if shown == FILE else shown}
-        typed = _posted_table(post, item_class(_list_of(place), table), f"{place}.")
-        verifiers = takewhile(lambda at: f"{at}name" in post, (f"{place}.verifiers.{i}." for i in count()))
-        typed["verifiers"] = [_posted_table(post, item_class("verifiers", {}), at) for at in verifiers]
-        sources.append(typed | table)
+        typed = posted_table(post, item_class(_list_of(place), table), f"{place}.")
+        sources.append(typed | {"verifiers": posted_verifiers(post, place)} | table)
     return sources
 
 
-def _posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[str, Any]:
+def posted_verifiers(post: QueryDict, place: str) -> list[Table]:
+    verifiers = takewhile(lambda at: f"{at}name" in post, (f"{place}.verifiers.{i}." for i in count()))
+    return [posted_table(post, item_class("verifiers", {}), at) for at in verifiers]
+
+
+def posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[str, Any]:
     settings = list(kind_named(post.get("kind")).settings(section, prefix))
     # The page hides a reward model's settings beside any other verifier, but still sends them.
     if not any(names_verifier(each.key) and post.get(each.key) == REWARD_MODEL for each in settings):

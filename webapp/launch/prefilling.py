@@ -13,11 +13,14 @@ from rlcore.datasets.source import NO_REFERENCE
 from rlcore.errors import UserError
 from rlcore.kinds import reward_model
 from rlcore.models.commits import at_commit, starting_model
+from rlcore.rescoring.result import describe_marks
+from rlcore.rescoring.settings import copy_rewards
 from webapp.launch.fieldsets import Field
 from webapp.launch.form import RunForm
 from webapp.runs.evaluations import ready_of
 from webapp.runs.lineage import origin_of, owner_of, snapshots
 from webapp.runs.models import Run
+from webapp.scheduler.models import Job
 
 _RATE_FOR_REAL_PAIRS = 1e-5  # the recipe's suits only its own, generated pairs
 
@@ -78,6 +81,13 @@ def clone_form(run: Run) -> RunForm:
     """The run's settings, with the weights that it began from even if their run has been extended since."""
     model = run.config.model.model_copy(update={"name": starting_model(run.config, ready_of(run))})
     return RunForm.of_config(run.config.model_copy(update={"model": model}))
+
+
+def take_rewards(form: RunForm, rescore: Job) -> str:
+    """Give a fork the rewards that were tried in the rescore. Returns a notice that says so."""
+    copy_rewards(rescore.request["settings"], form.data)
+    marks = describe_marks(rescore.result["marks"]) if rescore.result else ""
+    return f"It has the reward that you rescored with: {rescore.request['title']}. {marks}"
 
 
 def move_to_step(form: RunForm, step: int | None) -> None:

@@ -23,6 +23,7 @@ from webapp.launch.prefilling import (
     move_to_step,
     number_in,
     prefilled,
+    take_rewards,
 )
 from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
@@ -117,6 +118,8 @@ def _blank(request: HttpRequest) -> HttpResponse:
     if fork := number_in(request.GET.get("fork", "")):
         run = get_object_or_404(Run.ours(), pk=fork)
         form, notice = fork_form(run, number_in(request.GET.get("step", "")))
+        if rescore := number_in(request.GET.get("rescore", "")):
+            notice = f"{notice} {take_rewards(form, get_object_or_404(run.jobs, pk=rescore, kind='rescore'))}"
         return _page(request, form, f"{run.name[: LONGEST_NAME - 7]} (fork)", notice=notice)
     if clone := number_in(request.GET.get("clone", "")):
         run = get_object_or_404(Run.ours(), pk=clone)

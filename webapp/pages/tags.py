@@ -10,10 +10,12 @@ from django.utils.html import format_html_join
 from django.utils.safestring import SafeString, mark_safe
 
 from rlcore.rundir import upgrade
+from rlcore.rundir.marks import Marked, read_marks
+from webapp.accounts.access import allows
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
 from webapp.runs.evaluations import Listed, best_step, evaluations_of, remembered_verdict
-from webapp.runs.models import BEST_FIRST, Run
+from webapp.runs.models import BEST_FIRST, Rollout, Run
 from webapp.runs.search import Search
 
 _IN_A_SIDEBAR = 8  # groups or pairs
@@ -39,6 +41,22 @@ def readable(context: Context, text: str) -> Shown:
             search if isinstance(search, Search) else Search(), context.get("texts") or 60
         )
     return page[Typesetter].show(text)
+
+
+@register.inclusion_tag("run/_marking.html", takes_context=True)
+def marking(context: Context, rollout: Rollout | dict[str, Any]) -> dict[str, Any]:
+    """The buttons that mark a rollout right or wrong. A rescore's row brings its own checksum."""
+    run = context["run"]
+    page: dict[Any, Any] = context.render_context.dicts[0]
+    if "marks" not in page:
+        page["marks"] = read_marks(run.path), allows(context["user"], "change", run)
+    marks, may_mark = page["marks"]
+    marked = (
+        Marked(*map(rollout.__getitem__, Marked._fields))
+        if isinstance(rollout, dict)
+        else Marked.of(vars(rollout))
+    )
+    return {"run": run, "marked": marked, "right": marks.get(marked), "may_mark": may_mark}
 
 
 @register.filter

@@ -55,6 +55,7 @@ class Filters:
     max_reward: float | None = None
     repetitive: bool = False
     search: Search = field(default_factory=Search)
+    among: tuple[int, ...] | None = None  # ids
 
 
 class Match(NamedTuple):
@@ -99,6 +100,8 @@ class Finder:
 
     def _passing(self) -> QuerySet[Rollout]:
         filters, rows = self._filters, self._in_rewards()
+        if filters.among is not None:
+            rows = rows.filter(id__in=(0, *filters.among))  # an empty list would give no SQL
         if filters.task:
             rows = rows.filter(task=filters.task)
         if filters.outcome:

@@ -3,7 +3,7 @@
 from django.conf import settings
 from django.db import models
 
-from webapp.runs.models import Worker
+from webapp.runs.models import Run, Worker
 
 
 class Job(models.Model):
@@ -18,6 +18,9 @@ class Job(models.Model):
     kind = models.CharField(max_length=16)  # rollscope/commands/job.py says what each kind does
     request = models.JSONField()
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, null=True, on_delete=models.SET_NULL)
+    run = models.ForeignKey(
+        Run, null=True, on_delete=models.CASCADE, related_name="jobs"
+    )  # that it goes with
     created_at = models.DateTimeField(auto_now_add=True)
 
     status = models.CharField(max_length=16, choices=Status, default=Status.QUEUED, db_index=True)

@@ -87,9 +87,9 @@ def _locked(run: Run) -> Iterator[QuerySet[Run]]:
     ring(run.pk)
 
 
-def submit(kind: str, request: dict[str, Any], owner: User | None) -> Job:
+def submit(kind: str, request: dict[str, Any], owner: User | None, run: Run | None = None) -> Job:
     """Queue a short job. rollscope/commands/job.py has the kinds."""
-    job = Job.objects.create(kind=kind, request=storable(request), owner=owner)
+    job = Job.objects.create(kind=kind, request=storable(request), owner=owner, run=run)
     transaction.on_commit(wake_a_worker)
     return job
 

@@ -5,7 +5,13 @@ from rlcore.kinds.grpo.display import DISPLAY as POLICY
 
 DISPLAY = Display(
     template="kinds/eval.html",
-    tabs={"evaluation": "Evaluation", "history": "History", "run-settings": "Settings", "run-log": "Log"},
+    tabs={
+        "evaluation": "Evaluation",
+        "history": "History",
+        "rescore": "Rescore",
+        "run-settings": "Settings",
+        "run-log": "Log",
+    },
     exports={"evals": "Evaluation answers and notes"},
     charts=lambda config, ready, scored: {"Learning": [held_out_answers(config, scored)]},
     # It is compared with the runs whose models it evaluates, and leaves their charts in their order.

@@ -183,6 +183,7 @@ DISPLAY = Display(
         "explorer": "Explorer",
         "evaluation": "Evaluation",
         "history": "History",
+        "rescore": "Rescore",
         "run-model": "Model",
         "run-settings": "Settings",
     },

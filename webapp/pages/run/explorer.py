@@ -1,6 +1,6 @@
 """Every rollout of every step, filtered, searched and shown by group."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -14,6 +14,7 @@ from webapp.pages.run.summaries import header
 from webapp.runs.models import Rollout, Run
 from webapp.runs.rows import add_prefills
 from webapp.runs.search import LARGEST_ID, OUTCOMES, Filters, Finder, Match, Search
+from webapp.scheduler.models import Job
 
 _COUNTED = 1000
 _PAGE, _LONGEST_PAGE = 24, 48  # between the two, a page ends where a group does
@@ -30,6 +31,8 @@ class _Query(forms.Form):
     min_reward = forms.FloatField(label="Lowest reward", required=False)
     max_reward = forms.FloatField(label="Highest reward", required=False)
     repetitive = forms.BooleanField(required=False, widget=forms.TextInput)  # a checkbox takes "0" for yes
+    survey = forms.IntegerField(label="Survey", min_value=1, max_value=2**31 - 1, required=False)
+    answer = forms.ChoiceField(label="Answer", choices=[("yes", "yes"), ("no", "no")], required=False)
     after = forms.IntegerField(label="Page", min_value=0, max_value=LARGEST_ID - 1, required=False)
     before = forms.IntegerField(label="Page", min_value=1, max_value=LARGEST_ID, required=False)
 
@@ -76,7 +79,11 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect("evaluation", pk)
     query = _Query(request.GET)
     query.full_clean()
-    filters = query.filters()
+    filters, reasons = query.filters(), {}
+    surveys = run.jobs.filter(kind="survey", status=Job.Status.FINISHED).order_by("-pk")
+    if survey := surveys.filter(pk=query.cleaned_data.get("survey") or 0).first():
+        reasons = _surveyed(run, survey, query.cleaned_data.get("answer") != "no")
+        filters = replace(filters, among=tuple(reasons))
     finder = Finder(run, filters)
     counted = finder.find(_COUNTED + 1)
     page = _page(finder, counted, query.cleaned_data.get("after"), query.cleaned_data.get("before"))
@@ -84,8 +91,11 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         Rollout.objects.filter(pk__in=[match.id for match in page.matches]).defer("prompt").order_by("pk")
     )
     add_prefills(run, rollouts)
+    for rollout in rollouts:
+        vars(rollout)["surveyed"] = reasons.get(rollout.pk)
     context = {
         "query": query,
+        "surveys": surveys.values_list("pk", "request__question"),
         "chosen": query.cleaned_data,
         "filtered": filters != Filters(),
         "search": filters.search,
@@ -100,6 +110,15 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         "shading": shading(run, rollouts, request.GET.get("shade", "")),
     }
     return render(request, "run/explorer.html", header(run) | context)
+
+
+def _surveyed(run: Run, survey: Job, yes: bool) -> dict[int, str]:
+    """The judge's reason for each rollout of which it gave that answer, by the rollout's id."""
+    answers = (each for each in (survey.result or {})["answers"] if each["yes"] is yes)
+    reasons = {(each["step"], each["group"], each["sample"]): each["reason"] for each in answers}
+    rows = run.rollouts.filter(step__in={step for step, _, _ in reasons})
+    places = rows.values_list("id", "step", "group", "sample").iterator()
+    return {pk: reasons[step, group, i] for pk, step, group, i in places if (step, group, i) in reasons}
 
 
 def _page(finder: Finder, counted: list[Match], after: int | None, before: int | None) -> _Page:
