@@ -32,7 +32,7 @@ from rlcore.system.secrets import redact
 DEFAULT_ANSWERS, MOST_ANSWERS = 40, 1000  # problems in a report
 LONGEST_TEXT = 4000  # characters
 _MOST_NOTED = 100
-_FOLDER = re.compile(r"(?<![^\s\"'`(=\[])/(?:[^\s/\"'`]+/)+")
+_FOLDER = re.compile(r"(?:(?<![^\s\"'`(=,\[])|file://)/(?:[^\s/\"'`]+/)+")
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,11 @@ def report_html(run: RunDir, notes: Notes | None = None, answers: int = DEFAULT_
         summary,
         name=notes.name or run.path.resolve().name,
         notes=notes,
-        sections=_plots(summary, with_extras=True),
+        sections=_plots(summary),
+        extras=list(chain(*_plots(summary, extra=True).values())),
         selections=chosen,
         holds_rows=any(each.cases for each in chosen),
-        settings=tomli_w.dumps(without_folders(at_commit(summary.config, summary.ready))).strip(),
+        settings=_settings(summary),
         written=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC by Rollscope {version('rollscope')}",
     )
 
@@ -66,7 +67,7 @@ def report_html(run: RunDir, notes: Notes | None = None, answers: int = DEFAULT_
 def notebook_html(run: RunDir) -> str:
     """The verdict and the main curves, whose styles apply to nothing around them."""
     summary = RunSummary(run)
-    plots = list(chain(*_plots(summary, with_extras=False).values()))
+    plots = list(chain(*_plots(summary).values()))
     return _render("notebook.html", summary, name=run.path.resolve().name, plots=plots)
 
 
@@ -74,8 +75,8 @@ def one_line(run: RunDir) -> str:
     return RunSummary(run).line
 
 
-def _plots(summary: RunSummary, with_extras: bool) -> dict[str, list[drawing.Plot]]:
-    """By section, those of the dashboard's line charts that have something to show."""
+def _plots(summary: RunSummary, extra: bool = False) -> dict[str, list[drawing.Plot]]:
+    """By section, those of the dashboard's line charts that have something to show: the main or the extra."""
     if not summary.kind.trains:  # each would be one point
         return {}
     events = summary.events("step", "eval", "set")
@@ -83,13 +84,19 @@ def _plots(summary: RunSummary, with_extras: bool) -> dict[str, list[drawing.Plo
         title: [
             drawing.plot(chart, curves)
             for chart in charts
-            if not chart.stacked and (with_extras or not chart.extra) and (curves := curves_of(chart, events))
+            if not chart.stacked and chart.extra == extra and (curves := curves_of(chart, events))
         ]
         for title, charts in summary.kind.display.sections(
             summary.config, summary.ready, summary.scored
         ).items()
     }
     return {title: plots for title, plots in sections.items() if plots}
+
+
+def _settings(summary: RunSummary) -> list[str]:
+    """As TOML, a table at a time, and without the tables that do nothing in this kind of run."""
+    data = without_folders(at_commit(summary.config, summary.ready))
+    return tomli_w.dumps({key: data[key] for key in data if summary.kind.uses(key)}).strip().split("\n\n")
 
 
 def _render(template: str, summary: RunSummary, **context: Any) -> str:
@@ -115,8 +122,12 @@ def _templates() -> Environment:
         "words": verdict,
         "describe_baselines": describe_baselines,
     }
-    templates.filters |= {"cut": _cut, "count": "{:,}".format, "figure": "{:.3g}".format}
+    templates.filters |= {"turns": _turns, "cut": _cut, "count": "{:,}".format, "figure": "{:.3g}".format}
     return templates
+
+
+def _turns(history: list[dict[str, str]]) -> str:
+    return "\n".join(f"{turn['role']}: {turn['content']}" for turn in history)
 
 
 def _cut(text: object, longest: int = LONGEST_TEXT) -> str:

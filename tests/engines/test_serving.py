@@ -33,6 +33,7 @@ def test_it_serves_the_trained_weights(form, vllm, pupil, tmp_path):
         folder = tiny.save(tmp_path / form, model := peft.get_peft_model(model, settings))
     command = vllm_command(folder, None if form == "whole" else portable_adapter(folder), "float32")
     arguments = shlex.split(f"{command.replace('--port 8001', f'--port {port}')} {ON_THE_CPU}")[1:]
+    arguments += ["--dtype", "float32"] * (form != "whole")  # for a close comparison
     environment = os.environ | {"VLLM_CPU_KVCACHE_SPACE": "1", "VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
     program = [sys.executable, "-m", "vllm.entrypoints.cli.main"]
     with subprocess.Popen([*program, *arguments], env=environment, start_new_session=True) as server:

@@ -48,6 +48,7 @@ def commands_of(run: Run) -> dict[str, Any] | None:
 
 
 def vllm_command(folder: Path, adapter: dict[str, Any] | None, dtype: str) -> str:
+    """An adapter stays apart from its base, so it is safe in the precision that vLLM picks."""
     if adapter:
         # vLLM reads name=path only if the path has no comma and no equals sign.
         is_plain = not {",", "="} & set(str(folder))
@@ -56,8 +57,8 @@ def vllm_command(folder: Path, adapter: dict[str, Any] | None, dtype: str) -> st
         lora = ["--enable-lora", "--max-lora-rank", str(lora_room(adapter["r"])), "--lora-modules", module]
         model = [adapter["base_model_name_or_path"], *revision, *lora]
     else:
-        model = [str(folder), "--served-model-name", NAME]
-    return shlex.join(["vllm", "serve", *model, "--dtype", dtype, *_ADDRESS])
+        model = [str(folder), "--served-model-name", NAME, "--dtype", dtype]
+    return shlex.join(["vllm", "serve", *model, *_ADDRESS])
 
 
 def transformers_command(folder: str, dtype: str) -> str:
