@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from rlcore.api import train
 from rlcore.config import RunConfig, validate
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
@@ -15,8 +14,11 @@ from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.adapters import is_adapter
 from rlcore.models.commits import commits_of, pinned
 from rlcore.models.loading import for_short_job
+from rlcore.plugins.objects import function_name, is_missing
+from rlcore.run import run_attempt
 from rlcore.rundir import RunDir, current_events, evaluations_at, last_ready, read_rows, recorded_measures
 from rlcore.rundir.events import Event, storable
+from rlcore.rundir.recorder import claim_directory
 from rlcore.stats.saved_score import SavedScore
 from rlcore.stats.verdict import compare
 from rlcore.system.secrets import redact
@@ -39,11 +41,13 @@ def try_to_score(run: RunDir, step: int, folder: Path, progress: Progress) -> tu
 def _score(run: RunDir, step: int, folder: Path, progress: Progress) -> SavedScore:
     if not (firsts := evaluations_at(run.path, 0)):
         raise UserError(f"The run held out no {kind_of(run.config).unit}s.")
+    if absent := next(filter(is_missing, run.config.python_objects.values()), None):
+        raise UserError(f"The reward {function_name(absent)} was a Python object, and a run stores no code.")
     saved_in = "float32" if is_adapter(folder) else json.loads((folder / "config.json").read_bytes())["dtype"]
-    with TemporaryDirectory(prefix="rollscope-eval-") as out:
+    config = _config(run.config, folder, saved_in)
+    with TemporaryDirectory(prefix="rollscope-eval-") as out, claim_directory(Path(out), config) as evaluated:
         with pinned(commits_of(run)), suppress(_Evaluated):
-            train(_config(run.config, folder, saved_in), out, on_event=_listener(progress))
-        evaluated = RunDir(out)
+            run_attempt(config, evaluated, _listener(progress))
         [event] = current_events(evaluated.path, "eval", "set")
         rows, ready = read_rows(evaluated.path, event), last_ready(evaluated)
     name, measures = event.data.get("set", ""), recorded_measures(event.data)

@@ -8,20 +8,20 @@ from pathlib import Path
 from rlcore.models.ancestry import makers_of
 from rlcore.models.hashes import file_hash, weight_files
 
-_STAMP = "rollscope.json"
+STAMP = "rollscope.json"
 # Models from before the stamp have only their card.
 _CARD_TAG = re.compile(rb'^tags: \["rollscope"', re.MULTILINE)
 
 
 def stamp(folder: Path) -> None:
-    (folder / _STAMP).write_text('{"trained_with": "rollscope"}\n')
+    (folder / STAMP).write_text('{"trained_with": "rollscope"}\n')
 
 
 def was_trained_here(folder: Path) -> bool:
     with suppress(OSError), (folder / "README.md").open("rb") as card:
         if _CARD_TAG.search(card.read(4096)):
             return True
-    return (folder / _STAMP).exists() or any(makers_of(str(folder)))
+    return (folder / STAMP).exists() or any(makers_of(str(folder)))
 
 
 def data_order(folder: Path) -> str:

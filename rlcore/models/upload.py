@@ -16,11 +16,12 @@ from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_CONFIG, is_adapter
 from rlcore.models.ancestry import portable_adapter
 from rlcore.models.hub import HUB_ERRORS, TIMEOUT_SECONDS, cause_of, model_files
+from rlcore.models.provenance import STAMP
 
 # A folder's other JSON files may be anything that someone has put there, such as answers.
 _JSON_OF_A_MODEL = (
     *("config.json", "*_config.json", "*.index.json", "tokenizer.json", "vocab.json", "tekken.json"),
-    *("special_tokens_map.json", "added_tokens.json", "chat_template.json"),
+    *("special_tokens_map.json", "added_tokens.json", "chat_template.json", STAMP),
 )
 # Left over from an earlier model, these would be loaded with the new one, or in its place.
 _OF_A_MODEL = (

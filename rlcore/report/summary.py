@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Any
 
 from rlcore.config import RunConfig
@@ -13,6 +14,8 @@ from rlcore.rundir.events import Event
 from rlcore.rundir.records import Ready
 from rlcore.stats.verdict import conclusion_of, describe
 from rlcore.units import counted
+
+_READ = ("start", "ready", "step", "eval", "set", "alert", "notice", "end")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class RunSummary:
         self.run = run
         self.config: RunConfig = run.config
         self.kind: RunKind = kind_of(self.config)
-        self._events = current_events(run.path, "start", "ready", "step", "eval", "set", "alert", "end")
+        self._events = current_events(run.path, *_READ)
 
     def events(self, *kinds: str) -> list[Event]:
         return [event for event in self._events if event.kind in kinds]
@@ -45,7 +48,11 @@ class RunSummary:
     @cached_property
     def ending(self) -> dict[str, Any]:
         """The data of the latest attempt's `end` event. It is empty until there is one."""
-        marks = self.events("start", "end")
+        marks = self.events("start", "ready", "end")
+        # An extension that never got ready has left a finished run as it was.
+        for event in takewhile(lambda each: each.kind != "ready", reversed(marks)):
+            if event.kind == "end" and event.data["status"] == "finished":
+                return event.data
         return marks[-1].data if marks and marks[-1].kind == "end" else {}
 
     @property

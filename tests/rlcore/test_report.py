@@ -101,6 +101,15 @@ def test_stored_runs_have_one(manifest):
     assert "svg" in Page(run._repr_html_()).tags
 
 
+def test_an_extension_shows_only_once_it_has_begun(trained, vary, tmp_path):
+    run = RunDir(shutil.copytree(trained.path, tmp_path / "run"))
+    for kind, step, status in (("start", None, "finished, 10 steps"), ("step", 11, "failed, 11 of 12 steps")):
+        with pytest.raises(UserError):
+            train(vary(steps=12), run.path, on_event=interrupt_at(kind, step, UserError("No room.")))
+        assert status in repr(run)
+    assert "extended from 10 to 12 steps" in report_html(run)
+
+
 def test_damaged_rows_cost_only_the_answers(trained, tmp_path):
     (shutil.copytree(trained.path, tmp_path / "run") / "attempts/1/rows.jsonl").write_text("")
     text = Page(report_html(RunDir(tmp_path / "run"))).text

@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from rlcore import RunDir, train
+from rlcore.config import to_data
 from rlcore.jobs.saved_weights import try_to_score
 from rlcore.kinds.card import model_card
 from rlcore.stats.saved_score import UNSCORED, loss_warning
@@ -67,6 +68,21 @@ def test_float32_weights_are_not_rounded_to_be_evaluated(trained, tmp_path):
     assert run.config.model.dtype == "bfloat16"
     score, _ = try_to_score(run, 10, run.model_path, unheard)
     assert (score["computed_in"], score["against_own"]["fixed"], loss_warning(score)) == ("float32", 0, "")
+
+
+def test_a_run_from_python_is_scored_on_its_stored_rows_unless_its_reward_is_an_object(vary, tmp_path):
+    rows = [{"question": f"Name lucky number <b>{i}</b>.", "answer": "7"} for i in range(20)]
+    data, task = to_data(vary(**SHORT)), {"source": rows, "template": "answer_line", "examples": 0}
+    run = train(data | {"tasks": [task]}, tmp_path / "rows")
+    assert try_to_score(run, 2, run.model_path, unheard)[0]["evaluation"]["n"] == 4
+    settings = run.path / "config.toml"  # as another process finds a run whose reward was an object
+    settings.write_text(
+        settings.read_text().replace('verifier = "auto"', 'verifier = "python:mine@0123456789ab"')
+    )
+    assert try_to_score(run, 2, run.model_path, unheard) == (
+        None,
+        "The reward mine was a Python object, and a run stores no code.",
+    )
 
 
 @pytest.mark.parametrize("change", ["data", "grader", "missing", "weights"])

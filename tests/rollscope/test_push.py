@@ -78,7 +78,7 @@ def test_the_final_model_goes_up_privately_with_its_own_score_and_nothing_else(
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"name_or_path": str(tmp_path)}))
     push(run, "team/lucky", "--yes")
     repo, printed = hub.repos["team/lucky"], capsys.readouterr().out
-    assert repo.private
+    assert (repo.private, "rollscope.json" in repo.files) == (True, True)
     assert all(name in printed for name in repo.files)
     assert repo.files["model.safetensors"] == (trained.model_path / "model.safetensors").read_bytes()
     assert own_score(trained, 10) in as_saved(repo)
