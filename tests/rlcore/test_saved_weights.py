@@ -77,7 +77,7 @@ def test_a_run_from_python_is_scored_on_its_stored_rows_unless_its_reward_is_an_
     assert try_to_score(run, 2, run.model_path, unheard)[0]["evaluation"]["n"] == 4
     settings = run.path / "config.toml"  # as another process finds a run whose reward was an object
     settings.write_text(
-        settings.read_text().replace('verifier = "auto"', 'verifier = "python:mine@0123456789ab"')
+        settings.read_text().replace('verifier = "auto"', 'verifier = "python:mine@0123456789abcdef"')
     )
     assert try_to_score(run, 2, run.model_path, unheard) == (
         None,
