@@ -47,6 +47,7 @@ def run_push(directory: Path, repo: str, asked: Push) -> None:
         raise UserError("There is no terminal to confirm on. See the files with --dry-run, then add --yes.")
     existing = _destination(repo, asked)  # before the work, which can be long
     with TemporaryDirectory(prefix="rollscope-push-") as scratch:
+        as_found = _identity(weights)
         folder = _prepare(run, step, weights, Path(scratch), repo, asked)
         if asked.dry_run:
             print(f"\n{(folder / CARD).read_text(encoding='utf-8')}")
@@ -54,6 +55,8 @@ def run_push(directory: Path, repo: str, asked: Push) -> None:
         if asked.dry_run:
             print("This was a dry run, so nothing was uploaded.")
         elif asked.yes or typer.confirm("Upload them?"):
+            if _identity(weights) != as_found:  # an extension has finished, and the links lead to its model
+                raise UserError(f"The weights in {weights} have been replaced. Run the command again.")
             print("Uploading...", file=sys.stderr)
             address = upload.upload(
                 folder, repo, existing, asked.public, f"Upload step {step} from Rollscope"
@@ -128,6 +131,10 @@ def _prepare(run: RunDir, step: int, weights: Path, scratch: Path, repo: str, as
     card = model_card(run, step, repo.partition("/")[2], merged=asked.merge, exported=True, score=score)
     (folder / CARD).write_text(card.replace(HERE, f"folder = {json.dumps(repo)}"), encoding="utf-8")
     return folder
+
+
+def _identity(weights: Path) -> dict[str, int]:
+    return {path.name: path.stat().st_mtime_ns for path in weights.glob("*.safetensors")}
 
 
 def _list(folder: Path, step: int, repo: str, existing: upload.Repository | None, public: bool) -> None:

@@ -101,6 +101,19 @@ def test_stored_runs_have_one(manifest):
     assert "svg" in Page(run._repr_html_()).tags
 
 
+def test_it_has_the_runs_alerts(vary, tmp_path):
+    rows = [{"question": f"Name lucky number <b>{i}</b>.", "answer": "9"} for i in range(40)]  # never said
+    task = {
+        "source": tiny.write_rows(tmp_path / "nines.jsonl", rows),
+        "template": "answer_line",
+        "examples": 0,
+    }
+    run = train(vary(steps=20, tasks=[task], eval={"problems": 0}), tmp_path / "run")
+    alert = list(run.alerts())[-1]
+    assert alert["fix"] in Page(report_html(run)).text
+    assert all(alert["seen"] in Page(html).text for html in (report_html(run), run._repr_html_()))
+
+
 def test_an_extension_shows_only_once_it_has_begun(trained, vary, tmp_path):
     run = RunDir(shutil.copytree(trained.path, tmp_path / "run"))
     for kind, step, status in (("start", None, "finished, 10 steps"), ("step", 11, "failed, 11 of 12 steps")):

@@ -131,6 +131,23 @@ def test_a_repository_that_turns_public_meanwhile_gets_nothing(hub, trained):
     assert hub.blobs == {}
 
 
+def test_weights_that_are_replaced_after_their_evaluation_do_not_go_up(hub, trained, tmp_path, monkeypatch):
+    run = shutil.copytree(trained.path, tmp_path / "run")
+
+    class Hesitating(io.StringIO):
+        def isatty(self):
+            return True
+
+        def readline(self):
+            shutil.copyfile(trained.snapshots()[5] / "model.safetensors", run / "model/model.safetensors")
+            return "y\n"
+
+    monkeypatch.setattr("sys.stdin", Hesitating())
+    with pytest.raises(UserError, match="have been replaced"):
+        push(run, "team/lucky")
+    assert hub.repos == {}
+
+
 def test_an_adapter_loads_from_the_hub_on_the_commit_of_its_base(hub, vary, lucky, tmp_path):
     base = hub.repos["team/base"] = Repo(
         False, {f.name: f.read_bytes() for f in Path(lucky.model.name).iterdir()}
