@@ -10,7 +10,7 @@ from rlcore.kinds.display import Chart
 from rlcore.report.curves import Curve
 
 WIDTH, HEIGHT = 340, 170
-LEFT, RIGHT, TOP, BOTTOM = 50, 326, 8, 148  # of the plot, inside its labels
+LEFT, RIGHT, TOP, BOTTOM = 50, 320, 8, 148  # of the plot, inside its labels
 MOST_POINTS = 150  # of a curve; past it, a point stands for several steps
 _MOST_DOTS = 30
 
