@@ -14,6 +14,7 @@ from rlcore.config.validate import validate
 
 IMPORTED = "imported"
 CORRECT = f"{LOGGED}acc"  # stands for the logs' word on what is right, which is no part of the reward
+MOST_STEPS = 10_000_000
 
 
 class ImportedConfig(RunConfig):
@@ -46,7 +47,7 @@ def imported_config(folder: Path, steps: int, logs: Mapping[str, Any]) -> RunCon
     task = {"source": str(folder), "name": logs["trainer"], "template": "plain", "examples": 0}
     return ImportedConfig.model_validate(
         {
-            "steps": min(steps, 10_000_000),
+            "steps": min(steps, MOST_STEPS),
             "model": {"name": logs["model"] or "Unnamed model"},
             "tasks": [task | {"verifiers": verifiers if len(verifiers) <= MOST_VERIFIERS else []}],
             "sampling": sizes,

@@ -14,7 +14,7 @@ from pathlib import Path
 from rlcore.errors import UserError
 from rlcore.imported.converter import Converter
 from rlcore.imported.logs import Logs
-from rlcore.imported.trl import TrlLogs
+from rlcore.imported.trl import TrlLogs, refuse_without_completions
 from rlcore.imported.verl import VerlLogs
 from rlcore.rundir import MANIFEST
 from rlcore.system.home import home
@@ -50,6 +50,7 @@ def converted(folder: Path) -> Path | None:
     """A run directory with all that the folder's logs hold by now, or None if it has no logs."""
     try:
         if not (logs := find_logs(folder)):
+            refuse_without_completions(folder)
             return None
         converter = converter_for(logs)
         warnings = converter.update()

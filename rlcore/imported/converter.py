@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from rlcore.config import to_toml
-from rlcore.config.imported import imported_config
+from rlcore.config.imported import MOST_STEPS, imported_config
+from rlcore.errors import UserError
 from rlcore.imported import records
 from rlcore.imported.alerts import LogDetector
 from rlcore.imported.logs import LoggedStep, Logs, Progress, Unreadable
@@ -74,6 +75,8 @@ class Converter:
 
     def _update(self, ledger: _Ledger) -> list[str]:
         logs, steps = self.logs, self.logs.files()
+        if far := [path for path, step in steps.items() if step > MOST_STEPS]:
+            raise UserError(f"{far[0]} is not named after a training step. Move it out of the folder.")
         logs.reading, logs.evidence = json.loads(json.dumps(ledger.reading)), ledger.evidence
         files = _look(steps, ledger.files)
         progress = logs.progress([steps[path] for path, file in files.items() if file.outdated])

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from rlcore.errors import UserError
 from rlcore.imported.logs import LoggedStep, Logs, Progress, Sample, Unreadable, decoded_turns, number
 from rlcore.imported.trl_state import State, base_model, read_state
 from rlcore.imported.trl_table import Row, Table, completion_text, message_text, messages_of, read_table
@@ -92,7 +93,7 @@ class TrlLogs(Logs):
             notes.append(f"The reward is {formula}. These weights give the advantages that TRL logged.")
             if assumed := [name for name in weights if name not in self.evidence["varied"]]:
                 notes[-1] += (
-                    f" That of {' and '.join(assumed)} is assumed, as no group's scores differ in it."
+                    f" A weight of 1 is assumed for {' and '.join(assumed)}, which no group varies in."
                 )
         if self._state.step < 0:
             notes.append(
@@ -158,6 +159,20 @@ class TrlLogs(Logs):
                 break
             if len({number(row.get(name)) for row in table.rows}) > 1:
                 del weights[name]
+
+
+def refuse_without_completions(folder: Path) -> None:
+    """Says what is missing, if the folder is a trainer's `output_dir`."""
+    if (folder / "completions").is_dir() or folder.name == "completions":
+        raise UserError(
+            f"TRL has logged no completions in {folder} yet. It does so every logging_steps steps. "
+            "Try again then, or wait for them with --follow."
+        )
+    if any(folder.glob("checkpoint-*/trainer_state.json")):
+        raise UserError(
+            f"{folder} has a trainer's checkpoints, but no completions/ folder. Train with "
+            "GRPOConfig(log_completions=True), and TRL 0.28 or later."
+        )
 
 
 def _sample(

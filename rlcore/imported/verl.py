@@ -35,7 +35,9 @@ class VerlLogs(Logs):
         found = {
             each: steps for each in [self.folder, *sorted(self.folder.glob("*/"))] if (steps := _steps(each))
         }
-        self._validation = {each for each, steps in found.items() if self._is_validation(each, steps)}
+        self._validation = {
+            each for each, steps in found.items() if _is_validation(each, steps, len(found) == 1)
+        }
         for same in (self._validation, found.keys() - self._validation):
             if len(same) > 1:
                 raise UserError(
@@ -61,19 +63,6 @@ class VerlLogs(Logs):
     def notes(self) -> list[str]:
         judged = " An answer counts as right if its `acc` is 1." * self.reading.get("judged", False)
         return [f"verl logs no advantages, so those here are GRPO's, from each group's rewards.{judged}"]
-
-    def _is_validation(self, folder: Path, steps: dict[Path, int]) -> bool:
-        """The two folders' files look alike, but only validation comes before the first step."""
-        if 0 in steps.values():
-            return True
-        if folder != self.folder and _NAMED_FOR_VALIDATION.search(folder.name.lower()):
-            return True
-        try:  # verl adds this key in validation, but a reward function may return it too
-            return (
-                "reward" in next(_rows(min(steps))) and 1 not in steps.values() and _are_apart(steps, folder)
-            )
-        except (UserError, OSError):
-            return False
 
     def _groups(self, file: Path) -> list[list[Sample]]:
         """Rows may have been shuffled to balance the ranks. Without a uid, equal problems share a group."""
@@ -125,12 +114,19 @@ def _steps(folder: Path) -> dict[Path, int]:
     return {path: int(path.stem) for path in folder.glob("*.jsonl") if path.stem.isdecimal()}
 
 
-def _are_apart(steps: dict[Path, int], folder: Path) -> bool:
-    """Whether no two steps follow each other. A single one says nothing, so then the name decides."""
-    taken = set(steps.values())
-    if len(taken) == 1:
-        return bool(_NAMED_FOR_VALIDATION.search(folder.name.lower()))
-    return sum(step + 1 in taken for step in taken) < len(taken) / 2
+def _is_validation(folder: Path, steps: dict[Path, int], is_alone: bool) -> bool:
+    """The two folders' files look alike, but only validation comes before the first step, and skips steps."""
+    taken, name = set(steps.values()), folder.name.lower()
+    if 0 in taken:
+        return True
+    is_named = bool(_NAMED_FOR_VALIDATION.search(name)) and not re.search("rollout|train", name)
+    skips = sum(step + 1 in taken for step in taken) < (len(taken) - 1) / 2
+    if not is_alone and (is_named or skips):
+        return True
+    try:  # verl adds this key in validation, but a reward function may return it too
+        return (is_named or skips) and "reward" in next(_rows(min(steps)), {})
+    except (UserError, OSError):
+        return False
 
 
 def _rows(path: Path) -> Iterator[Row]:

@@ -6,6 +6,7 @@ gives their scale. An estimate counts only if, rounded, it gives back every adva
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Literal, get_args
 
 import numpy as np
@@ -81,13 +82,15 @@ def _candidates(batches: Sequence[Scored], counts: Sequence[int]) -> Iterator[tu
     for count in sorted(counts):
         own = [batch.first(count) for batch in batches if batch.whole.any()]
         varies = np.any([batch.varies for batch in own], axis=0)
+        found: list[tuple[list[float], Scaling]] = []
         for scaling in get_args(Scaling) if np.any(varies) else ():
             with np.errstate(all="ignore"):
                 estimates = [each for each in _estimates(own, scaling, varies) if np.isfinite(each).all()]
             for rounded in (rounded for each in estimates if each.any() for rounded in _roundings(each)):
                 weights = np.ones(count)
                 weights[varies] = rounded
-                yield weights.tolist(), scaling
+                found.append((weights.tolist(), scaling))
+        yield from sorted(found, key=lambda each: sum(map(_digits, each[0])))
 
 
 def _estimates(batches: Sequence[Scored], scaling: Scaling, varies: NDArray[np.bool_]) -> Iterator[Array]:
@@ -126,8 +129,8 @@ def _roundings(weights: Array) -> Iterator[list[float]]:
     """People choose round weights, and the scale is known less exactly than the ratios."""
     ratios = weights / np.abs(weights).max()
     for top in dict.fromkeys([1.0, *(_rounded(np.abs(weights).max(), digits) for digits in (1, 2, 3, 6))]):
-        for digits in (1, 2, 3, 6):
-            yield [_rounded(top * each, digits) if abs(each) > 1e-6 else 0.0 for each in ratios]
+        for digits, least in product((1, 2, 3, 6), (1e-3, 1e-6)):
+            yield [_rounded(top * each, digits) if abs(each) > least else 0.0 for each in ratios]
     yield [
         _rounded(each, 2) if abs(ratio) > 5e-3 else 0.0 for each, ratio in zip(weights, ratios, strict=True)
     ]
@@ -135,6 +138,10 @@ def _roundings(weights: Array) -> Iterator[list[float]]:
 
 def _rounded(value: float, digits: int) -> float:
     return float(f"{value:.{digits}g}")
+
+
+def _digits(value: float) -> int:
+    return len(f"{abs(value):e}".partition("e")[0].replace(".", "").rstrip("0"))
 
 
 def _solved(terms: Array, target: Array) -> Array:

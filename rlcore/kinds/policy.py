@@ -63,7 +63,7 @@ def evaluation_line(data: dict[str, Any]) -> str:
     if data.get("withheld"):
         return f"no score. {data['withheld']}"
     accuracy = describe_rate(data["accuracy"], data["accuracy_interval"])
-    formatted = describe_rate(data["format_rate"], data["format_interval"])
+    formatted = "" if data.get("any_format") else describe_rate(data["format_rate"], data["format_interval"])
     if (k := data.get("samples", 1)) > 1:
         passed = data["pass_at"][str(k)]
         accuracy = f"avg@{k} {accuracy}  pass@{k} {'unscored' if passed is None else format(passed, '.1%')}"

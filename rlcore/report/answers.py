@@ -50,7 +50,7 @@ def selections(summary: RunSummary, most: int) -> Iterator[Selection]:
             yield (_of_one if result.first is result.last else _changed)(summary, result, where, share)
         except UserError as damage:
             yield Selection(f"Answers{where}", str(damage), [])
-    if not results and summary.kind.has_rollouts and summary.events("step"):
+    if not results and summary.kind.has_rollouts and any(event.rows for event in summary.events("step")):
         try:
             yield _latest_groups(summary, most)
         except UserError as damage:
@@ -116,7 +116,8 @@ def _changed(summary: RunSummary, result: Result, where: str, most: int) -> Sele
 def _of_one(summary: RunSummary, result: Result, where: str, most: int) -> Selection:
     """An evaluation with nothing to compare it to."""
     firsts = [rows[0] for rows in by_problem(read_rows(summary.run.path, result.last)).values()]
-    title = "Before training" if summary.kind.trains else "Answer"
+    step = result.last.step
+    title = f"Step {step:,}" if step else "Before training" if summary.kind.trains else "Answer"
     cases = [Case([(title, row)]) for row in firsts]
     right, others = (
         [case for case in cases if bool(case.sides[0][1]["correct"]) == wanted] for wanted in (True, False)
@@ -128,7 +129,7 @@ def _of_one(summary: RunSummary, result: Result, where: str, most: int) -> Selec
 
 
 def _latest_groups(summary: RunSummary, most: int) -> Selection:
-    event, cases = summary.events("step")[-1], []
+    event, cases = next(event for event in reversed(summary.events("step")) if event.rows), []
     rows: Sequence[Mapping[str, Any]] = read_rows(summary.run.path, event)
     for _, group in groupby(sorted(rows, key=itemgetter("group")), itemgetter("group")):
         worst, *rest = sorted(group, key=lambda row: (row["reward"] is not None, row["reward"] or 0))

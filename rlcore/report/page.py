@@ -53,7 +53,7 @@ def report_html(run: RunDir, notes: Notes | None = None, answers: int = DEFAULT_
     return _render(
         "report.html",
         summary,
-        name=notes.name or run.path.resolve().name,
+        name=notes.name or summary.name,
         notes=notes,
         sections=_plots(summary),
         extras=list(chain(*_plots(summary, extra=True).values())),
@@ -68,7 +68,7 @@ def notebook_html(run: RunDir) -> str:
     """The verdict and the main curves, whose styles apply to nothing around them."""
     summary = RunSummary(run)
     plots = list(chain(*_plots(summary).values()))
-    return _render("notebook.html", summary, name=run.path.resolve().name, plots=plots)
+    return _render("notebook.html", summary, name=summary.name, plots=plots)
 
 
 def one_line(run: RunDir) -> str:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from rlcore.config import RunConfig
@@ -45,6 +46,15 @@ class RunSummary:
         readies = self.events("ready")
         return upgrade.ready(readies[-1].data, self.config) if readies else {}
 
+    @property
+    def name(self) -> str:
+        return (self.run.path.resolve() if self.kind.is_ours else Path(self.config.tasks[0].source)).name
+
+    @property
+    def logs(self) -> dict[str, Any]:
+        """What the logs hold that it was converted from. It is empty unless another trainer wrote them."""
+        return self.ready.get("logs", {})
+
     @cached_property
     def ending(self) -> dict[str, Any]:
         """The data of the latest attempt's `end` event. It is empty until there is one."""
@@ -62,6 +72,8 @@ class RunSummary:
         done = max((event.step or 0 for event in self.events("step")), default=0)
         if not self.kind.trains:
             return status
+        if self.logs and not self.logs["finished"]:
+            return f"logged up to step {done:,}"
         return f"{status}, {f'{done:,} of ' * (done != steps)}{counted(steps, 'step')}"
 
     @cached_property
@@ -78,6 +90,8 @@ class RunSummary:
     @property
     def scored(self) -> frozenset[str]:
         """The labels of the tasks and sets that the score leads."""
+        if self.logs:
+            return frozenset(() if self.logs["judged"] else self.config.task_labels)
         latest = [*self.events("step")[-1:], *(result.last for result in self.results)]
         measures = {label: each for event in latest for label, each in recorded_measures(event.data).items()}
         return frozenset(label for label, measure in measures.items() if measure.by_score)

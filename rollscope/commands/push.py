@@ -11,7 +11,7 @@ import typer
 from rich.filesize import decimal
 
 from rlcore import RunDir, UserError
-from rlcore.kinds import kind_of
+from rlcore.kinds import kind_of, require_ours
 from rlcore.kinds.card import CARD, HERE, model_card
 from rlcore.models import upload
 from rlcore.models.adapters import is_adapter
@@ -40,6 +40,7 @@ class Push:
 def run_push(directory: Path, repo: str, asked: Push) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a merged copy goes
     run = RunDir(directory)
+    require_ours(run.config, "Upload its model with the trainer, or with `hf upload`.")
     upload.check_name(repo)
     weights = hold_snapshot(run, step := _step(run, asked))
     _check_form(run, weights, asked)
