@@ -60,11 +60,8 @@ def test_the_saved_model_loads_and_gives_the_last_evaluations_answers(trained):
     assert "rollscope" not in (trained.model_path / "config.json").read_text()
 
 
-@pytest.mark.parametrize(
-    ("stopped_at", "steps_left"),
-    [(("eval", 1), [1, 2, 3, 4, 5]), (("eval", 3), [3, 4, 5]), (("eval", 4), [5]), (("checkpoint", 5), [])],
-)
-def test_a_resumed_run_is_the_run_left_alone(stopped_at, steps_left, vary, tmp_path):
+@pytest.fixture(scope="module")
+def alone(vary, tmp_path_factory):
     config = vary(
         steps=5,
         checkpoint={"every": 2},
@@ -72,7 +69,15 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_at, steps_left, vary, tmp_p
         algorithm={"kl_weight": 0.1},
         groups={"refill_tries": 1},
     )
-    alone = train(config, tmp_path / "alone")
+    return train(config, tmp_path_factory.mktemp("alone"))
+
+
+@pytest.mark.parametrize(
+    ("stopped_at", "steps_left"),
+    [(("eval", 1), [1, 2, 3, 4, 5]), (("eval", 3), [3, 4, 5]), (("eval", 4), [5]), (("checkpoint", 5), [])],
+)
+def test_a_resumed_run_is_the_run_left_alone(stopped_at, steps_left, alone, tmp_path):
+    config = alone.config
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "resumed", on_event=interrupt_at(*stopped_at))
     assert RunDir(tmp_path / "resumed").verdict()["final"] is False
@@ -88,7 +93,7 @@ def test_a_resumed_run_is_the_run_left_alone(stopped_at, steps_left, vary, tmp_p
     assert (resumed.model_path / "model.safetensors").read_bytes() == (
         alone.model_path / "model.safetensors"
     ).read_bytes()
-    assert not list(tmp_path.glob("**/*.pt"))
+    assert [path.name for path in resumed.path.glob("**/*.pt")] == ["checkpoint-5.pt"]
 
 
 def test_a_run_is_not_resumed_on_changed_data_and_the_refusal_loses_nothing(vary, lucky, tmp_path):
