@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rlcore.config import RunConfig, validate
+from rlcore.config import RunConfig, to_data, validate
 from rlcore.engines.native.opening import open_native
 from rlcore.errors import UserError
 from rlcore.formats.answers import reply_of
@@ -20,6 +20,8 @@ from rlcore.models.hub import download
 from rlcore.models.loading import eos_ids, for_short_job, load_frozen
 from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter, RefusedPrompt
+from rlcore.plugins import is_object
+from rlcore.rundir import RunDir, last_ready
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignment
 from rlcore.tasks.mix import Copies, pick_examples, set_problems
@@ -31,8 +33,24 @@ _ROWS_COMPARED = 20
 def run_ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
     """`task` is an index into the config's tasks, or None to ask the question as it is."""
     run = next(makers_of(request["folder"]), None)
+    if run and validate(request["config"]).python_objects:
+        request = request | {"config": _without_objects(validate(request["config"]), run)}
     with pinned(commits_of(run) if run else {}):
         return _ask(request, progress)
+
+
+def _without_objects(config: RunConfig, run: RunDir) -> dict[str, Any]:
+    """A question is not graded, so a built-in verifier can stand in, with the templates that the run used."""
+    data, ready = to_data(config), last_ready(run)
+    used = [
+        *(ready["tasks"].get(label) for label in config.task_labels),
+        *(ready["sets"].get(label) for label in config.set_labels),
+    ]
+    for table, then in zip([*data["tasks"], *data["eval"].get("sets", [])], used, strict=True):
+        table["template"] = then["template"] if then else table["template"]
+        for each, key in [(table, "verifier"), *((own, "name") for own in table.get("verifiers", []))]:
+            each[key] = "judge" if is_object(each[key]) else each[key]  # it too needs no reference
+    return data
 
 
 def _ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How the dashboard shows a kind of run, and the charts that several kinds share."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -73,12 +73,26 @@ class Display:
         return next(iter(self.tabs))
 
     def sections(
-        self, config: RunConfig, ready: Mapping[str, Any] | None = None, scored: frozenset[str] = frozenset()
+        self,
+        config: RunConfig,
+        ready: Mapping[str, Any] | None = None,
+        scored: frozenset[str] = frozenset(),
+        logged: Sequence[str] = (),
     ) -> Sections:
-        """Returns the sections that have charts, with an id for each chart."""
+        """Returns the sections that have charts, with an id for each chart.
+
+        `logged` are the names that reward functions have given `log_metric`.
+        """
+        first, *others = self.charts(config, ready or {}, scored).items()
+        own = [
+            Chart(
+                "", name, "The mean of what log_metric got.", within=("logged",), only=name, id=f"logged-{i}"
+            )
+            for i, name in enumerate(logged)
+        ]
         return {
             title: [replace(chart, id=chart.id or chart.key) for chart in charts]
-            for title, charts in self.charts(config, ready or {}, scored).items()
+            for title, charts in [first, ("Logged by your rewards", own), *others]
             if charts
         }
 

@@ -10,6 +10,7 @@ import sys
 import time
 import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Set
+from contextlib import suppress
 from decimal import Decimal
 from functools import cache, reduce
 from importlib import import_module
@@ -112,23 +113,32 @@ def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
     """Calls the reward function. `mistyped` says that it raised as one does when given the wrong shape."""
     Watched.read.clear()
     error = None
+    logged: list[tuple[str, float]] = []
     try:
-        scores = _scores(batch, messages)
+        scores = _scores(batch, messages, logged)
     except _FAILURES as raised:
         error = raised
         scores = _failed(batch, f"raised {_describe(raised, _code)}")
     mistyped = isinstance(error, TypeError | AttributeError)
-    return {"scores": scores, "raised": error is not None, "mistyped": mistyped, "read": sorted(Watched.read)}
+    result = {"scores": scores, "raised": error is not None, "mistyped": mistyped, "logged": logged}
+    return result | {"read": sorted(Watched.read)}
 
 
-def _scores(batch: Batch, messages: bool) -> list[Graded]:
+def _scores(batch: Batch, messages: bool, logged: list[tuple[str, float]]) -> list[Graded]:
     notes: list[list[str]] = [[] for _ in batch.submissions]
 
     def log_extra(column: str, values: Iterable[Any]) -> None:
         for row, value in zip(notes, values, strict=False):
             row.append(f" {column}: {redact(str(value)):.200}.")
 
-    keywords = batch.keywords(messages) | {"log_extra": log_extra, "log_metric": lambda name, value: None}
+    def log_metric(name: str, value: Any) -> None:
+        value = value.tolist() if hasattr(value, "tolist") else value  # numpy and torch
+        for number in value if isinstance(value, list | tuple) else [value]:
+            with suppress(OverflowError):  # what cannot be charted must not cost the batch its scores
+                if isinstance(number, Real | Decimal) and math.isfinite(number):
+                    logged.append((redact(str(name))[:80], float(number)))
+
+    keywords = batch.keywords(messages) | {"log_extra": log_extra, "log_metric": log_metric}
     parameters = inspect.signature(_function).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if missing := [each.name for each in named if each.default is each.empty and each.name not in keywords]:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from rlcore.config import RunConfig
 from rlcore.config.files import read_config
 from rlcore.config.imported import IMPORTED, stored_config
-from rlcore.errors import UserError
+from rlcore.errors import UserError, suggest
 from rlcore.rundir import upgrade
 from rlcore.rundir.events import Event
 from rlcore.rundir.given_rows import with_own_rows
@@ -21,15 +21,20 @@ from rlcore.rundir.marks import Marked, save_mark
 from rlcore.rundir.problems import StoredProblems
 from rlcore.rundir.records import Checkpoint, EvalRow, Evaluation, Ready, RolloutRow, Step
 from rlcore.stats.measures import Measure, from_record
+from rlcore.stats.scores import best_step
 from rlcore.stats.verdict import compare, why_no_verdict
 from rlcore.system.disk import remove
 from rlcore.system.home import home
+
+if TYPE_CHECKING:
+    import pandas
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
 _CONVERTER = "rlcore.imported:converted"  # by name, since it writes run directories with this package
 DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
 SUPERSEDED = ".superseded"  # in model/, with its step, while the run trains on from it; see finals.py
+_TABLES = ("metrics", "rollouts", "evals", "sets", "alerts")
 
 
 @dataclass(frozen=True, order=True)
@@ -110,6 +115,19 @@ class RunDir:
 
     def alerts(self) -> Iterator[dict[str, Any]]:
         return ({"step": event.step, **event.data} for event in self._current("alert"))
+
+    def dataframe(self, table: str = "metrics") -> "pandas.DataFrame":
+        """One of the tables above. In metrics, sets and alerts, nested fields become columns such as a.b."""
+        import pandas
+
+        if table not in _TABLES:
+            raise UserError(f"A run has no table called {table}. {suggest(str(table), _TABLES)}")
+        rows = list(getattr(self, table)())
+        return pandas.DataFrame(rows) if table in ("rollouts", "evals") else pandas.json_normalize(rows)
+
+    def best_step(self) -> int | None:
+        """The step that did best on the held-out problems: 0 for the starting model, None before any."""
+        return best_step({event.step or 0: event.data for event in self._current("eval")})
 
     def verdict(self) -> dict[str, Any] | None:
         """The latest evaluation against the one before training.

@@ -153,6 +153,7 @@ class PolicyStep(Step, Outcomes, SamplerGap):
     grading_seconds: NotRequired[float]
     syncing_seconds: NotRequired[float]
     tasks: NotRequired[dict[str, TaskOutcomes]]
+    logged: NotRequired[dict[str, float | None]]  # the means of what reward functions gave `log_metric`
     measures: NotRequired[list[dict[str, Any]]]
     led_by: NotRequired[Literal["score"]]
 

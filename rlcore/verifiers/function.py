@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from rlcore.types import Score, Submission
 from rlcore.verifiers.base import Verifier
 
 SECONDS, SECONDS_EACH = 30.0, 3.0  # for a call, and more for each of its completions
+_MOST_LOGGED = 200_000  # only training takes them, and other callers may grade without end
 Result = dict[str, Any]  # of plugins.child.score_batch
 
 
@@ -33,6 +35,7 @@ class FunctionVerifier(Verifier):
         """`seconds` is the limit for up to `step_size` completions. A larger batch gets more."""
         self.step = 0  # the function sees these as trainer_state.global_step and .max_steps
         self.max_steps = 0
+        self.logged: deque[tuple[str, float]] = deque(maxlen=_MOST_LOGGED)  # not by trial calls
         self._code = objects.find(name) if objects.is_object(name) else locate(name, "reward")
         self._seconds, self._step_size = seconds, step_size
         self._name = self._code.attribute
@@ -53,11 +56,15 @@ class FunctionVerifier(Verifier):
             except _Lost as lost:
                 return [lost.score] * len(submissions)
             if result["raised"] and len(submissions) > 1:
-                return self._without_culprits(batch) or _scores(result)
-            return _scores(result)
+                return self._without_culprits(batch) or self._counted(result)
+            return self._counted(result)
 
     def close(self) -> None:
         self._process.kill()
+
+    def _counted(self, result: Result) -> list[Score]:
+        self.logged += result["logged"]
+        return _scores(result)
 
     def _limit(self, batch: Batch) -> float:
         size = len(batch.submissions)
@@ -103,7 +110,9 @@ class FunctionVerifier(Verifier):
                 if (alone := self._call(replace(batch, submissions=(submission,)), messages))["raised"]:
                     [culprits[index]] = _scores(alone)
             rest = tuple(each for index, each in enumerate(batch.submissions) if index not in culprits)
-            scores = iter(_scores(self._call(replace(batch, submissions=rest), messages)) if rest else [])
+            scores = iter(
+                self._counted(self._call(replace(batch, submissions=rest), messages)) if rest else []
+            )
         except _Lost:
             return None
         return [culprits.get(index) or next(scores) for index in range(len(batch.submissions))]

@@ -46,6 +46,16 @@ class Verifiers:
             verifier.step, verifier.max_steps = self.step, self._run.steps if self._run else 0
         return verifier
 
+    def take_logged(self) -> dict[str, float]:
+        """The mean of what users' functions gave `log_metric` under each name, since this was last called."""
+        values: dict[str, list[float]] = {}
+        for verifier in self._started.values():
+            logged: Any = getattr(verifier, "logged", None)
+            while logged:
+                name, value = logged.popleft()
+                values.setdefault(name, []).append(value)
+        return {name: sum(each) / len(each) for name, each in values.items() if name}
+
     def reward_model(self, config: VerifierConfig) -> "RewardModelVerifier":
         return cast("RewardModelVerifier", self.get(config))
 

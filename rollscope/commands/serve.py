@@ -52,6 +52,10 @@ def run_server(host: str, port: int, with_worker: bool) -> None:
         timeout_graceful_shutdown=3,
     )
     config.load()
+    from workers.following import Requests
+
+    following = Requests(_address(host, port)).keep_following
+    threading.Thread(target=following, args=[threading.Event()], daemon=True).start()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt), _own_worker() if with_worker else nullcontext():
         print(f"Rollscope is running, with its state in {settings.HOME}. Ctrl-C stops it.")
@@ -126,8 +130,12 @@ def _print_way_in(host: str, port: int, loopback: bool) -> None:
 def _print_link(host: str, port: int) -> None:
     from webapp.accounts.links import owner_link
 
+    print(f"\nSign in: {_address(host, port)}{owner_link()}\n", flush=True)
+
+
+def _address(host: str, port: int) -> str:
     name = socket.gethostname() if host in ("0.0.0.0", "::") else host_in_url(host)
-    print(f"\nSign in: {settings.PUBLIC_URL or f'http://{name}:{port}'}{owner_link()}\n", flush=True)
+    return settings.PUBLIC_URL or f"http://{name}:{port}"
 
 
 def host_in_url(host: str) -> str:

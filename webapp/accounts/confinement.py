@@ -14,10 +14,10 @@ from huggingface_hub import constants as hub
 
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
-from rlcore.config.sources import BUILT_IN, full_model_name
+from rlcore.config.sources import BUILT_IN, full_model_name, short_name
 from rlcore.errors import ConfigError, UserError
 from rlcore.models.ancestry import base_of
-from rlcore.plugins import is_python
+from rlcore.plugins import is_object, is_python
 from rlcore.system import folders
 from rlcore.system.folders import is_inside, real
 from webapp.accounts.access import allows
@@ -63,6 +63,16 @@ def confine_hub_ids(data: dict[str, Any], user: Any) -> None:
     _check({k: v for k, v in values if isinstance(v, str) and v[:1] != "/" and not is_python(v)}, user)
 
 
+def refuse_code(name: str) -> str | None:
+    """Why the dashboard does not run the Python function of that name, if it does not."""
+    if is_object(name):
+        return (
+            f"The reward {short_name(name)} was given from Python, and a run stores no code. Save it in a "
+            "file in the plugins folder of ROLLSCOPE_HOME, and choose that plugin in its place."
+        )
+    return None if name.startswith("plugin:") else _NO_CODE
+
+
 def _check(values: dict[str, Any], user: Any) -> None:
     reach = _Reach(user)
     errors = [UserError(why, key) for key, value in values.items() if (why := _refusal(key, value, reach))]
@@ -74,7 +84,7 @@ def _refusal(key: str, value: Any, reach: "_Reach") -> str | None:
     if not isinstance(value, str):
         return None
     if is_python(value) and (_SOURCE.fullmatch(key) or _VERIFIER.fullmatch(key)):
-        return None if value.startswith("plugin:") else _NO_CODE
+        return refuse_code(value)
     if _MODEL.fullmatch(key):
         return reach.refuse_model(value) if _is_local(value) else None
     if _SOURCE.fullmatch(key) and value not in BUILT_IN and _is_local(value):

@@ -8,6 +8,8 @@ from typing import Any
 from rlcore.config.fields import Setting
 from rlcore.config.files import NAMES_A_MODEL
 from rlcore.config.overrides import as_text
+from rlcore.config.sources import short_name
+from rlcore.plugins import is_object
 from webapp.launch.menus import Menu
 
 
@@ -24,6 +26,11 @@ class Field:
     @property
     def text(self) -> str:
         return as_text(self.value)
+
+    @property
+    def label(self) -> str:
+        """The value as it is shown where it cannot be typed."""
+        return f"{short_name(self.text)} (from Python)" if is_object(self.text) else self.text
 
     @property
     def ends(self) -> list[str]:

@@ -20,7 +20,8 @@ from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_named
 from rlcore.kinds.base import RunKind
-from rlcore.plugins import is_python
+from rlcore.plugins import is_object, is_python
+from webapp.accounts.confinement import refuse_code
 from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_verifier
 from webapp.launch.menus import Menu, reward_model_menu, source_menu, verifier_menu
 
@@ -35,10 +36,6 @@ _WHEN_EMPTY = {
     "hardware.gpus": "One, if there is any",
     "engine.memory_fraction": "From the free memory",
 }
-_NO_CODE = (
-    "The dashboard runs Python only from its plugins folder or an installed package. "
-    "Put the file in the plugins folder of ROLLSCOPE_HOME, and choose the function here."
-)
 
 
 class RunForm:
@@ -82,6 +79,11 @@ class RunForm:
     def model(self) -> str:
         return str(flatten(self.data).get("model.name", ""))
 
+    def ask_for_plugins(self) -> None:
+        """Show at once which rewards were Python objects, as in the form for a fork of such a run."""
+        if not self.errors and any(is_object(str(value)) for value in flatten(self.data).values()):
+            self.config()
+
     def config(self) -> RunConfig | None:
         """The config, or None with `errors` set."""
         try:
@@ -90,10 +92,10 @@ class RunForm:
             self.errors = invalid.errors
             return None
         self.errors = [
-            UserError(_NO_CODE, key)
+            UserError(why, key)
             for key, value in flatten(to_data(config)).items()
             if (key.endswith(".source") or names_verifier(key)) and is_python(value)
-            if not value.startswith("plugin:")
+            if (why := refuse_code(value))
         ]
         return None if self.errors else config
 

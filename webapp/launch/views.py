@@ -131,5 +131,6 @@ def _blank(request: HttpRequest) -> HttpResponse:
 
 
 def _page(request: HttpRequest, form: RunForm, name: str, **more: object) -> HttpResponse:
+    form.ask_for_plugins()
     context = {"form": form, "name": name, "recipes": RECIPES.values(), "fork": fork_of(form)}
     return render(request, "launch/new_run.html", context | {"grid": Grid(form, request.POST)} | more)

@@ -163,6 +163,12 @@ class Run(models.Model):
             led |= {label: measure.by_score for label, measure in recorded_measures(event.data).items()}
         return frozenset(label for label in led if led[label])
 
+    @cached_property
+    def logged(self) -> list[str]:
+        """The names that its reward functions have given `log_metric`."""
+        latest = self.events.filter(kind="step").order_by("seq").values_list("data", flat=True).last()
+        return sorted((latest or {}).get("logged", ()))
+
     @property
     def has_results(self) -> bool:
         return self.events.filter(kind__in=("step", "eval", "set")).exists()

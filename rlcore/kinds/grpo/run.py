@@ -20,6 +20,7 @@ from rlcore.types import Group
 from rlcore.verifiers.grader import task_measures
 
 _MOST_UNSCORED_STEPS = 5
+_MOST_LOGGED_NAMES = 50  # each gets a chart
 
 Batch = dict[Key, PolicyExample]  # what one optimizer step trains on
 
@@ -43,12 +44,14 @@ class Grpo:
         )
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
+        self._logged_names: list[str] = []  # all that `log_metric` has been given
 
     def step(self, step: int) -> None:
         config, sampling = self.config, self.sampling
         collector, engine = sampling.collector, sampling.engine
         started, graded = time.perf_counter(), collector.grading_seconds
 
+        sampling.verifiers.take_logged()  # that was an evaluation's
         groups: list[Group] = []
         for draw in range(1 + config.groups.refill_tries):  # further draws replace groups that teach nothing
             if not (missing := config.sampling.prompts_per_step - sum(group.teaches for group in groups)):
@@ -83,6 +86,8 @@ class Grpo:
             metrics["measures"] = to_record(measures)  # which the config alone does not tell
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
+        if logged := self._logged():
+            metrics["logged"] = logged
         rows = rollout_rows(step, config.task_labels, groups, update)
         share, labels = config.sampling.token_detail, config.task_labels
         asked = [group.prompt for group in groups]
@@ -102,10 +107,20 @@ class Grpo:
         events = current_events(self.recorder.run, "step", "eval", "set") if step is not None else []
         latest = {(e.kind, e.data.get("set")): e for e in events if (e.step or 0) <= (step or 0)}
         for (kind, _), event in latest.items():
+            self._logged_names += event.data.get("logged", ())
             for index, feeder in sampling.mix.feeders.items():
                 measure = recorded_measures(event.data).get(feeder.assignment.label)
                 if measure and (kind == "set") == (index >= len(config.tasks)):
                     feeder.grader.remember(measure)
+
+    def _logged(self) -> dict[str, float | None]:
+        """With every name so far, so that the latest step tells which charts the run has."""
+        means, known = self.sampling.verifiers.take_logged(), self._logged_names
+        new = [name for name in means if name not in known]
+        if len(known) <= _MOST_LOGGED_NAMES < len(known) + len(new):
+            self.recorder.notice(f"log_metric keeps {_MOST_LOGGED_NAMES} names, and leaves out any others.")
+        known += new[: _MOST_LOGGED_NAMES + 1 - len(known)]  # one too many marks that this has been said
+        return {name: means.get(name) for name in known[:_MOST_LOGGED_NAMES]}
 
     def _watch_verifiers(self, step: int, groups: list[Group]) -> None:
         scores = [rollout.score for group in groups for rollout in group.rollouts]

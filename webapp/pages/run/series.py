@@ -48,9 +48,11 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
     """What the overview draws, for the steps in the window."""
     columns, evaluations = read_columns(run), _evaluations(run, "eval", "set")
     # Which charts another trainer's run has depends on its logs.
-    every = list(chain(*run.display.sections(run.config, run.logs and ready_of(run), run.scored).values()))
+    every = list(
+        chain(*run.display.sections(run.config, run.logs and ready_of(run), run.scored, run.logged).values())
+    )
     # Which are shown at first depends on the precision that the run turns out to have.
-    due = chain(*run.display.sections(run.config, ready_of(run), run.scored).values())
+    due = chain(*run.display.sections(run.config, ready_of(run), run.scored, run.logged).values())
     shown = {chart.id for chart in due if not chart.extra}
     curves = {
         chart.id: _of_steps(chart, columns) if chart.kind == "step" else _of_evaluations(chart, evaluations)
@@ -78,6 +80,7 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
 def layout_of(run: Run) -> str:
     """Changes when other charts are due, as when a function turns out not to pay as pass or fail."""
     logged = [str(len(run.logs[key])) for key in ("curves", "logged", "parts") if key in run.logs]
+    logged += run.logged
     return "\t".join([*sorted(run.scored), *logged, *["evaluated"] * ("problems" in run.logs)])
 
 

@@ -21,7 +21,7 @@ def overview(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     if "run" not in run.display.tabs:
         return redirect(run.display.home, pk)
-    sections = run.display.sections(run.config, ready_of(run), run.scored)
+    sections = run.display.sections(run.config, ready_of(run), run.scored, run.logged)
     specs = [asdict(chart) for charts in sections.values() for chart in charts]
     context = {"sections": sections, "chart_specs": specs, "layout": layout_of(run)}
     return render(request, "run/overview.html", header(run) | context)

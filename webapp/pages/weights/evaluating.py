@@ -88,6 +88,13 @@ class EvaluationForm(RewardModelFields):
                 "model"
             ].help_text = "A hub id or a folder. For a trained model, see its run's Model tab."
             sources.required, sources.help_text = True, "The prompt suits the data and the verifier."
+        if run and run.config.python_objects:
+            verifiers.choices = {"": "Choose one"} | dict(list(verifiers.choices)[1:])
+            verifiers.required = True
+            verifiers.help_text = verifiers.error_messages["required"] = (
+                "The run's rewards were given from Python, and a run stores no code. Save one in a file "
+                "in the plugins folder of ROLLSCOPE_HOME, and choose that plugin in their place."
+            )
         hints["gpus"] = "One, if there is any"
         sources.choices = menu | {FILE: "A file or a hub dataset…"}
         for name, hint in hints.items():
@@ -154,7 +161,9 @@ class EvaluationForm(RewardModelFields):
             verifier["model"] = given["trained"] or given["typed"]
             if given["label"] and not given["trained"]:
                 verifier["label"] = given["label"]
-        for table in [*(data["tasks"] if data["eval"]["problems"] else []), *data["eval"].get("sets", [])]:
+        # Tasks that are not evaluated are still opened, which their Python objects would prevent.
+        with_tasks = data["eval"]["problems"] or (self.run and self.run.config.python_objects)
+        for table in [*(data["tasks"] if with_tasks else []), *data["eval"].get("sets", [])]:
             for name in ("verifier", "reward_model", "threshold"):
                 table.pop(name, None)
             table["verifiers"] = [verifier]
