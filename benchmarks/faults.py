@@ -183,7 +183,7 @@ def trial(base: RunConfig, faults: int, runs: int, seed: int) -> list[str]:
     """Prints its figures, and returns what went wrong."""
     folder = Path(tempfile.mkdtemp(prefix="rollscope-faults-"))
     configs = [validate(to_data(base) | {"seed": each}) for each in range(runs)]
-    alone = {config.seed: train(config, folder / f"alone-{config.seed}") for config in configs}
+    alone = {config.seed: train(config, folder / f"alone-{config.seed}", quiet=True) for config in configs}
     # The faults may well hit one run four times between two checkpoints.
     limits = {"ROLLSCOPE_TAKEOVER_SECONDS": str(_TAKEOVER_SECONDS), "ROLLSCOPE_RESUME_TRIES": str(faults)}
     stack, started = Stack(folder, **limits), time.monotonic()

@@ -1,6 +1,9 @@
 """The functions of the manual's Python page."""
 
+import gc
 import os
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from rlcore.config import RunConfig, load_config
 from rlcore.config.objects import config_of
+from rlcore.console.watching import say_finished, watch_attempt
 from rlcore.errors import ConfigError, UserError
 from rlcore.plugins.objects import is_missing, missing
 from rlcore.run import run_attempt, take_part
@@ -35,12 +39,17 @@ def check(config: Config) -> "list[Finding]":
 
 
 def train(
-    config: Config, out: str | os.PathLike[str], *, on_event: Callable[[Event], None] | None = None
+    config: Config,
+    out: str | os.PathLike[str],
+    *,
+    on_event: Callable[[Event], None] | None = None,
+    quiet: bool = False,
 ) -> RunDir:
     """Train in the directory `out`. An unfinished run there is resumed, and a larger `steps` extends it.
 
     `config` is a `RunConfig`, a recipe, a TOML file, or a dict of the settings. In a dict, a source may be a
-    Dataset, a DataFrame or a list of dicts, and a verifier may be any callable.
+    Dataset, a DataFrame or a list of dicts, and a verifier may be any callable. With `quiet`, there is no
+    preflight, nothing is printed, and no dashboard is told of the run.
     """
     if not isinstance(out, str | os.PathLike):
         raise UserError(f'out is {type(out).__name__}. Give the folder for the run, as in "runs/first".')
@@ -56,9 +65,12 @@ def train(
         with claim_directory(path, settings) as run:
             keep_rows(rows, path, settings)
             if not is_done(run, settings):
-                run_attempt(settings, run, on_event)
+                with _memory_released():
+                    (run_attempt if quiet else watch_attempt)(settings, run, on_event)
             elif under_torchrun():
                 take_part(settings, run, None)  # the other ranks wait to hear it
+            elif not quiet:
+                say_finished(settings, run)
             return run
 
 
@@ -82,3 +94,20 @@ def _prepared(config: Config, out: Path | None = None) -> Iterator[tuple[RunConf
         if known := lack_of_disk(error):
             raise UserError(known) from error
         raise
+
+
+@contextmanager
+def _memory_released() -> Iterator[None]:
+    """A notebook keeps its last traceback, whose frames would hold the model on the GPU for the next call."""
+    try:
+        yield
+    except (KeyboardInterrupt, UserError) as stop:  # a bug's frames stay, for the debugger
+        error: BaseException | None = stop
+        while error:
+            traceback.clear_frames(error.__traceback__)
+            error = error.__context__
+        raise
+    finally:
+        if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+            gc.collect()
+            torch.cuda.empty_cache()

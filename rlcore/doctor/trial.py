@@ -52,7 +52,7 @@ def main(config_file: str, out: str) -> None:
     config = load_config(config_file)
     write_model(Path(config.model.name))
     write_prompts(Path(config.tasks[0].source))
-    train(config, out)
+    train(config, out, quiet=True)
 
 
 if __name__ == "__main__":

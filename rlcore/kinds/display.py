@@ -83,16 +83,17 @@ class Display:
 
         `logged` are the names that reward functions have given `log_metric`.
         """
-        first, *others = self.charts(config, ready or {}, scored).items()
+        sections = list(self.charts(config, ready or {}, scored).items())
         own = [
             Chart(
-                "", name, "The mean of what log_metric got.", within=("logged",), only=name, id=f"logged-{i}"
+                "", name, "Each step's mean of log_metric.", within=("logged",), only=name, id=f"logged-{i}"
             )
             for i, name in enumerate(logged)
         ]
+        sections.insert(1, ("Logged by your rewards", own))
         return {
             title: [replace(chart, id=chart.id or chart.key) for chart in charts]
-            for title, charts in [first, ("Logged by your rewards", own), *others]
+            for title, charts in sections
             if charts
         }
 

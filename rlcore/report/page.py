@@ -80,6 +80,7 @@ def _plots(summary: RunSummary, extra: bool = False) -> dict[str, list[drawing.P
     if not summary.kind.trains:  # each would be one point
         return {}
     events = summary.events("step", "eval", "set")
+    logged = sorted({name for event in events for name in event.data.get("logged", ())})
     sections = {
         title: [
             drawing.plot(chart, curves)
@@ -87,7 +88,7 @@ def _plots(summary: RunSummary, extra: bool = False) -> dict[str, list[drawing.P
             if not chart.stacked and chart.extra == extra and (curves := curves_of(chart, events))
         ]
         for title, charts in summary.kind.display.sections(
-            summary.config, summary.ready, summary.scored
+            summary.config, summary.ready, summary.scored, logged if summary.kind.is_ours else ()
         ).items()
     }
     return {title: plots for title, plots in sections.items() if plots}

@@ -10,6 +10,7 @@ from typing import Any
 from rlcore import RunConfig, RunDir, UserError
 from rlcore.config import RECIPES, validate
 from rlcore.config.files import read_config
+from rlcore.console.messages import verdict_lines
 from rlcore.kinds import kind_of, require_ours
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.commits import at_commit, commits_of, pinned
@@ -25,7 +26,7 @@ from rlcore.rundir.events import Event, json_line
 from rlcore.rundir.records import EvalRow
 from rlcore.stats.verdict import compare, why_no_verdict
 from rlcore.verifiers.identity import grading_difference, recorded_graders
-from rollscope.commands.train import print_verdict, run_config
+from rollscope.commands.train import run_config
 
 
 def run_eval(
@@ -147,7 +148,7 @@ def _print_comparison(result: dict[str, Any]) -> None:
         otherwise = "The run did not score these problems. For a baseline, add --step 0."
         print(f"No verdict on {name}. {result.get('no_verdict', otherwise)}")
         return
-    print_verdict(verdict, f"Verdict on {name}, against the run's first evaluation")
+    print(*verdict_lines(verdict, f"Verdict on {name}, against the run's first evaluation"), sep="\n")
     if verdict["unmatched"]:
         print(f"It rests on {verdict['n']:,} problems; {verdict['unmatched']:,} are in only one of the two.")
     for caveat in result["caveats"]:

@@ -18,7 +18,11 @@ ROWS = [{"prompt": f"Name lucky number {n}!", "answer": "7"} for n in range(30)]
 
 
 def paying(amount):
-    def correct(completions, answer, **kwargs):
+    def correct(completions, answer, log_metric, trainer_state, **kwargs):
+        for value in (len(completions), numpy.float32(1), "no number", float("nan")):
+            log_metric("size", value)
+        if trainer_state.global_step == 0:
+            log_metric("at first", 3)
         return [amount * (right in text) for text, right in zip(completions, answer, strict=True)]
 
     return correct
@@ -39,11 +43,11 @@ def settings(lucky):
 def begun(settings, tmp_path_factory):
     out = tmp_path_factory.mktemp("begun")
     with pytest.raises(KeyboardInterrupt):
-        train(settings(), out, on_event=interrupt_at("checkpoint", 1))
+        train(settings(), out, on_event=interrupt_at("checkpoint", 1), quiet=True)
     return RunDir(out)
 
 
-def test_the_same_objects_resume_a_run_even_after_it_has_moved(settings, begun, tmp_path):
+def test_the_same_objects_resume_a_run_even_after_it_has_moved(settings, begun, tmp_path, capsys):
     moved, steps = shutil.copytree(begun.path, tmp_path / "moved"), []
     given = settings(datasets.Dataset.from_list(ROWS))
     run = train(given, moved, on_event=lambda event: event.kind == "step" and steps.append(event.step))
@@ -53,6 +57,30 @@ def test_the_same_objects_resume_a_run_even_after_it_has_moved(settings, begun, 
     assert run.config.tasks[0].source == str(stored)
     assert list(map(json.loads, stored.read_text().splitlines())) == ROWS
     assert all(row["reward"] == ("7" in row["text"]) for row in run.rollouts())
+    # Of the step's 24 completions, and not of an evaluation's 4.
+    assert [each["logged"] for each in run.metrics()] == [
+        {"size": 12.5, "at first": 3},
+        {"size": 12.5, "at first": None},
+    ]
+    assert list(run.dataframe()["logged.size"]) == [12.5, 12.5]
+    printed = capsys.readouterr()
+    assert printed.out == ""
+    assert all(each in printed.err for each in ("Resuming after step 1.", "step 2/2", "Verdict: "))
+
+
+def test_preflight_is_printed_and_stops_nothing(settings, tmp_path, capsys):
+    run = train(settings(verifiers=[{"name": paying(1), "weight": 0}], steps=1), tmp_path)
+    assert run.finished
+    assert "Error: tasks.0.verifiers.0.weight: With every weight at 0" in capsys.readouterr().err
+
+
+def test_a_run_gives_dataframes_and_its_best_step(trained):
+    assert list(trained.dataframe()["step"]) == list(range(1, 11))
+    assert len(trained.dataframe("rollouts")) == 240
+    accuracy = trained.dataframe("evals").groupby("step")["correct"].mean()
+    assert accuracy[trained.best_step()] == accuracy.max() > accuracy[0]
+    with pytest.raises(UserError, match="Did you mean rollouts"):
+        trained.dataframe("rollout")
 
 
 @pytest.mark.parametrize(

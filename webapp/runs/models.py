@@ -167,7 +167,7 @@ class Run(models.Model):
     def logged(self) -> list[str]:
         """The names that its reward functions have given `log_metric`."""
         latest = self.events.filter(kind="step").order_by("seq").values_list("data", flat=True).last()
-        return sorted((latest or {}).get("logged", ()))
+        return sorted(latest.get("logged", ())) if latest and self.kind.is_ours else []
 
     @property
     def has_results(self) -> bool:

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 
 from rlcore import RunDir, UserError, load_config, train
 from rlcore.config.sources import VerifierConfig
+from rlcore.console.messages import verdict_lines
+from rlcore.console.progress import InTerminal
 from rlcore.monitoring.alerts.alarm import Detector
 from rlcore.monitoring.alerts.rules import Window, reward_without_correctness, signal
 from rlcore.preflight.footprint import Placement, memory_bytes
@@ -26,7 +28,6 @@ from rlcore.types import Problem, Submission
 from rlcore.verifiers.registry import Verifiers
 from rlcore.verifiers.standalone import run_trial
 from rollscope.cli import app
-from rollscope.commands.train import _Display, print_verdict
 from tests import tiny
 from tests.support.findings import LAPTOP, found
 from tests.support.reward_models import classifier, stock_score
@@ -154,7 +155,7 @@ def test_when_memory_runs_out_replies_are_scored_in_halves(tmp_path):
 
 def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     config = judged()
-    run = train(config, tmp_path, on_event=_Display(config).show)
+    run = train(config, tmp_path, on_event=InTerminal(config).show)
     verdict, evaluations = run.verdict(), current_events(tmp_path, "eval")
     before, after = (evaluations[index].data for index in (0, -1))
     assert (verdict["led_by"], verdict["conclusion"], verdict["score"]["n"]) == ("score", "better", 50)
@@ -163,7 +164,7 @@ def test_grpo_raises_the_score_and_says_so(judged, tmp_path, capsys):
     assert before["score_interval"][0] < before["score"] < before["score_interval"][1]
     assert all(row["reward"] == row["score"] for row in run.rollouts())
     assert {alert["code"] for alert in run.alerts()} <= {"entropy_collapse", "no_signal"}
-    print_verdict(verdict, "Verdict")
+    print(*verdict_lines(verdict, "Verdict"))
     printed = capsys.readouterr().out
     assert "Verdict: better. mean score" in printed
     assert "accuracy" not in printed
@@ -188,7 +189,7 @@ def test_the_model_that_it_trained_is_scored_on_other_prompts(judged, ranker, tm
 
 def test_a_reward_models_run_is_compared_with_length_only_once_it_has_trained(ranker, capsys):
     for event in current_events(ranker.path, "eval"):
-        _Display(ranker.config).show(event)
+        InTerminal(ranker.config).show(event)
         assert ("Picking the longer reply" in capsys.readouterr().out) == (event.step > 0)
 
 
