@@ -8,11 +8,11 @@ import transformers.utils.hub
 from huggingface_hub import constants, hf_api
 from hypothesis import settings
 
-from rlcore import train
 from rlcore.config import to_data, validate
 from rlcore.config.verifiers import VERIFIERS
 from tests import tiny
 from tests.support.rewards import write_rewards
+from tests.support.runs import train
 from webapp.accounts.links import owner_link
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next

@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.config import to_data, validate
 from rlcore.kinds import kind_of
 from rlcore.models.prompts import Prompter
@@ -15,6 +15,7 @@ from rlcore.tasks.mix import Mix, make_feeders
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 from tests.support.released import FIRST, RUN, STORED, in_django
+from tests.support.runs import train
 
 PAGES = ["", "rollouts/", "evaluation/", "settings/"]
 VISIT = """

@@ -9,12 +9,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_toml
 from rlcore.rundir import current_events
 from rlcore.rundir.checkpoints import free_last_checkpoint, last_checkpoint
 from tests.support import wrappers
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 from tests.support.system import wait_for
 
 pytestmark = pytest.mark.slow

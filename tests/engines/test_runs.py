@@ -2,10 +2,10 @@
 
 import pytest
 
-from rlcore import train
 from rlcore.errors import UserError
 from rlcore.rundir import current_events
 from tests.engines.rigs import FORMS
+from tests.support.runs import train
 
 pytestmark = [pytest.mark.vllm, pytest.mark.usefixtures("vllm")]
 LORA = {"lora": {"rank": 8}}

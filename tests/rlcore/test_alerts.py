@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_data
 from rlcore.formats.repetition import is_repetitive
 from rlcore.monitoring.alerts.rules import Window, logprob_gap, reward_without_correctness
 from rlcore.rundir import current_events
 from tests import tiny
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 
 REWARDS = """
 def threes(completions, **_): return [float(c[0]["content"].endswith("3")) for c in completions]

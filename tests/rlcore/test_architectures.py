@@ -10,7 +10,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSequenceClassification
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.config import to_data, validate
 from rlcore.distributed.world import World
 from rlcore.engines.vllm.tensors import checkpoint_tensors
@@ -24,6 +24,7 @@ from rlcore.training.checkpoint import read_checkpoint
 from tests import tiny
 from tests.support import wrappers
 from tests.support.released import STORED
+from tests.support.runs import train
 from tests.support.wrappers import OTHERS, WRAPPERS, own_class, tensors
 
 PAIR = ((3, 4, 5), (7, 8, 9))

@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.config import to_data, to_toml, validate
 from rlcore.kinds.card import model_card
 from rlcore.rundir import evaluations_at
@@ -13,6 +13,7 @@ from rlcore.stats.verdict import describe
 from tests import tiny
 from tests.support.cards import block, parse
 from tests.support.released import RUN
+from tests.support.runs import train
 
 
 def test_a_finished_runs_card_has_its_verdict_config_and_hashes_but_no_folders(trained, lucky):

@@ -6,14 +6,14 @@ from contextlib import suppress
 
 import pytest
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_data, validate
 from rlcore.rundir import Cursor, current_events, read_events
 from rlcore.rundir.checkpoints import kept_checkpoints
 from rlcore.rundir.fencing import CLAIM, Superseded, ask_to_pause, take_over
 from rlcore.rundir.recorder import claim_directory
 from rlcore.stats.scores import best_step
-from tests.support.runs import interrupt_at, untimed, weights
+from tests.support.runs import interrupt_at, train, untimed, weights
 
 
 @pytest.fixture(scope="module")

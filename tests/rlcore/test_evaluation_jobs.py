@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 from typer.testing import CliRunner
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import parse_toml, to_data, to_toml, validate
 from rlcore.kinds.eval.config import evaluation_of
 from rlcore.preflight.machine import Machine
@@ -16,7 +16,7 @@ from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from rollscope.cli import app
 from tests import tiny
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_data, validate
 from rlcore.jobs.merge import merge
 from rlcore.kinds.card import model_card
@@ -18,7 +18,7 @@ from rlcore.models.hub import find_base
 from rlcore.models.reward.source import find_reward_model
 from rlcore.rundir import current_events, last_ready
 from rlcore.rundir.checkpoints import free_last_checkpoint, kept_checkpoints, last_checkpoint
-from tests.support.runs import begin, interrupt_at, untimed, weights
+from tests.support.runs import begin, interrupt_at, train, untimed, weights
 
 SMALL = {"eval": {"problems": 4, "every": 0}, "sampling": {"prompts_per_step": 2}}
 WARM = SMALL | {"optimizer": {"warmup_steps": 7}, "algorithm": {"kl_weight": 0.01}}

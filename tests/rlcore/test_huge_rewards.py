@@ -4,12 +4,12 @@ import math
 
 import pytest
 
-from rlcore import train
 from rlcore.algo.advantages import MAX_REWARD, compute_advantages
 from rlcore.config.sources import VerifierConfig
 from rlcore.types import Problem
 from rlcore.verifiers.standalone import grade_responses
 from tests import tiny
+from tests.support.runs import train
 
 
 @pytest.mark.parametrize(

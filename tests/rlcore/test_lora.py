@@ -9,7 +9,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.algo.advantages import compute_advantages
 from rlcore.distributed.loading import load_language_model
 from rlcore.distributed.world import World
@@ -18,7 +18,7 @@ from rlcore.models.loading import load_whole
 from rlcore.training.trainer import Trainer
 from tests import tiny
 from tests.support.batches import GROUPS, configured, textbook_loss
-from tests.support.runs import interrupt_at, untimed
+from tests.support.runs import interrupt_at, train, untimed
 
 LORA = {"lora": {"rank": 4}, "optimizer": {"learning_rate": 1e-2}, "algorithm": {"kl_weight": 0.01}}
 PAIR = ((3, 4, 5), (7, 8, 9))

@@ -9,13 +9,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore import UserError, load_config, train
+from rlcore import UserError, load_config
 from rlcore.config import to_data, validate
 from rlcore.rundir import current_events
 from rlcore.stats.intervals import pass_at
 from tests import tiny
 from tests.support.judge_server import judge_server
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 from tests.support.system import require
 
 REWARDS = """

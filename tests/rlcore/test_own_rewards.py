@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rlcore import RunDir, UserError, check, train
+from rlcore import RunDir, UserError, check
 from rlcore.config import to_data, validate
 from rlcore.rundir import current_events
 from rlcore.stats.measures import Decider
@@ -16,6 +16,7 @@ from rlcore.verifiers.registry import Verifiers
 from rollscope.commands.evaluate import run_eval
 from tests import tiny
 from tests.support.rewards import LAX_MARKING, MARKING, STEADY, write_rewards
+from tests.support.runs import train
 
 NO_CHOICES = dict.fromkeys(("model", "source", "samples", "temperature", "max_tokens", "problems"))
 

@@ -3,10 +3,11 @@
 import pytest
 from pydantic import TypeAdapter
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.rundir import Cursor, last_ready, read_events, read_rows, records, upgrade
 from rlcore.rundir.ending import LOST_RANK, Ending
 from tests.support.released import STORED
+from tests.support.runs import train
 
 COMMON = {
     "progress": records.ProgressReport,

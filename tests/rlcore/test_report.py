@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import pytest
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_data, validate
 from rlcore.kinds.display import Chart
 from rlcore.kinds.eval.config import evaluation_of
@@ -18,7 +18,7 @@ from rlcore.stats.verdict import describe
 from rollscope.commands.report import run_report
 from tests import tiny
 from tests.support.released import STORED, in_django
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 
 MARKUP = "</pre><script>alert(1)</script><img src=x>"
 

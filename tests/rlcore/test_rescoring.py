@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlcore import RunDir, UserError, check, train
+from rlcore import RunDir, UserError, check
 from rlcore.config import to_data, validate
 from rlcore.config.overrides import apply_overrides
 from rlcore.rescoring.agreement import agreements
@@ -23,6 +23,7 @@ from tests import tiny
 from tests.support.judge_server import Response, judge_server
 from tests.support.logs import trl_copy, verl_run
 from tests.support.released import RUN, STORED
+from tests.support.runs import train
 
 GAMEABLE = """
 import pathlib

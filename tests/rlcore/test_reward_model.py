@@ -8,7 +8,7 @@ import torch
 import transformers
 from transformers import AutoModelForSequenceClassification
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.distributed.world import World
 from rlcore.kinds.reward_model.run import batch_of, load
 from rlcore.models.reward.encoding import Encoder
@@ -22,7 +22,7 @@ from rlcore.tasks.writing import helpful_reply
 from rlcore.types import Example
 from tests import tiny
 from tests.support.reward_models import changed, stock_score
-from tests.support.runs import interrupt_at, untimed
+from tests.support.runs import interrupt_at, train, untimed
 
 
 def trainer_and_pairs(config, count=5):

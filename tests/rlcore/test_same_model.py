@@ -14,7 +14,7 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import load_file
 
-from rlcore import RunDir, UserError, check, train
+from rlcore import RunDir, UserError, check
 from rlcore.config import to_data, validate
 from rlcore.jobs.ask import run_ask
 from rlcore.kinds.eval.config import evaluation_of
@@ -30,7 +30,7 @@ from tests import tiny
 from tests.support.cards import block, parse
 from tests.support.hub import Hub
 from tests.support.reward_models import classifier
-from tests.support.runs import SHORT, begin, interrupt_at
+from tests.support.runs import SHORT, begin, interrupt_at, train
 from tests.support.system import free_port
 
 OLD, NEW = "a" * 40, "b" * 40

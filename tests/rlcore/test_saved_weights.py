@@ -6,14 +6,14 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.config import to_data
 from rlcore.jobs.saved_weights import try_to_score
 from rlcore.kinds.card import model_card
 from rlcore.stats.saved_score import UNSCORED, loss_warning
 from rollscope.commands.merge import run_merge
 from tests import tiny
-from tests.support.runs import SHORT
+from tests.support.runs import SHORT, train
 
 
 def unheard(*_):

@@ -6,10 +6,10 @@ import os
 import pytest
 from transformers import AutoTokenizer
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.rundir import pin_snapshot
 from rlcore.stats.scores import best_step
-from tests.support.runs import interrupt_at, untimed, weights
+from tests.support.runs import interrupt_at, train, untimed, weights
 
 
 def on_disk(run):

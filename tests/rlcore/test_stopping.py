@@ -7,11 +7,12 @@ import pytest
 import torch
 import transformers
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.rundir import current_events
 from rlcore.rundir.checkpoints import kept_checkpoints
 from rlcore.rundir.ending import STOPPED, ending_of
 from rlcore.system import stopping
+from tests.support.runs import train
 from tests.support.system import rollscope
 
 

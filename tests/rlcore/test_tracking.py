@@ -5,13 +5,14 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.monitoring.trackers.points import Point
 from rlcore.preflight.machine import Machine
 from rlcore.preflight.static import inspect
 from rlcore.rundir import current_events
 from tests.support.receiver import receiving
+from tests.support.runs import train
 
 _BLOCK, _HEADER = 32768, struct.Struct("<IHB")
 

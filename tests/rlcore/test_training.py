@@ -8,13 +8,13 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.algo.advantages import compute_advantages
 from rlcore.rollouts.records import Update, step_metrics
 from rlcore.rundir import current_events
 from rlcore.rundir.recorder import Recorder, claim_directory
 from tests import tiny
-from tests.support.runs import interrupt_at, untimed
+from tests.support.runs import interrupt_at, train, untimed
 
 
 def test_the_model_learns_and_the_verdict_says_so(trained):

@@ -12,7 +12,6 @@ import torch
 from huggingface_hub import constants
 from safetensors.torch import load_file
 
-from rlcore import train
 from rlcore.errors import UserError
 from rlcore.models.hub import find_base, find_model
 from rlcore.models.loading import load_policy
@@ -20,6 +19,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.system.secrets import redact
 from rlcore.types import Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
+from tests.support.runs import train
 
 OWN_CODE = """
 from transformers import LlamaConfig, LlamaForCausalLM

@@ -14,14 +14,14 @@ from huggingface_hub.utils import httpx
 from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.kinds import kind_of
 from rlcore.models import upload
 from rlcore.rundir import evaluations_at
 from rlcore.stats.saved_score import UNSCORED
 from rollscope.cli import app
 from tests.support.cards import block, parse
-from tests.support.runs import SHORT, begin
+from tests.support.runs import SHORT, begin, train
 from tests.support.system import free_port
 from tests.support.writable_hub import TOKEN, Repo, WritableHub
 

@@ -1,8 +1,13 @@
 """Starts, interrupts and compares tiny runs."""
 
+from functools import partial
+
 import pytest
 
-from rlcore import RunDir, train
+import rlcore
+from rlcore import RunDir
+
+train = partial(rlcore.train, quiet=True)  # without preflight, which takes longer than a tiny run
 
 
 def interrupt_at(kind, step, error=KeyboardInterrupt):

@@ -14,7 +14,7 @@ from django.utils.timezone import now
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from rlcore import RunDir, UserError, check, train
+from rlcore import RunDir, UserError, check
 from rlcore.config import to_data, validate
 from rlcore.jobs.merge import run_merge as merge_job
 from rlcore.kinds.eval.config import for_evaluating
@@ -23,6 +23,7 @@ from rollscope.commands.merge import run_merge
 from tests.support import wrappers
 from tests.support.cards import block, parse
 from tests.support.downloads import chunks, unpack
+from tests.support.runs import train
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from django.conf import settings
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.config import to_data
 from rlcore.jobs.ask import run_ask
 from rollscope.commands.merge import run_merge
-from tests.support.runs import SHORT, begin
+from tests.support.runs import SHORT, begin, train
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next

@@ -1,7 +1,7 @@
 """Choosing what grades an evaluation."""
 
-from rlcore import train
 from rlcore.config import to_data
+from tests.support.runs import train
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue
 

@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from rlcore import UserError, train
+from rlcore import UserError
 from rlcore.models.commits import final_folder
-from tests.support.runs import weights
+from tests.support.runs import train, weights
 from webapp.runs.lineage import as_queued, origin_of
 from webapp.runs.models import Run
 from webapp.scheduler.extending import extend_run, free_outgrown_checkpoints, last_checkpoint_of

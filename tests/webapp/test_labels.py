@@ -3,8 +3,8 @@
 import shutil
 import threading
 
-from rlcore import train
 from tests import tiny
+from tests.support.runs import train
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise

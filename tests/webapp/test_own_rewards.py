@@ -5,10 +5,10 @@ import threading
 
 import pytest
 
-from rlcore import train
 from rlcore.config import validate
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from tests.support.rewards import LAX_MARKING, MARKING, STEADY, write_rewards
+from tests.support.runs import train
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next

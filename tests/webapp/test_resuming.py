@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from tests import tiny
+from tests.support.runs import train
 from webapp.runs.models import Run
 from webapp.scheduler.queue import enqueue, request_stop
 from webapp.scheduler.resuming import resume_run

@@ -8,7 +8,7 @@ import pytest
 from django.urls import get_resolver, reverse
 from django.utils.html import strip_tags
 
-from rlcore import load_config, train
+from rlcore import load_config
 from rlcore.config import to_data, to_toml, validate
 from rlcore.datasets import Source, library
 from rlcore.kinds.card import model_card
@@ -17,6 +17,7 @@ from rlcore.stats.verdict import describe
 from tests.support.cards import block, parse
 from tests.support.downloads import unpack
 from tests.support.form import URL, Controls, exported, imported, submit
+from tests.support.runs import train
 from webapp.live.feed import Feed
 from webapp.pages.filters import score
 from webapp.pages.run.downsampling import Window

@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from rlcore import RunDir, UserError, train
+from rlcore import RunDir, UserError
 from rlcore.config import to_data
 from rlcore.jobs.ask import run_ask
 from tests.support.downloads import chunks
+from tests.support.runs import train
 from webapp.pages.weights.archive import Archive
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job

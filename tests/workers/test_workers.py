@@ -9,12 +9,13 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from rlcore import RunDir, train
+from rlcore import RunDir
 from rlcore.rundir.checkpoints import kept_checkpoints
 from rlcore.rundir.ending import FINISHED, Ending
 from rlcore.rundir.fencing import take_over
 from rlcore.rundir.recorder import Recorder, claim_directory
 from rlcore.system import children
+from tests.support.runs import train
 from tests.support.system import wait_for
 from tests.support.workers import in_thread
 from webapp.runs.models import Run, Worker

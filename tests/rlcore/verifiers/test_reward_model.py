@@ -9,7 +9,7 @@ import torch
 import transformers
 from typer.testing import CliRunner
 
-from rlcore import RunDir, UserError, load_config, train
+from rlcore import RunDir, UserError, load_config
 from rlcore.config.sources import VerifierConfig
 from rlcore.console.messages import verdict_lines
 from rlcore.console.progress import InTerminal
@@ -31,7 +31,7 @@ from rollscope.cli import app
 from tests import tiny
 from tests.support.findings import LAPTOP, found
 from tests.support.reward_models import classifier, stock_score
-from tests.support.runs import interrupt_at
+from tests.support.runs import interrupt_at, train
 
 REPLIES = ["Answer: 7", "sunset " * 5, "Answer: 3 </s>", "é"]
 
