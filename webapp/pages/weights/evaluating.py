@@ -70,7 +70,8 @@ class EvaluationForm(RewardModelFields):
             cast(forms.ChoiceField, self.fields[name]) for name in ("step", "source", "verifier")
         )
         usual: dict[str, Any] = {"": "As in the run" if run else "Suited to the data"}
-        verifiers.choices = usual | {group: options for group, options in verifier_menu().items() if options}
+        offered = {group: options for group, options in verifier_menu().items() if options}
+        verifiers.choices = usual | offered
         menu: dict[str, Any] = {group: options for group, options in source_menu().items() if options}
         hints = {"samples": "1", "temperature": "0, or 1 with several samples", "max_tokens": "1024"}
         hints["problems"] = "All, or 200 of a built-in task"
@@ -89,7 +90,7 @@ class EvaluationForm(RewardModelFields):
             ].help_text = "A hub id or a folder. For a trained model, see its run's Model tab."
             sources.required, sources.help_text = True, "The prompt suits the data and the verifier."
         if run and run.config.python_objects:
-            verifiers.choices = {"": "Choose one"} | dict(list(verifiers.choices)[1:])
+            verifiers.choices = usual | {"": "Choose one"} | offered
             verifiers.required = True
             verifiers.help_text = verifiers.error_messages["required"] = (
                 "The run's rewards were given from Python, and a run stores no code. Save one in a file "
