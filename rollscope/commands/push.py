@@ -17,8 +17,7 @@ from rlcore.models import upload
 from rlcore.models.adapters import is_adapter
 from rlcore.models.ancestry import portable_adapter
 from rlcore.models.commits import commits_of, pinned
-from rlcore.rundir import current_events, hold_snapshot
-from rlcore.stats.scores import best_step
+from rlcore.rundir import hold_snapshot
 from rollscope.commands.merge import score_aloud
 from rollscope.commands.progress import announcer
 
@@ -73,7 +72,7 @@ def _step(run: RunDir, asked: Push) -> int:
     if asked.best and asked.step:
         raise UserError("--best and --step each pick a step. Give one of them.")
     if asked.best:
-        best = best_step({event.step or 0: event.data for event in current_events(run.path, "eval")})
+        best = run.best_step()
         if best is None:
             raise UserError("The run has no held-out score to find its best step by. Choose one with --step.")
         if not best:
