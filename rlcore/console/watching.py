@@ -23,11 +23,10 @@ def watch_attempt(config: RunConfig, run: RunDir, on_event: Callable[[Event], No
             on_event(event)
 
     try:
-        with _no_other_bars():
+        with progress, _no_other_bars():
             if not has_results(run.path):  # a run that has begun is past its preflight
                 _preflight(config, progress)
-            with progress:
-                run_attempt(config, run, listener)
+            run_attempt(config, run, listener)
     except KeyboardInterrupt:
         words = ["Stopped.", what_is_kept(run.path), "Call rlcore.train again to resume."]
         progress.say(" ".join(filter(None, words)))
