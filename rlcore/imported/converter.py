@@ -180,7 +180,7 @@ class Converter:
                 self._recorder.record("step", data, step, rows or None)
                 _note_step(ledger, data)
             if answers := records.answer_rows(step, task, logged.answers):
-                first = self._first_evaluation and read_rows(self.path, self._first_evaluation)
+                first = read_rows(self.path, self._first_evaluation) if self._first_evaluation else None
                 data = records.evaluation(task, answers, first, judged)
                 self._recorder.record("eval", data, step, answers)
                 ledger.described = ledger.described | {

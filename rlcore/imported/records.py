@@ -14,7 +14,7 @@ from rlcore.stats.measures import Measure
 from rlcore.stats.scores import summarize
 from rlcore.stats.verdict import compare, why_no_verdict
 
-Row = dict[str, Any]
+Row = Any  # a dict like those of rundir/records.py, which has null for some of what they require
 _WORDS = re.compile(r"\w{1,12}|\S")  # they stand in for tokens
 _LOOPS_WITHIN = 3000  # characters from the end
 _NO_TOKENS = ("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies")

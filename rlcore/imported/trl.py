@@ -61,6 +61,10 @@ class TrlLogs(Logs):
             )
         elif not self.evidence.get("group_size"):
             self.evidence["group_size"] = table.group_size(None)
+        # A column that has ever differed within a group is not the problem's, as an extracted answer is not.
+        groups = table.groups(self.evidence.get("group_size"))
+        differing = (n for n in table.columns if any(row[n] != g[0][n] for g in groups for row in g))
+        self.evidence["per_sample"] = sorted({*self.evidence.get("per_sample", ()), *differing})
         self._study_weights(table, file)
 
     def read(self, step: int, files: Sequence[Path]) -> LoggedStep:
@@ -75,9 +79,7 @@ class TrlLogs(Logs):
         groups = table.runs()[-problems:] if problems else table.groups(self.evidence.get("group_size"))
         weights = self._weights(table)
         extras = [name for name in table.columns if name not in weights]
-        shared = [name for name in extras if all(row[name] == g[0][name] for g in groups for row in g)]
-        if all(len(group) == 1 for group in groups):  # then nothing tells a problem's columns from the rest
-            shared = [name for name in shared if name in _REFERENCES and name != "answer"]
+        shared = [name for name in extras if name not in self.evidence["per_sample"]]
         samples = [[_sample(row, weights, extras, shared, not problems) for row in g] for g in groups]
         return LoggedStep(answers=samples) if problems else LoggedStep(rollouts=samples)
 
@@ -89,12 +91,18 @@ class TrlLogs(Logs):
                 f"The reward here is {formula}, which does not give all the advantages that TRL logged. TRL "
                 "does not log its reward weights, so its own total may differ."
             )
-        elif len(weights) > 1 or set(weights.values()) - {1}:
+        elif "scaling" in self.evidence and (len(weights) > 1 or set(weights.values()) - {1}):
             notes.append(f"The reward is {formula}. These weights give the advantages that TRL logged.")
             if assumed := [name for name in weights if name not in self.evidence["varied"]]:
                 notes[-1] += (
                     f" A weight of 1 is assumed for {' and '.join(assumed)}, which no group varies in."
                 )
+        logged, problems = (
+            len(self.evidence.get("evaluated", ())),
+            max(self._state.evaluated.values(), default=0),
+        )
+        if 0 < logged < problems:
+            notes.append(f"TRL logs only the last {logged:,} of an evaluation's {problems:,} problems.")
         if self._state.step < 0:
             notes.append(
                 "There is no trainer_state.json yet, which TRL saves with a checkpoint. It has the loss, "

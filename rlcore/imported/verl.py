@@ -150,6 +150,8 @@ def _rows(path: Path) -> Iterator[Row]:
                     f"{', '.join(keys) or 'none'}. Rollscope reads what verl writes to "
                     "trainer.rollout_data_dir: input, output and score, with gts if it is there."
                 )
+            if row.get("acc") in ("True", "False"):  # as its older trainer writes NumPy's booleans
+                row["acc"] = row["acc"] == "True"
             yield row
     if not place:
         raise Unreadable(f"{path} is half written: it is empty.")

@@ -34,7 +34,7 @@ class Scored:
     @property
     def whole(self) -> NDArray[np.bool_]:
         """The groups with no unscored rollout, which TRL's versions treat differently."""
-        return ~np.isnan(self.scores).all(axis=2).any(axis=1)
+        return ~np.any(np.all(np.isnan(self.scores), axis=2), axis=1)
 
     def first(self, columns: int) -> "Scored":
         return Scored(self.scores[..., :columns], self.advantages)
@@ -145,7 +145,7 @@ def _digits(value: float) -> int:
 
 
 def _solved(terms: Array, target: Array) -> Array:
-    return np.linalg.lstsq(terms.reshape(-1, terms.shape[-1]), target.ravel(), rcond=1e-7)[0]
+    return np.linalg.lstsq(terms.reshape(-1, terms.shape[-1]), target.ravel(), rcond=1e-7)[0].astype(float)
 
 
 def _centred(values: Array) -> Array:

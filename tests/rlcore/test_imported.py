@@ -77,6 +77,13 @@ def test_the_rewards_are_those_that_trl_itself_logged_and_its_state_adds_curves(
     assert old["messages"] == row["messages"]
 
 
+def test_an_extracted_answer_is_no_reference_even_once_a_group_agrees_on_it(tmp_path):
+    for step, answers in enumerate(["12", "22"], 1):
+        rows = [{"prompt": "p", "completion": a, "r": 0.0, "answer": a, "advantage": 0.0} for a in answers]
+        write_trl(tmp_path, step, rows)
+    assert {row["reference"] for row in RunDir(tmp_path).rollouts()} == {""}
+
+
 def test_a_rollout_that_no_function_scored_has_no_reward():
     run = RunDir(LOGS / "trl-abstaining")
     theirs = [row["short"] for step in (1, 2, 3) for row in trl_rows(LOGS / "trl-abstaining", step)]
@@ -261,7 +268,7 @@ def test_verls_uids_tell_equal_prompts_episodes_and_padding_apart(tmp_path):
 
 
 def test_verls_acc_is_correctness_only_while_it_is_0_or_1_and_dapos_penalty_counts_once(tmp_path):
-    named = verl_row(1, True, acc=True, overlong_reward=-0.25)  # its function's own score is logged
+    named = verl_row(1, True, acc="True", overlong_reward=-0.25)  # its function's own score is logged
     plain = verl_row(1, True, acc=1.0, overlong_reward=-0.25) | {"score": 0.75}
     write_verl(tmp_path, 1, [named, plain])
     assert [(row["reward"], row["correct"]) for row in RunDir(tmp_path).rollouts()] == [(0.75, True)] * 2

@@ -5,9 +5,10 @@ import shutil
 
 import pytest
 
-from tests.support.logs import LOGS, trl_copy, trl_file, verl_run
+from tests.support.logs import LOGS, trl_copy, trl_file, trl_rows, verl_run, write_trl
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data
+from webapp.runs.evaluations import compare_evaluations
 from webapp.runs.models import Run
 from workers.importing import Follower
 
@@ -60,6 +61,18 @@ def test_pages_leave_out_what_the_logs_lack(runs, indexed, owner):
     assert owner.get(f"/api/runs/{verl.pk}/verdict").json()["fixed"] == 20
     everything = "&".join(f"runs={run.pk}" for run in (*runs, indexed))
     assert owner.get("/runs/").status_code == owner.get(f"/runs/compare/?{everything}").status_code == 200
+
+
+def test_two_runs_get_a_verdict_only_if_their_rewards_look_alike(runs, tmp_path):
+    same, other = (trl_copy("evaluated", tmp_path / name, (0, 2), state=False) for name in ("same", "other"))
+    for step in (0, 2):
+        rows = [
+            {key.replace("vowels", "style"): value for key, value in row.items()}
+            for row in trl_rows(other, step)
+        ]
+        write_trl(other, step, rows)
+    alike, unlike = (compare_evaluations(imported(folder), 0, runs[1], 8) for folder in (same, other))
+    assert (alike.verdict["n"], unlike.verdict, unlike.graders_differ) == (2, None, True)
 
 
 def test_steps_keep_their_numbers_and_a_step_without_rollouts_leads_to_the_next(runs, owner):

@@ -100,6 +100,8 @@ def ready_of(run: Run) -> Ready:
 
 
 def graders_of(run: Run, name: str) -> dict[str, list[Identity]]:
+    if not run.kind.is_ours:  # of another trainer's, only the names and weights are known
+        return {task.label: [each.model_dump() for each in task.verifiers] for task in run.config.tasks}
     return recorded_graders(ready_of(run), name) if run.kind.samples else {}
 
 

@@ -47,7 +47,8 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
         chart for chart in (*usual, *_OF_ROLLOUTS, *_OF_THE_TRAINER) if chart.key in logs.get("curves", ())
     ]
     if "length" in logs.get("curves", ()):
-        charts = [replace(chart, extra=True) if chart.key == "characters" else chart for chart in charts]
+        shown = {"length": True, "characters": False}
+        charts = [replace(c, extra=not shown[c.key]) if c.key in shown else c for c in charts]
     learning = [chart for chart in charts if chart.key in ("reward", "correct")]
     stability = [chart for chart in charts if chart not in learning]
     if len(logs.get("parts", ())) > 1:
