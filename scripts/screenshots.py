@@ -1,7 +1,7 @@
-"""Follows docs/tutorial.md in a browser, and writes its pictures to docs/images.
+"""Follows docs/tutorial.md and docs/rescoring.md in a browser, and writes their pictures to docs/images.
 
-It trains the tutorial's three runs, unless the home folder already has them. The tutorial quotes
-their figures, so compare those with the verdicts that this prints.
+It trains their runs, unless the home folder already has them. The two pages quote the runs' figures, so
+compare those with what this prints.
 """
 
 import argparse
@@ -55,16 +55,23 @@ REPLIES = {
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/screenshots", description=__doc__)
     parser.add_argument("home", nargs="?", type=Path, help="keeps the runs; a temporary folder by default")
-    kept = parser.parse_args().home
+    parser.add_argument("--only", choices=["tutorial", "rescoring"], help="the page to follow")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
-        home = kept or Path(temporary)
+        home = given.home or Path(temporary)
         (home / "plugins").mkdir(parents=True, exist_ok=True)
-        [rewards] = re.findall(r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
-        (home / "plugins/replies.py").write_text(rewards)
+        (home / "plugins/replies.py").write_text(python_in("tutorial.md")[0])
         with serving(home) as link, browsing(link) as page:
-            quickstart(page)
-            own_data(page)
-            own_reward(page)
+            if given.only != "rescoring":
+                quickstart(page)
+                own_data(page)
+                own_reward(page)
+            if given.only != "tutorial":
+                repair(page, home / "plugins/style.py")
+
+
+def python_in(name: str) -> list[str]:
+    return re.findall(r"```python\n(.*?)```", (DOCS / name).read_text(), re.DOTALL)
 
 
 def quickstart(page: Page) -> None:
@@ -114,6 +121,44 @@ def own_reward(page: Page) -> None:
     photograph(page, "reward", top=".tab-row", height=790)
     page.goto(f"{run}evaluation/?show=fixed&diff=0")
     photograph(page, "copying", top=".segments", height=560)
+
+
+def repair(page: Page, plugin: Path) -> None:
+    gameable, repaired, *_ = python_in("rescoring.md")
+    plugin.write_text(gameable)
+    if not has_run(page, "Tidy"):
+        page.goto("/runs/new/?recipe=quickstart")
+        with page.expect_navigation():
+            page.get_by_role("button", name="+ Add a verifier").click()
+        page.locator('[name="name"]').fill("Tidy")
+        page.locator('[name="tasks.0.verifiers.1.name"]').select_option("plugin:style.no_chatter")
+        page.locator('[name="tasks.0.verifiers.1.weight"]').fill("3")
+        start(page)
+    run = open_finished(page, "Tidy")
+    print(*page.locator("[data-alert]").all_text_contents(), sep="")
+    page.locator("#chart-reward .point").first.wait_for()
+    photograph(page, "gamed", height=840)
+
+    for query, mark in (("outcome=wrong&min_reward=2", "wrong"), ("outcome=right", "right")):
+        page.goto(f"{run}explorer/?{query}", wait_until="networkidle")
+        for button in page.locator(f"[data-mark={mark}]").all()[:5]:
+            if button.get_attribute("aria-pressed") == "false":
+                button.click()
+            expect(button).to_have_attribute("aria-pressed", "true")
+    plugin.write_text(repaired)
+    page.goto(f"{run}rescore/")
+    page.get_by_role("button", name="Rescore").click()
+    page.locator("#chart-reward .point").first.wait_for()
+    print(page.locator("#found").inner_text(), flush=True)
+    photograph(page, "rescore", top=".tab-row", height=1040)
+    rescored = page.url
+    if not has_run(page, "Tidy (fork)"):
+        page.goto(rescored)
+        page.get_by_role("link", name="Fork with this reward").click()
+        page.locator("#preview pre").wait_for()
+        print(page.locator("#notice").inner_text(), flush=True)
+        start(page)
+    open_finished(page, "Tidy (fork)")
 
 
 def has_run(page: Page, name: str) -> bool:

@@ -9,7 +9,7 @@ from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
 from rlcore.config.imported import ImportedConfig, stored_config
 from rlcore.config.overrides import apply_overrides, as_text
-from rlcore.config.sources import VerifierConfig, short_name
+from rlcore.config.sources import Source, VerifierConfig, short_name
 from rlcore.errors import UserError, suggest
 
 OF_A_SOURCE = ("verifier", "verifiers", "threshold", "reward_model")
@@ -111,17 +111,18 @@ def overrides_between(recorded: RunConfig, config: RunConfig) -> list[str]:
 
 def describe_changes(recorded: RunConfig, config: RunConfig) -> str:
     """As in "math + 0.2 \u00d7 tidy", to tell one rescore from another."""
-    changes = []
-    for key, _, value in (each.partition("=") for each in overrides_between(recorded, config)):
-        if key.endswith(".verifiers"):
-            source = config.sources[key.removesuffix(".verifiers")]
-            terms = (
-                f"{v.weight:g} \u00d7 " * (v.weight != 1) + short_name(v.name) for v in source.all_verifiers
-            )
-            changes.append(f"{source.label}: " * (len(config.sources) > 1) + " + ".join(terms))
-        else:
-            changes.append(f"{key.rpartition('.')[2]} = {value or 'its default'}")
-    return "; ".join(changes) or "The same verifiers, as they are now"
+
+    def formula(source: Source) -> str:
+        terms = (f"{v.weight:g} \u00d7 " * (v.weight != 1) + short_name(v.name) for v in source.all_verifiers)
+        return f"{source.label}: " * (len(config.sources) > 1) + " + ".join(terms)
+
+    changes = [
+        formula(config.sources[key.removesuffix(".verifiers")])
+        if key.endswith(".verifiers")
+        else f"{key.rpartition('.')[2]} = {value or 'its default'}"
+        for key, _, value in (each.partition("=") for each in overrides_between(recorded, config))
+    ]
+    return "; ".join(changes) or f"{'; '.join(map(formula, config.tasks or config.eval.sets))}, graded again"
 
 
 def _text(value: Any) -> str:

@@ -49,7 +49,9 @@ def test_a_plugin_is_run_by_a_worker_and_tested_on_the_marks(owner, indexed, plu
     three = indexed.rollouts.filter(text="Answer: 3", correct=False).values().first()
     seven = indexed.rollouts.filter(text="Answer: 7", correct=True).values().first()
     for row, right in ((three, "false"), (seven, "true")):
-        buttons = owner.post(f"/runs/{indexed.pk}/marks/", Marked.of(row)._asdict() | {"right": right}).text
+        fields = Marked.of(row)._asdict() | {"right": right}
+        assert owner.post(f"/runs/{indexed.pk}/marks/", fields).url == f"/runs/{indexed.pk}/explorer/"
+        buttons = owner.post(f"/runs/{indexed.pk}/marks/", fields, headers={"HX-Request": "true"}).text
         assert buttons.count('aria-pressed="true"') == 1
     address = owner.post(f"/runs/{indexed.pk}/rescore/", posted(("auto", 1), (plugin, 1))).url
     assert ">Stop<" in owner.get(address).text

@@ -198,7 +198,8 @@ def reward_without_correctness(now: Window, first: Window | None) -> Alert | Non
         "Reward is rising, but correctness is not",
         f"The mean reward rose by {reward:.2g} up to {now}, while the share of right answers went from "
         f"{first.share('correct'):.0%} to {now.share('correct'):.0%}.",
-        "Read the wrong answers that earn most, and lower the weight of the part that pays for them.",
+        "Read the wrong answers that earn most. Repair the part that pays for them or lower its weight, and "
+        "rescore the run to see what that changes.",
         now.steps,
         {"outcome": "wrong", "min_reward": f"{floor(1e4 * typical) / 1e4:.4f}"},
     )

@@ -15,7 +15,7 @@ _SIDES = {"old": "As recorded", "new": "Rescored"}
 _REWARD = Chart("reward", "Reward", "Where the two part, the run learned what only the old reward paid for.")
 _GROUPS = Chart(
     "ranking",
-    "What would have been taught differently",
+    "Changed lessons",
     "The share of groups whose ranking changes, and of rollouts whose advantage changes sign.",
     format=".0%",
 )

@@ -7,6 +7,8 @@ from django.contrib.auth.models import User
 from django.core.paginator import Paginator
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 from django.views.decorators.http import require_POST
 
 from rlcore.config.imported import stored_config
@@ -121,6 +123,10 @@ def mark(request: HttpRequest, pk: int) -> HttpResponse:
         save_mark(run.path, rollout, right)
     except UserError as error:
         right, failure = read_marks(run.path).get(rollout), str(error)
+    if "HX-Request" not in request.headers and not failure:  # pressed before the page's scripts had loaded
+        back = request.headers.get("Referer", "")
+        is_ours = url_has_allowed_host_and_scheme(back, request.get_host())
+        return redirect(back if is_ours else reverse("explorer", args=[pk]))
     context = {"run": run, "marked": rollout, "right": right, "failure": failure, "may_mark": True}
     return render(request, "run/_marking.html", context)
 
