@@ -137,7 +137,8 @@ def repair(page: Page, plugin: Path) -> None:
     run = open_finished(page, "Tidy")
     print(*page.locator("[data-alert]").all_text_contents(), sep="")
     page.locator("#chart-reward .point").first.wait_for()
-    photograph(page, "gamed", height=840)
+    page.locator("[data-alert=reward_without_correctness] summary").click()
+    photograph(page, "gamed", height=820)
 
     for query, mark in (("outcome=wrong&min_reward=2", "wrong"), ("outcome=right", "right")):
         page.goto(f"{run}explorer/?{query}", wait_until="networkidle")
@@ -150,7 +151,7 @@ def repair(page: Page, plugin: Path) -> None:
     page.get_by_role("button", name="Rescore").click()
     page.locator("#chart-reward .point").first.wait_for()
     print(page.locator("#found").inner_text(), flush=True)
-    photograph(page, "rescore", top=".tab-row", height=1040)
+    photograph(page, "rescore", top=".tab-row", height=1090)
     rescored = page.url
     if not has_run(page, "Tidy (fork)"):
         page.goto(rescored)
