@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, Literal, Protocol, Self
 
 Tokens = tuple[int, ...]
@@ -108,7 +108,7 @@ class Completion:
 
     @cached_property
     def token_ids(self) -> Tokens:
-        return tuple(token for segment in self.segments for token in segment.token_ids)
+        return tuple(chain.from_iterable(segment.token_ids for segment in self.segments))
 
     @cached_property
     def logprobs(self) -> tuple[float, ...]:

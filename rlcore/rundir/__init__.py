@@ -10,6 +10,8 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, overload
 
+from pydantic_core import from_json
+
 from rlcore.config import RunConfig
 from rlcore.config.files import read_config
 from rlcore.config.imported import IMPORTED, stored_config
@@ -268,7 +270,8 @@ def read_rows(run: Path, event: Event[Evaluation]) -> list[EvalRow]: ...
 @overload
 def read_rows(run: Path, event: Event[Step]) -> list[RolloutRow]: ...
 def read_rows(run: Path, event: Event) -> list[Any]:
-    return [json.loads(line) for line in read_row_bytes(run, event).splitlines()]
+    # Rows are mostly log-probs, which this reads several times as fast as the standard library does.
+    return [from_json(line) for line in read_row_bytes(run, event).splitlines()]
 
 
 def read_row_bytes(run: Path, event: Event) -> bytes:
