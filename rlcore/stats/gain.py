@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
 from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, restricted
@@ -71,6 +72,14 @@ def _shares(sides: Matched) -> dict[str, float]:
     worse, better = sides if new > old else sides[::-1]
     had, has = (Counter(_why_wrong(row) for row in side if not row["correct"]) for side in (worse, better))
     fewer = {cause: max(0.0, had[cause] / len(worse) - has[cause] / len(better)) for cause in CAUSES}
+    # A cut-off answer can be right too, so the limit explains only as many as no longer reach it.
+    cut, still_cut = ([row for row in side if row["finish_reason"] == "length"] for side in (worse, better))
+    finished = max(0.0, len(cut) / len(worse) - len(still_cut) / len(better))
+    if (unexplained := fewer["truncation"] - finished) > 0:
+        in_format = fmean(bool(row["lenient_correct"]) for row in cut if not row["correct"])
+        fewer["truncation"] = finished
+        fewer["format"] += unexplained * in_format
+        fewer["other"] += unexplained * (1 - in_format)
     return {cause: (new - old) * part / sum(fewer.values()) for cause, part in fewer.items()}
 
 

@@ -186,6 +186,23 @@ def test_a_gain_that_is_not_in_solving_says_so(causes, caveat, words, samples):
     assert compare(after, before)["caveat"] == caveat
 
 
+@pytest.mark.parametrize("samples", [1, 3])
+@pytest.mark.parametrize(("lenient", "caveat"), [(False, None), (True, "format only")])
+def test_answers_that_are_still_cut_off_did_not_learn_to_finish(lenient, caveat, samples):
+    before = sampled([0] * 9, samples, finish_reason="length", lenient_correct=lenient)
+    after = sampled([samples] * 9, samples, finish_reason="length")
+    for result in (compare(before, after), compare(after, before)):
+        assert (result["caveat"], result["change_by"]["truncation"]) == (caveat, 0)
+
+
+def test_the_limit_explains_only_as_many_samples_as_no_longer_reach_it():
+    after = sampled([4] * 9, 4)
+    for row in after:
+        row["finish_reason"] = "length" if row["sample"] else "stop"
+    result = compare(sampled([0] * 9, 4, finish_reason="length"), after)
+    assert result["change_by"] == pytest.approx({"truncation": 1 / 4, "format": 0, "other": 3 / 4})
+
+
 def test_with_every_earlier_answer_cut_off_nothing_else_can_be_compared():
     result = compare(sampled([0] * 9, 1, finish_reason="length"), sampled([1] * 9, 1))
     assert "No problem was finished on both sides" in result["summary"]
