@@ -58,12 +58,19 @@ def _described(row: Mapping[str, Any]) -> str:
     lines = [f"step {row['step']}, group {row['group']}, sample {row['sample']}: {text!r}"]
     for side in ("old", "new"):
         own = row[side]
-        why = " ".join(" ".join(part["explanation"].split()) for part in own.get("scores") or [own])
+        parts = own.get("scores") or []
+        why = " ".join(dict.fromkeys(" ".join(part["explanation"].split()) for part in parts or [own]))
+        terms = f" ({', '.join(map(_term, parts))})" if parts else ""
         reward = "none" if own["reward"] is None else f"{own['reward']:.3g}"
-        lines.append(
-            f"  {side}: reward {reward}, advantage {own['advantage'] or 0:+.2f}. {why:.{_CHARACTERS}}"
-        )
+        figures = f"reward {reward}{terms}, advantage {own['advantage'] or 0:+.2f}"
+        lines.append(f"  {side}: {figures}. {why.strip():.{_CHARACTERS}}".rstrip())
     return "\n".join(lines)
+
+
+def _term(part: Mapping[str, Any]) -> str:
+    if part["score"] is None:
+        return f"{part['verifier']} {part['status']}"
+    return f"{part['verifier']} {part['score']:.3g}" + f" x {part['weight']:g}" * (part["weight"] != 1)
 
 
 def _fork(run: RunDir, result: Mapping[str, Any]) -> str:

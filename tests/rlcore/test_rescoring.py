@@ -92,6 +92,16 @@ def test_a_new_weight_is_counted_right_runs_no_verifier_and_changes_no_file(orig
     assert f"the advantage of {flipped} changes sign" in repr(result)
 
 
+def test_the_command_names_each_score_and_weight_behind_a_flip(gamed, capsys):
+    run_rescore(gamed.path, ["tasks.0.verifiers.1.weight=0"], 1, False, None, False)
+    printed = capsys.readouterr().out
+    flip = gamed.rescore(["tasks.0.verifiers.1.weight=0"])["flips"][0]
+    exact, threes = (part["score"] for part in flip["old"]["scores"])
+    for side, weight in (("old", 3), ("new", 0)):
+        terms = f"(exact {exact:g}, threes {threes:g} x {weight})"
+        assert f"{side}: reward {flip[side]['reward']:.3g} {terms}" in printed
+
+
 def test_it_gives_what_a_run_with_that_reward_records(gamed, tmp_path, capsysbinary):
     """Both sample their first step from the same weights with the same seed."""
     overrides = ["tasks.0.verifiers.1.weight=-0.5", "tasks.0.reward_wrong=-1", "algorithm.overlong_tokens=6"]
