@@ -11,6 +11,7 @@ import torch
 from rlcore.errors import UserError
 from rlcore.jobs.saved_weights import try_to_score
 from rlcore.kinds.card import CARD
+from rlcore.models.adapters import is_adapter
 from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
@@ -42,7 +43,9 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
 
     Given a whole model in place of an adapter, it only changes the dtype.
     """
-    progress("Finding the base model")
+    is_whole = not is_adapter(adapter)
+    if not is_whole:
+        progress("Finding the base model")
     base = find_base(
         adapter, progress=lambda file, done, total: progress(f"Downloading {file}", done, total, "bytes")
     )
@@ -51,12 +54,12 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
     try:
         draft.mkdir(parents=True)
         _require_room(read_shape(base).parameters, dtype, out.parent)
-        progress("Merging")
+        progress(f"Converting to {dtype}" if is_whole else "Merging")
         model = load_whole(adapter).to(getattr(torch, dtype))
         for name in model.config.sub_configs:  # vLLM reads the text decoder's own
             if part := getattr(model.config, name, None):
                 part.dtype = model.dtype
-        progress("Saving the merged model")
+        progress("Saving the model" if is_whole else "Saving the merged model")
         model.save_pretrained(draft)
         tokenizer.save_pretrained(draft)
         copy_processor(base, draft)

@@ -117,7 +117,10 @@ def test_a_public_repository_needs_the_flag_and_loses_only_its_earlier_model(hub
     assert (hub.repos["team/open"].files, hub.blobs) == (earlier, {})
     push(trained, "team/open", "--yes", "--public", "--no-eval", "--dtype", "bfloat16")
     assert earlier.keys() & hub.repos["team/open"].files.keys() == {"LICENSE"}
-    assert "deleted  adapter_config.json" in capsys.readouterr().out
+    printed = "".join(capsys.readouterr())
+    assert "deleted  adapter_config.json" in printed
+    assert "Converting to bfloat16" in printed
+    assert "merg" not in printed.lower()
     assert AutoModelForCausalLM.from_pretrained("team/open").dtype == torch.bfloat16
 
 
