@@ -14,6 +14,8 @@ const axes = (points) => ({ x: points.map(([step]) => step), y: points.map(([, v
 // Plotly reads tags and %{fields} in a label, and a name is the user's text.
 export const asText = (name) => name.replace(/[&<>%]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 const hoverName = (name) => (name ? asText(name) : "Step %{x}");
+// Ticks are round numbers, and on a nearly flat curve they differ only in digits that a value's format drops.
+const tickFormat = (format) => format.replace(/\.\d+~?/, ".6~");
 
 export const plainLayout = () => ({
   uirevision: "constant",
@@ -33,7 +35,7 @@ export function stepLayout({ format }, { range }) {
   return {
     ...plainLayout(),
     xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
-    yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: format, nticks: 5, ticklabelstandoff: 4 },
+    yaxis: { ...shared, ...bounds, fixedrange: true, tickformat: tickFormat(format), nticks: 5, ticklabelstandoff: 4 },
   };
 }
 

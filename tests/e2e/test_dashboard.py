@@ -53,6 +53,14 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
     assert page.evaluate(f"{REWARD}.data[0].y") == pytest.approx([row["reward"] for row in trained.metrics()])
     expect(page.locator(".plot.js-plotly-plot")).to_have_count(18)
     expect(page.locator("#chart-kl")).to_contain_text("KL weight is above 0")
+    ticks = """async () => {
+        const { stepLayout } = await import("/static/js/charts.js");
+        const layout = stepLayout({ format: ".3~g" }, { range: [0, 1] });
+        const plot = await Plotly.newPlot(document.createElement("div"), [{ y: [5.536, 5.544] }], layout);
+        return [...plot.querySelectorAll(".ytick")].map((tick) => tick.textContent);
+    }"""
+    labels = page.evaluate(ticks)
+    assert len(set(labels)) == len(labels) > 2  # on a nearly flat curve too
 
     point = page.locator("#chart-reward .point").nth(2).bounding_box()
     page.mouse.move(point["x"], point["y"])
