@@ -23,9 +23,8 @@ def rescore_in_python(
     weights: Mapping[str, float] | None,
     **options: Any,
 ) -> Rescore:
-    overrides = (
-        list(overrides) if isinstance(overrides, Iterable) and not isinstance(overrides, str) else [None]
-    )
+    is_many = isinstance(overrides, Iterable) and not isinstance(overrides, str | Mapping)
+    overrides = list(overrides) if is_many else [overrides]
     if not all(isinstance(each, str) for each in overrides):
         raise UserError('Give a list of "key=value" strings. Functions go in verifiers=[...].', "overrides")
     data = with_overrides(run.config, overrides)
@@ -35,7 +34,7 @@ def rescore_in_python(
         for table in data["tasks"] or data["eval"]["sets"]:
             table.pop("verifier", None)
             table["verifiers"] = deepcopy(given)
-    set_weights(data, weights or {})
+    set_weights(data, {} if weights is None else weights)
     return rescore(run, checked(run.config, data), **options)
 
 

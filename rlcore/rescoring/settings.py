@@ -19,6 +19,7 @@ OF_THE_RUN = (
     *(f"groups.{name}" for name in ("min_tokens", "shorten_when_solved", "drop_tied")),
 )
 _OF_THE_REWARD = re.compile(rf"(tasks|eval\.sets)\.\d+\.({'|'.join(OF_A_SOURCE + OF_A_TASK)})(\..+)?")
+_SOURCE = re.compile(r"(tasks|eval\.sets)\.\d+")
 
 Table = dict[str, Any]
 
@@ -31,6 +32,10 @@ def run_settings(config: RunConfig) -> tuple[str, ...]:
 def with_overrides(config: RunConfig, overrides: Iterable[str]) -> Table:
     """The config's data with the changes. A task's only verifier may be addressed as verifiers.0."""
     data, overrides = to_data(config), list(overrides)
+    known = list(sources_in(data))
+    for each in overrides:
+        if (source := _SOURCE.match(each.strip())) and source[0] not in known:
+            raise UserError(f"The run has no such task or set. Use one of: {', '.join(known)}.", source[0])
     for key, table in sources_in(data).items():
         if any(each.strip().startswith(f"{key}.verifiers.") for each in overrides):
             listed(table)
@@ -54,12 +59,20 @@ def listed(source: Table) -> list[Table]:
 
 def set_weights(data: Table, weights: Mapping[str, float]) -> None:
     """Weigh the verifiers of these names, as the run's pages call them, in every task that has them."""
-    entries = [entry for task in data["tasks"] for entry in listed(task)] if weights else []
-    names = [short_name(str(entry.get("name"))) for entry in entries]
+    if not isinstance(weights, Mapping):
+        raise UserError('Give each weight with the name of its verifier, as in {"brief": 0.5}.', "weights")
+    named: dict[str, list[Table]] = {}
+    for source in (data["tasks"] or data["eval"]["sets"]) if weights else []:
+        entries = listed(source)
+        names = [short_name(str(entry.get("name"))) for entry in entries]
+        for number, (name, entry) in enumerate(zip(names, entries, strict=True), 1):
+            for each in [name, *[f"{name} ({number})"] * (names.count(name) > 1)]:
+                named.setdefault(each, []).append(entry)
     for name, weight in weights.items():
-        if name not in names:
-            raise UserError(f"No task has a verifier named {name}. {suggest(name, names)}", "weights")
-        for entry in (entry for entry, own in zip(entries, names, strict=True) if own == name):
+        # A chart tells a verifier called length from the penalty of that name in this way.
+        if (own := str(name).removesuffix(" (verifier)")) not in named:
+            raise UserError(f"No task has a verifier named {name}. {suggest(own, list(named))}", "weights")
+        for entry in named[own]:
             entry["weight"] = weight
 
 
@@ -122,7 +135,8 @@ def describe_changes(recorded: RunConfig, config: RunConfig) -> str:
         else f"{key.rpartition('.')[2]} = {value or 'its default'}"
         for key, _, value in (each.partition("=") for each in overrides_between(recorded, config))
     ]
-    return "; ".join(changes) or f"{'; '.join(map(formula, config.tasks or config.eval.sets))}, graded again"
+    same = "; ".join(map(formula, config.tasks or config.eval.sets))
+    return "; ".join(changes) or f"{same}, with the same settings"
 
 
 def _text(value: Any) -> str:

@@ -182,10 +182,13 @@ class RunDir:
 
     def mark(self, rollout: Mapping[str, Any], right: bool | None) -> None:
         """Mark a rollout of `rollouts()` or of a rescore as right or wrong, or with None take that back."""
-        if not (isinstance(rollout, Mapping) and {"step", "group", "sample", "text"} <= rollout.keys()):
+        # A row of a DataFrame has keys, though it is no Mapping.
+        if not (hasattr(rollout, "keys") and {"step", "group", "sample", "text"} <= set(rollout.keys())):
             raise UserError(
                 "Only a rollout can be marked. Give a row of rollouts(), or of a rescore's lists."
             )
+        if right not in (True, False, None):
+            raise UserError(f"{right!r} is not a mark. Give True for right, False for wrong, or None.")
         if self.config.kind == IMPORTED and not self.path.is_relative_to(home()):
             raise UserError(
                 "These logs are open only for now, so a mark would be lost. `rollscope import` them."

@@ -23,7 +23,8 @@ class Marked(NamedTuple):
 
     @classmethod
     def of(cls, rollout: Mapping[str, Any]) -> "Marked":
-        return cls(rollout["step"], rollout["group"], rollout["sample"], zlib.crc32(rollout["text"].encode()))
+        step, group, sample = (int(rollout[name]) for name in ("step", "group", "sample"))  # may be numpy's
+        return cls(step, group, sample, zlib.crc32(rollout["text"].encode()))
 
 
 def save_mark(run: Path, rollout: Marked, right: bool | None) -> None:

@@ -12,7 +12,7 @@ from rlcore.config.sources import REWARD_MODEL, VerifierConfig, full_verifier_na
 from rlcore.config.verifiers import VERIFIERS
 from rlcore.datasets import read_rows
 from rlcore.errors import UserError
-from rlcore.formats.cells import cell_text, column_name, plain, unpacked
+from rlcore.formats.cells import DECODER, cell_text, column_name, plain, to_json, unpacked
 from rlcore.rundir.events import json_line
 from rlcore.rundir.exports import unguarded
 from rlcore.types import Problem
@@ -65,7 +65,8 @@ def _responses(file: Path, config: VerifierConfig) -> Iterator[tuple[Problem, st
                     f"Each row needs {needs}, and may have a prompt."
                 )
         *history, (_, question) = _turns(cells.get("prompt"))
-        columns = {name: plain(cell) for name, cell in row.items() if column_name(name) != "response"}
+        as_trained = plain(DECODER.decode(to_json(row)))  # a run's rows pass through JSON, so a date is text
+        columns = {name: cell for name, cell in as_trained.items() if column_name(name) != "response"}
         problem = Problem(
             question, _reference(cells.get("reference"), verifier), None, False, tuple(history), columns
         )

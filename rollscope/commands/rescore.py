@@ -11,7 +11,9 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import Progress as Bar
 
+from rlcore.config import RunConfig
 from rlcore.errors import UserError
+from rlcore.plugins.objects import is_object
 from rlcore.rescoring.rescore import rescore
 from rlcore.rescoring.settings import checked, with_overrides
 from rlcore.rescoring.survey import survey
@@ -44,7 +46,8 @@ def run_rescore(
     if rows:
         print(f"\nThe largest {title}:", *map(_described, rows[:_SHOWN]), sep="\n")
     if result["changed"] and result["can_fork"]:
-        print(f"\nTo train on with this reward, from step {result['fork_step']}:\n  {_fork(run, result)}")
+        fork = _fork(run, config, result)
+        print(f"\nTo train on with this reward, from step {result['fork_step']}:\n  {fork}")
 
 
 def run_survey(directory: Path, question: str, sample: int, as_json: bool) -> None:
@@ -73,9 +76,15 @@ def _term(part: Mapping[str, Any]) -> str:
     return f"{part['verifier']} {part['score']:.3g}" + f" x {part['weight']:g}" * (part["weight"] != 1)
 
 
-def _fork(run: RunDir, result: Mapping[str, Any]) -> str:
+def _fork(run: RunDir, config: RunConfig, result: Mapping[str, Any]) -> str:
     step = result["fork_step"]
     overrides = [*([f"model.name={run.snapshots()[step].resolve()}"] if step else []), *result["overrides"]]
+    if any(is_object(each.name) for source in config.sources.values() for each in source.all_verifiers):
+        model = run.snapshots()[step].resolve() if step else config.model.name
+        return (
+            "The reward has functions that only your Python code holds. Call rlcore.train there with this "
+            f"reward, a new folder, and the model {model}"
+        )
     flags = [word for each in overrides for word in ("--set", each)]
     return shlex.join(["rollscope", "train", str(run.path / CONFIG), "--out", "NEW_FOLDER", *flags])
 

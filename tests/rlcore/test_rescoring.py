@@ -1,20 +1,26 @@
 import json
 import shutil
+from datetime import date
+from decimal import Decimal
 from itertools import combinations
 from random import Random
 
+import pandas
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rlcore import RunDir, UserError, check
 from rlcore.config import to_data, validate
+from rlcore.config.objects import verifier_tables
 from rlcore.config.overrides import apply_overrides
+from rlcore.kinds.grpo import _step_line
 from rlcore.rescoring.agreement import agreements
 from rlcore.rescoring.comparison import is_reranked
+from rlcore.rescoring.settings import set_weights
 from rlcore.rescoring.survey import read_answer
 from rlcore.rescoring.trouble import trouble_step
-from rlcore.rundir.marks import MARKS, read_marks
+from rlcore.rundir.marks import MARKS, Marked, read_marks
 from rlcore.stats.measures import Measure
 from rollscope.commands.export import run_export
 from rollscope.commands.grade import run_grade
@@ -201,6 +207,9 @@ def test_verl_s_logs_keep_their_word_on_what_is_right(tmp_path):
         ({"overrides": ["sampling.temperature=0.5"]}, r"sampling\.temperature: A rescore samples nothing"),
         ({"overrides": ["tasks.0.template=boxed"]}, r"tasks\.0\.template: A rescore samples nothing"),
         ({"overrides": [len]}, "Functions go in verifiers"),
+        ({"overrides": ["tasks.1.verifier=math"]}, r"tasks\.1: .* Use one of: tasks\.0"),
+        ({"overrides": "eval.sets.0.verifier=math"}, "no such task or set"),
+        ({"weights": [1, 0]}, "with the name of its verifier"),
         ({"weights": {"three": 0}}, "Did you mean threes"),
         ({"verifiers": ["missing.py:reward"]}, "missing.py does not exist"),
         ({"verifiers": ["judge"]}, "ROLLSCOPE_JUDGE_URL"),
@@ -234,6 +243,45 @@ def marked(run):
     for row in right + wrong:
         run.mark(row, row["correct"])
     return right, wrong
+
+
+def test_a_row_of_a_dataframe_is_marked_and_a_word_is_no_mark(gamed):
+    row = gamed.dataframe("rollouts").iloc[0]
+    gamed.mark(row, row["step"] < 0)
+    with pytest.raises(UserError, match="'wrong' is not a mark"):
+        gamed.mark(row, "wrong")
+    assert read_marks(gamed.path) == {Marked.of(next(gamed.rollouts())): False}
+
+
+def test_weights_take_the_names_that_the_charts_show():
+    names = [f"python:{name}@{str(i) * 16}" for i, name in enumerate(["length", "lambda", "lambda"])]
+    entries = [{"name": name} for name in names]
+    data = {"tasks": [], "eval": {"sets": [{"verifiers": entries}]}}
+    set_weights(data, {"length (verifier)": 2, "lambda (3)": 0})
+    assert [each.get("weight") for each in entries] == [2, None, 0]
+
+
+def test_no_command_is_printed_for_a_fork_that_only_python_can_start(gamed, capsys):
+    name = verifier_tables([lambda completions: [0.5] * len(completions)])[0]["name"]
+    run_rescore(gamed.path, [f"tasks.0.verifiers.1.name={name}"], 4, False, None, False)
+    printed = capsys.readouterr().out
+    assert "Call rlcore.train" in printed
+    assert "rollscope train" not in printed
+
+
+def test_a_step_with_no_score_is_not_said_to_be_tied(original):
+    step = next(original.metrics()) | {"updates": 0}
+    assert "no rollout got a score" in _step_line(step | {"unscored": step["rollouts"]})
+    assert "unscored 1 " in _step_line(step | {"unscored": 1})
+
+
+def test_grade_gives_a_function_a_date_as_text_as_training_does(tmp_path, capsysbinary):
+    row = {"response": "a", "reference": "a", "day": date(2024, 2, 1), "price": Decimal("1.50")}
+    pandas.DataFrame([row]).to_parquet(tmp_path / "rows.parquet")
+    code = "def typed(completions, day, price): return [repr(day + price) == repr(['2024-02-01', 1.5])]"
+    (tmp_path / "typed.py").write_text(code)
+    run_grade(tmp_path / "rows.parquet", f"{tmp_path}/typed.py:typed", None)
+    assert json.loads(capsysbinary.readouterr().out)["score"] == 1
 
 
 def test_marks_test_the_old_reward_and_the_new(gamed):

@@ -11,10 +11,13 @@ def _step_line(data: dict[str, Any]) -> str:
     loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
     by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"]
     outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
+    if data["unscored"]:
+        outcome += f"  unscored {data['unscored']}"
     line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
     if data["non_finite"]:
         return f"{line}  (not finite: {', '.join(data['non_finite'])})"
-    return line if data["updates"] else f"{line}  (no update: no rollout did better than its group)"
+    why = "got a score" if data["unscored"] == data["rollouts"] else "did better than its group"
+    return line if data["updates"] else f"{line}  (no update: no rollout {why})"
 
 
 GRPO = RunKind(
