@@ -1,5 +1,7 @@
+import gc
 import shutil
 import signal
+import subprocess
 import threading
 
 import pytest
@@ -10,6 +12,7 @@ from hypothesis import settings
 
 from rlcore.config import to_data, validate
 from rlcore.config.verifiers import VERIFIERS
+from rlcore.preflight import static
 from tests import tiny
 from tests.support.rewards import write_rewards
 from tests.support.runs import train
@@ -125,6 +128,29 @@ def owner(db, client):
     """A signed-in client."""
     client.get(owner_link())
     return client
+
+
+@pytest.fixture(autouse=True)
+def _preflight_in_this_process(request, monkeypatch):
+    """The dashboard's preflight process would spend a second on imports, each time that a form is checked."""
+    run = subprocess.run
+
+    def here(command, *arguments, **options):
+        if static.__name__ not in str(command):
+            return run(command, *arguments, **options)
+        return subprocess.CompletedProcess(command, 0, static.answer(options["input"]))
+
+    if not request.node.get_closest_marker("preflight_process"):
+        monkeypatch.setattr(subprocess, "run", here)
+
+
+def pytest_collection_finish():
+    """Or each `gc.collect()` after a lack of memory would search all that the libraries have made."""
+    gc.freeze()
+
+
+def pytest_unconfigure():
+    gc.unfreeze()  # triton takes what is frozen at the exit for leaks
 
 
 def pytest_collection_modifyitems(items):

@@ -142,9 +142,14 @@ def hurry() -> None:
     gc.set_threshold(1_000_000)
 
 
+def answer(request: bytes) -> str:
+    """The report on the dashboard's request of a `config` and a worker's `machine`. Both are JSON."""
+    asked = json.loads(request)
+    worker = asked["machine"] and Machine(**asked["machine"])
+    return json.dumps(asdict(inspect(validate(asked["config"]), worker)))
+
+
 if __name__ == "__main__":
     hurry()
     replies, sys.stdout = sys.stdout, sys.stderr
-    request = json.load(sys.stdin)
-    worker = request["machine"] and Machine(**request["machine"])
-    json.dump(asdict(inspect(validate(request["config"]), worker)), replies)
+    replies.write(answer(sys.stdin.buffer.read()))

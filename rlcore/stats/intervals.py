@@ -6,7 +6,6 @@ from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import bdtr
 
 ALPHA = 0.05
 Z = NormalDist().inv_cdf(1 - ALPHA / 2)
@@ -28,6 +27,8 @@ def mcnemar(fixed: int, broken: int) -> float:
     """The exact two-sided p-value for "a change is as likely to fix a problem as to break one"."""
     if fixed == broken:
         return 1.0
+    from scipy.special import bdtr  # a third of the start of every command, most of which never come here
+
     return min(1.0, 2 * float(bdtr(min(fixed, broken), fixed + broken, 0.5)))
 
 

@@ -17,22 +17,28 @@ from tests.support.system import ROLLSCOPE, free_port, listening, require, rolls
 PATIENCE_MS = 90_000
 
 
-@pytest.fixture
-def page():
-    """A page of a real browser. An error in its console fails the test."""
+@pytest.fixture(scope="package")
+def _browser():
+    """Not for the whole session: while it runs, no other event loop can."""
     names = [os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome"]
     chromium = require("Chromium", *names, "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome")
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(
-            viewport={"width": 1440, "height": 900}
-        )
-        page.set_default_timeout(PATIENCE_MS)
-        errors = []
-        page.on("pageerror", lambda error: errors.append(str(error)))
-        page.on("console", lambda message: message.type == "error" and errors.append(message.text))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(_browser):
+    """A page of a real browser, with cookies of its own. An error in its console fails the test."""
+    page = _browser.new_page(viewport={"width": 1440, "height": 900})
+    page.set_default_timeout(PATIENCE_MS)
+    errors = []
+    page.on("pageerror", lambda error: errors.append(str(error)))
+    page.on("console", lambda message: message.type == "error" and errors.append(message.text))
+    page.on("dialog", lambda dialog: dialog.accept())
+    yield page
+    for context in _browser.contexts:
+        context.close()
     assert [error for error in errors if "ERR_CONNECTION_REFUSED" not in error] == []
 
 

@@ -13,7 +13,7 @@ from rlcore.rundir.checkpoints import kept_checkpoints
 from rlcore.rundir.ending import STOPPED, ending_of
 from rlcore.system import stopping
 from tests.support.runs import train
-from tests.support.system import rollscope
+from tests.support.system import rollscope_here
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +157,6 @@ def test_a_missing_step_is_reported(config, tmp_path):
     file = tmp_path / "attempts/1/events.jsonl"
     lines = [(line, json.loads(line)) for line in file.read_text().splitlines(keepends=True)]
     file.write_text("".join(line for line, event in lines if (event["kind"], event["step"]) != ("step", 2)))
-    assert "lacks step 2" in rollscope("export", tmp_path, "metrics").stderr
+    assert "lacks step 2" in rollscope_here("export", tmp_path, "metrics").stderr
     train(config, tmp_path)
     assert any("lacks step 2" in event.data["message"] for event in current_events(tmp_path, "notice"))

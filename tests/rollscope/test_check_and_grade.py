@@ -6,7 +6,7 @@ from rlcore.config import to_toml
 from rlcore.config.verifiers import VERIFIERS
 from tests import tiny
 from tests.support.judge_server import judge_server
-from tests.support.system import require, rollscope
+from tests.support.system import require, rollscope, rollscope_here
 
 
 def test_check_reports_an_error_and_train_heeds_it_unless_forced(vary, tmp_path):
@@ -17,11 +17,11 @@ def test_check_reports_an_error_and_train_heeds_it_unless_forced(vary, tmp_path)
     assert (checked.returncode, error["severity"], error["code"]) == (1, "error", "stop_never_asked")
     assert (warning["severity"], "sampling.stop" in error["fix"]) == ("warning", True)
 
-    refused = rollscope("train", *mistaken, "--out", tmp_path / "run")
+    refused = rollscope_here("train", *mistaken, "--out", tmp_path / "run")
     assert (refused.returncode, (tmp_path / "run").exists()) == (1, False)
     assert error["message"] in refused.stderr
     assert "--force" in refused.stderr
-    assert rollscope("train", *mistaken, "--out", tmp_path / "run", "--force").returncode == 0
+    assert rollscope_here("train", *mistaken, "--out", tmp_path / "run", "--force").returncode == 0
 
 
 def test_check_gives_a_faulty_config_as_findings_too():
@@ -32,7 +32,7 @@ def test_check_gives_a_faulty_config_as_findings_too():
 
 
 def grade(tmp_path, rows, *flags, **environment):
-    result = rollscope(
+    result = rollscope_here(
         "grade", tiny.write_rows(tmp_path / "a.jsonl", rows), "--verifier", *flags, **environment
     )
     assert (result.returncode, result.stderr) == (0, "")
@@ -91,11 +91,11 @@ def test_grade_gives_a_function_the_other_columns(tmp_path):
 )
 def test_a_mistake_in_grading_is_one_line_and_no_output(verifier, row, message, tmp_path):
     file = tiny.write_rows(tmp_path / "a.jsonl", [{"response": "4", "reference": "4"}, row])
-    result = rollscope("grade", file, "--verifier", verifier)
+    result = rollscope_here("grade", file, "--verifier", verifier)
     [line] = result.stderr.splitlines()
     assert (result.returncode, result.stdout, message in line) == (1, "", True)
 
 
 def test_grades_help_lists_every_verifier():
-    words = rollscope("grade", "--help").stdout.split()
+    words = rollscope_here("grade", "--help").stdout.split()
     assert [name for name in VERIFIERS if f"{name}," not in words] == []

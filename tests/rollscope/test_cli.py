@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from rlcore.config import to_toml
-from tests.support.system import ROLLSCOPE, free_port, rollscope, running
+from tests.support.system import ROLLSCOPE, free_port, rollscope, rollscope_here, running
 
 CONTRACT = {
     "metrics": "step loss reward correct rollouts seconds logprob_gap",
@@ -26,7 +26,7 @@ def test_train_can_be_interrupted_exported_and_resumed(vary, tmp_path):
         first.send_signal(signal.SIGSTOP)
         assert re.match(r"step  3/60  loss [-+][\d.]+  reward [-+][\d.]+  correct \d+/24 ", line)
         assert len(rollscope("export", tmp_path / "run", "metrics").stdout.splitlines()) >= 3
-        assert "no verdict yet" in rollscope("export", tmp_path / "run", "verdict").stderr
+        assert "no verdict yet" in rollscope_here("export", tmp_path / "run", "verdict").stderr
         first.send_signal(signal.SIGINT)
         first.send_signal(signal.SIGCONT)
         said = first.communicate()[1]
@@ -37,14 +37,14 @@ def test_train_can_be_interrupted_exported_and_resumed(vary, tmp_path):
     assert (second.returncode, second.stderr) == (0, "")
     assert "Resuming after step" in second.stdout
     assert "Verdict: better." in second.stdout
-    exported = rollscope("export", tmp_path / "run", "metrics").stdout.splitlines()
+    exported = rollscope_here("export", tmp_path / "run", "metrics").stdout.splitlines()
     assert [json.loads(line)["step"] for line in exported] == list(range(1, 61))
-    assert "already finished" in rollscope(*command).stdout
+    assert "already finished" in rollscope_here(*command).stdout
 
 
 @pytest.mark.parametrize("what", CONTRACT)
 def test_exports_have_the_promised_fields(what, trained):
-    rows = [json.loads(line) for line in rollscope("export", trained.path, what).stdout.splitlines()]
+    rows = [json.loads(line) for line in rollscope_here("export", trained.path, what).stdout.splitlines()]
     assert len(rows) == {"metrics": 10, "rollouts": 240, "evals": 150, "verdict": 1}[what]
     assert all(set(CONTRACT[what].split()) <= set(row) for row in rows)
 
@@ -66,7 +66,8 @@ def test_exports_have_the_promised_fields(what, trained):
 )
 def test_a_mistake_is_one_line_on_stderr(arguments, environment, message, tmp_path):
     environment = {name: value.format(port=free_port()) for name, value in environment.items()}
-    result = rollscope(*arguments.format(tmp=tmp_path).split(), **environment)
+    command = rollscope if arguments == "worker" else rollscope_here
+    result = command(*arguments.format(tmp=tmp_path).split(), **environment)
     [line] = result.stderr.splitlines()
     assert result.returncode == 1
     assert message in line

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from rollscope.commands.convert import run_convert
-from tests.support.system import rollscope
+from tests.support.system import rollscope, rollscope_here
 
 TABLE = "Sums\nQuestion;Answer;Level\nCafé?;007;1\nCafé?;007;2\nWhy?;;3\n"
 
@@ -28,19 +28,21 @@ def test_rows_go_to_stdout_and_the_account_of_them_to_stderr(tmp_path):
 
 def test_an_unknown_layout_names_the_options_that_fix_it_and_can_then_be_saved(tmp_path):
     (path := tmp_path / "a.csv").write_text("in,out\na,1\n")
-    refused = rollscope("data", "convert", path)
+    refused = rollscope_here("data", "convert", path)
     assert (refused.returncode != 0, refused.stdout, refused.stderr.count("\n")) == (True, "", 1)
     assert "--prompt-column" in refused.stderr
     options = ["--prompt-column", "in", "--reference-column", "out", "--save", "mine"]
-    saved = rollscope("data", "convert", path, *options, ROLLSCOPE_HOME=str(tmp_path))
+    saved = rollscope_here("data", "convert", path, *options, ROLLSCOPE_HOME=str(tmp_path))
     assert saved.stderr.endswith("Saved as library:mine@1\n")
-    assert rollscope("data", "convert", "library:mine", ROLLSCOPE_HOME=str(tmp_path)).stdout == saved.stdout
+    assert (
+        rollscope_here("data", "convert", "library:mine", ROLLSCOPE_HOME=str(tmp_path)).stdout == saved.stdout
+    )
 
 
 def test_a_question_about_a_file_names_its_option_and_the_options_reach_the_reader(tmp_path):
     (path := tmp_path / "a.csv").write_bytes("question;answer\nZłoty?;1,125\n".encode("cp1250"))
-    assert rollscope("data", "convert", path).stderr.endswith("The option is --decimal.\n")
-    result = rollscope("data", "convert", path, "--decimal=comma", "--encoding=cp1250", "--header-row=1")
+    assert rollscope_here("data", "convert", path).stderr.endswith("The option is --decimal.\n")
+    result = rollscope_here("data", "convert", path, "--decimal=comma", "--encoding=cp1250", "--header-row=1")
     row = {"messages": [{"role": "user", "content": "Złoty?"}], "reference": "1.125"}
     assert json.loads(result.stdout) == row
     assert "Decimal mark: comma" in result.stderr

@@ -1,17 +1,21 @@
 """Real programs for tests: the `rollscope` command, and the servers that it works with."""
 
+import io
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from rlcore.system.compiler import missing_compiler
+from rollscope.cli import main
 
 ROLLSCOPE = [str(Path(sys.executable).with_name("rollscope"))]
 
@@ -19,6 +23,29 @@ ROLLSCOPE = [str(Path(sys.executable).with_name("rollscope"))]
 def rollscope(*arguments, **environment):
     return subprocess.run(
         [*ROLLSCOPE, *map(str, arguments)], capture_output=True, text=True, env={**os.environ, **environment}
+    )
+
+
+def rollscope_here(*arguments, **environment):
+    """The same in this process, which has already imported what the command would take seconds to.
+
+    It is not for `check`, which hides torch from its process, nor for what sets Django up.
+    """
+    out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+    command = ["rollscope", *map(str, arguments)]
+    handlers = {stop: signal.getsignal(stop) for stop in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        with (
+            mock.patch.multiple(sys, argv=command, stdout=out, stderr=err),
+            mock.patch.dict(os.environ, environment),
+            pytest.raises(SystemExit) as ended,
+        ):
+            main()
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+    return subprocess.CompletedProcess(
+        command, ended.value.code, *(e.buffer.getvalue().decode() for e in (out, err))
     )
 
 

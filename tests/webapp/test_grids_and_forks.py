@@ -26,6 +26,7 @@ def varying(*axes):
     }
 
 
+@pytest.mark.preflight_process
 def test_a_grid_is_checked_once_queued_together_and_compared(owner, lucky):
     cache.clear()
     PREFLIGHTS.clear()

@@ -8,11 +8,11 @@ import pytest
 from rlcore.datasets.run_pairs import RunPairs
 from rlcore.formats.templates import TEMPLATES
 from rlcore.rundir import RunDir
-from tests.support.system import rollscope
+from tests.support.system import rollscope_here
 
 
 def test_each_untied_group_gives_its_best_and_worst_and_imports_again(trained, read):
-    result = rollscope("export", trained.path, "preferences")
+    result = rollscope_here("export", trained.path, "preferences")
     groups = [list(rows) for _, rows in groupby(trained.rollouts(), lambda row: (row["step"], row["group"]))]
     untied = [rows for rows in groups if len({row["reward"] for row in rows}) > 1]
     pairs = [json.loads(line) for line in result.stdout.splitlines()]
