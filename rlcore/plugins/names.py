@@ -1,11 +1,14 @@
 """Finds the code behind "rewards.py:fn" and "plugin:NAME"."""
 
 import hashlib
+import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from functools import lru_cache
+from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
 
 from rlcore.errors import UserError, suggest
@@ -49,7 +52,7 @@ def available() -> list[Plugin]:
                 if not name.startswith("_") and (kind := source.kind_of(function)):
                     plugins.append(Plugin(f"{PREFIX}{stem}.{name}", kind, source.summary(function)))
     for kind, group in _GROUPS.items():
-        plugins += [Plugin(PREFIX + each.name, kind, _summary(each)) for each in entry_points(group=group)]
+        plugins += [Plugin(PREFIX + each.name, kind, _summary(each)) for each in _installed(group)]
     return sorted(plugins, key=lambda plugin: plugin.name)
 
 
@@ -64,6 +67,17 @@ def locate(name: str, kind: Kind | None = None) -> Code:
     if not _SPELLING.fullmatch(name):
         raise UserError(f'{name} names no Python function. Write it as "file.py:function" or "plugin:NAME".')
     return _plugin(name, kind) if name.startswith(PREFIX) else _in_file(name)
+
+
+def _installed(group: str) -> EntryPoints:
+    """Finding them reads every package's metadata. Installing one changes a folder on the import path."""
+    folders = tuple((each, Path(each).stat().st_mtime_ns) for each in sys.path if os.path.isdir(each))  # noqa: PTH112
+    return _entry_points(group, folders)
+
+
+@lru_cache(maxsize=len(_GROUPS))
+def _entry_points(group: str, *_: object) -> EntryPoints:
+    return entry_points(group=group)
 
 
 def _in_file(name: str) -> Code:
@@ -95,7 +109,7 @@ def _plugin(name: str, kind: Kind | None) -> Code:
         if attribute in [*source.functions(module), *source.assigned(module)]:
             return Code(path, source.read(path), attribute)
     for group in [_GROUPS[kind]] if kind else _GROUPS.values():
-        for entry in entry_points(group=group, name=wanted):
+        for entry in _installed(group).select(name=wanted):
             path, _ = source.defining_file(entry.module, entry.attr)
             return Code(path, source.read(path), entry.attr or "", entry.module)
     known = [plugin.name for plugin in available() if kind in (None, plugin.kind)]
