@@ -198,10 +198,13 @@ class RunDir:
     def _with_columns(self, rows: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
         """Each with its problem's `columns`, if the run stores them. Those of an older step are null."""
         problems, key, columns = StoredProblems.of_run(self.path), None, None
+        if not problems.known:
+            yield from rows
+            return
         for row in rows:
             if key != (key := (row["task"], row["problem_id"])):
                 columns = (problem := problems.find(*key)) and problem.columns
-            yield row | {"columns": columns} if problems.known else row
+            yield row | {"columns": columns}
 
     def _current(self, kind: str) -> list[Event]:
         return current_events(self.path, kind)
