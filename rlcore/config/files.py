@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ class Recipe:
 
     def read(self) -> bytes:
         return (files("rlcore.config") / "recipes" / f"{self.name}.toml").read_bytes()
+
+    @cached_property
+    def kind(self) -> str:
+        return parse_toml(self.read(), self.name).get("kind", RunConfig.model_fields["kind"].default)
 
 
 RECIPES = {

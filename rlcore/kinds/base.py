@@ -29,6 +29,8 @@ class Setup:
     """What the new-run form and `rollscope check` offer for a kind of run, and in which words."""
 
     recipe: str  # that a fresh form holds
+    given: str  # what a user who wants this kind has, as in "Demonstrations". The form starts from that
+    does: str  # what the kind makes of it, in a short sentence
     source: str  # the built-in one that a new task has
     task_noun: str  # as in "Add a task"
     sample_does: str  # completes "Loads the model on a worker, and"

@@ -23,6 +23,8 @@ PAIR_SETTINGS = Ignored(
 )
 SETUP = Setup(
     recipe="quickstart",
+    given="Problems with a checker",
+    does="GRPO: the model tries each one, and learns from its better tries.",
     source="sum_digits",
     task_noun="task",
     sample_does="samples and grades a few groups",

@@ -39,11 +39,13 @@ FOR_THE_OWNER = {
     "extend",
     "free-checkpoint",
     "note",
+    "mark",
     "delete-runs",
     "run-download-merged",
     "run-discard-merged",
 }
 FOR_THE_OWNER |= {"job-cancel", "dataset-retry", "dataset-discard", "dataset-remap", "dataset-delete"}
+POSTED_BY_MEMBERS = {"rescore", "rescored", "survey", "surveyed"}
 POSTED_BY_THE_OWNER = {"run-about", "act-on-runs", "run-model", "run-question"}
 
 
@@ -109,6 +111,7 @@ def test_every_page_and_download(who, ann, person, indexed):
     closed = FOR_ADMINISTRATORS | (FOR_MEMBERS if who == "viewer" else set())
     closed |= set() if who == "ann" else FOR_THE_OWNER
     posted = FOR_ONESELF | FOR_MEMBERS | FOR_THE_OWNER | (POSTED_BY_THE_OWNER if who == "ann" else set())
+    posted |= set() if who == "viewer" else POSTED_BY_MEMBERS
     wrong = []
     for name, address in ann.paths:
         if name in FOR_ANYONE or address.startswith("/api/"):

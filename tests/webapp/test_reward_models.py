@@ -84,7 +84,7 @@ def test_no_page_of_a_reward_model_fails_or_speaks_of_a_policy(run, ranking, own
         }
         assert len(shown) >= 12
         for url, page in shown.items():
-            assert not OF_POLICIES.findall(words(page).replace("writes no answers", "")), url
+            assert not OF_POLICIES.findall(re.sub(r"writes no answers|problems = \d+", "", words(page))), url
             assert not any(raw in page.text for raw in ("<i>test", "<i>Well", "number <b>")), url
     for query in (f"clone={run.pk}", f"fork={run.pk}"):
         assert "rollout" not in words(owner.get(f"{URL}?{query}")).lower()
@@ -265,7 +265,7 @@ def test_a_run_that_a_reward_model_judges_leads_with_its_score(rewarded, ranker,
         *(f"/runs/{run.pk}/{tab}" for tab in ("", "rollouts/", "evaluation/", "model/")),
         f"/runs/compare/?runs={run.pk}",
     ):
-        text = words(pages[url])
+        text = re.sub(r"Your mark\s+Right\s+Wrong", "", words(pages[url]))
         assert sentence in text, url
         assert not re.findall(r"Held-out accuracy|Accuracy|\bRight\b|\bWrong\b|\d+ of \d+ right", text), url
     after = score(verdict["score"]["after"])

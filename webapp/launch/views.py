@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 from rlcore.config import RECIPES, load_config, to_data, to_toml
 from rlcore.config.files import MAX_CONFIG_BYTES
 from rlcore.errors import UserError
+from rlcore.kinds import KINDS
 from rlcore.rundir.events import storable
 from webapp.launch.form import RunForm
 from webapp.launch.grid import Grid
@@ -132,5 +133,7 @@ def _blank(request: HttpRequest) -> HttpResponse:
 
 def _page(request: HttpRequest, form: RunForm, name: str, **more: object) -> HttpResponse:
     form.ask_for_plugins()
-    context = {"form": form, "name": name, "recipes": RECIPES.values(), "fork": fork_of(form)}
+    recipes = [each for each in RECIPES.values() if each.kind == form.kind.name]
+    context = {"form": form, "name": name, "recipes": recipes, "fork": fork_of(form)}
+    context["kinds"] = [each for each in KINDS.values() if each.trains]
     return render(request, "launch/new_run.html", context | {"grid": Grid(form, request.POST)} | more)
