@@ -77,6 +77,17 @@ class Prompt:
 
 
 @dataclass(frozen=True)
+class Nucleus:
+    """The tokens that can be drawn: the `top_k` likeliest, and of those the fewest that hold `top_p`."""
+
+    top_p: float = 1.0
+    top_k: int = 0  # 0 is no limit
+
+
+ALL_TOKENS = Nucleus()
+
+
+@dataclass(frozen=True)
 class Request:
     prompt_ids: Tokens
     samples: int
@@ -86,11 +97,17 @@ class Request:
     seed: int = 0
     last_line: str | None = None  # a pattern for a line that ends the completion
     is_continued: bool = False  # a later request may begin with its prompt and a completion: keep them cached
+    nucleus: Nucleus = ALL_TOKENS
+
+    @property
+    def has_nucleus(self) -> bool:
+        """Whether some tokens cannot be drawn. A greedy request ignores its nucleus."""
+        return self.temperature > 0 and self.nucleus != ALL_TOKENS
 
 
 @dataclass(frozen=True)
 class Segment:
-    """A stretch of tokens from one author. `logprobs` are the sampler's, after temperature."""
+    """A stretch of tokens from one author. `logprobs` are the sampler's, as it drew the tokens."""
 
     token_ids: Tokens
     logprobs: tuple[float, ...]

@@ -37,7 +37,7 @@ class PolicyObjective(Logprobs):
         self, network: Policy, examples: Sequence[PolicyExample]
     ) -> tuple[Tensor, Report[TokenScores]]:
         logprobs, entropy = network.logprobs(
-            examples, self.temperature, entropy_grad=self.settings.entropy_bonus > 0
+            examples, self.temperature, self.nucleus, entropy_grad=self.settings.entropy_bonus > 0
         )
         scores = by_example(examples, logprobs, entropy)
 

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from torch import Tensor
 
 from rlcore.models.policy import Policy, inputs
-from rlcore.types import Example, Tokens
+from rlcore.types import ALL_TOKENS, Example, Nucleus, Tokens
 
 E = TypeVar("E", bound=Example, contravariant=True)
 R = TypeVar("R")
@@ -47,12 +47,13 @@ class Logprobs:
     """Scores a policy's trained tokens. Objectives over those tokens derive from it."""
 
     temperature: float
+    nucleus: Nucleus = field(default=ALL_TOKENS, kw_only=True)
 
     def computed(self, network: Policy, example: Example) -> Tokens:
         return inputs(example)
 
     def __call__(self, network: Policy, examples: Sequence[Any]) -> tuple[Tensor | None, Report[TokenScores]]:
-        return None, Report(by_example(examples, *network.logprobs(examples, self.temperature)))
+        return None, Report(by_example(examples, *network.logprobs(examples, self.temperature, self.nucleus)))
 
 
 def by_example(examples: Sequence[Example], logprobs: Tensor, entropies: Tensor) -> list[TokenScores]:

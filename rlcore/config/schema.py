@@ -9,9 +9,10 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
 from rlcore.config.sources import Source, full_model_name
-from rlcore.config.tasks import AnySet, AnyTask, SetConfig, parse_mix, varied_samples
+from rlcore.config.tasks import MAX_TOP_K, AnySet, AnyTask, SetConfig, parse_mix, sampled_only, varied_samples
 from rlcore.errors import UserError
 from rlcore.plugins import is_object
+from rlcore.types import ALL_TOKENS, Nucleus
 
 MAX_SEED = 2**32 - 1
 
@@ -82,6 +83,16 @@ class SamplingConfig(Section):
     temperature: float = setting(
         1.0, "Temperature", "Higher makes the completions of a group differ more.", basic=True, le=10
     )
+    top_p: float = setting(
+        1.0,
+        "Top-p",
+        "Draw only from the likeliest tokens that together hold this share of the probability. 1 keeps all.",
+        gt=0,
+        le=1,
+    )
+    top_k: int = setting(
+        0, "Top-k", "Draw only from this many of the likeliest tokens. 0 keeps all.", ge=0, le=MAX_TOP_K
+    )
     max_tokens: int = setting(
         256, "Token limit", "A completion is cut off after this many tokens.", basic=True, ge=1, le=262_144
     )
@@ -122,6 +133,25 @@ class SamplingConfig(Section):
                 "from. Use at least 0.01; 0.7 to 1 is usual."
             )
         return temperature
+
+    @field_validator("top_k", mode="before")
+    @classmethod
+    def _no_limit(cls, top_k: Any) -> Any:
+        return 0 if top_k in (-1, "-1") else top_k  # as verl writes it
+
+    @field_validator("top_k")
+    @classmethod
+    def _leaves_a_choice(cls, top_k: int) -> int:
+        if top_k == 1:
+            raise ValueError(
+                "With one token to draw from, all completions of a group are the same. Use 2 or more, or 0 "
+                "for no limit."
+            )
+        return top_k
+
+    @property
+    def nucleus(self) -> Nucleus:
+        return Nucleus(self.top_p, self.top_k)
 
 
 class GroupsConfig(Section):
@@ -217,9 +247,24 @@ class EvalConfig(Section):
         ge=0,
         le=10,
     )
+    top_p: float | None = setting(
+        None,
+        "Evaluation top-p",
+        "For sampled answers to held-out problems. The run's when empty.",
+        gt=0,
+        le=1,
+    )
+    top_k: int | None = setting(
+        None,
+        "Evaluation top-k",
+        "For sampled answers to held-out problems. The run's when empty.",
+        ge=0,
+        le=MAX_TOP_K,
+    )
     sets: tuple[AnySet, ...] = Field((), title="Evaluation set", max_length=64)
 
     _varied = field_validator("temperature")(varied_samples)
+    _sampled = field_validator("top_p", "top_k")(sampled_only)
 
 
 class CheckpointConfig(Section):
@@ -499,6 +544,19 @@ class RunConfig(Section):
         if evaluation.temperature is not None:
             return evaluation.temperature
         return self.sampling.temperature if evaluation.samples > 1 else 0.0
+
+    def nucleus_of(self, evaluation: EvalConfig | SetConfig) -> Nucleus:
+        """The top-p and top-k of the held-out problems, or of a set. A greedy evaluation has neither."""
+        if not self.temperature_of(evaluation):
+            return ALL_TOKENS
+        top_k = self.sampling.top_k if evaluation.top_k is None else evaluation.top_k
+        return Nucleus(evaluation.top_p or self.sampling.top_p, top_k)
+
+    @property
+    def nuclei(self) -> set[Nucleus]:
+        """Every top-p and top-k that it samples with. It is empty if all tokens can always be drawn."""
+        evaluated = {self.nucleus_of(self.eval), *map(self.nucleus_of, self.eval.sets)}
+        return {self.sampling.nucleus, *evaluated} - {ALL_TOKENS}
 
     @property
     def sources(self) -> dict[str, Source]:

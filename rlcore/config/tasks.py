@@ -53,10 +53,26 @@ class TaskConfig(Source):
         return count
 
 
+MAX_TOP_K = 1_000_000  # beyond any vocabulary
+
+
 def varied_samples(temperature: float | None, info: ValidationInfo) -> float | None:
     if temperature is not None and temperature < 0.01 and (temperature or info.data.get("samples", 1) > 1):
         raise ValueError("All samples would be the same. Use 0.01 or more, or 0 with one sample.")
     return temperature
+
+
+def sampled_only(value: float | None, info: ValidationInfo) -> float | None:
+    """Refuses a `top_p` or a `top_k` that a greedy evaluation would ignore."""
+    if not {"samples", "temperature"} <= info.data.keys():  # one of them is refused already
+        return value
+    is_greedy = info.data["samples"] == 1 and not info.data["temperature"]
+    if is_greedy and value not in (None, 1 if info.field_name == "top_p" else 0):
+        raise ValueError(
+            "This evaluation is greedy, so this would have no effect. Give it a temperature or several "
+            "samples, or leave this empty."
+        )
+    return value
 
 
 class SetConfig(Source):
@@ -72,6 +88,10 @@ class SetConfig(Source):
         basic=True,
         ge=0,
         le=10,
+    )
+    top_p: float | None = setting(None, "Top-p", "For sampled answers. The run's when empty.", gt=0, le=1)
+    top_k: int | None = setting(
+        None, "Top-k", "For sampled answers. The run's when empty.", ge=0, le=MAX_TOP_K
     )
     max_tokens: int | None = setting(None, "Token limit", "The run's when empty.", ge=1, le=262_144)
     every: int | None = setting(
@@ -89,6 +109,7 @@ class SetConfig(Source):
     )
 
     _varied = field_validator("temperature")(varied_samples)
+    _sampled = field_validator("top_p", "top_k")(sampled_only)
 
 
 _PUBLISHED_REWARDS = {

@@ -1,13 +1,13 @@
 """Checks at start-up that the engine samples from the policy that the trainer scores."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from dataclasses import dataclass, replace
+from statistics import fmean, median
 from typing import Any, Protocol
 
 from rlcore.engines.base import Engine
 from rlcore.errors import UserError
-from rlcore.types import Example, Request, Tokens
+from rlcore.types import ALL_TOKENS, Example, Nucleus, Request, Tokens
 
 # Above 1 the draws reach into the tail, where temperatures differ most and rounding is scaled down.
 TEMPERATURE = 1.5
@@ -16,13 +16,17 @@ _SAMPLES, _TOKENS = 4, 6
 _PROMPT_TOKENS = (130, 20)
 _CLEARLY = 3  # how many times closer another explanation must be
 _MOST_DOUBLINGS = 5  # of the change to an adapter
+# Narrow, so that ignoring one shows through any rounding. The last also tells in which order the two apply.
+_NUCLEI = (Nucleus(top_p=0.5), Nucleus(top_k=3), Nucleus(0.7, 8))
 
 
 class Scoring(Protocol):
     """What the probe needs of the trainer."""
 
-    def logprobs(self, examples: Sequence[Example], temperature: float) -> list[list[float]]:
-        """The log-probs of each example's trained tokens, under softmax(logits / T)."""
+    def logprobs(
+        self, examples: Sequence[Example], temperature: float, *, nucleus: Nucleus
+    ) -> list[list[float]]:
+        """The log-probs of each example's trained tokens, under softmax(logits / T) within the nucleus."""
 
     def perturb(self, on: bool) -> None:
         """Change every trained tensor, or put it back bit for bit. Asked again, an adapter moves more."""
@@ -45,8 +49,11 @@ class _Sample:
     examples: list[Example]
     reported: list[float]
 
-    def scored(self, trainer: Scoring, temperature: float = TEMPERATURE) -> list[float]:
-        return [logprob for row in trainer.logprobs(self.examples, temperature) for logprob in row]
+    def scored(
+        self, trainer: Scoring, temperature: float = TEMPERATURE, nucleus: Nucleus = ALL_TOKENS
+    ) -> list[float]:
+        rows = trainer.logprobs(self.examples, temperature, nucleus=nucleus)
+        return [logprob for row in rows for logprob in row]
 
 
 def probe_engine(
@@ -57,16 +64,22 @@ def probe_engine(
     trains: bool,
     longest: int | None = None,
     pushed: bool = False,
+    has_nucleus: bool = False,
 ) -> dict[str, Any]:
     """What it measured, or a `UserError` that names the fault. The engine is left awake and up to date.
 
     `longest` bounds a prompt and its completion; without it, they are no longer than the prompts given.
     A model that is only evaluated is `pushed` if the engine could be holding its base instead. The two may
     be closer than rounding, so only a change that the engine must follow tells them apart.
+    With `has_nucleus`, the engine must also apply top-p and top-k as the trainer does.
     """
     limits = _FLOAT32 if exact else _BFLOAT16
     requests = _requests(prompts, longest or max(map(len, prompts)) + 1)
     first = _sample(engine, requests)
+    narrowed = {
+        nucleus: _sample(engine, [replace(each, nucleus=nucleus) for each in requests])
+        for nucleus in _NUCLEI * has_nucleus
+    }
     if trains:
         engine.sleep()
     expected = first.scored(trainer)
@@ -74,6 +87,8 @@ def probe_engine(
     measured = {"temperature": TEMPERATURE, "tokens": len(expected), "gap": gap}
     if gap > limits.rounding:
         _require_temperature_once(first, expected, trainer)
+    # Scored now, while the engine sleeps, but judged last: any other fault would show here too.
+    nucleus_gaps = {nucleus: _median_gaps(sample, nucleus, trainer) for nucleus, sample in narrowed.items()}
     if trains or pushed:
         measured |= _follow_a_push(engine, trainer, requests, first, expected, limits)
     if not gap <= limits.agreement:
@@ -84,7 +99,34 @@ def probe_engine(
             "native. With the native engine, name another model.",
             "engine.kind",
         )
+    for nucleus, (within, whole) in nucleus_gaps.items():
+        _require_same_nucleus(nucleus, within, whole, limits)
+        measured["nucleus_gap"] = max(within, measured.get("nucleus_gap", 0))
     return measured
+
+
+def _median_gaps(sample: _Sample, nucleus: Nucleus, trainer: Scoring) -> tuple[float, float]:
+    """The gaps to the trainer's log-probs within the nucleus, and to those of the whole vocabulary.
+
+    They are medians, since rounding or a tie now and then moves a likely token across the nucleus's edge.
+    """
+    within, whole = (
+        median(abs(a - b) for a, b in zip(sample.reported, sample.scored(trainer, nucleus=each), strict=True))
+        for each in (nucleus, ALL_TOKENS)
+    )
+    return within, whole
+
+
+def _require_same_nucleus(nucleus: Nucleus, gap: float, whole: float, limits: _Limits) -> None:
+    is_ignored = gap > limits.rounding and _CLEARLY * whole < gap
+    if is_ignored or not gap <= limits.agreement:
+        raise UserError(
+            f"The engine does not apply top-p and top-k as the trainer does. At top_p {nucleus.top_p:g} and "
+            f"top_k {nucleus.top_k}, its log-probs are typically {gap:.2g} from the trainer's"
+            f"{', and match those of the whole vocabulary' * is_ignored}. Start a vLLM server with "
+            "--logprobs-mode processed_logprobs and no logits processor, or set this to native.",
+            "engine.kind",
+        )
 
 
 def _require_temperature_once(sample: _Sample, expected: list[float], trainer: Scoring) -> None:

@@ -44,7 +44,16 @@ class Sampling:
         prompts = [prompt.token_ids for prompt in self.mix.first_prompts]
         trains = attempt.config.steps > 0
         pushed = engine.choice.name != "native" or self.trainer.model.weights.adapter is not None
-        probe = probe_engine(engine, self.trainer, prompts, engine.exact, trains, engine.longest, pushed)
+        probe = probe_engine(
+            engine,
+            self.trainer,
+            prompts,
+            engine.exact,
+            trains,
+            engine.longest,
+            pushed,
+            bool(attempt.config.nuclei),
+        )
         if step:
             engine.weights_updated(step)  # the probe's pushes have labelled the weights as step 0's
         attempt.facts.update(

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,9 +13,11 @@ from rlcore.models import flash
 from rlcore.models.attention import TreeLayout
 from rlcore.models.layout import Attention, Heads, Layout
 from rlcore.models.network import COMPILED, FLASH, FUSED_LOGPROBS, N, Network, compile_layers
+from rlcore.models.nucleus import score_in_nucleus
 from rlcore.models.policy import Policy
 from rlcore.models.tree import PrefixTree
 from rlcore.system.compiler import missing_compiler
+from rlcore.types import ALL_TOKENS, Nucleus
 
 TURNED_OFF = "hardware.fast_paths is off."
 # Compiling takes a minute or two, and saves a few milliseconds on each token of a step's longest completion.
@@ -81,7 +84,7 @@ def with_fast_paths(network: N, config: RunConfig, is_sharded: bool = False) -> 
 
     trials: dict[str, Callable[[N], None]] = {FLASH: _try_flash}
     if isinstance(network, Policy):
-        trials |= {FUSED_LOGPROBS: _try_fused_logprobs, COMPILED: compiled}
+        trials |= {FUSED_LOGPROBS: lambda fast: _try_fused_logprobs(fast, config.nuclei), COMPILED: compiled}
     for name, trial in trials.items():
         is_off = config.hardware.fast_paths == "off"
         network = taking(name, TURNED_OFF if is_off else why_not(lambda: trial(taking(name))))  # noqa: B023
@@ -112,7 +115,7 @@ def _attended(network: Network, layout: Layout, heads: Heads) -> list[Tensor]:
     return [output, *torch.autograd.grad(output, inputs, _random(network, *output.shape, seed=3))]
 
 
-def _try_fused_logprobs(policy: Network) -> None:
+def _try_fused_logprobs(policy: Network, nuclei: set[Nucleus]) -> None:
     assert isinstance(policy, Policy)
     require_triton()
     if not policy.separate_head:
@@ -129,8 +132,16 @@ def _try_fused_logprobs(policy: Network) -> None:
         distribution = torch.distributions.Categorical(logits=policy.transformed(logits) / 0.7)
         return distribution.log_prob(tokens), distribution.entropy()
 
-    fused = results(lambda logits, tokens: FusedLogprobs.apply(logits, tokens, *policy.logit_transform, 0.7))
-    _require_close(results(plain), fused, _ONE_OPERATION)
+    def plain_within(nucleus: Nucleus, logits: Tensor, tokens: Tensor) -> Sequence[Tensor]:
+        rows = policy.tensor(list(range(len(tokens))))
+        return score_in_nucleus(policy.transformed(logits), rows, tokens, 0.7, nucleus, entropy_grad=True)
+
+    def fused(nucleus: Nucleus, logits: Tensor, tokens: Tensor) -> Sequence[Tensor]:
+        return FusedLogprobs.apply(logits, tokens, *policy.logit_transform, 0.7, nucleus)
+
+    _require_close(results(plain), results(partial(fused, ALL_TOKENS)), _ONE_OPERATION)
+    for each in nuclei:
+        _require_close(results(partial(plain_within, each)), results(partial(fused, each)), _ONE_OPERATION)
 
 
 def _try_layers(plain: Network, fast: Network) -> None:

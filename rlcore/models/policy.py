@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from rlcore.models.network import FUSED_LOGPROBS, Network
+from rlcore.models.nucleus import entropy, score_in_nucleus
 from rlcore.models.tree import PrefixTree
-from rlcore.types import Example, Tokens
+from rlcore.types import ALL_TOKENS, Example, Nucleus, Tokens
 
 _LOGITS_PER_CHUNK = 2**25  # 128 MB in float32
 # Of a chunk for the fused kernel, whose gradient takes as much again. A small GPU gets a smaller one.
@@ -43,15 +44,23 @@ class Policy(Network):
         return scale, getattr(config, "final_logit_softcapping", None) or 0
 
     def logprobs(
-        self, examples: Sequence[Example], temperature: float, *, entropy_grad: bool = False
+        self,
+        examples: Sequence[Example],
+        temperature: float,
+        nucleus: Nucleus = ALL_TOKENS,
+        *,
+        entropy_grad: bool = False,
     ) -> tuple[Tensor, Tensor]:
-        """Log-prob and entropy [trained tokens] under softmax(logits / T), example after example."""
+        """Log-prob and entropy [trained tokens] under softmax(logits / T), example after example.
+
+        The softmax is over the nucleus and the token itself.
+        """
         if not self.separate_head:
-            return self._logprobs(examples, temperature, entropy_grad)
-        return self.inside(lambda: self._logprobs(examples, temperature, entropy_grad))
+            return self._logprobs(examples, temperature, entropy_grad, nucleus)
+        return self.inside(lambda: self._logprobs(examples, temperature, entropy_grad, nucleus))
 
     def _logprobs(
-        self, examples: Sequence[Example], temperature: float, entropy_grad: bool
+        self, examples: Sequence[Example], temperature: float, entropy_grad: bool, nucleus: Nucleus
     ) -> tuple[Tensor, Tensor]:
         with self.autocast():
             sequences = [inputs(example) for example in examples]
@@ -59,10 +68,16 @@ class Policy(Network):
             # A token is predicted by the state of the one before it.
             rows = [path[at - 1] for each, path in zip(examples, paths, strict=True) for at in each.trained]
             tokens = [each.tokens[at] for each in examples for at in each.trained]
-            return self.score(states, rows, tokens, temperature, entropy_grad)
+            return self.score(states, rows, tokens, temperature, entropy_grad, nucleus)
 
     def score(
-        self, states: Tensor, rows: list[int], tokens: list[int], temperature: float, entropy_grad: bool
+        self,
+        states: Tensor,
+        rows: list[int],
+        tokens: list[int],
+        temperature: float,
+        entropy_grad: bool,
+        nucleus: Nucleus = ALL_TOKENS,
     ) -> tuple[Tensor, Tensor]:
         """The log-prob of each token, and the entropy, after its row of the last hidden states."""
         vocabulary = self.model.config.get_text_config().vocab_size
@@ -74,7 +89,7 @@ class Policy(Network):
                 )
             size = max(1, room // (vocabulary * self.compute_dtype.itemsize))
             parts = states.index_select(0, self.tensor(rows)).split(size), self.tensor(tokens).split(size)
-            score = partial(self._score_fused, temperature=temperature)
+            score = partial(self._score_fused, temperature=temperature, nucleus=nucleus)
             logprobs, entropies = _in_chunks(score, list(zip(*parts, strict=True)))
             return logprobs, entropies if entropy_grad else entropies.detach()
         # Siblings are scored by the same row of logits, which is computed once.
@@ -83,7 +98,7 @@ class Policy(Network):
         draws = [(needed[rows[index]], tokens[index]) for index in order]
         size = max(1, _LOGITS_PER_CHUNK // vocabulary)
         logprobs, entropies = _in_chunks(
-            partial(self._score, temperature=temperature, entropy_grad=entropy_grad),
+            partial(self._score, temperature=temperature, entropy_grad=entropy_grad, nucleus=nucleus),
             list(_split(states.index_select(0, self.tensor(list(needed))), draws, size)),
         )
         back = self.tensor(order).argsort()
@@ -105,25 +120,31 @@ class Policy(Network):
         return states.flatten(0, 1), [range(i * width, (i + 1) * width) for i in range(len(sequences))]
 
     def _score(
-        self, states: Tensor, draws: list[Draw], temperature: float, entropy_grad: bool
+        self, states: Tensor, draws: list[Draw], temperature: float, entropy_grad: bool, nucleus: Nucleus
     ) -> tuple[Tensor, Tensor]:
         logits = self.logits(states) if self.separate_head else states
         size = max(1, _LOGITS_IN_CACHE // logits.shape[1]) if logits.is_cpu else len(logits)
         chosen, entropies = [], []
         for block, own in _split(logits, draws, size):
             rows, tokens = self.tensor(own).T
+            if nucleus != ALL_TOKENS:
+                scores = score_in_nucleus(block, rows, tokens, temperature, nucleus, entropy_grad)
+                chosen.append(scores[0])
+                entropies.append(scores[1])
+                continue
             logprobs = log_distribution(block, temperature)
             chosen.append(logprobs[rows, tokens])
             with torch.set_grad_enabled(entropy_grad and torch.is_grad_enabled()):
-                # The floor keeps a forbidden token, whose log-prob is minus infinity, from making NaN.
-                entropies.append(-(logprobs.exp() * logprobs.clamp(min=-1e4)).sum(-1)[rows])
+                entropies.append(entropy(logprobs)[rows])
         return torch.cat(chosen), torch.cat(entropies)
 
-    def _score_fused(self, states: Tensor, tokens: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    def _score_fused(
+        self, states: Tensor, tokens: Tensor, temperature: float, nucleus: Nucleus
+    ) -> tuple[Tensor, Tensor]:
         from rlcore.models.fused_logprobs import FusedLogprobs  # Triton comes only with a GPU's PyTorch
 
         logits = self.model.get_output_embeddings()(states)
-        return FusedLogprobs.apply(logits, tokens, *self.logit_transform, temperature)
+        return FusedLogprobs.apply(logits, tokens, *self.logit_transform, temperature, nucleus)
 
 
 def _in_chunks(score: Callable[..., Any], chunks: Sequence[tuple[Any, ...]]) -> tuple[Tensor, Tensor]:

@@ -96,6 +96,7 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
             settings.max_tokens,
             f"sample {config.seed}",
             lambda phase, done: progress(phase.capitalize(), done, len(prompts), "groups"),
+            settings.nucleus,
         )
         sampling_seconds = (time.perf_counter() - started) / len(prompts)
         groups = [compute_advantages(group, config) for group in scored]
@@ -146,7 +147,7 @@ def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress
             time.perf_counter(),
         )
         scored = sampling.collector.collect(
-            prompts, each.samples, each.temperature, each.max_tokens, "sample", lambda *_: None
+            prompts, each.samples, each.temperature, each.max_tokens, "sample", lambda *_: None, each.nucleus
         )
         scale = len(each.prompts) / len(prompts)
         seconds += scale * (time.perf_counter() - started)

@@ -9,7 +9,7 @@ from random import Random
 
 from rlcore.engines.base import Engine
 from rlcore.system.stopping import interruptible
-from rlcore.types import Completion, Group, Prompt, Request, Rollout
+from rlcore.types import ALL_TOKENS, Completion, Group, Nucleus, Prompt, Request, Rollout
 from rlcore.verifiers.grader import Grader
 
 PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the prompts that it has finished
@@ -33,11 +33,19 @@ class Collector:
         max_tokens: int,
         seed: str,
         progress: PhaseProgress,
+        nucleus: Nucleus = ALL_TOKENS,
     ) -> list[Group]:
         random = Random(seed)
         requests = [
             Request(
-                p.token_ids, samples, temperature, max_tokens, p.stop, random.getrandbits(31), p.last_line
+                p.token_ids,
+                samples,
+                temperature,
+                max_tokens,
+                p.stop,
+                random.getrandbits(31),
+                p.last_line,
+                nucleus=nucleus,
             )
             for p in prompts
         ]

@@ -106,6 +106,8 @@ class PolicyEvaluator(Evaluator):
         templates = (self.mix.feeders[p.task].assignment.template(p.problem) for p in chosen.prompts)
         return {
             "temperature": chosen.temperature,
+            "top_p": chosen.nucleus.top_p,
+            "top_k": chosen.nucleus.top_k,
             "max_tokens": chosen.max_tokens,
             "trained_on": sum(prompt.problem.id in self._trained_on for prompt in chosen.prompts),
             "any_format": all(template.asks == "reply" for template in templates),
@@ -127,7 +129,13 @@ class PolicyEvaluator(Evaluator):
         # The same random numbers at every step, so that less of a difference between two is chance.
         seed = f"{self.config.eval.seed} {chosen.label}"
         groups = self.collector.collect(
-            chosen.prompts, chosen.samples, chosen.temperature, chosen.max_tokens, seed, progress
+            chosen.prompts,
+            chosen.samples,
+            chosen.temperature,
+            chosen.max_tokens,
+            seed,
+            progress,
+            chosen.nucleus,
         )
         labels = {index: feeder.assignment.label for index, feeder in self.mix.feeders.items()}
         self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in chosen.prompts)

@@ -170,6 +170,8 @@ class Particulars(TypedDict, total=False):
     """What an evaluation of a policy, or one of a reward model, adds to its summary."""
 
     temperature: float
+    top_p: float
+    top_k: int
     max_tokens: int
     trained_on: int
     any_format: bool

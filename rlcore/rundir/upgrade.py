@@ -40,7 +40,9 @@ def end(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def evaluation(data: Mapping[str, Any], config: RunConfig) -> dict[str, Any]:
     """An `eval` event's data. Those that do not say how they were sampled were of one greedy answer each."""
-    return {"samples": 1, "temperature": 0, "max_tokens": config.sampling.max_tokens, **data}
+    is_known = data.get("temperature", 0) is not None  # another trainer's logs do not say
+    nucleus = {"top_p": 1.0, "top_k": 0} if is_known else dict.fromkeys(("top_p", "top_k"))
+    return {"samples": 1, "temperature": 0, **nucleus, "max_tokens": config.sampling.max_tokens, **data}
 
 
 def row(stored: Mapping[str, Any]) -> Mapping[str, Any]:

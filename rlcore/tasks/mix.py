@@ -19,7 +19,7 @@ from rlcore.errors import UserError
 from rlcore.formats.cells import column_name
 from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.tasks.assignment import Assignment
-from rlcore.types import Problem, Prompt
+from rlcore.types import ALL_TOKENS, Nucleus, Problem, Prompt
 from rlcore.verifiers.grader import Grader
 from rlcore.verifiers.registry import Verifiers
 
@@ -209,6 +209,7 @@ class EvalSet:
     temperature: float
     max_tokens: int
     every: int
+    nucleus: Nucleus = ALL_TOKENS
 
 
 class Copies:
@@ -280,7 +281,15 @@ class Mix(Generic[F]):
         # Two tasks can make the same problem: evaluate it once, and train on it in neither.
         self.held_out = list({p.problem.id: p for split in self.splits for p in split.held_out}.values())
         own, limit = config.eval, config.sampling.max_tokens
-        held_out = EvalSet("", self.held_out, own.samples, config.temperature_of(own), limit, own.every)
+        held_out = EvalSet(
+            "",
+            self.held_out,
+            own.samples,
+            config.temperature_of(own),
+            limit,
+            own.every,
+            config.nucleus_of(own),
+        )
         self.evaluations = [each for each in (held_out, *self.sets) if each.prompts]
         self.drawn = 0
         if config.steps:
@@ -327,6 +336,7 @@ class Mix(Generic[F]):
             config.temperature_of(own),
             own.max_tokens or config.sampling.max_tokens,
             config.eval.every if own.every is None else own.every,
+            config.nucleus_of(own),
         )
 
     def _interleave(self, seed: int) -> Iterator[Prompt]:

@@ -29,7 +29,7 @@ from rlcore.system.disk import publish, remove
 from rlcore.system.heap import reusing_freed_memory
 from rlcore.system.memory import out_of_memory
 from rlcore.training.checkpoint import read_checkpoint, write_checkpoint
-from rlcore.types import Example, Tokens
+from rlcore.types import ALL_TOKENS, Example, Nucleus, Tokens
 
 _GENERATION_CONFIG = "generation_config.json"
 
@@ -85,10 +85,16 @@ class Trainer:
             return self._compute(network, examples, objective)
 
     def logprobs(
-        self, examples: Sequence[Example], temperature: float, reference: bool = False
+        self,
+        examples: Sequence[Example],
+        temperature: float,
+        reference: bool = False,
+        *,
+        nucleus: Nucleus = ALL_TOKENS,
     ) -> list[list[float]]:
         """The log-probs of each example's trained tokens, under a language model."""
-        return [each.logprobs for each in self.evaluate(examples, Logprobs(temperature), reference).outputs]
+        report = self.evaluate(examples, Logprobs(temperature, nucleus=nucleus), reference)
+        return [each.logprobs for each in report.outputs]
 
     @collective
     def perturb(self, on: bool) -> None:

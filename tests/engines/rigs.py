@@ -18,7 +18,7 @@ from rlcore.models.device import choose_device
 from rlcore.models.loading import eos_ids, load_trainable
 from rlcore.models.metadata import load_metadata
 from rlcore.models.weights import Perturbation
-from rlcore.types import Request
+from rlcore.types import ALL_TOKENS, Request
 from tests import tiny
 from tests.support.system import free_port, listening, wait_for
 
@@ -53,8 +53,8 @@ class Trainer:
         self.policy, self.weights, self.perturb = policy, weights, Perturbation(weights).set
 
     @torch.no_grad()
-    def logprobs(self, examples, temperature):
-        flat, _ = self.policy.logprobs(examples, temperature)
+    def logprobs(self, examples, temperature, nucleus=ALL_TOKENS):
+        flat, _ = self.policy.logprobs(examples, temperature, nucleus)
         return [part.tolist() for part in flat.split([len(each.trained) for each in examples])]
 
 

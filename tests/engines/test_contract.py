@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 
 from rlcore.engines.probe import probe_engine
 from rlcore.errors import UserError
-from rlcore.types import Request
+from rlcore.types import Nucleus, Request
 from tests import tiny
 from tests.engines.rigs import FORMS, LONG, PROMPTS, open_rig, prepare
 
@@ -64,6 +65,22 @@ def test_tokens_are_drawn_as_often_as_the_temperature_says(rig):
         for t in (1.0, 0.5, 0.25)
     )
     assert abs(share - once) < 0.09 < min(abs(share - never), abs(share - twice))
+
+
+@pytest.mark.parametrize("nucleus", [Nucleus(top_p=0.6), Nucleus(top_k=5), Nucleus(0.8, 12)], ids=str)
+def test_top_p_and_top_k_give_the_trainers_distribution(rig, nucleus):
+    [group] = rig.sample(Request((3, 4, 5), 8, 0.7, 5, nucleus=nucleus))
+    examples = tiny.examples([((3, 4, 5), each.token_ids) for each in group])
+    reported = [logprob for each in group for logprob in each.logprobs]
+    within, whole = (chain(*rig.trainer.logprobs(examples, 0.7, each)) for each in (nucleus, Nucleus()))
+    # The two end tokens tie, and vLLM keeps only one of them where they are at the edge.
+    assert sum(abs(a - b) > 1e-3 for a, b in zip(reported, within, strict=True)) <= 2
+    assert all(a > b + 1e-3 for a, b in zip(reported, whole, strict=True))
+
+
+def test_the_probe_finds_top_p_and_top_k_applied(rig):
+    measured = probe_engine(rig.engine, rig.trainer, PROMPTS[2:], True, False, 9, has_nucleus=True)
+    assert measured["nucleus_gap"] < 1e-3
 
 
 def test_greedy_takes_the_likeliest_token_and_reports_it_unscaled(rig):

@@ -55,6 +55,25 @@ def test_each_fault_is_named_and_the_weights_come_back(fault, named, exact, toke
     assert all(torch.equal(value, before[name]) for name, value in trainer.weights.tensors())
 
 
+@pytest.mark.parametrize("exact", [True, False])
+@pytest.mark.parametrize(
+    ("applied", "named"),
+    [
+        (lambda asked: replace(asked, top_p=1.0), "At top_p 0.5 and top_k 0.* the whole vocabulary"),
+        (lambda asked: replace(asked, top_k=0), "At top_p 1 and top_k 3.* the whole vocabulary"),
+        (lambda asked: replace(asked, top_p=asked.top_p**3), "does not apply top-p and top-k as"),
+    ],
+)
+def test_an_engine_with_another_nucleus_is_named(applied, named, exact, tokenizer):
+    class Otherwise(Copying):
+        def generate(self, requests):
+            return super().generate([replace(each, nucleus=applied(each.nucleus)) for each in requests])
+
+    trainer = trainer_of(tiny.model(initializer_range=0.4))
+    with pytest.raises(UserError, match=named):
+        probe_engine(Otherwise(trainer, tokenizer), trainer, PROMPTS[2:], exact, False, 9, has_nucleus=True)
+
+
 def test_an_engine_that_missed_the_first_push_too_is_stale(tokenizer):
     engine = NativeEngine(tiny.policy(seed=1), tokenizer, frozenset())
     with pytest.raises(UserError, match="samples from stale weights"):
@@ -76,7 +95,8 @@ def test_the_weights_come_back_when_the_engine_fails(tokenizer):
 def test_a_sound_engine_passes_on_flat_and_constant_distributions(logits, dtype, tokenizer):
     trainer = trainer_of(tiny.with_logits(logits) if logits else tiny.model(initializer_range=0.002), dtype)
     engine = Copying(trainer, tokenizer)
-    assert probe_engine(engine, trainer, PROMPTS[2:], dtype == torch.float32, True, longest=12)["gap"] < 0.01
+    measured = probe_engine(engine, trainer, PROMPTS[2:], dtype == torch.float32, True, 12, has_nucleus=True)
+    assert max(measured["gap"], measured["nucleus_gap"]) < 0.01
 
 
 def test_it_stays_within_a_tiny_context_and_leaves_a_frozen_model_alone(tokenizer):

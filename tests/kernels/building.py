@@ -21,7 +21,7 @@ SHAPES = [
 TYPES = {
     **dict.fromkeys(("tokens", "positions"), "*i64"),
     **dict.fromkeys(("sums", "tops", "masses", "logprobs", "entropies", "totals"), "*fp32"),
-    **dict.fromkeys(("by_logprob", "by_entropy"), "*fp32"),
+    **dict.fromkeys(("by_logprob", "by_entropy", "cutoffs", "temperatures", "top_ps", "top_ks"), "*fp32"),
     **dict.fromkeys(("width", "splits", "window"), "i32"),
     **dict.fromkeys(("scale", "softcap", "cap", "temperature"), "fp32"),
     "tables": "*i32",
@@ -43,9 +43,15 @@ def build(kernel, known, dtype, **options):
 
 if __name__ == "__main__":
     results = [
-        build(kernel, {"block": fused_logprobs.BLOCK}, torch.bfloat16, num_warps=fused_logprobs.WARPS)
+        build(
+            kernel, {"block": fused_logprobs.BLOCK, **known}, torch.bfloat16, num_warps=fused_logprobs.WARPS
+        )
         for kernel in (fused_logprobs.forward_kernel, fused_logprobs.backward_kernel)
+        for known in ({}, {"cutoffs": None})
     ]
+    for dtype in (torch.bfloat16, torch.float32):
+        known = {"block": fused_logprobs.BLOCK}
+        results.append(build(fused_logprobs.cutoff_kernel, known, dtype, num_warps=fused_logprobs.WARPS))
     for heads, dtype in SHAPES:
         known = kernels.constants(heads) | {"has_sinks": not heads.is_plain}
         results += [build(kernel, known, dtype) for kernel in (kernels.store_kernel, kernels.join_kernel)]

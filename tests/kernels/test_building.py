@@ -21,5 +21,5 @@ def test_the_kernels_compile(capability, tmp_path):
     )
     assert built.returncode == 0, built.stderr
     kernels = json.loads(built.stdout)
-    assert len({each["name"] for each in kernels}) == 5
+    assert len({each["name"] for each in kernels}) == 6
     assert all(each["binary"] > 0 and each["shared"] <= 99 * 1024 for each in kernels), kernels

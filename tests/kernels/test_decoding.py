@@ -13,7 +13,7 @@ from rlcore.engines.native.opening import COMPILED, GRAPHS, KERNEL, fastest_deco
 from rlcore.engines.native.pages import PAGE
 from rlcore.models.layout import Attention
 from rlcore.models.network import compile_layers
-from rlcore.types import Request
+from rlcore.types import ALL_TOKENS, Nucleus, Request
 from tests import tiny
 
 pytestmark = pytest.mark.triton
@@ -125,14 +125,33 @@ class Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         described = tree_map_only(torch.Tensor, lambda each: (each.shape, each.dtype), (args, kwargs))
+        described = tree_map_only(torch.UntypedStorage, len, described)  # from Triton's interpreter
         self.operations.append((str(operation), repr(described)))
         return operation(*args, **kwargs or {})
 
 
+def test_rows_with_and_without_a_nucleus_draw_what_the_plain_decoder_does(device, tokenizer):
+    policy = on(device)
+    requests = [
+        Request((3, 4), 2, 1.2, 3, nucleus=Nucleus(0.7, 20)),
+        Request((3, 5), 1, 1.0, 6),
+        Request((3, 6), 1, 0.0, 2, nucleus=Nucleus(top_k=2)),
+    ]
+    found = engine_of(policy, tokenizer).generate(requests)
+    assert_same(found, NativeEngine(policy, tokenizer, frozenset()).generate(requests))
+
+
 @pytest.mark.parametrize(
-    "architecture", ["qwen3", "gemma4_text", "gpt_oss", "qwen3_5_text", "lfm2", "nemotron_h"]
+    ("architecture", "nucleus"),
+    [
+        *(
+            (each, ALL_TOKENS)
+            for each in ("qwen3", "gemma4_text", "gpt_oss", "qwen3_5_text", "lfm2", "nemotron_h")
+        ),
+        ("llama", Nucleus(0.9, 50)),
+    ],
 )
-def test_a_step_has_fixed_shapes_and_never_waits_for_the_host(architecture, device, tokenizer):
+def test_a_step_has_fixed_shapes_and_never_waits_for_the_host(architecture, nucleus, device, tokenizer):
     from rlcore.engines.native.graphs import FixedDecoder
 
     policy, steps = on(device, architecture), []
@@ -144,7 +163,7 @@ def test_a_step_has_fixed_shapes_and_never_waits_for_the_host(architecture, devi
             steps.append(recording.operations)
 
     engine = NativeEngine(policy, tokenizer, frozenset(), Recorded(policy, captures=False))
-    list(engine.generate([Request((*STEM, 3, 4, 5), 1, 1.0, 4), Request((3,), 1, 0.0, 2)]))
+    list(engine.generate([Request((*STEM, 3, 4, 5), 1, 1.0, 4, nucleus=nucleus), Request((3,), 1, 0.0, 2)]))
     assert len(steps) == 3  # across a page's end, and with a row fewer
     assert steps[0] == steps[1] == steps[2]
     names = {name.split(".")[1] for name, _ in steps[0]}

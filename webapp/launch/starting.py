@@ -27,6 +27,7 @@ _UNCHECKED = (
     "groups.",
     "alerts.",
     "sampling.temperature",
+    "sampling.top_",
     "sampling.group_size",
 )
 

@@ -7,7 +7,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from rlcore.engines.rows import Row
+from rlcore.models.nucleus import cutoffs
 from rlcore.models.policy import log_distribution
+from rlcore.types import Request
 
 Drawn = list[list[tuple[int, float]]]  # for each row, its new tokens with their log-probs
 
@@ -48,7 +50,8 @@ def draw(
 
 
 def draw_next(logits: Tensor, groups: Sequence[Sequence[Row]]) -> Drawn:
-    """A token for each row, group after group. A group's rows share a row of the logits and a temperature."""
+    """A token for each row, group after group. A group's rows share a row of the logits and a request."""
+    logits = _within_nuclei(logits, [rows[0].request for rows in groups])
     most = max(map(len, groups))
     temperatures = [rows[0].request.temperature for rows in groups]
     randoms = [[uniforms(row, 1)[0] for row in rows] + [0.0] * (most - len(rows)) for rows in groups]
@@ -58,3 +61,16 @@ def draw_next(logits: Tensor, groups: Sequence[Sequence[Row]]) -> Drawn:
     drawn = [draw(*part, any_greedy=0 in temperatures) for part in parts]  # type: ignore[misc]
     tokens, logprobs = (torch.cat(each).tolist() for each in zip(*drawn, strict=True))
     return [[(tokens[g][i], logprobs[g][i])] for g, rows in enumerate(groups) for i in range(len(rows))]
+
+
+def _within_nuclei(logits: Tensor, requests: Sequence[Request]) -> Tensor:
+    """The logits, with minus infinity for the tokens outside the nucleus of each row's request."""
+    ways = [(each.temperature, each.nucleus) if each.has_nucleus else None for each in requests]
+    if not any(ways):
+        return logits
+    logits = logits.float()
+    lowest = logits.new_full((len(logits), 1), -torch.inf)
+    for way in filter(None, set(ways)):
+        rows = [row for row, own in enumerate(ways) if own == way]
+        lowest[rows] = cutoffs(logits[rows], *way)
+    return logits.masked_fill(logits < lowest, -torch.inf)

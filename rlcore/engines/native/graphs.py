@@ -15,6 +15,7 @@ from rlcore.engines.native.decode import Decoder
 from rlcore.engines.native.draw import Drawn, draw, uniforms
 from rlcore.engines.native.kernels import paged_attention
 from rlcore.engines.native.scheduler import Batch
+from rlcore.models.fused_logprobs import fused_cutoffs
 from rlcore.models.layout import CURRENT, Attention, Layout
 from rlcore.models.policy import Policy
 from rlcore.models.recurrent import Mixer
@@ -34,7 +35,7 @@ class FixedDecoder(Decoder):
         self._captures, self._compiled = captures, compiled
         self._draw = torch.compile(draw) if compiled else draw
         self._width = 16  # pages in a row's table
-        self._steps: dict[int, tuple[Inputs, Callable[[], None]]] = {}  # by size
+        self._steps: dict[tuple[int, bool], tuple[Inputs, Callable[[], None]]] = {}  # by size and nucleus
         self._pool: tuple[int, int] | None = None  # the graphs take turns, so they share their memory
         self._stream = torch.cuda.Stream(policy.device) if captures else None
 
@@ -44,11 +45,12 @@ class FixedDecoder(Decoder):
             self.cache_moved()
             self._width = 4 * pages
         size = next(size for size in SIZES if size >= count)
-        if size not in self._steps:
-            inputs = Inputs(size, self._width, self.most_steps, self.policy.device)
+        has_nucleus = any(branch.rows[0].request.has_nucleus for branch in branches)
+        if (size, has_nucleus) not in self._steps:
+            inputs = Inputs(size, self._width, self.most_steps, self.policy.device, has_nucleus)
             step = partial(self.step, cache, inputs)
-            self._steps[size] = inputs, self._captured(step) if self._captures else step
-        inputs, replay = self._steps[size]
+            self._steps[size, has_nucleus] = inputs, self._captured(step) if self._captures else step
+        inputs, replay = self._steps[size, has_nucleus]
         inputs.load(batch)
         for _ in range(batch.steps):
             replay()
@@ -64,7 +66,11 @@ class FixedDecoder(Decoder):
             inputs.tokens, inputs.positions, _FixedStep(cache, inputs, self._compiled)
         )
         randoms = inputs.randoms.index_select(1, inputs.step)
-        tokens, logprobs = self._draw(self.policy.logits(hidden), inputs.temperatures, randoms)
+        logits = self.policy.logits(hidden)
+        if inputs.has_nucleus:
+            lowest = fused_cutoffs(logits, inputs.temperatures, inputs.top_ps, inputs.top_ks)
+            logits.masked_fill_(logits < lowest, -torch.inf)
+        tokens, logprobs = self._draw(logits, inputs.temperatures, randoms)
         inputs.drawn.index_copy_(1, inputs.step, tokens)
         inputs.logprobs.index_copy_(1, inputs.step, logprobs)
         inputs.tokens.copy_(tokens[:, 0])
@@ -95,11 +101,12 @@ class FixedDecoder(Decoder):
 class Inputs:
     """All that a step reads and writes, apart from the weights and the cache. Padding is all zeros."""
 
-    def __init__(self, rows: int, width: int, steps: int, device: torch.device) -> None:
+    def __init__(self, rows: int, width: int, steps: int, device: torch.device, has_nucleus: bool) -> None:
         zeros = partial(torch.zeros, device=device)
         self.tokens, self.positions, self.states = (zeros(rows, dtype=torch.long) for _ in range(3))
         self.tables = zeros(rows, width, dtype=torch.int32)
         self.temperatures, self.randoms = zeros(rows), zeros(rows, steps)
+        self.has_nucleus, self.top_ps, self.top_ks = has_nucleus, zeros(rows), zeros(rows)
         self.step = zeros(1, dtype=torch.long)
         self.drawn, self.logprobs = zeros(rows, steps, dtype=torch.long), zeros(rows, steps)
 
@@ -112,6 +119,8 @@ class Inputs:
             (self.states, [branch.state for branch in branches]),
             (self.tables, [branch.pages + [0] * (width - len(branch.pages)) for branch in branches]),
             (self.temperatures, [branch.rows[0].request.temperature for branch in branches]),
+            (self.top_ps, [branch.rows[0].request.nucleus.top_p for branch in branches]),
+            (self.top_ks, [branch.rows[0].request.nucleus.top_k for branch in branches]),
             (self.randoms, [uniforms(branch.rows[0], batch.steps) for branch in branches]),
             (self.step, [0]),
         ):

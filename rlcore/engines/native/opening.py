@@ -23,7 +23,7 @@ from rlcore.models.fast_paths import (
 )
 from rlcore.models.policy import Policy
 from rlcore.models.sizing import KEPT_CACHE_SHARE
-from rlcore.types import Example, Request
+from rlcore.types import Example, Nucleus, Request
 
 KERNEL, GRAPHS, COMPILED = "paged attention kernel", "CUDA graphs", "compiled decoding"
 
@@ -34,6 +34,8 @@ _REQUESTS = [
         tuple(range(5, 65)), 5, _TEMPERATURE, 20, seed=1
     ),  # into a new page, and past a look at the tokens
 ]
+# For a run with top-p or top-k. It is wide, so that rounding moves only unlikely tokens across its edge.
+_IN_A_NUCLEUS = Request(tuple(range(5, 25)), 10, _TEMPERATURE, 6, seed=2, nucleus=Nucleus(0.8, 100))
 _SCORED = 20  # of a request's completions
 _ROUNDING = {torch.float32: 1e-3, torch.bfloat16: 0.05}  # in mean log-prob; up to this, any gap passes
 _TIMES_THE_PLAIN_GAP = 3
@@ -63,7 +65,10 @@ def fastest_decoder(
     best = Decoder(policy)
     if config.hardware.fast_paths == "off":
         return best, dict.fromkeys((KERNEL, GRAPHS, COMPILED), TURNED_OFF)
-    limit = max(_ROUNDING[policy.compute_dtype], _TIMES_THE_PLAIN_GAP * _gap(policy, tokenizer, best))
+    requests = [*_REQUESTS, *[_IN_A_NUCLEUS] * bool(config.nuclei)]
+    limit = max(
+        _ROUNDING[policy.compute_dtype], _TIMES_THE_PLAIN_GAP * _gap(policy, tokenizer, best, requests)
+    )
 
     def attempt(**options: bool) -> None:
         nonlocal best
@@ -71,7 +76,7 @@ def fastest_decoder(
         from rlcore.engines.native.graphs import FixedDecoder  # Triton comes only with a GPU's PyTorch
 
         decoder = FixedDecoder(policy, **options)
-        if not (gap := _gap(policy, tokenizer, decoder)) <= limit:
+        if not (gap := _gap(policy, tokenizer, decoder, requests)) <= limit:
             raise Unfit(
                 f"Its log-probs are off by {gap:.2g} on average, where rounding explains {limit:.2g}."
             )
@@ -89,11 +94,11 @@ def fastest_decoder(
     return best, paths
 
 
-def _gap(policy: Policy, tokenizer: Any, decoder: Decoder) -> float:
+def _gap(policy: Policy, tokenizer: Any, decoder: Decoder, requests: list[Request]) -> float:
     """How far the decoder's log-probs are from those of one plain pass: the worse of the requests' means."""
     engine = NativeEngine(policy, tokenizer, frozenset(), decoder)
     context = getattr(policy.model.config.get_text_config(), "max_position_embeddings", None) or sys.maxsize
-    requests = [replace(each, prompt_ids=each.prompt_ids[: context - each.max_tokens]) for each in _REQUESTS]
+    requests = [replace(each, prompt_ids=each.prompt_ids[: context - each.max_tokens]) for each in requests]
     try:
         groups = list(engine.generate(requests))
     finally:
@@ -103,7 +108,7 @@ def _gap(policy: Policy, tokenizer: Any, decoder: Decoder) -> float:
         group = group[:: -(-len(group) // _SCORED)]
         examples = [Example.completing(requests[index].prompt_ids, each.token_ids) for each in group]
         with torch.no_grad():
-            expected, _ = policy.logprobs(examples, _TEMPERATURE)
+            expected, _ = policy.logprobs(examples, _TEMPERATURE, requests[index].nucleus)
         reported = [logprob for each in group for logprob in each.logprobs]
         gaps.append(fmean(abs(a - b) for a, b in zip(reported, expected.tolist(), strict=True)))
     return max(gaps)

@@ -64,6 +64,7 @@ class Grpo:
                 config.sampling.max_tokens,
                 seed=f"{config.seed} {step} {draw}",
                 progress=lambda phase, _: self.recorder.progress(f"Step {step}: {phase}"),
+                nucleus=config.sampling.nucleus,
             )
             groups += [compute_advantages(group, config) for group in scored]
         sampled = time.perf_counter()
@@ -144,7 +145,11 @@ def update_policy(
     config: RunConfig, trainer: Trainer, groups: Sequence[Group], step: int, importance_cap: float = 0.0
 ) -> Update:
     """Train on the step's groups: one optimizer step for each batch, in each epoch."""
-    settings, temperature = config.algorithm.loss, config.sampling.temperature
+    settings, temperature, nucleus = (
+        config.algorithm.loss,
+        config.sampling.temperature,
+        config.sampling.nucleus,
+    )
     update = Update(learning_rate(config.optimizer, step, config.steps), importance_cap)
     batches = _batches(config, groups)
 
@@ -152,13 +157,15 @@ def update_policy(
     # to learn there is no optimizer step, and one group still measures the gap to the sampler.
     first_group = [(0, index) for index in range(len(groups[0].rollouts))]
     for batch in batches[1:] if batches else [_batch(config, groups, first_group)]:
-        update.note(batch, trainer.evaluate(list(batch.values()), Logprobs(temperature)).outputs)
+        update.note(
+            batch, trainer.evaluate(list(batch.values()), Logprobs(temperature, nucleus=nucleus)).outputs
+        )
     for batch in batches if settings.kl_weight else ():
-        references = trainer.logprobs(list(batch.values()), temperature, reference=True)
+        references = trainer.logprobs(list(batch.values()), temperature, reference=True, nucleus=nucleus)
         for key, logprobs in zip(batch, references, strict=True):
             batch[key] = replace(batch[key], reference_logprobs=logprobs)
 
-    objective = PolicyObjective(temperature, settings, importance_cap)
+    objective = PolicyObjective(temperature, settings, importance_cap, nucleus=nucleus)
     for batch in batches * config.algorithm.epochs:
         examples = [replace(each, old_logprobs=update.logprobs.get(key, ())) for key, each in batch.items()]
         report, norm = trainer.update(examples, objective, update.learning_rate)
