@@ -9,6 +9,7 @@ from itertools import chain, compress
 from typing import Any, Literal, Protocol, Self
 
 Tokens = tuple[int, ...]
+Message = dict[str, Any]  # as chat templates take it: a role, its content, and perhaps tool calls
 FinishReason = Literal["stop", "length"]
 
 

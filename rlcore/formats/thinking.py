@@ -46,6 +46,11 @@ def opened_thinking(prompt: str) -> str:
     return marker[0] if (marker := _JUST_BEGUN.search(prompt)) else ""
 
 
+def closing_marker(opened: str) -> str:
+    """The tag that ends the thinking that `opened` begins, or nothing if that is no tag."""
+    return _TAGS.get(opened.strip(), "")
+
+
 def before_thinking(text: str) -> str:
     """The text up to the first marker that opens or ends thinking."""
     return re.split(f"{_TAG}|{_CHANNEL}|{_ENDS.pattern}", text)[0]

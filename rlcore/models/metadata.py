@@ -51,6 +51,18 @@ def load_tokenizer(folder: Path, config: Any) -> Any:
     return tokenizer
 
 
+def end_token_ids(folder: Path, tokenizer: Any) -> frozenset[int]:
+    """The tokens at which sampling stops, as the model's files name them."""
+    base = find_base(folder, weights=False)
+    paths = (base / "generation_config.json", base / "config.json")
+    files = [json.loads(path.read_bytes()) for path in paths if path.exists()]
+    named = [
+        tokenizer.eos_token_id,
+        *((each.get("text_config") or each).get("eos_token_id") for each in files),
+    ]
+    return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
+
+
 def is_wrapper(config: Any) -> bool:
     """Whether the model is loaded as a text decoder inside a class that also takes images or sound."""
     return (

@@ -54,7 +54,7 @@ class Prompter:
         elif self.is_chat and not template.reminder:
             text, adds_bos = self._chat(template.messages(problem, examples), prefill), False
         else:
-            text, adds_bos = _plain(template.messages(problem, examples), template, prefill), True
+            text, adds_bos = plain_text(template.messages(problem, examples), template, prefill), True
             stop = template.stop  # with no end-of-turn token, a base model goes on to invent the next problem
         return Prompt(
             problem,
@@ -130,7 +130,7 @@ class RefusedPrompt(Exception):
     """The model's chat template does not take this conversation."""
 
 
-def _plain(messages: Messages, template: Template, prefill: str) -> str:
+def plain_text(messages: Messages, template: Template, prefill: str) -> str:
     user, assistant = template.labels
     labels = {"user": f"{user} ", "assistant": f"{assistant} "}
     turns = (labels.get(turn["role"], "") + turn["content"] for turn in messages)

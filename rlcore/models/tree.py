@@ -50,7 +50,7 @@ class PrefixTree:
         return above[::-1]
 
 
-def common_length(first: Tokens, second: Tokens) -> int:
+def common_length(first: Tokens | str, second: Tokens | str) -> int:
     pairs = enumerate(zip(first, second, strict=False))
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
