@@ -213,6 +213,18 @@ class Rollout:
     reward_parts: tuple[tuple[str, float], ...] = ()
     advantage: float = 0.0
     left_out: Literal["unscored", "too_short", "truncated", "tied"] | None = None
+    # In a distillation: the teacher's log-prob of each token, and the mean of the sampler's minus those.
+    teacher_logprobs: tuple[float, ...] = ()
+    teacher_kl: float | None = None
+
+    @property
+    def token_advantages(self) -> list[float]:
+        """Each trained token's, if a teacher tells them apart. `advantage` is then their mean."""
+        if self.teacher_kl is None:
+            return []
+        of_reward, completion = self.advantage + self.teacher_kl, self.completion
+        both = compress(zip(self.teacher_logprobs, completion.logprobs, strict=True), completion.mask)
+        return [of_reward + teacher - sampler for teacher, sampler in both]
 
     @property
     def reward(self) -> float | None:

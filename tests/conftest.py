@@ -91,6 +91,26 @@ def rival(vary, lucky, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def distilling(vary, lucky, tmp_path_factory):
+    """A distillation's config: a teacher that is sure of 7, and prompts that have no answers."""
+    folder = tmp_path_factory.mktemp("distilling")
+    rows = [{"prompt": f"Name lucky number <b>{i}</b>."} for i in range(200)]
+    return vary(
+        kind="distill",
+        teacher={"name": str(tiny.save(folder / "teacher", tiny.sure_of_seven(lucky.model.name)))},
+        tasks=[{"source": tiny.write_rows(folder / "prompts.jsonl", rows), "template": "answer_line"}],
+        sampling={"prompts_per_step": 16, "group_size": 1},
+        eval={"every": 0},
+    )
+
+
+@pytest.fixture(scope="session")
+def distilled(distilling, tmp_path_factory):
+    """The finished run of `distilling`."""
+    return train(distilling, tmp_path_factory.mktemp("distilled"))
+
+
+@pytest.fixture(scope="session")
 def ranking(tmp_path_factory):
     """A reward model's config: 7 is a better answer than 3 or 5."""
     folder = tmp_path_factory.mktemp("ranking")

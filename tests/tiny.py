@@ -206,6 +206,14 @@ def write_lucky_pairs(path):
     return write_rows(path, rows)
 
 
+def sure_of_seven(folder):
+    """The `guesser` saved there, made to nearly always say 7."""
+    llama = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    with torch.no_grad():
+        llama.lm_head.weight[tokenizer().encode("Answer: 7")[-1]] *= 1.6
+    return llama
+
+
 def guesser(for_lora=False):
     """A Llama taught to reply "Answer: 3", less often 7, and sometimes 5.
 

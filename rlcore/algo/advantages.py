@@ -6,6 +6,7 @@ from statistics import fmean, stdev
 from rlcore.config import RunConfig
 from rlcore.config.algorithm import Advantage
 from rlcore.config.tasks import TaskConfig
+from rlcore.config.verifiers import TEACHER
 from rlcore.types import Group, Rollout, Score, VerifierScore
 
 _EPSILON = 1e-6
@@ -29,7 +30,18 @@ def compute_advantages(group: Group, config: RunConfig) -> Group:
             rollouts[index] = replace(rollout, left_out="truncated")
         else:
             rollouts[index] = replace(rollout, advantage=advantage)
-    return replace(group, rollouts=tuple(rollouts))
+    return replace(group, rollouts=tuple(_taught(rollout, config) for rollout in rollouts))
+
+
+def _taught(rollout: Rollout, config: RunConfig) -> Rollout:
+    """With a teacher, a rollout teaches even if its group is tied or its verifier has failed."""
+    if rollout.teacher_kl is None or rollout.left_out == "too_short":
+        return rollout
+    if config.algorithm.mask_truncated and rollout.completion.truncated:
+        return replace(rollout, left_out="truncated")
+    is_counted = any(part.name == TEACHER for part in rollout.verifier_scores)  # its reward is the KL again
+    of_reward = 0.0 if is_counted else config.teacher.reward_weight * rollout.advantage
+    return replace(rollout, advantage=of_reward - rollout.teacher_kl, left_out=None)
 
 
 def group_advantages(rewards: list[float], kind: Advantage) -> list[float]:

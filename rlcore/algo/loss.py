@@ -24,6 +24,7 @@ class PolicyExample(Example):
     # The trainer's before the step's first update. In that update, its own forward pass gives them.
     old_logprobs: Sequence[float] = ()
     reference_logprobs: Sequence[float] = ()
+    token_advantages: Sequence[float] = ()  # in place of `advantage`, where a teacher gives them
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class PolicyObjective(Logprobs):
             [each.advantage for each in examples],
             [each.weight for each in examples],
             importance,
+            joined(each.token_advantages for each in examples) if examples[0].token_advantages else None,
         )
         kl = 0.0 if loss.kl is None else float(loss.kl.sum())
         sums = {"loss": loss.value.item(), "kl": kl, "clipped": int(loss.clipped.sum())}
@@ -92,9 +94,10 @@ def policy_loss(
     advantages: Sequence[float],
     weights: Sequence[float],
     importance: Tensor | None = None,  # [tokens]
+    token_advantages: Tensor | None = None,  # [tokens], in place of the rollouts'
 ) -> Loss:
     rollout = torch.repeat_interleave(torch.tensor(lengths)).to(logprobs.device)  # [tokens]
-    advantage = logprobs.new_tensor(advantages)[rollout]
+    advantage = logprobs.new_tensor(advantages)[rollout] if token_advantages is None else token_advantages
 
     log_ratio = logprobs - old_logprobs
     if settings.ratio == "sequence":

@@ -21,6 +21,7 @@ from rlcore.errors import UserError, suggest
 MAX_CONFIG_BYTES = 1_000_000
 NAMES_A_FILE = re.compile(r"(tasks|eval\.sets)\.\d+\.(source|verifier|verifiers\.\d+\.name)")
 NAMES_A_MODEL = re.compile(r"(tasks|eval\.sets)\.\d+\.(reward_model|verifiers\.\d+\.model)")
+NAMES_A_POLICY = ("model.name", "teacher.name")
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ RECIPES = {
             "reward-model",
             "Reward model",
             "A 135M model learns to rank preference pairs. A few minutes on a laptop.",
+        ),
+        Recipe(
+            "distill",
+            "Distillation",
+            "A 360M model teaches a 135M model easy arithmetic. A few minutes on a laptop.",
         ),
         Recipe(
             "gsm8k-lora",
@@ -128,7 +134,8 @@ def _find_beside(data: dict[str, Any], folder: Path) -> None:
             if not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113 - never raise
                 table, name = locate(data, key)
                 table[name] = str(folder / value)
-        is_model = isinstance(value, str) and NAMES_A_MODEL.fullmatch(key) and value.strip()
+        is_model = NAMES_A_MODEL.fullmatch(key) or key == "teacher.name"
+        is_model = is_model and isinstance(value, str) and value.strip()
         if is_model and not os.path.exists(value) and os.path.isdir(folder / value):  # noqa: PTH110, PTH112
             table, name = locate(data, key)
             table[name] = str(folder / value)

@@ -10,11 +10,21 @@ from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
 from rlcore.config.sources import Source, full_model_name
 from rlcore.config.tasks import MAX_TOP_K, AnySet, AnyTask, SetConfig, parse_mix, sampled_only, varied_samples
+from rlcore.config.verifiers import TEACHER
 from rlcore.errors import UserError
 from rlcore.plugins import is_object
 from rlcore.types import ALL_TOKENS, Nucleus
 
 MAX_SEED = 2**32 - 1
+
+
+def _hub_revision(revision: str | None, info: ValidationInfo) -> str | None:
+    # A fork's config is its parent's with a folder for the model.
+    if not (revision := (revision or "").strip()) or (info.data.get("name") or "").startswith("/"):
+        return None
+    if not re.fullmatch(r"\w[\w./+=@-]*", revision) or ".." in revision:
+        raise ValueError("This is no branch, tag or commit. Copy one from the model's page on the hub.")
+    return revision
 
 
 class ModelConfig(Section):
@@ -56,15 +66,40 @@ class ModelConfig(Section):
             raise ValueError("Name a model, such as HuggingFaceTB/SmolLM2-135M-Instruct.")
         return full_model_name(name)
 
-    @field_validator("revision")
+    _of_the_hub = field_validator("revision")(_hub_revision)
+
+
+class TeacherConfig(Section):
+    """The `[teacher]` table: the model that a distillation learns from."""
+
+    name: str | None = setting(
+        None,
+        "Teacher",
+        "A better model with the same vocabulary: its Hugging Face hub id, or a folder.",
+        basic=True,
+    )
+    revision: str | None = setting(
+        None, "Teacher's revision", "A branch, tag or commit, as for the model.", max_length=200
+    )
+    reward_weight: float = setting(
+        0.0,
+        "Reward weight",
+        "Add GRPO's advantage, times this, to the teacher's at each token. At 0 the verifiers only measure.",
+        ge=0,
+        le=1000,
+    )
+
+    _of_the_hub = field_validator("revision")(_hub_revision)
+
+    @field_validator("name")
     @classmethod
-    def _of_the_hub(cls, revision: str | None, info: ValidationInfo) -> str | None:
-        # A fork's config is its parent's with a folder for the model.
-        if not (revision := (revision or "").strip()) or info.data.get("name", "").startswith("/"):
-            return None
-        if not re.fullmatch(r"\w[\w./+=@-]*", revision) or ".." in revision:
-            raise ValueError("This is no branch, tag or commit. Copy one from the model's page on the hub.")
-        return revision
+    def _trimmed(cls, name: str | None) -> str | None:
+        return full_model_name(name or "") or None
+
+    @property
+    def label(self) -> str:
+        """Its name without the folders above it, but for that of the run whose model it is."""
+        return "/".join((self.name or "").split("/")[-2:])
 
 
 class SamplingConfig(Section):
@@ -78,6 +113,7 @@ class SamplingConfig(Section):
         "Group size",
         "Completions sampled for each prompt. The model learns from the differences between them.",
         basic=True,
+        ge=1,
         le=1024,
     )
     temperature: float = setting(
@@ -113,16 +149,6 @@ class SamplingConfig(Section):
         ge=0,
         le=1,
     )
-
-    @field_validator("group_size")
-    @classmethod
-    def _comparable(cls, size: int) -> int:
-        if size < 2:
-            raise ValueError(
-                "GRPO learns by comparing completions of the same prompt, so a group of one teaches "
-                "nothing. Use 2 or more; 8 is usual."
-            )
-        return size
 
     @field_validator("temperature")
     @classmethod
@@ -461,11 +487,11 @@ class RewardModelConfig(Section):
 class RunConfig(Section):
     """Every setting of a run. Its `kind` decides which of them are used."""
 
-    kind: Literal["grpo", "eval", "reward_model"] = setting(
+    kind: Literal["grpo", "eval", "reward_model", "distill"] = setting(
         "grpo",
         "Kind",
-        "Train with GRPO, only evaluate the model (with no steps), or train a reward model on "
-        "preference pairs.",
+        "Train with GRPO, distil a teacher, only evaluate the model (with no steps), or train a reward "
+        "model on preference pairs.",
     )
     seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
     steps: int = setting(
@@ -477,6 +503,7 @@ class RunConfig(Section):
         le=10_000_000,
     )
     model: ModelConfig = Field(title="Model")
+    teacher: TeacherConfig = Field(default_factory=TeacherConfig, title="Teacher")
     tasks: tuple[AnyTask, ...] = Field(title="Task", max_length=64)
     sampling: SamplingConfig = Field(default_factory=SamplingConfig, title="Sampling")
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
@@ -530,6 +557,7 @@ class RunConfig(Section):
     def _consistent(self) -> Self:
         if check := _KIND_CHECKS.get(self.kind):
             check(self)
+        _check_graded_by_teacher(self)
         return self
 
     @property
@@ -539,15 +567,22 @@ class RunConfig(Section):
             return "cuda"
         return "cpu" if self.hardware.cpu_processes > 1 else self.model.device
 
-    def temperature_of(self, evaluation: EvalConfig | SetConfig) -> float:
-        """How the held-out problems, or a set, are sampled. 0 is greedy."""
+    @property
+    def has_teacher(self) -> bool:
+        """Whether it is a distillation, or an evaluation that may measure the KL to a teacher."""
+        return bool(self.teacher.name) and self.kind in ("distill", "eval")
+
+    def temperature_of(self, evaluation: EvalConfig | SetConfig, measures_kl: bool = False) -> float:
+        """How the held-out problems, or a set, are sampled. 0 is greedy, which gives no estimate of a KL."""
+        if measures_kl:
+            return evaluation.temperature or self.sampling.temperature
         if evaluation.temperature is not None:
             return evaluation.temperature
         return self.sampling.temperature if evaluation.samples > 1 else 0.0
 
-    def nucleus_of(self, evaluation: EvalConfig | SetConfig) -> Nucleus:
+    def nucleus_of(self, evaluation: EvalConfig | SetConfig, measures_kl: bool = False) -> Nucleus:
         """The top-p and top-k of the held-out problems, or of a set. A greedy evaluation has neither."""
-        if not self.temperature_of(evaluation):
+        if not self.temperature_of(evaluation, measures_kl):
             return ALL_TOKENS
         top_k = self.sampling.top_k if evaluation.top_k is None else evaluation.top_k
         return Nucleus(evaluation.top_p or self.sampling.top_p, top_k)
@@ -597,7 +632,52 @@ def _check_evaluation(config: RunConfig) -> None:
         )
 
 
+def _check_graded_by_teacher(config: RunConfig) -> None:
+    for key, source in config.sources.items():
+        if all(each.name != TEACHER for each in source.all_verifiers):
+            continue
+        if not config.has_teacher:
+            raise UserError(
+                'Only a run with kind = "distill" and a teacher.name has a teacher. Name another verifier.',
+                f"{key}.verifiers.0.name" if source.verifiers else f"{key}.verifier",
+            )
+        if source.verifiers[1:]:
+            raise UserError(
+                "The teacher teaches in any case, and is named only where there is no other verifier. "
+                "Remove it from the list.",
+                f"{key}.verifiers.0.name",
+            )
+
+
+def _check_distillation(config: RunConfig) -> None:
+    if not config.teacher.name:
+        raise UserError(
+            "A distillation needs a teacher. Name a better model with the same vocabulary.", "teacher.name"
+        )
+    if config.teacher.reward_weight and config.sampling.group_size < 2:
+        raise UserError(
+            "A reward teaches by comparing completions of the same prompt, which a group of one cannot. "
+            "Use 2 or more, or set teacher.reward_weight to 0.",
+            "sampling.group_size",
+        )
+    if config.groups.refill_tries:
+        raise UserError(
+            "With a teacher every group teaches, so none is replaced. Use 0.", "groups.refill_tries"
+        )
+    _check_policy_update(config)
+
+
 def _check_grpo(config: RunConfig) -> None:
+    if config.sampling.group_size < 2:
+        raise UserError(
+            "GRPO learns by comparing completions of the same prompt, so a group of one teaches "
+            "nothing. Use 2 or more; 8 is usual.",
+            "sampling.group_size",
+        )
+    _check_policy_update(config)
+
+
+def _check_policy_update(config: RunConfig) -> None:
     algorithm, limit, prompts = config.algorithm, config.sampling.max_tokens, config.sampling.prompts_per_step
     for key, value, most, what in [
         ("groups.min_tokens", config.groups.min_tokens, limit, "token limit"),
@@ -619,4 +699,4 @@ def _check_grpo(config: RunConfig) -> None:
 
 
 # The rules across settings that hold for one kind of run alone.
-_KIND_CHECKS = {"grpo": _check_grpo, "eval": _check_evaluation}
+_KIND_CHECKS = {"distill": _check_distillation, "grpo": _check_grpo, "eval": _check_evaluation}

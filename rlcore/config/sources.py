@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rlcore.config.base import Section, Span, setting
-from rlcore.config.verifiers import REWARD_MODEL, VERIFIERS
+from rlcore.config.verifiers import REWARD_MODEL, TEACHER, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
 from rlcore.plugins.objects import function_name, is_object
@@ -185,7 +185,7 @@ class VerifierConfig(Section):
     @property
     def is_reward(self) -> bool:
         """Whether its score is the reward itself, on a scale of its own, and not a share of right."""
-        return self.name == REWARD_MODEL or is_python(self.name) or self.name.startswith(LOGGED)
+        return self.name in (REWARD_MODEL, TEACHER) or is_python(self.name) or self.name.startswith(LOGGED)
 
     @property
     def is_free(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rlcore.formats.templates import Asks
 
-REWARD_MODEL = "reward_model"
+REWARD_MODEL, TEACHER = "reward_model", "teacher"
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ VERIFIERS = {
         probe="judge_problem",
     ),
     REWARD_MODEL: BuiltIn("reward_model:RewardModelVerifier", threshold=0.0, needs_reference=False),
+    TEACHER: BuiltIn("teacher:TeacherVerifier", needs_reference=False),
 }
 READS_ANSWER = tuple(name for name, each in VERIFIERS.items() if each.reads == "answer")
 

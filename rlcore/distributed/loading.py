@@ -83,6 +83,21 @@ def load_language_model(
         return _in_turns(world, find_base(folder), load)
 
 
+def load_teacher(world: World, config: RunConfig, commits: Commits) -> Policy:
+    """For `World.build`: the model of a `teacher_config`, frozen, in the compute dtype and sharded."""
+
+    def load() -> Policy:
+        if world.size == 1:
+            return _settle(world, load_frozen(folder, config)[0], config)
+        policy = load_policy(folder, config, _CPU)
+        policy.model.requires_grad_(False)
+        return _settle(world, place(policy, _CPU), config)
+
+    with pinned(commits):
+        folder = find_model(config.model.name, config.model.revision)
+        return _in_turns(world, find_base(folder), load)
+
+
 def load_classifier(world: World, config: RunConfig, commits: Commits) -> LoadedModel[Scorer]:
     """For `World.build`: a reward model to train, with a new head if it has none."""
 

@@ -14,7 +14,7 @@ import tomli_w
 
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL
+from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, NAMES_A_POLICY
 from rlcore.config.overrides import locate
 from rlcore.errors import UserError
 from rlcore.formats.markdown import code_block, code_span
@@ -22,7 +22,7 @@ from rlcore.kinds import kind_of
 from rlcore.kinds.base import Card
 from rlcore.models.adapters import ADAPTER_CONFIG
 from rlcore.models.ancestry import base_of, makers_of, portable_adapter
-from rlcore.models.commits import at_commit, hub_origin, starting_model_folder
+from rlcore.models.commits import at_commit, hub_origin, reference, starting_model_folder
 from rlcore.rundir import RunDir, current_events, last_ready, read_rows, recorded_measures, upgrade
 from rlcore.rundir.events import Event
 from rlcore.stats.saved_score import UNSCORED, SavedScore, loss_warning
@@ -228,6 +228,10 @@ def _data(config: RunConfig, ready: Mapping[str, Any]) -> Iterator[str]:
             fate = "left out" if kind in ready and not used else use
             yield f"- {code_span(label)}, {fate}: {code_span(_short(source.source))}{size}"
             yield from (f"  - SHA-256 of {what}: `{digest}`" for what, digest in hashes.items() if digest)
+    if "teacher_hashes" in ready:
+        teacher = str(config.teacher.name)
+        commit = ready["commits"].get(reference(teacher, config.teacher.revision))
+        yield f"- Teacher {code_span(_short(teacher))}" + (f", at {code_span(commit)}" if commit else "")
     for name, identity in ready.get("reward_models", {}).items():
         yield f"- Reward model {code_span(_short(name))}: {code_span(identity)}"
 
@@ -236,10 +240,11 @@ def without_folders(config: RunConfig) -> dict[str, Any]:
     """A config's data for other people: files and folders by name only, and no trackers."""
     data = to_data(config)
     del data["tracking"]
-    if origin := hub_origin(config.model.name):
-        data["model"]["name"], data["model"]["revision"] = origin
+    for model in (data["model"], data["teacher"]):
+        if origin := "name" in model and hub_origin(model["name"]):
+            model["name"], model["revision"] = origin
     for key, value in flatten(data).items():
-        if key == "model.name" or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
+        if key in NAMES_A_POLICY or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
             table, name = locate(data, key)
             table[name] = _short(value)
     return data

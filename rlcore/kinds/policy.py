@@ -21,6 +21,7 @@ from rlcore.units import describe_rate
 PAIR_SETTINGS = Ignored(
     ("reward_model", "*.chosen_column", "*.rejected_column"), "The run trains no reward model"
 )
+TEACHER_SETTINGS = Ignored(("teacher",), "The run is no distillation")
 SETUP = Setup(
     recipe="quickstart",
     given="Problems with a checker",
@@ -75,6 +76,9 @@ def evaluation_line(data: dict[str, Any]) -> str:
     if data.get("led_by") == "score" and data["score"] is not None:
         interval = data["score_interval"] and " ({:.3f} to {:.3f})".format(*data["score_interval"])
         figures = f"mean score {data['score']:.3f}{interval or ''}"
+    if "teacher_kl" in data:
+        interval = data["teacher_kl_interval"] and " ({:.3f} to {:.3f})".format(*data["teacher_kl_interval"])
+        figures = f"KL to the teacher {data['teacher_kl']:.3f}{interval or ''}"
     trained = f", {data['trained_on']:,} of which the model was trained on" if data.get("trained_on") else ""
     return f"{figures}  on {data['n']} problems{trained}" + (f" (answers: {answers})" if answers else "")
 
@@ -83,6 +87,13 @@ def card_score(data: dict[str, Any]) -> str:
     """The figures of an evaluation of graded answers, as a sentence."""
     if data.get("withheld") or (data["accuracy"] is None and data.get("score") is None):
         return "Too many answers got no score for a figure to be given."
+    if "teacher_kl" in data:
+        bounds = data["teacher_kl_interval"]
+        return (
+            f"Reverse KL to the teacher {data['teacher_kl']:.3g} nats a token"
+            f"{' (95% interval {:.3g} to {:.3g})'.format(*bounds) if bounds else ''} on {data['n']:,} "
+            "problems. That says how like the teacher the model is, and not how good."
+        )
     if data.get("led_by") == "score":
         interval = data["score_interval"] and " (95% interval {:.3g} to {:.3g})".format(
             *data["score_interval"]

@@ -6,19 +6,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlcore.config import RunConfig
-from rlcore.distributed.loading import load_language_model
+from rlcore.distributed.loading import load_language_model, load_teacher
 from rlcore.distributed.world import World
 from rlcore.engines.choice import Choice, choose_engine
 from rlcore.engines.probe import probe_engine
 from rlcore.kinds.attempt import Attempt
 from rlcore.models.commits import pins
 from rlcore.models.device import choose_device
-from rlcore.models.hub import download
+from rlcore.models.hub import download, find_model
 from rlcore.models.metadata import load_metadata
+from rlcore.models.policy import Policy
 from rlcore.models.prompts import Prompter
+from rlcore.models.teacher import about_the_teacher, teacher_config, teacher_prompter
 from rlcore.rollouts.collector import Collector
 from rlcore.rollouts.engine import RolloutEngine
 from rlcore.rollouts.reward_models import open_reward_models
+from rlcore.rollouts.teacher import Teacher
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.mix import Mix, Notify, make_feeders
 from rlcore.training.trainer import Trainer
@@ -79,6 +82,8 @@ def sampling_for(attempt: Attempt) -> Iterator[Sampling]:
             recorder.progress,
             attempt.data_order,
         ) as sampling:
+            if teacher := sampling.collector.teacher:
+                attempt.facts.update(teacher.facts(attempt.run))
             yield sampling
 
 
@@ -100,6 +105,9 @@ def open_sampling(
         notify("The model has no chat template, so its prompts are plain text.")
     progress("Choosing the problems")
     mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify), data_order(folder))
+    # The teacher loads first, since the micro-batches and the engine are sized by the memory that is left.
+    is_taught = config.has_teacher and (config.steps or any(a.is_graded_by_teacher for a in assignments))
+    loaded = _load_teacher(config, prompter, world, progress) if is_taught else None
     progress("Loading the model")
     model = world.build(load_language_model, config, pins(), choice.name == "native")
     if not model.network.shares_prefixes:
@@ -111,12 +119,25 @@ def open_sampling(
     engine.start(notify)
     try:
         graders = {index: feeder.grader for index, feeder in mix.feeders.items()}
-        yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders))
+        teacher = Teacher(*loaded, trainer, mix.feeders) if loaded else None
+        yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders, teacher))
     except BaseException:
         with suppress(Exception):  # the first error is the one to report
             engine.abandon()
         raise
     engine.close()
+
+
+def _load_teacher(
+    config: RunConfig, student: Prompter, world: World, progress: Progress
+) -> tuple[Path, Policy, Prompter]:
+    own = teacher_config(config)
+    name, revision = own.model.name, own.model.revision
+    with about_the_teacher():
+        prompter = teacher_prompter(config, find_model(name, revision, weights=False), student)
+        folder = download(name, progress, revision)
+        progress("Loading the teacher")
+        return folder, world.build(load_teacher, own, pins()), prompter
 
 
 def _engine_for(config: RunConfig) -> Choice:

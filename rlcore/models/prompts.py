@@ -27,6 +27,8 @@ class Prompter:
         self.tokenizer, self.context = tokenizer, context
         self._sampling, self._thinking = config.sampling, config.model.thinking
         self.is_chat = bool(tokenizer.chat_template)
+        limits = (each.max_tokens or 0 for each in config.eval.sets)
+        self.longest_completion = max([config.sampling.max_tokens, *limits])
 
     def longest(self, max_tokens: int, key: str) -> int:
         """The most tokens that a prompt may have beside a completion of `max_tokens`, the setting `key`."""

@@ -21,7 +21,7 @@ _SUGGESTED_RANK = 16
 def check_memory(config: RunConfig, folder: Path, machine: Machine, taken: int = 0) -> Iterator[Finding]:
     """Checks that the model fits, and says how many GPUs, or whether LoRA, would make it.
 
-    `folder` is a whole model's: an adapter adds little to its base. Reward models have `taken` bytes.
+    `folder` is a whole model's: an adapter adds little to its base. Other models have `taken` bytes.
     """
     placement = placement_of(config, machine)
     try:
@@ -35,7 +35,8 @@ def check_memory(config: RunConfig, folder: Path, machine: Machine, taken: int =
     if not memory or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
         return
     doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.steps else "Evaluating it"
-    beside = f", and the reward model takes {taken / 1e9:,.1f} GB of it" if taken else ""
+    other = "teacher, with any reward model," if config.has_teacher else "reward model"
+    beside = f", and the {other} takes {taken / 1e9:,.1f} GB of it" if taken else ""
     each = f" on each of {placement.ranks} GPUs" if placement.on_gpu and placement.ranks > 1 else ""
     yield Finding(
         "error" if sharing * weight_bytes(config, shape, placement) > room else "warning",

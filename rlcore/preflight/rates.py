@@ -9,6 +9,7 @@ from rlcore.preflight.findings import Finding
 from rlcore.stats.measures import MOST_UNSCORED
 
 _LITTLE = 0.25  # of the groups carrying any signal
+_ALIKE = 1e-3  # a KL that rounding in bfloat16 could make
 
 
 def describe_rates(metrics: Mapping[str, Any]) -> str:
@@ -16,6 +17,9 @@ def describe_rates(metrics: Mapping[str, Any]) -> str:
     outcome = f"{metrics['correct']} of {count} right, {metrics['formatted'] / count:.0%} in format"
     if metrics["led_by"] == "score" and metrics["score"] is not None:
         outcome = f"a mean score of {metrics['score']:.3g}"
+    if (kl := metrics.get("teacher_kl")) is not None:
+        graded = f"{outcome}, " * (metrics["score"] != -kl)
+        return f"{graded}a KL to the teacher of {kl:.3g}, {metrics['truncated'] / count:.0%} cut off"
     return (
         f"{outcome}, {metrics['truncated'] / count:.0%} cut off; "
         f"{teaching} of {metrics['groups']} groups carry a signal"
@@ -38,7 +42,9 @@ def check_signal(
                 "Correct the verifier: an unscored rollout teaches nothing.",
                 f"{key}.verifier",
             )
-        if scored >= (1 - MOST_UNSCORED) * count:  # otherwise the rest may be just the right ones
+        if (kl := metrics.get("teacher_kl")) is not None:
+            yield _distance(label, kl)
+        elif scored >= (1 - MOST_UNSCORED) * count:  # otherwise the rest may be just the right ones
             own = [row for row in rows if row["task"] == label and row["score"] is not None]
             # Other verifiers and length penalties tell rollouts apart too, but not by how right they are.
             scores = Counter(group for group, _ in {(row["group"], row["score"]) for row in own})
@@ -61,6 +67,14 @@ def check_signal(
                 "Show a worked example, or choose the template that the model already follows.",
                 f"{key}.template",
             )
+
+
+def _distance(label: str, kl: float) -> Finding:
+    figure = f"the KL to the teacher on {label} is {kl:.3g} nats a token"
+    if abs(kl) > _ALIKE:
+        return Finding("info", "can_learn", f"The model has something to learn: {figure}.", "Nothing to fix.")
+    message = f"The model already writes as its teacher does: {figure}."
+    return Finding("warning", "little_signal", message, "Take a better teacher.", "teacher.name")
 
 
 def _difficulty(label: str, key: str, metrics: Mapping[str, Any], scored: int, telling: int) -> Finding:

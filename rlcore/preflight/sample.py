@@ -147,7 +147,14 @@ def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress
             time.perf_counter(),
         )
         scored = sampling.collector.collect(
-            prompts, each.samples, each.temperature, each.max_tokens, "sample", lambda *_: None, each.nucleus
+            prompts,
+            each.samples,
+            each.temperature,
+            each.max_tokens,
+            "sample",
+            lambda *_: None,
+            each.nucleus,
+            evaluating=True,
         )
         scale = len(each.prompts) / len(prompts)
         seconds += scale * (time.perf_counter() - started)
@@ -278,7 +285,9 @@ def _gpu_peak(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) ->
         return 0
     prompt_tokens = sum(len(group.prompt.token_ids) for group in groups) // len(groups)
     memory = torch.cuda.mem_get_info(model.network.device)[1]
-    return int(peak_bytes(config, read_shape(model.weights.base), memory, prompt_tokens))
+    teacher = sampling.collector.teacher
+    held = sum(value.nbytes for value in teacher.network.model.parameters()) if teacher else 0
+    return held + int(peak_bytes(config, read_shape(model.weights.base), memory - held, prompt_tokens))
 
 
 def _peak_memory(device: torch.device, expected: int = 0) -> dict[str, Any]:

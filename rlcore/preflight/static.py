@@ -36,6 +36,7 @@ from rlcore.preflight.memory import check_memory
 from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.preflight.rows import check_reading
 from rlcore.preflight.settings import check_idle, check_lora
+from rlcore.preflight.teacher import check_teacher
 from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
 from rlcore.verifiers.registry import Verifiers
 
@@ -82,6 +83,14 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
         for each, rows in sampled:
             report.findings += check_reward_models(config, each, rows, verifiers, judges)
         taken = reward_model_bytes(config, judges, placement_of(config, machine).on_gpu)
+        if (
+            reader
+            and config.has_teacher
+            and (config.steps or any(a.is_graded_by_teacher for a in assignments))
+        ):
+            about_teacher, size = check_teacher(config, reader, placement_of(config, machine))
+            report.findings += about_teacher
+            taken += size
         report.findings += check_memory(config, base, machine, taken)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])

@@ -6,6 +6,7 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import LOGGED, MOST_VERIFIERS, Scorer, Source, VerifierConfig, short_name
+from rlcore.config.verifiers import TEACHER
 from rlcore.errors import UserError
 from rlcore.formats.cells import keyword_of
 from rlcore.kinds import kind_of
@@ -90,7 +91,11 @@ def _settings(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _stands(verifier: VerifierConfig, record: Mapping[str, Any], regrade: bool, plugins_only: bool) -> bool:
     """One that cannot be run here can still be weighed by what it paid."""
-    if verifier.name.startswith(LOGGED) or (plugins_only and is_file(verifier.name)):
+    if (
+        verifier.name == TEACHER
+        or verifier.name.startswith(LOGGED)
+        or (plugins_only and is_file(verifier.name))
+    ):
         return True
     try:
         now = identity(verifier)

@@ -234,4 +234,5 @@ def _logged_part(name: str, row: Row) -> Row:
 def _rollout(row: Row, grade: Grade) -> Rollout:
     """Rewards go by a completion's length, and not by which its tokens are."""
     completion = Completion((Segment((0,) * (row["length"] or 0), ()),), row["text"], row["finish_reason"])
-    return Rollout(completion, grade.score, bool(row["formatted"]), grade.verifier_scores)
+    formatted, kl = bool(row["formatted"]), row.get("teacher_kl")
+    return Rollout(completion, grade.score, formatted, grade.verifier_scores, teacher_kl=kl)

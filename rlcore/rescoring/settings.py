@@ -26,7 +26,9 @@ Table = dict[str, Any]
 
 def run_settings(config: RunConfig) -> tuple[str, ...]:
     """Those that may change, beside the sources'. They go by tokens, which another trainer's logs lack."""
-    return () if isinstance(config, ImportedConfig) else OF_THE_RUN
+    if isinstance(config, ImportedConfig):
+        return ()
+    return (*OF_THE_RUN, "teacher.reward_weight") if config.has_teacher else OF_THE_RUN
 
 
 def with_overrides(config: RunConfig, overrides: Iterable[str]) -> Table:

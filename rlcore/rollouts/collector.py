@@ -6,11 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from random import Random
+from typing import TYPE_CHECKING
 
 from rlcore.engines.base import Engine
 from rlcore.system.stopping import interruptible
 from rlcore.types import ALL_TOKENS, Completion, Group, Nucleus, Prompt, Request, Rollout
 from rlcore.verifiers.grader import Grader
+
+if TYPE_CHECKING:
+    from rlcore.rollouts.teacher import Teacher
 
 PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the prompts that it has finished
 _MOST_EARLY_GROUPS = 8  # graded at once while sampling goes on, and so what a stop may have to wait for
@@ -22,6 +26,7 @@ class Collector:
 
     engine: Engine
     graders: Mapping[int, Grader]  # by the prompts' task
+    teacher: "Teacher | None" = None
     grading_seconds: float = 0.0  # spent waiting for graders once sampling had ended, so far
 
     @interruptible()
@@ -34,7 +39,9 @@ class Collector:
         seed: str,
         progress: PhaseProgress,
         nucleus: Nucleus = ALL_TOKENS,
+        evaluating: bool = False,
     ) -> list[Group]:
+        """Unless `evaluating`, a teacher scores every group, and leaves the engine asleep for the update."""
         random = Random(seed)
         requests = [
             Request(
@@ -58,6 +65,13 @@ class Collector:
                 progress("sampling", sampled)
         started = time.perf_counter()
         groups = grading.finish(lambda done: progress("grading", done))
+        if self.teacher:
+            if not evaluating:
+                self.engine.sleep()  # which gives the teacher's pass the room
+            wanted = [i for i, p in enumerate(prompts) if not evaluating or self.teacher.grades(p)]
+            taught = self.teacher.score([groups[index] for index in wanted], requests[0])
+            for index, group in zip(wanted, taught, strict=True):
+                groups[index] = group
         self.grading_seconds += time.perf_counter() - started
         return groups
 

@@ -136,6 +136,7 @@ class PolicyEvaluator(Evaluator):
             seed,
             progress,
             chosen.nucleus,
+            evaluating=True,
         )
         labels = {index: feeder.assignment.label for index, feeder in self.mix.feeders.items()}
         self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in chosen.prompts)

@@ -18,6 +18,7 @@ from rlcore.rundir.records import (
     SamplerGap,
     Step,
     TaskOutcomes,
+    Taught,
 )
 from rlcore.stats.measures import Measures
 from rlcore.types import (
@@ -123,14 +124,21 @@ def rollout_rows(
                 "logprobs": _rounded(rollout.completion.logprobs),
                 "trainer_logprobs": _rounded(update.logprobs.get((g, index))),
                 "entropies": _rounded(update.entropies.get((g, index))),
+                **_taught(rollout),
             }
+
+
+def _taught(rollout: Rollout) -> Taught:
+    if rollout.teacher_kl is None:
+        return {}
+    return {"teacher_kl": rollout.teacher_kl, "teacher_logprobs": _rounded(rollout.teacher_logprobs)}
 
 
 def thinned(row: RolloutRow, share: float, seed: int) -> RolloutRow:
     """The rollout's row, without its tokens unless its group is in the sample. Groups are read together."""
     if share == 1 or random.Random(f"detail {seed} {row['step']} {row['group']}").random() < share:
         return row
-    return {
+    thin: RolloutRow = {
         **row,
         "prompt_ids": None,
         "token_ids": None,
@@ -138,6 +146,9 @@ def thinned(row: RolloutRow, share: float, seed: int) -> RolloutRow:
         "trainer_logprobs": None,
         "entropies": None,
     }
+    if "teacher_logprobs" in thin:
+        thin["teacher_logprobs"] = None
+    return thin
 
 
 def task_metrics(tasks: list[str], groups: Sequence[Group], measures: Measures) -> dict[str, TaskOutcomes]:
@@ -164,7 +175,7 @@ def _outcomes(groups: Sequence[Group]) -> Outcomes:
     scored = [rollout for rollout in rollouts if rollout.reward is not None]
     judged = [rollout for rollout in scored if _is_judged(rollout.score)]
     tied = [[r.score.correct for r in g.rollouts if _is_judged(r.score)] for g in groups if not g.teaches]
-    return {
+    outcomes: Outcomes = {
         "reward": _mean(r.reward or 0.0 for r in scored),
         "score": _mean(r.score.value or 0.0 for r in judged or scored),
         "other_reward": _mean(map(_other_reward, scored)),
@@ -183,6 +194,9 @@ def _outcomes(groups: Sequence[Group]) -> Outcomes:
         "repetitive": sum(is_repetitive(r.completion.token_ids) for r in rollouts),
         "length": fmean(len(r.completion.token_ids) for r in rollouts),
     }
+    if kls := [r.teacher_kl for r in rollouts if r.teacher_kl is not None]:
+        outcomes["teacher_kl"] = _mean(kls)
+    return outcomes
 
 
 def _is_judged(score: Score) -> bool:

@@ -63,6 +63,8 @@ class Ready(TypedDict, total=False):
     commits: dict[str, str]
     reward_models: dict[str, str]
     reward_model_hashes: dict[str, dict[str, str]]
+    teacher_hashes: dict[str, str]
+    teacher_base_hashes: dict[str, str]
     parameters: int
     chat_template: bool
     wrapper: bool
@@ -127,6 +129,7 @@ class Outcomes(TypedDict):
     tied_wrong: int
     repetitive: int
     length: float
+    teacher_kl: NotRequired[float | None]
 
 
 class TaskOutcomes(Outcomes):
@@ -215,7 +218,14 @@ class Row(Grading):
     finish_reason: str
 
 
-class RolloutRow(Row):
+class Taught(TypedDict, total=False):
+    """What a distillation adds to a rollout's row."""
+
+    teacher_kl: float
+    teacher_logprobs: list[float] | None
+
+
+class RolloutRow(Row, Taught):
     group: int
     sample: int
     reward: float | None

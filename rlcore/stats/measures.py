@@ -37,7 +37,8 @@ class Decider:
 class Measure:
     """What one task is measured by. By default, each answer is as right as its row says."""
 
-    basis: Literal["correctness", "reward", "reward_model"] = "correctness"
+    # With a teacher for its basis, an answer's score is minus its KL to the teacher.
+    basis: Literal["correctness", "reward", "reward_model", "teacher"] = "correctness"
     deciders: tuple[Decider, ...] = ()
 
     @property

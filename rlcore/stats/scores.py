@@ -25,6 +25,8 @@ class _LedByScore(TypedDict, total=False):
     led_by: Literal["score"]
     score: float | None
     score_interval: list[float] | None
+    teacher_kl: float  # minus the score, where the teacher gives that
+    teacher_kl_interval: list[float] | None
 
 
 class Summary(_Accuracy, _LedByScore):
@@ -52,6 +54,10 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
     withheld = next(filter(None, (measure.bias(own) for measure, own in judged)), None)
     trusted = [] if withheld else counted
     formatted = sum(row["formatted"] for row in rows)
+    led = _led_by_score(trusted) if judged[0][0].by_score else _LedByScore()
+    if trusted and all(measure.basis == "teacher" for measure, _ in judged):
+        led["teacher_kl"] = -(led.get("score") or fmean(row["score"] for row in trusted))
+        led["teacher_kl_interval"] = (bounds := led["score_interval"]) and [-bounds[1], -bounds[0]]
     return {
         "n": len(by_problem(counted)),
         "samples": samples,
@@ -60,7 +66,7 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
         **_accuracy(trusted if all(measure.has_accuracy for measure, _ in judged) else [], samples),
         "score": fmean(row["score"] for row in trusted) if trusted else None,
         "reward": fmean(map(total_reward, trusted)) if trusted else None,
-        **(_led_by_score(trusted) if judged[0][0].by_score else _LedByScore()),
+        **led,
         "format_rate": formatted / len(rows),
         "format_interval": wilson(formatted / samples, len(rows) // samples),
         "truncated": sum(row["finish_reason"] == "length" for row in rows),

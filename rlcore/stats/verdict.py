@@ -44,7 +44,9 @@ def compare(
         pooled = sorted(
             (sides for task in leaders for sides in scored[task]), key=lambda p: p[1][0]["problem_id"]
         )
-        measure = min((tasks[task][0] for task in leaders), key=lambda each: each.has_accuracy)
+        measure = min(
+            (tasks[task][0] for task in leaders), key=lambda m: (m.has_accuracy, m.basis == "teacher")
+        )
         whole = _verdict(pooled, sampled, measure, pooled=True)
     return {
         **whole,
@@ -129,15 +131,19 @@ def describe_parts(verdict: Mapping[str, Any]) -> str:
 
 
 def _moved(change: Mapping[str, Any]) -> str:
-    return f"{change['fixed']} problem{'s' * (change['fixed'] != 1)} up, {change['broken']} down"
+    up, down = ("closer", "further") if change.get("is_kl") else ("up", "down")
+    return f"{change['fixed']} problem{'s' * (change['fixed'] != 1)} {up}, {change['broken']} {down}"
 
 
 def _describe_score(score: Mapping[str, Any]) -> str:
     before, after, (low, high) = score["before"], score["after"], score["interval"]
+    name = "mean score"
+    if score.get("is_kl"):
+        name, before, after, low, high = "KL to the teacher", -before, -after, -high, -low
     # Enough decimals to tell the interval's ends apart, whatever the scale.
     form = f"z.{min(8, max(0, 1 - floor(log10(high - low or 0.1))))}f"
     return (
-        f"mean score {before:{form}} -> {after:{form}}, {after - before:+{form}} "
+        f"{name} {before:{form}} -> {after:{form}}, {after - before:+{form}} "
         f"(95% interval {low:{form}} to {high:{form}})"
     )
 
@@ -152,6 +158,8 @@ def _verdict(
     if not measure.by_score:
         return verdict | {"led_by": "accuracy", "score": _score(matched, pooled)}
     score = mean_change(matched, itemgetter("score"))
+    if measure.basis == "teacher":
+        score["is_kl"] = True  # negated, so that higher is better as for any score
     if not measure.has_accuracy:
         verdict |= score | dict.fromkeys(_OF_ACCURACY)
     unexplained = {"caveat": None, "summary": None}  # those words are about accuracy

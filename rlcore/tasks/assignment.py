@@ -7,6 +7,7 @@ from typing import Literal
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
+from rlcore.config.verifiers import TEACHER
 from rlcore.datasets import Dataset, Summary
 from rlcore.datasets.source import NeedsChoice, RowProgress
 from rlcore.errors import UserError
@@ -61,6 +62,10 @@ class Assignment:
     def main_verifier(self) -> str:
         """The name of the verifier that decides, or else of the first."""
         return (self.decider or self.verifiers[0]).name
+
+    @property
+    def is_graded_by_teacher(self) -> bool:
+        return any(each.name == TEACHER for each in self.verifiers)
 
     @property
     def verifier_names(self) -> list[str]:
@@ -124,6 +129,17 @@ def open_assignments(
     return opened
 
 
+def _has_no_answers(source: Source, progress: RowProgress | None) -> bool:
+    """Whether its verifier is left on auto, and only a judge could grade its rows."""
+    if (source.verifier, source.verifiers) != ("auto", ()):
+        return False
+    try:
+        task = open_task(source.model_copy(update={"verifier": "judge"}), progress)
+    except UserError:  # opened as it is, it will say what is wrong, or follow a task
+        return False
+    return suited_verifier(source, task) == "judge"
+
+
 def may_go_without(config: RunConfig, assignment: Assignment, kept: Sequence[Assignment]) -> bool:
     """An optional task may be left out, unless it is the last one that could be trained on."""
     index, last = assignment.index, len(config.tasks) - 1
@@ -147,6 +163,9 @@ def open_assignment(
     try:
         if reads == "pairs":
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
+        may_follow = any(all(each.is_free for each in task.verifiers) for task in tasks)
+        if config.has_teacher and not may_follow and _has_no_answers(source, progress):
+            source = source.model_copy(update={"verifier": TEACHER})
         if tasks:
             source, task, followed = open_set(source, tasks, progress)
         else:

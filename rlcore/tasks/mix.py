@@ -88,9 +88,12 @@ class Feeder(BaseFeeder):
         self.grader, self._prompter = grader, prompter
 
     def prompt(self, problem: Problem) -> Prompt:
+        return self.prompt_by(self._prompter, problem)
+
+    def prompt_by(self, prompter: Prompter, problem: Problem) -> Prompt:
         template = self.assignment.template(problem)
         examples = [example for example in self.examples if self.assignment.template(example) == template]
-        return self._prompter.prompt(template, problem, examples, self.assignment.index)
+        return prompter.prompt(template, problem, examples, self.assignment.index)
 
     def _too_long(self) -> str:
         return (
@@ -281,14 +284,15 @@ class Mix(Generic[F]):
         # Two tasks can make the same problem: evaluate it once, and train on it in neither.
         self.held_out = list({p.problem.id: p for split in self.splits for p in split.held_out}.values())
         own, limit = config.eval, config.sampling.max_tokens
+        measures_kl = any(each.assignment.is_graded_by_teacher for each in tasks)
         held_out = EvalSet(
             "",
             self.held_out,
             own.samples,
-            config.temperature_of(own),
+            config.temperature_of(own, measures_kl),
             limit,
             own.every,
-            config.nucleus_of(own),
+            config.nucleus_of(own, measures_kl),
         )
         self.evaluations = [each for each in (held_out, *self.sets) if each.prompts]
         self.drawn = 0
@@ -333,10 +337,10 @@ class Mix(Generic[F]):
             assignment.label,
             prompts,
             own.samples,
-            config.temperature_of(own),
+            config.temperature_of(own, assignment.is_graded_by_teacher),
             own.max_tokens or config.sampling.max_tokens,
             config.eval.every if own.every is None else own.every,
-            config.nucleus_of(own),
+            config.nucleus_of(own, assignment.is_graded_by_teacher),
         )
 
     def _interleave(self, seed: int) -> Iterator[Prompt]:

@@ -84,6 +84,14 @@ class Trainer:
         with torch.no_grad(), chosen() as network:
             return self._compute(network, examples, objective)
 
+    @collective
+    def evaluate_other(
+        self, network: Network, examples: Sequence[E], objective: Objective[E, R]
+    ) -> Report[R]:
+        """The same of another network that `World.build` made, such as a teacher."""
+        with torch.no_grad():
+            return self._compute(network, examples, objective)
+
     def logprobs(
         self,
         examples: Sequence[Example],

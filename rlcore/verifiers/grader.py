@@ -10,7 +10,7 @@ from itertools import chain
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Scorer, VerifierConfig, short_name
-from rlcore.config.verifiers import READS_ANSWER, VERIFIERS
+from rlcore.config.verifiers import READS_ANSWER, TEACHER, VERIFIERS
 from rlcore.formats.answers import last_block, lenient_answers, reply_of
 from rlcore.formats.templates import Template
 from rlcore.plugins import is_python
@@ -57,6 +57,8 @@ class Grader:
     def measure(self) -> Measure:
         """What the task is measured by, given what its functions have paid so far."""
         configs, names = self._configs, display_names(self.configs)
+        if names == [TEACHER] and not is_python(configs[0].name):
+            return Measure("teacher")
         if not any(each.decides for each in configs):
             return Measure("reward_model" if names == [REWARD_MODEL] else "reward")
         if any(each.name == PER_ROW for each in configs):
@@ -245,6 +247,8 @@ def _deciding(verifiers: Sequence[VerifierConfig], takes_a_column: Callable[[str
 def describe_deciders(verifiers: Sequence[VerifierConfig]) -> str:
     """What the verdict will go by, as a sentence."""
     deciders = [each for each in verifiers if each.decides]
+    if [each.name for each in verifiers] == [TEACHER]:
+        return "Nothing says what is correct, so the verdict goes by the KL to the teacher."
     if not deciders and [each.name for each in verifiers] == [REWARD_MODEL]:
         return "The verdict goes by the reward model's mean score."
     if not deciders:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rlcore.config.sources import VerifierConfig, short_name
+from rlcore.config.verifiers import TEACHER
 from rlcore.plugins import is_object, is_python, module_hashes, source_hash
 from rlcore.plugins.names import locate
 from rlcore.stats.measures import Measure, Measures
@@ -29,7 +30,11 @@ def recorded_graders(ready: Mapping[str, Any], set_name: str) -> dict[str, list[
     """The verifiers that a run used for each of its tasks, or for one set, given its `ready` event's data."""
     models = ready.get("reward_models", {})
     return {
-        label: [each | {"model": models.get(each["model"])} for each in used["graders"]]
+        label: [
+            each
+            | {"model": ready.get("teacher_hashes") if each["name"] == TEACHER else models.get(each["model"])}
+            for each in used["graders"]
+        ]
         for label, used in ready.get("sets" if set_name else "tasks", {}).items()
         if used["graders"] and set_name in ("", label)
     }
@@ -81,7 +86,8 @@ def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
             if old["modules"][module] != new["modules"][module]:
                 yield f"{module}, which {name} imports, has changed"
     if old["model"] != new["model"]:
-        yield "the reward models differ, and each has a scale of its own"
+        models = "teachers" if name == TEACHER else "reward models"
+        yield f"the {models} differ, and each has a scale of its own"
     for key in (*_SETTINGS, *["weight"] * by_score):
         if key in old and key in new and old[key] != new[key]:
             one, other = ("not set" if side[key] is None else f"{side[key]!r:.60}" for side in (old, new))

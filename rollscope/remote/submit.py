@@ -13,7 +13,7 @@ import tomli_w
 
 from rlcore.config import RECIPES, RunConfig, validate
 from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_MODEL, read_config
+from rlcore.config.files import NAMES_A_MODEL, NAMES_A_POLICY, read_config
 from rlcore.config.overrides import apply_overrides, expand_mix, locate
 from rlcore.config.sources import BUILT_IN
 from rlcore.datasets.source import CHOICES
@@ -123,7 +123,7 @@ def _upload(dashboard: Dashboard, file: BinaryIO, fields: dict[str, str]) -> dic
 def _about_folders(data: dict[str, Any], refused: Refused) -> str:
     values = flatten(data)
     faulty = (finding["key"] or "" for finding in refused.findings)
-    keys = [key for key in faulty if key == "model.name" or NAMES_A_MODEL.fullmatch(key)]
+    keys = [key for key in faulty if key in NAMES_A_POLICY or NAMES_A_MODEL.fullmatch(key)]
     if any(os.path.isdir(os.path.expanduser(str(values.get(key)))) for key in keys):  # noqa: PTH111, PTH112
         return "\nA model's folder is not uploaded. Copy it to the server, and give its full path there."
     return ""

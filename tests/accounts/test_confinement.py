@@ -17,6 +17,7 @@ HUB = {"model": {"name": "team/model"}, "tasks": [{"source": "sum_digits"}]}
 JUDGED = {"source": "open_questions"}
 PLACES = {
     "model.name": lambda path: {"model": {"name": path}},
+    "teacher.name": lambda path: {"kind": "distill", "teacher": {"name": path}},
     "tasks.0.source": lambda path: {"tasks": [{"source": path}]},
     "eval.sets.0.source": lambda path: {"eval": {"sets": [{"source": path}]}},
     "tasks.0.reward_model": lambda path: {

@@ -14,6 +14,7 @@ from huggingface_hub import constants as hub
 
 from rlcore.config import RunConfig, to_data
 from rlcore.config.fields import flatten
+from rlcore.config.files import NAMES_A_POLICY
 from rlcore.config.sources import BUILT_IN, full_model_name, short_name
 from rlcore.errors import ConfigError, UserError
 from rlcore.models.ancestry import base_of
@@ -23,7 +24,7 @@ from rlcore.system.folders import is_inside, real
 from webapp.accounts.access import allows
 from webapp.runs.models import Run
 
-_MODEL = re.compile(r"model\.name|.+\.reward_model|.+\.verifiers\.\d+\.model")
+_MODEL = re.compile(r"(model|teacher)\.name|.+\.reward_model|.+\.verifiers\.\d+\.model")
 _SOURCE = re.compile(r".+\.source")
 _VERIFIER = re.compile(r".+\.verifier|.+\.verifiers\.\d+\.name")
 _NO_CODE = (
@@ -44,7 +45,7 @@ def confine_verifiers(config: RunConfig, recorded: RunConfig, user: Any) -> None
 
 
 def _is_grading(key: str) -> bool:
-    return bool(_VERIFIER.fullmatch(key) or (_MODEL.fullmatch(key) and key != "model.name"))
+    return bool(_VERIFIER.fullmatch(key) or (_MODEL.fullmatch(key) and key not in NAMES_A_POLICY))
 
 
 def confine_model(name: str, user: Any) -> None:

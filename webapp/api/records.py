@@ -115,6 +115,7 @@ class Rollout(_Graded):
     logprobs: list[float | None] | None = Field(None, description="The sampler's, after temperature.")
     trainer_logprobs: list[float | None] | None = None
     entropies: list[float | None] | None = None
+    teacher_logprobs: list[float | None] | None = Field(None, description="Only in a distillation.")
 
 
 class Answer(_Graded):

@@ -75,7 +75,11 @@ def _weakest_machine(config: RunConfig) -> dict[str, Any] | None:
 
 def _file_times(config: RunConfig) -> list[int]:
     times = []
-    for path in [config.model.name, *(each.source for each in config.sources.values())]:
+    for path in [
+        config.model.name,
+        *filter(None, [config.teacher.name]),
+        *(each.source for each in config.sources.values()),
+    ]:
         with suppress(OSError, ValueError):
             times.append(Path(path).stat().st_mtime_ns)
     return times

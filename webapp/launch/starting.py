@@ -85,6 +85,8 @@ def _name(name: str, variant: Variant) -> str:
 
 
 def _pin_parent(config: RunConfig) -> dict[str, Any]:
+    if config.has_teacher and (teacher := origin_of(str(config.teacher.name))):
+        keep(teacher.run, teacher.step)
     if not (origin := origin_of(config.model.name)):
         return {}
     keep(origin.run, origin.step)

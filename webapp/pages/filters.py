@@ -46,6 +46,11 @@ def score(value: float | None) -> str:
 
 
 @register.filter
+def negated(value: float) -> float:
+    return -value
+
+
+@register.filter
 def p_value(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 

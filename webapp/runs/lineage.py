@@ -11,7 +11,7 @@ from django.db.models import Q
 
 from rlcore.config import RunConfig, to_data, validate
 from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_MODEL
+from rlcore.config.files import NAMES_A_MODEL, NAMES_A_POLICY
 from rlcore.config.imported import known_settings
 from rlcore.config.overrides import as_text, locate
 from rlcore.errors import UserError
@@ -80,7 +80,7 @@ def as_queued(run: Run) -> RunConfig:
     """
     data, queued = to_data(run.config), run.created_at.timestamp()
     for key, name in flatten(data).items():
-        if key == "model.name" or NAMES_A_MODEL.fullmatch(key):
+        if key in NAMES_A_POLICY or NAMES_A_MODEL.fullmatch(key):
             step = run.parent_step if key == "model.name" else None
             for folder in (Path(name), Path(name, "model")):  # a reward model may be named by its run
                 if (then := final_at(folder, step) if step else final_before(folder, queued)) != folder:

@@ -151,10 +151,11 @@ class Run(models.Model):
         if not self.kind.is_ours:
             return frozenset(() if self.logs.get("judged") else config.task_labels)
         sources, labels = [*config.tasks, *config.eval.sets], [*config.task_labels, *config.set_labels]
-        if not (self.kind.samples and any(each.is_free for s in sources for each in s.all_verifiers)):
+        may_score = config.has_teacher or any(each.is_free for s in sources for each in s.all_verifiers)
+        if not (self.kind.samples and may_score):
             return frozenset()
         led = {
-            label: each.all_verifiers[0].name == "reward_model"
+            label: each.all_verifiers[0].name in ("reward_model", "teacher")
             for label, each in zip(labels, sources, strict=True)
         }
         counts = {"step": 1, "eval": 1, "set": len(config.eval.sets)}

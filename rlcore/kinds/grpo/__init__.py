@@ -29,7 +29,10 @@ GRPO = RunKind(
     noun="run",
     unit="problem",
     display=DISPLAY,
-    ignores=(policy.PAIR_SETTINGS,),
+    ignores=(
+        policy.PAIR_SETTINGS,
+        policy.TEACHER_SETTINGS,
+    ),
     setup=policy.SETUP,
     training=Training(
         batch_key="sampling.prompts_per_step",

@@ -1,4 +1,7 @@
-"""A GRPO step: draw problems, sample, grade, compute advantages, update, record."""
+"""A GRPO step: draw problems, sample, grade, compute advantages, update, record.
+
+A distillation takes the same step. Its collector has a teacher, whose log-probs become advantages.
+"""
 
 import time
 from collections.abc import Sequence
@@ -57,7 +60,7 @@ class Grpo:
             if not (missing := config.sampling.prompts_per_step - sum(group.teaches for group in groups)):
                 break
             prompts = sampling.mix.draw(missing)
-            scored = collector.collect(  # the engine samples, and each task's verifiers grade
+            scored = collector.collect(  # the engine samples, and the verifiers and any teacher score
                 prompts,
                 config.sampling.group_size,
                 config.sampling.temperature,
@@ -206,5 +209,6 @@ def _batch(config: RunConfig, groups: Sequence[Group], keys: list[Key]) -> Batch
             advantage=rollout.advantage,
             weight=weight,
             sampler_logprobs=completion.trained_logprobs,
+            token_advantages=rollout.token_advantages,
         )
     return batch

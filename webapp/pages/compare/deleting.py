@@ -193,7 +193,9 @@ def _size(path: Path, without: Collection[Path] = ()) -> int:
 def _named(run: Run) -> Iterator[tuple[str, str]]:
     config = run.config
     yield config.model.name, run.display.start_use
-    adapters = [config.model.name, *(snapshots(run).values() if config.lora.rank else ())]
+    teachers = [str(config.teacher.name)] * config.has_teacher
+    yield from ((name, "has it as its teacher") for name in teachers)
+    adapters = [config.model.name, *teachers, *(snapshots(run).values() if config.lora.rank else ())]
     for base in dict.fromkeys(filter(None, map(base_of, adapters))):
         yield base, "has it as the base of a LoRA adapter"
     for key, value in flatten(to_data(config)).items():

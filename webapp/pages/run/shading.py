@@ -1,9 +1,9 @@
-"""A rollout's tokens, each shaded by its probability, its entropy or the sampler-trainer gap."""
+"""A rollout's tokens, each shaded by its probability, its entropy, the sampler's gap or a teacher."""
 
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from html import escape
 from pathlib import Path
@@ -57,6 +57,16 @@ SCALES = {
         ("< 0.0001", "≥ 0.0001", "≥ 0.001", "≥ 0.01", "≥ 0.1"),
     ),
 }
+_WITH_TEACHER = {
+    "teacher": Scale(
+        "Teacher",
+        "The teacher's log-probability minus the sampler's. Stronger is where the teacher disagrees.",
+        (-3, -1.5, -0.5, -0.1),
+        ("≥ -0.1", "≥ -0.5", "≥ -1.5", "≥ -3", "< -3"),
+        falling=True,
+    ),
+    **SCALES,
+}
 
 
 @dataclass(frozen=True)
@@ -77,17 +87,21 @@ class Shading:
     name: str = ""
     problem: str = ""  # why no rollout is shaded
     rollouts: dict[int, Shaded] = field(default_factory=dict)  # by id
-    scales = SCALES
+    scales: Mapping[str, Scale] = field(default_factory=SCALES.copy)  # that the run has
 
     @property
     def scale(self) -> Scale | None:
-        return SCALES.get(self.name)
+        return self.scales.get(self.name)
 
 
 def shading(run: Run, rollouts: Sequence[Rollout], name: str, first: int = 0) -> Shading:
     """The rollouts share a page's worth of tokens, from the `first` of each."""
-    if name not in SCALES or not run.kind.is_ours:
-        return Shading()
+    scales = _WITH_TEACHER if run.config.has_teacher else SCALES
+    own = _shading(run, rollouts, name, first) if name in scales and run.kind.is_ours else Shading()
+    return replace(own, scales=scales)
+
+
+def _shading(run: Run, rollouts: Sequence[Rollout], name: str, first: int) -> Shading:
     if not rollouts:
         return Shading(name)
     try:
@@ -124,7 +138,10 @@ def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int,
             note="This group's tokens were not kept: the run keeps them for a sample of its groups "
             "(sampling.token_detail)."
         )
-    if name != "probability" and row.get("entropies" if name == "entropy" else "trainer_logprobs") is None:
+    if (
+        name in ("entropy", "gap")
+        and row.get("entropies" if name == "entropy" else "trainer_logprobs") is None
+    ):
         why = (
             f"is left out of the loss ({row['left_out'].replace('_', ' ')})"
             if row.get("left_out")
@@ -140,7 +157,7 @@ def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int,
         hover = ", ".join(f"{key} {value:.3g}" for key, value in values.items())
         if end - tokens.start > 1:
             hover += f", over {end - tokens.start} tokens"
-        shade = SCALES[name].shade(values[name]) if name in values else 4  # it was not finite
+        shade = _WITH_TEACHER[name].shade(values[name]) if name in values else 4  # it was not finite
         spans.append(f'<span class="s{shade}" title="{hover}">{escape(text, quote=False)}</span>')
         if end - first >= room:
             break
@@ -148,11 +165,12 @@ def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int,
 
 
 def _values(row: Mapping[str, Any], tokens: slice) -> dict[str, float]:
-    sampler, entropy, trainer = (
+    sampler, entropy, trainer, teacher = (
         sum(row[key][tokens]) if row.get(key) and None not in row[key][tokens] else math.nan
-        for key in ("logprobs", "entropies", "trainer_logprobs")
+        for key in ("logprobs", "entropies", "trainer_logprobs", "teacher_logprobs")
     )
     values = {"probability": math.exp(sampler), "entropy": entropy, "gap": abs(trainer - sampler)}
+    values["teacher"] = teacher - sampler
     return {key: value for key, value in values.items() if math.isfinite(value)}
 
 
