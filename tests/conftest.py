@@ -133,6 +133,19 @@ def ranker(ranking, tmp_path_factory):
     return train(ranking, tmp_path_factory.mktemp("ranker"))
 
 
+@pytest.fixture(scope="session")
+def preferring(ranking):
+    """A DPO run's config, with LoRA, on the same pairs."""
+    changes = {"kind": "dpo", "reward_model": {}, "dpo": {"pairs_per_step": 8}, "lora": {"rank": 4}}
+    return validate(to_data(ranking) | changes)
+
+
+@pytest.fixture(scope="session")
+def preferrer(preferring, tmp_path_factory):
+    """The finished run of `preferring`."""
+    return train(preferring, tmp_path_factory.mktemp("preferrer"))
+
+
 @pytest.fixture
 def indexed(db, lucky, trained):
     """The `trained` run, in the database."""

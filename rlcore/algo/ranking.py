@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from rlcore.algo.objective import Report
+from rlcore.models.network import Network
 from rlcore.models.reward.scorer import Scorer
 from rlcore.models.tree import common_length
 from rlcore.types import Example, Tokens
@@ -18,7 +19,7 @@ class PairExample(Example):
     """The chosen side of a preference pair. It carries the other, so that one micro-batch holds both."""
 
     rejected: Example
-    margin: float  # by how much the chosen side should score higher
+    margin: float = 0.0  # by how much the chosen side should score higher
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class PairScores:
     def correct(self) -> bool:
         return self.chosen > self.rejected
 
+    @property
+    def credit(self) -> float:
+        """What the pair adds to the accuracy."""
+        return float(self.correct)
+
 
 @dataclass(frozen=True)
 class RankingObjective:
@@ -38,10 +44,7 @@ class RankingObjective:
     pairs: int  # in the whole batch, over which the loss is a mean
 
     def computed(self, network: Scorer, example: PairExample) -> Tokens:
-        chosen, rejected = example.tokens, example.rejected.tokens
-        if not network.computes_tokens_once:  # both are padded to the longer
-            return 2 * max(chosen, rejected, key=len)
-        return chosen + rejected[common_length(chosen, rejected) :]
+        return both_sides(network, example.tokens, example.rejected.tokens)
 
     def __call__(self, network: Scorer, examples: Sequence[PairExample]) -> tuple[Tensor, Report[PairScores]]:
         sides = [side for each in examples for side in (each, each.rejected)]
@@ -50,3 +53,10 @@ class RankingObjective:
         losses = -logsigmoid(chosen - rejected - margins) + self.centering * (chosen + rejected) ** 2
         rows = torch.stack([chosen, rejected, losses], dim=1).tolist()
         return losses.sum() / self.pairs, Report([PairScores(*row) for row in rows])
+
+
+def both_sides(network: Network, chosen: Tokens, rejected: Tokens) -> Tokens:
+    """The tokens that the network computes for a pair."""
+    if not network.computes_tokens_once:  # both are padded to the longer
+        return 2 * max(chosen, rejected, key=len)
+    return chosen + rejected[common_length(chosen, rejected) :]

@@ -62,6 +62,7 @@ RECIPES = {
             "Reward model",
             "A 135M model learns to rank preference pairs. A few minutes on a laptop.",
         ),
+        Recipe("dpo", "DPO", "A 135M model learns to prefer helpful replies. A few minutes on a laptop."),
         Recipe(
             "distill",
             "Distillation",

@@ -484,14 +484,50 @@ class RewardModelConfig(Section):
     )
 
 
+class DpoConfig(Section):
+    """The `[dpo]` table, which replaces sampling and the algorithm in a run of that kind."""
+
+    pairs_per_step: int = setting(
+        16, "Pairs per step", "Preference pairs in each update.", basic=True, ge=1, le=65_536
+    )
+    beta: float = setting(
+        0.1,
+        "Beta",
+        "Higher keeps the model closer to where it started. 0.05 to 0.5 is usual.",
+        basic=True,
+        gt=0,
+        le=100,
+    )
+    max_tokens: int = setting(
+        2048,
+        "Length limit",
+        "A pair is left out and counted when its prompt and either reply have more tokens than this.",
+        basic=True,
+        ge=2,
+        le=262_144,
+    )
+    loss: Literal["sigmoid", "ipo", "hinge"] = setting(
+        "sigmoid",
+        "Loss",
+        "Sigmoid is DPO's own. IPO and hinge stop pushing a pair apart once its margin is wide enough.",
+    )
+    sft_weight: float = setting(
+        0.0,
+        "Supervised weight",
+        "Adds this much of the supervised loss on the chosen replies, which keeps them likely. Try 1 if "
+        "their reward falls far below 0.",
+        ge=0,
+    )
+
+
 class RunConfig(Section):
     """Every setting of a run. Its `kind` decides which of them are used."""
 
-    kind: Literal["grpo", "eval", "reward_model", "distill"] = setting(
+    kind: Literal["grpo", "eval", "reward_model", "distill", "dpo"] = setting(
         "grpo",
         "Kind",
-        "Train with GRPO, distil a teacher, only evaluate the model (with no steps), or train a reward "
-        "model on preference pairs.",
+        "Train with GRPO, distil a teacher, only evaluate the model (with no steps), or learn from "
+        "preference pairs: as a reward model, or with DPO.",
     )
     seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
     steps: int = setting(
@@ -509,6 +545,7 @@ class RunConfig(Section):
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
     reward_model: RewardModelConfig = Field(default_factory=RewardModelConfig, title="Reward model")
+    dpo: DpoConfig = Field(default_factory=DpoConfig, title="DPO")
     optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
     lora: LoraConfig = Field(default_factory=LoraConfig, title="LoRA")
     engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
@@ -571,6 +608,11 @@ class RunConfig(Section):
     def has_teacher(self) -> bool:
         """Whether it is a distillation, or an evaluation that may measure the KL to a teacher."""
         return bool(self.teacher.name) and self.kind in ("distill", "eval")
+
+    @property
+    def longest_row(self) -> int | None:
+        """The most tokens in a row, where a language model is trained on text that it did not sample."""
+        return {"dpo": self.dpo.max_tokens}.get(self.kind)
 
     def temperature_of(self, evaluation: EvalConfig | SetConfig, measures_kl: bool = False) -> float:
         """How the held-out problems, or a set, are sampled. 0 is greedy, which gives no estimate of a KL."""

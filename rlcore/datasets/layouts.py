@@ -187,8 +187,8 @@ def _detect(sample: Sequence[Row], source: Source) -> Layout:
 
 def not_problems(name: str, kind: str) -> NotTaskData:
     use = (
-        ' Pairs train a reward model (kind = "reward_model"). Their prompts can be a task with the verifier '
-        "reward_model or judge."
+        ' Pairs train a reward model (kind = "reward_model"), or the model itself (kind = "dpo"). Their '
+        "prompts can be a task with the verifier reward_model or judge."
     ) * kind.startswith(PAIRS)
     return NotTaskData(f"{name} holds {kind}, not problems to solve.{use} {_TASK_HINT}")
 

@@ -37,7 +37,7 @@ _REPLIES = (
     ("response_j", "response_k"),
 )
 _PAIRS_HINT = (
-    'A reward model needs a prompt with a better and a worse reply in each row, such as {"prompt": "Say '
+    'This run needs a prompt with a better and a worse reply in each row, such as {"prompt": "Say '
     'hello.", "chosen": "Hello!", "rejected": "No."}. If it has those under other names, name the chosen and '
     "the rejected column."
 )

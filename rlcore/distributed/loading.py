@@ -41,7 +41,7 @@ class LoadedModel(Generic[N]):
     weights: Weights
     # Given a folder that the run saved, the values of `weights.trained` then: whole, and on the CPU.
     read_saved: Callable[[Path], Mapping[str, torch.Tensor]]
-    # Within it, the model as the run began with it, which a KL term pulls towards.
+    # Within it, the model as the run began with it, which a KL term or DPO pulls towards.
     reference: Callable[[], AbstractContextManager[N]] | None = None
     # What the native engine samples from, where the network itself will not do. A sharded one cannot sample,
     # since its ranks would finish at different times; a float32 one would be cast again for every token.
@@ -49,7 +49,11 @@ class LoadedModel(Generic[N]):
 
 
 def load_language_model(
-    world: World, config: RunConfig, commits: Commits, copy_to_sample: bool = False
+    world: World,
+    config: RunConfig,
+    commits: Commits,
+    copy_to_sample: bool = False,
+    with_reference: bool = False,
 ) -> LoadedModel[Policy]:
     """For `World.build`. `commits` are those that rank 0 found, which every rank must load."""
 
@@ -69,7 +73,7 @@ def load_language_model(
             copy = _cast_copy(policy, device, shares_frozen=world.size == 1)
         policy = _settle(world, policy, config)
         model = LoadedModel(folder, tokenizer, policy, weights, read_saved, sampling_copy=copy)
-        if not config.algorithm.kl_weight:
+        if not (with_reference or config.algorithm.kl_weight):
             return model
         if weights.adapter:
             return replace(model, reference=_starting_adapter(model.network, weights))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 
 from rlcore.config import RunConfig, validate
@@ -20,6 +21,7 @@ from rlcore.rundir import RunDir, current_events, evaluations_at, last_ready, re
 from rlcore.rundir.events import Event, storable
 from rlcore.rundir.recorder import claim_directory
 from rlcore.stats.saved_score import SavedScore
+from rlcore.stats.scores import summarize, summarize_tasks
 from rlcore.stats.verdict import compare
 from rlcore.system.secrets import redact
 from rlcore.types import Progress
@@ -57,10 +59,14 @@ def _score(run: RunDir, step: int, folder: Path, progress: Progress) -> SavedSco
     old, new = (recorded_graders(each, name) for each in (last_ready(run), ready))
     if difference := grading_difference(before, old, rows, new, measures):
         raise UserError(f"The grader is no longer the run's: {difference}.")
-    own = evaluations_at(run.path, step).get(name)
+    own, figures = evaluations_at(run.path, step).get(name), dict(event.data)
+    if (training := kind_of(run.config).training) and training.against_start:
+        rows, particulars = resolve_name(training.against_start)(config, before, rows)
+        figures |= {**summarize(rows, 1, measures), **particulars}
+        figures |= {} if name else {"tasks": summarize_tasks(rows, 1, measures)}
     score: SavedScore = {
         # A copy outside the run cannot tell what its ancestors trained on.
-        "evaluation": {**event.data, "trained_on": firsts[name].data.get("trained_on", 0)},
+        "evaluation": {**figures, "trained_on": firsts[name].data.get("trained_on", 0)},
         "saved_in": saved_in,
         "computed_in": ready["dtype"],
         "verdict": compare(before, rows, measures),
@@ -77,8 +83,8 @@ def _config(config: RunConfig, folder: Path, saved_in: str) -> RunConfig:
     data["model"].pop("revision", None)
     if saved_in == "float32" and not is_adapter(folder):  # or a GPU would round them on loading
         data["model"]["dtype"] = "float32"
-    # A kind that writes no answers is evaluated as the start of a run like its own.
-    return for_short_job(validate(data if kind_of(config).cannot_answer else evaluation_of(data)))
+    # A kind that does not hold out problems to answer is evaluated as the start of a run like its own.
+    return for_short_job(validate(evaluation_of(data) if kind_of(config).samples else data))
 
 
 def _listener(progress: Progress) -> Callable[[Event], None]:

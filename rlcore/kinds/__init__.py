@@ -4,12 +4,13 @@ from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.kinds.base import RunKind
 from rlcore.kinds.distill import DISTILL
+from rlcore.kinds.dpo import DPO
 from rlcore.kinds.eval import EVAL
 from rlcore.kinds.grpo import GRPO
 from rlcore.kinds.imported import IMPORTED
 from rlcore.kinds.reward_model import REWARD_MODEL
 
-KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL, DISTILL)}  # those that can be launched
+KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL, DISTILL, DPO)}  # those that can be launched
 
 
 def kind_of(config: RunConfig) -> RunKind:

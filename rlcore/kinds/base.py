@@ -60,6 +60,10 @@ class Training:
     saves_adapters: bool  # otherwise a LoRA adapter is merged into every model that is saved
     step_line: Callable[[dict[str, Any]], str]  # a step's metrics, for the terminal
     card: Card
+    needs_reference: bool = False  # whether its loss always needs the model as the run began with it
+    # Where its scores are relative to the starting model: a function, as "module:name". Given the config,
+    # the rows of step 0 and those of other weights, it returns the latter scored anew, with their figures.
+    against_start: str = ""
 
     def batch_size(self, config: RunConfig) -> int:
         return attrgetter(self.batch_key)(config)
@@ -94,6 +98,11 @@ class RunKind:
     def has_rollouts(self) -> bool:
         """Whether its steps record groups of graded completions."""
         return self.trains and self.samples
+
+    @property
+    def writes(self) -> bool:
+        """Whether its model is a language model, which can answer problems whatever it was trained on."""
+        return not self.cannot_answer
 
     def uses(self, key: str) -> bool:
         """Whether a table or a setting, such as tasks.0.verifier, does anything in this kind of run."""

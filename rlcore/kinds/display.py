@@ -59,6 +59,8 @@ class Display:
     compared: tuple[str, ...]  # the ids of the charts that a comparison of runs opens with
     compared_by_score: tuple[str, ...] = ()  # in their place, where no verifier says what is right
     review: Literal["answers", "pairs"] = "answers"  # what its evaluations' rows are
+    tie: str = "wrong"  # what a pair counts as when its replies score the same
+    scores_are: str = ""  # a sentence on what a reply's score is, where that needs saying
     sidebar: str = ""  # the title of what the overview shows beside its charts
     sidebar_events: tuple[str, ...] = ()  # the kinds of event after which that is drawn again
     model_page: str = "weights/model.html"  # the Model tab's template

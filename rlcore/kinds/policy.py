@@ -19,7 +19,7 @@ from rlcore.types import Problem
 from rlcore.units import describe_rate
 
 PAIR_SETTINGS = Ignored(
-    ("reward_model", "*.chosen_column", "*.rejected_column"), "The run trains no reward model"
+    ("reward_model", "dpo", "*.chosen_column", "*.rejected_column"), "The run reads no preference pairs"
 )
 TEACHER_SETTINGS = Ignored(("teacher",), "The run is no distillation")
 SETUP = Setup(

@@ -51,7 +51,9 @@ def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float
     if config.lora.rank:  # the frozen base is also the reference
         held, cast = size * (half if ranks == 1 else 4) + trained * _STATE_BYTES, 0
     else:
-        has_reference = config.algorithm.kl_weight > 0 and kind_of(config).uses("algorithm.kl_weight")
+        kind = kind_of(config)
+        has_kl = config.algorithm.kl_weight > 0 and kind.uses("algorithm.kl_weight")
+        has_reference = has_kl or bool(kind.training and kind.training.needs_reference)
         held = trained * (_STATE_BYTES + 4 * has_reference)
         cast = 2 * size if half == 2 and ranks == 1 else 0  # for computing; shards are cast a layer at a time
     if placement.engine == "vllm" and placement.on_gpu:  # it sleeps while there are gradients

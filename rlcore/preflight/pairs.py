@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from rlcore.config import RunConfig
+from rlcore.kinds import kind_of
 from rlcore.preflight import mixing
 from rlcore.preflight.findings import Finding, Report, Sampled
 from rlcore.preflight.rows import check_rows
@@ -14,8 +15,7 @@ from rlcore.types import Prompt
 from rlcore.verifiers.registry import Verifiers
 
 if TYPE_CHECKING:  # they import transformers, which the caller does in the background
-    from rlcore.models.reward.encoding import Encoder
-    from rlcore.tasks.pairs import PairFeeder, PairPrompt
+    from rlcore.tasks.pairs import PairEncoder, PairFeeder, PairPrompt
 
 _LOPSIDED = 0.7  # of the pairs. People's preferences usually favour the longer reply in 55 to 65%
 _FEWEST = 20
@@ -28,14 +28,15 @@ def check_sources(config: RunConfig, sampled: Sampled, verifiers: Verifiers) -> 
         yield from (*mixing.check_skipped(each), *check_rows(each), *_check_length_bias(each))
 
 
-def open_tokenizer(config: RunConfig, folder: Path) -> "Encoder":
+def open_tokenizer(config: RunConfig, folder: Path) -> "PairEncoder":
+    from rlcore.models.replies import ReplyEncoder
     from rlcore.models.reward.encoding import Encoder
 
-    return Encoder(folder)
+    return ReplyEncoder(config, folder) if kind_of(config).writes else Encoder(folder)
 
 
 def check_tokens(
-    config: RunConfig, sampled: Sampled, encoder: "Encoder", verifiers: Verifiers, report: Report
+    config: RunConfig, sampled: Sampled, encoder: "PairEncoder", verifiers: Verifiers, report: Report
 ) -> None:
     """Adds to the report the findings on the rows as the model will see them, and each task's first."""
     from rlcore.tasks.pairs import PairFeeder
@@ -43,7 +44,7 @@ def check_tokens(
     feeders = {each.index: PairFeeder(config, each, encoder, lambda notice: None) for each, _ in sampled}
     encoded = {each.index: mixing.prompts_of(feeders[each.index], problems) for each, problems in sampled}
     for index, feeder in feeders.items():
-        report.findings += _check_lengths(feeder, encoded[index], encoder.context)
+        report.findings += _check_lengths(feeder, encoded[index], encoder)
     mix = Mix(config, feeders)
     report.findings += [*mixing.check_held_out(config, mix), *mixing.check_already_trained(config, mix)]
     report.prompts += [
@@ -69,7 +70,7 @@ def _check_length_bias(assignment: Assignment) -> Iterator[Finding]:
 
 def _check_margins(config: RunConfig, tasks: Sequence[Assignment]) -> Iterator[Finding]:
     have = any(task.summary and task.summary.pairs and task.summary.pairs.margins for task in tasks)
-    if tasks and config.reward_model.row_margins and not have:
+    if tasks and config.reward_model.row_margins and kind_of(config).uses("reward_model") and not have:
         yield Finding(
             "warning",
             "no_margins",
@@ -79,11 +80,14 @@ def _check_margins(config: RunConfig, tasks: Sequence[Assignment]) -> Iterator[F
         )
 
 
-def _check_lengths(feeder: "PairFeeder", pairs: Sequence[Prompt], context: int) -> Iterator[Finding]:
+def _check_lengths(
+    feeder: "PairFeeder", pairs: Sequence[Prompt], encoder: "PairEncoder"
+) -> Iterator[Finding]:
     if not (excess := mixing.over_the_limit(feeder, pairs, "pairs")):
         return
     severity, which, most = excess
-    limit, fix = "the length limit", f"Raise reward_model.max_tokens to {min(most, context):,}"
+    context = encoder.context
+    limit, fix = "the length limit", f"Raise {encoder.limit_key} to {min(most, context):,}"
     if feeder.longest == context:
         limit, fix = "the model's whole context", "Take a model with a longer context"
     yield Finding(
@@ -92,11 +96,11 @@ def _check_lengths(feeder: "PairFeeder", pairs: Sequence[Prompt], context: int) 
         f"The prompt and a reply are over {feeder.longest:,} tokens, {limit}, for {which}; the longest has "
         f"{most:,}. Such pairs are left out, not cut.",
         f"{fix}, or train without them.",
-        "reward_model.max_tokens",
+        encoder.limit_key,
     )
 
 
-def _preview(label: str, first: Prompt, sampled: Sequence[Prompt], encoder: "Encoder") -> dict[str, Any]:
+def _preview(label: str, first: Prompt, sampled: Sequence[Prompt], encoder: "PairEncoder") -> dict[str, Any]:
     """One of the report's `prompts`, with the same keys as a problem's and two more.
 
     `text` and `tokens` are of the whole conversation with the chosen reply, special tokens included.

@@ -6,9 +6,10 @@ import resource
 import shutil
 import sys
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import islice
 from pkgutil import resolve_name
 from typing import Any, cast
@@ -20,8 +21,10 @@ from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
+from rlcore.kinds.dpo import run as dpo
 from rlcore.kinds.grpo.run import update_policy
-from rlcore.kinds.reward_model.run import batch_of, load, pair_row
+from rlcore.kinds.ranking import pair_row
+from rlcore.kinds.reward_model import run as reward_model
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
 from rlcore.preflight.findings import Finding, worst_first
@@ -34,8 +37,9 @@ from rlcore.rundir.events import json_line
 from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.mix import EvalSet
+from rlcore.tasks.mix import EvalSet, Mix
 from rlcore.tasks.pairs import PairPrompt
+from rlcore.training.trainer import Trainer
 from rlcore.types import Group, Progress
 from rlcore.verifiers.grader import task_measures
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
@@ -232,16 +236,36 @@ _MOST_PAIRS = 32
 def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """One real update of a reward model, timed. The result has no `tasks` or `groups`."""
     assignments = open_assignments(config, "pairs", {}, _unheard, progress)
-    mix, trainer = load(config, assignments, World(), _unheard, progress)
-    wanted = config.reward_model.pairs_per_step
+    mix, trainer = reward_model.load(config, assignments, World(), _unheard, progress)
+    return _time_pairs(config, mix, trainer, partial(reward_model.batch_of, config), progress)
+
+
+def sample_dpo(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    """One real DPO update, timed with its pass of the reference."""
+    assignments = open_assignments(config, "pairs", {}, _unheard, progress)
+    mix, trainer = dpo.load(config, assignments, World(), _unheard, progress)
+    return _time_pairs(config, mix, trainer, partial(dpo.batch_of, config, trainer), progress)
+
+
+def _time_pairs(
+    config: RunConfig,
+    mix: Mix,
+    trainer: Trainer,
+    batch_of: Callable[[Sequence[PairPrompt]], tuple[Sequence[Any], Any]],
+    progress: Progress,
+) -> dict[str, Any]:
+    training = kind_of(config).training
+    assert training
+    wanted = training.batch_size(config)
     pairs = cast(list[PairPrompt], mix.draw(min(wanted, _MOST_PAIRS)))
 
     progress("Timing an update")
-    trainer.evaluate(*batch_of(config, pairs[:1]))  # the first pass on a device is slow
+    batch = batch_of(pairs)
+    trainer.evaluate(*batch_of(pairs[:1]))  # the first pass on a device is slow
     started = time.perf_counter()
-    trainer.evaluate(*batch_of(config, pairs))
+    trainer.evaluate(*batch)
     scored = time.perf_counter()
-    report, norm = trainer.update(*batch_of(config, pairs), config.optimizer.learning_rate)
+    report, norm = trainer.update(*batch_of(pairs), config.optimizer.learning_rate)
     scores = report.outputs
     step = (time.perf_counter() - scored) * wanted / len(pairs)
     if not math.isfinite(norm):
@@ -250,7 +274,8 @@ def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
     evaluated = sum(len(each.prompts) * _times_evaluated(config, each) for each in mix.evaluations)
     rows = sum(len(json_line(pair_row(0, "", None, *each))) for each in zip(pairs, scores, strict=True))
     trained = sum(value.numel() for value in trainer.model.weights.trained.values())
-    saved = saved_bytes(config, trained, trainer.model.network.model.num_parameters())
+    whole = 0 if training.saves_adapters else trainer.model.network.model.num_parameters()
+    saved = saved_bytes(config, trained, whole)
     estimate = {
         "step_seconds": step,
         "run_seconds": config.steps * step + evaluated * (scored - started) / len(pairs),
@@ -259,9 +284,10 @@ def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
     }
     message = (
         f"An update on {len(pairs)} pairs went through, with a loss of "
-        f"{sum(each.loss for each in scores) / len(pairs):.2f}. Before it, the model ranked "
-        f"{sum(each.correct for each in scores)} of them right."
+        f"{sum(each.loss for each in scores) / len(pairs):.2f}."
     )
+    if not training.against_start:  # or they are all ties
+        message += f" Before it, the model ranked {sum(each.correct for each in scores)} of them right."
     findings = [
         Finding("info", "can_learn", message, "Nothing to fix."),
         *_check_disk(estimate["disk_bytes"]),

@@ -169,6 +169,11 @@ class PairStep(Step):
     pairs: int
 
 
+class DpoStep(PairStep):
+    chosen_logprob: float
+    rejected_logprob: float
+
+
 class Particulars(TypedDict, total=False):
     """What an evaluation of a policy, or one of a reward model, adds to its summary."""
 
@@ -254,6 +259,18 @@ class AnswerRow(EvalRow):
     prompt: str | None
 
 
+class PairGrading(TypedDict):
+    """The fields of a `PairRow` that follow from its two scores."""
+
+    chosen_score: float
+    rejected_score: float
+    loss: float
+    correct: bool
+    lenient_correct: bool
+    score: float
+    explanation: str
+
+
 class PairRow(EvalRow):
     history: list[dict[str, str]]
     chosen: str
@@ -261,3 +278,8 @@ class PairRow(EvalRow):
     chosen_score: float
     rejected_score: float
     loss: float
+    # Of a DPO run: each reply's log-prob under the model of this step, and the tokens that it is a sum over.
+    chosen_logprob: NotRequired[float]
+    rejected_logprob: NotRequired[float]
+    chosen_tokens: NotRequired[int]
+    rejected_tokens: NotRequired[int]

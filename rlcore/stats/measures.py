@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 from rlcore.stats.paired import Answer
 from rlcore.units import percent
 
+TIE = 0.5  # the score of a pair whose replies are level
 MOST_UNSCORED = 0.05  # of an evaluation's answers; past it, the rest no longer speak for the whole
 
 
@@ -38,12 +39,15 @@ class Measure:
     """What one task is measured by. By default, each answer is as right as its row says."""
 
     # With a teacher for its basis, an answer's score is minus its KL to the teacher.
-    basis: Literal["correctness", "reward", "reward_model", "teacher"] = "correctness"
+    # A ranking is of pairs, among which a tie has a score of a half and counts as half right.
+    basis: Literal["correctness", "ranking", "reward", "reward_model", "teacher"] = "correctness"
     deciders: tuple[Decider, ...] = ()
 
     @property
     def by_score(self) -> bool:
-        return self.basis != "correctness" or any(each.pass_mark is None for each in self.deciders)
+        return self.basis not in ("correctness", "ranking") or any(
+            each.pass_mark is None for each in self.deciders
+        )
 
     @property
     def has_accuracy(self) -> bool:
@@ -60,6 +64,8 @@ class Measure:
 
     def judged(self, row: Answer) -> Answer:
         """The row by this measure. It may have been graded when less was known of how a function pays."""
+        if self.basis == "ranking" and row["score"] == TIE:
+            return {**row, "correct": TIE}
         if row.get("score") is None or (self.has_accuracy and not self.deciders):
             return row
         if self.by_score:

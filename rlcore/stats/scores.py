@@ -108,9 +108,9 @@ def _by_task(rows: Rows) -> dict[str, list[Mapping[str, Any]]]:
 def _accuracy(rows: Rows, samples: int) -> _Accuracy:
     outcomes = [[row["correct"] for row in own] for own in by_problem(rows).values()]
     shares = list(map(fmean, outcomes))
-    passes = {
+    passes = {"1": shares} | {
         str(k): [pass_at(k, sum(each), len(each)) for each in outcomes if len(each) >= k]
-        for k in sorted({*(2**power for power in range(samples.bit_length())), samples})
+        for k in sorted({*(2**power for power in range(samples.bit_length())), samples} - {1})
     }
     return {
         "correct": sum(map(sum, outcomes)) if shares else None,

@@ -7,9 +7,9 @@ from statistics import fmean
 from typing import Any
 
 from rlcore.stats.gain import explain
-from rlcore.stats.measures import Measure, Measures
+from rlcore.stats.measures import TIE, Measure, Measures
 from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, by_problem, mean_change, restricted
-from rlcore.units import percent
+from rlcore.units import counted, percent
 
 VERDICT_FIELDS = (
     *("problem_id", "task", "sample", "finish_reason"),
@@ -132,7 +132,7 @@ def describe_parts(verdict: Mapping[str, Any]) -> str:
 
 def _moved(change: Mapping[str, Any]) -> str:
     up, down = ("closer", "further") if change.get("is_kl") else ("up", "down")
-    return f"{change['fixed']} problem{'s' * (change['fixed'] != 1)} {up}, {change['broken']} {down}"
+    return f"{counted(change['fixed'], change.get('unit', 'problem'))} {up}, {change['broken']} {down}"
 
 
 def _describe_score(score: Mapping[str, Any]) -> str:
@@ -152,6 +152,8 @@ def _verdict(
     matched: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool = False
 ) -> dict[str, Any]:
     verdict: dict[str, Any] = {"parts": {} if pooled else _parts(matched)}
+    if measure.basis == "ranking":
+        return verdict | _of_ranking(matched)
     if measure.has_accuracy:
         change = accuracy_change(matched, itemgetter("correct"), sampled)
         verdict |= change | explain(matched, change)
@@ -164,6 +166,21 @@ def _verdict(
         verdict |= score | dict.fromkeys(_OF_ACCURACY)
     unexplained = {"caveat": None, "summary": None}  # those words are about accuracy
     return verdict | unexplained | {"led_by": "score", "score": score, "conclusion": score["conclusion"]}
+
+
+def _of_ranking(matched: Sequence[Matched]) -> dict[str, Any]:
+    """Against a side that ties every pair, this is a sign test of the other against chance."""
+    ties = [[row["correct"] == TIE for row in old + new] for old, new in matched]
+    change = accuracy_change(matched, itemgetter("correct"), sampled=any(map(any, ties)))
+    chance = "The 50% before is chance: the starting model ties every pair, and a tie counts as half right."
+    return {
+        **dict.fromkeys(_OF_ACCURACY),
+        **change,
+        "summary": chance if all(before for before, _ in ties) else None,
+        "unit": "pair",
+        "led_by": "accuracy",
+        "score": None,
+    }
 
 
 def _parts(matched: Sequence[Matched]) -> dict[str, dict[str, float]]:

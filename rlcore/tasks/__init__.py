@@ -24,7 +24,7 @@ def open_pairs(config: sources.Source, progress: RowProgress | None = None) -> T
         return Generated(helpful_reply)
     if not isinstance(config, sources.DatasetSource):
         raise datasets.NotTaskData(
-            f"{config.source} makes problems to solve, and a reward model learns from preference pairs. "
+            f"{config.source} makes problems to solve, and this run learns from preference pairs. "
             "Name a dataset with chosen and rejected replies, or helpful_replies."
         )
     choices = config.model_dump(include={*_READING, "chosen_column", "rejected_column"})
@@ -45,7 +45,7 @@ def open_task(config: sources.Source, progress: RowProgress | None = None, plain
         return datasets.open_dataset(source, progress)
     if isinstance(config, sources.HelpfulReplies):
         raise datasets.NotTaskData(
-            'helpful_replies makes preference pairs, for a run with kind = "reward_model". '
+            'helpful_replies makes preference pairs, for a run with kind = "dpo" or "reward_model". '
             "Its questions alone are the task open_questions."
         )
     if isinstance(config, sources.SumDigits):

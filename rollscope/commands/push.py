@@ -91,7 +91,7 @@ def _check_form(run: RunDir, weights: Path, asked: Push) -> None:
     if not is_adapter(weights):
         if asked.merge:
             raise UserError("The run saved a whole model, with no adapter to merge. Leave out --merge.")
-        if asked.dtype != "float32" and not kind_of(run.config).samples:
+        if asked.dtype != "float32" and not kind_of(run.config).writes:
             raise UserError(f"A {kind_of(run.config).noun} is pushed as it was saved. Leave out --dtype.")
     elif not asked.merge:
         if asked.dtype != "float32":

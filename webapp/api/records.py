@@ -123,7 +123,7 @@ class Answer(_Graded):
 
     set: str | None = Field(description="Null for the held-out problems.")
     lenient_correct: bool
-    rejected: str | None = Field(description="Only a reward model's pair has this. Its `text` is the chosen.")
+    rejected: str | None = Field(description="Only a ranked pair has this. Its `text` is the chosen.")
     chosen_score: float | None
     rejected_score: float | None
     flagged: bool = Field(description="Whether it was flagged in the dashboard.")

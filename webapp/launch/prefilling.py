@@ -22,7 +22,8 @@ from webapp.runs.lineage import origin_of, owner_of, snapshots
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 
-_RATE_FOR_REAL_PAIRS = 1e-5  # the recipe's suits only its own, generated pairs
+# By recipe, whose own rate suits only its generated pairs.
+_RATES_FOR_REAL_PAIRS = {"reward-model": 1e-5, "dpo": 1e-6}
 
 
 def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
@@ -31,12 +32,12 @@ def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
         return _rewarded_by(get_object_or_404(Run.existing(), pk=pk), query.get("step", ""))
     if not (source := query.get("source")):
         return None
-    if query.get("recipe") != "reward-model":
+    if (recipe := query.get("recipe", "")) not in _RATES_FOR_REAL_PAIRS:
         model = {"name": load_config("quickstart").model.name}
         return RunForm({"model": model, "tasks": [{"source": source}]}), "", ""
-    data = to_data(load_config("reward-model"))
+    data = to_data(load_config(recipe))
     data |= {"steps": 100, "tasks": [{"source": source}]}
-    data["optimizer"]["learning_rate"] = _RATE_FOR_REAL_PAIRS
+    data["optimizer"]["learning_rate"] = _RATES_FOR_REAL_PAIRS[recipe]
     return RunForm(data), "", ""
 
 

@@ -88,7 +88,7 @@ def latest_groups(run: Run) -> list[dict[str, Any]]:
 def worst_mistakes(run: Run) -> dict[str, Any]:
     """The step of the evaluation that the header leads with, and the pairs that it ranked most wrongly."""
     for name, steps in evaluations_of(run).items():
-        wrong = run.answers.filter(set=name, step=max(steps), correct=False)
+        wrong = run.answers.filter(set=name, step=max(steps), score=0)  # a tie may be half right
         worst = wrong.order_by(F("chosen_score") - F("rejected_score"), "problem_id")[:_IN_A_SIDEBAR]
         return {"step": max(steps), "mistakes": worst}
     return {}

@@ -25,10 +25,18 @@ def evaluation_of(
     problems: int | None = None,
 ) -> dict[str, Any]:
     """Config data that evaluates what `data` does, or else `source`. What is None stays as it is."""
-    if refusal := kind_named(data.get("kind")).cannot_answer:
-        raise UserError(refusal)
+    kind, overrides = kind_named(data.get("kind")), list(overrides)
+    if kind.cannot_answer:
+        raise UserError(kind.cannot_answer)
     data = deepcopy(data) | {"kind": "eval"}
-    overrides, (table, name) = list(overrides), locate(data, "model.name")
+    if kind.reads == "pairs":
+        if source is None and not any(each.startswith(("eval.sets", "tasks")) for each in overrides):
+            raise UserError(
+                f"A {kind.noun} holds out pairs, which are ranked and not answered. Name some problems for "
+                "its model to answer, as with --source."
+            )
+        data = {key: value for key, value in data.items() if key not in ("tasks", "eval", kind.name)}
+    table, name = locate(data, "model.name")
     if model not in (None, table.get(name)) or any(each.startswith("model.name") for each in overrides):
         table.pop("revision", None)  # it is the other model's
     if model is not None:

@@ -4,52 +4,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from rlcore.formats.markdown import code_block
+from rlcore.kinds import pairs
 from rlcore.kinds.base import Card, Ignored, RunKind, Setup, Training
 from rlcore.kinds.reward_model.display import DISPLAY
 from rlcore.rundir import RunDir
 from rlcore.rundir.records import Ready
-from rlcore.stats.length_baselines import describe_baselines
-from rlcore.units import describe_rate
 
-_SAMPLING_AND_GRADING = (
-    *(
-        "sampling",
-        "groups",
-        "algorithm",
-        "engine",
-        "teacher",
-        "model.thinking",
-        "eval.samples",
-        "eval.temperature",
-    ),
-    *("*.template", "*.verifier", "*.threshold", "*.verifiers", "*.reward_model", "*.reference_column"),
-    *("*.prompt_format", "*.first_option", "*.examples", "*.reward_correct", "*.reward_wrong"),
-    *("*.format_bonus", "*.optional", "*.samples", "*.temperature", "*.max_tokens"),
-    *("eval.top_p", "eval.top_k", "*.top_p", "*.top_k"),
-)
 _LABELS = {
+    **pairs.LABELS,
     "model.name": (
         "Model",
         "A language model, an encoder such as BERT, or a reward model to train further: its Hugging Face "
         "hub id, or a folder.",
     ),
-    "steps": ("Steps", "Updates, each on a fresh batch of pairs."),
     "seed": ("Seed", "Decides the order of the pairs, and a new head's first weights."),
     "optimizer.learning_rate": ("Learning rate", "AdamW's step size. About 1e-5 suits real preferences."),
-    "eval.problems": (
-        "Held-out pairs",
-        "Ranked before and after training, and never trained on. Fewer than 200 can only show large "
-        "changes; 0 turns evaluation off.",
-    ),
-    "eval.seed": ("Evaluation seed", "Picks the held-out pairs, so that runs can be compared."),
-    "*.source": ("Source", "Preference pairs: built in, from the library, a file or a hub id."),
-    "*.instruction": ("Instruction", "Added to every prompt."),
-    "*.system": ("System prompt", "Comes before every prompt."),
-    "*.count": ("Count", "Train on this many pairs, instead of a fraction."),
-    "*.problems": (
-        "Pairs",
-        "A seeded subset of this size. When empty, all of a dataset, or 200 built-in pairs.",
-    ),
 }
 _SCORING = """from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
@@ -72,18 +41,6 @@ def _step_line(data: dict[str, Any]) -> str:
     )
 
 
-def _evaluation_line(data: dict[str, Any]) -> str:
-    return f"accuracy {describe_rate(data['accuracy'], data['accuracy_interval'])}  on {data['n']} pairs"
-
-
-def _card_score(data: dict[str, Any]) -> str:
-    low, high = data["accuracy_interval"]
-    return (
-        f"It ranks {data['accuracy']:.1%} of {data['n']:,} pairs right (95% interval {low:.1%} to "
-        f"{high:.1%}). {describe_baselines(data['length'])}"
-    )
-
-
 def _card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
     yield "## How to score a reply"
     yield "Higher is better. Only the difference between two replies to the same prompt was trained."
@@ -100,7 +57,12 @@ REWARD_MODEL = RunKind(
     noun="reward model",
     unit="pair",
     display=DISPLAY,
-    ignores=(Ignored(_SAMPLING_AND_GRADING, "A reward-model run samples and grades nothing"),),
+    ignores=(
+        Ignored(
+            (*pairs.SAMPLING_AND_GRADING, "model.thinking"), "A reward-model run samples and grades nothing"
+        ),
+        Ignored(("dpo",), "The run trains a reward model, and not with DPO"),
+    ),
     setup=Setup(
         recipe="reward-model",
         given="Preferences, for a scorer",
@@ -120,11 +82,11 @@ REWARD_MODEL = RunKind(
             method="Bradley-Terry training on preference pairs",
             pipeline_tag="text-classification",
             tag="reward-model",
-            score=_card_score,
+            score=pairs.card_score,
             usage=_card_usage,
         ),
     ),
-    evaluation_line=_evaluation_line,
+    evaluation_line=pairs.evaluation_line,
     cannot_answer=(
         "A reward model writes no answers, so it cannot be evaluated this way. To measure it on other "
         "pairs, add them to a reward-model run as an evaluation set ([[eval.sets]]). To score replies "

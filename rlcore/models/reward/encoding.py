@@ -25,6 +25,8 @@ _PLAIN_TEMPLATE = (
 class Encoder:
     """A decoder reads the chat template's text. One like BERT reads prompt and reply as two texts."""
 
+    limit_key = "reward_model.max_tokens"
+
     def __init__(self, folder: Path) -> None:
         if is_adapter(folder):
             raise UserError(

@@ -97,7 +97,8 @@ class Detector:
                     "severe" if earlier is first else "warning",
                     "Evaluation is getting worse",
                     f"At step {event.step} it is worse than {than}: {describe(verdict)}.",
-                    "Fork from the last good step with a lower learning rate, or with a KL weight.",
+                    "Fork from the last good step with a lower learning rate"
+                    + ("." if "margin" in event.data else ", or with a KL weight."),  # pairs take none
                     (earlier.step or 0, event.step or 0),
                     {} if by_score else {"show": "broken"},
                     name,

@@ -245,7 +245,7 @@ def test_any_rows_are_accounted_for_and_convert_again_unchanged(rows, pairs):
     ],
 )
 def test_other_data_is_named_with_its_use(row, said, pairs):
-    with pytest.raises(NotTaskData, match=f"{said}.*A reward model needs"):
+    with pytest.raises(NotTaskData, match=f"{said}.*This run needs"):
         pairs([row])
 
 

@@ -29,9 +29,13 @@ class ScoredPairs:
 
     ids: Array
     tasks: Array
-    right: Array
+    credit: Array  # 1 if it is right and 0 if it is wrong. A tie may be a half
     scores: Array  # [2, pairs]: the chosen reply's, and the rejected one's
     lengths: Array  # the same, in characters
+
+    @property
+    def right(self) -> Array:
+        return self.credit == 1
 
     @property
     def margins(self) -> Array:
@@ -61,21 +65,21 @@ def _scored_pairs(side: Side) -> ScoredPairs:
 
 def _outcomes(after: ScoredPairs, before: ScoredPairs | None) -> dict[str, Array]:
     """Which pairs pass each filter."""
-    passing = {"wrong": ~after.right, "right": after.right}
+    passing = {"wrong": after.credit == 0, "right": after.right}
     if before is None or not len(before.ids):
         return passing
     places = np.searchsorted(before.ids, after.ids).clip(max=len(before.ids) - 1)
-    changed = (before.ids[places] == after.ids) & (before.right[places] != after.right)
-    return passing | {"fixed": changed & after.right, "broken": changed & ~after.right}
+    change = (before.ids[places] == after.ids) * (after.credit - before.credit[places])
+    return passing | {"fixed": change > 0, "broken": change < 0}
 
 
 @lru_cache(maxsize=8)
 def _read(run: Run, name: str, step: int, _version: object) -> ScoredPairs:
-    fields = ("correct", "chosen_score", "rejected_score", "chosen_length", "rejected_length")
+    fields = ("score", "chosen_score", "rejected_score", "chosen_length", "rejected_length")
     rows = sorted(run.answers.filter(step=step, set=name).values_list("problem_id", "task", *fields))
     numbers = np.array([row[2:] for row in rows], float).reshape(-1, len(fields)).T
     ids, tasks = np.array([row[0] for row in rows], str), np.array([row[1] for row in rows], object)
-    return ScoredPairs(ids, tasks, numbers[0] == 1, numbers[1:3], numbers[3:].astype(int))
+    return ScoredPairs(ids, tasks, numbers[0], numbers[1:3], numbers[3:].astype(int))
 
 
 def review_pairs(request: HttpRequest, sides: list[Side]) -> dict[str, Any]:

@@ -66,10 +66,11 @@ class EvaluationForm(RewardModelFields):
     def __init__(self, run: Run | None, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial, label_suffix="")
         self.run, self.kept = run, snapshots(run) if run else {}
+        self.follows_run = bool(run and run.kind.reads != "pairs")  # in how it asks and grades
         steps, sources, verifiers = (
             cast(forms.ChoiceField, self.fields[name]) for name in ("step", "source", "verifier")
         )
-        usual: dict[str, Any] = {"": "As in the run" if run else "Suited to the data"}
+        usual: dict[str, Any] = {"": "As in the run" if self.follows_run else "Suited to the data"}
         offered = {group: options for group, options in verifier_menu().items() if options}
         verifiers.choices = usual | offered
         menu: dict[str, Any] = {group: options for group, options in source_menu().items() if options}
@@ -78,16 +79,19 @@ class EvaluationForm(RewardModelFields):
         if run:
             own = [(step, step_label(run, step)) for step in (*reversed(self.kept), 0)]
             steps.choices = [*own, (_OTHER, "Another model…")]
-            sources.help_text = "Other sources are asked as the run asked its own, worked examples included."
-            if run.config.eval.problems or run.config.eval.sets:
-                menu = {"": "The run's held-out problems and sets"} | menu
-            hints = dict.fromkeys(_NUMBERS, "As in the run") | {"problems": hints["problems"]}
         else:
             del self.fields["step"]
             self.fields["model"].label, self.fields["model"].required = "Model", True
             self.fields[
                 "model"
             ].help_text = "A hub id or a folder. For a trained model, see its run's Model tab."
+        if self.follows_run:
+            assert run
+            sources.help_text = "Other sources are asked as the run asked its own, worked examples included."
+            if run.config.eval.problems or run.config.eval.sets:
+                menu = {"": "The run's held-out problems and sets"} | menu
+            hints = dict.fromkeys(_NUMBERS, "As in the run") | {"problems": hints["problems"]}
+        else:
             sources.required, sources.help_text = True, "The prompt suits the data and the verifier."
         if run and run.config.python_objects:
             verifiers.choices = usual | {"": "Choose one"} | offered
@@ -106,9 +110,9 @@ class EvaluationForm(RewardModelFields):
         if not self.is_valid():
             return None
         given = self.cleaned_data
-        data: dict[str, Any] = {"sampling": {"max_tokens": 1024}}
-        if self.run:
-            data = for_evaluating(at_commit(self.run.config, ready_of(self.run)))
+        data = for_evaluating(at_commit(self.run.config, ready_of(self.run))) if self.run else {}
+        if not self.follows_run:
+            data["sampling"] = {"max_tokens": 1024}
         if given["gpus"] is not None:
             data["hardware"] = {"gpus": given["gpus"]}
         source = given["path"] if given["source"] == FILE else given["source"] or None
@@ -179,7 +183,7 @@ class EvaluationForm(RewardModelFields):
 def new_evaluation(request: HttpRequest) -> HttpResponse:
     pk, step = request.GET.get("run", ""), request.GET.get("step", "")
     run = get_object_or_404(Run.ours(), pk=pk) if pk.isdecimal() and len(pk) < 19 else None
-    if run and not run.kind.samples:
+    if run and not run.kind.writes:
         return redirect(f"{reverse('run-model', args=[run.pk])}#other-pairs")
     initial = {"step": step, "source": request.GET.get("source", "")}
     initial["model"] = "" if run else load_config("quickstart").model.name
