@@ -125,6 +125,12 @@ def evaluate(
         float | None,
         typer.Option(metavar="T", help="By default 0 for one sample, and the config's for more."),
     ] = None,
+    top_p: Annotated[
+        float | None, typer.Option(metavar="P", help="For sampled answers. By default the config's.")
+    ] = None,
+    top_k: Annotated[
+        int | None, typer.Option(metavar="N", help="For sampled answers. By default the config's.")
+    ] = None,
     overrides: Overrides = None,
     force: Force = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as one JSON object.")] = False,
@@ -133,6 +139,7 @@ def evaluate(
     from rollscope.commands.evaluate import run_eval
 
     choices = {"model": model, "source": source, "samples": samples, "temperature": temperature}
+    choices |= {"top_p": top_p, "top_k": top_k}
     run_eval(config, out, step, choices, overrides or [], force, as_json)
 
 

@@ -202,6 +202,23 @@ class GroupsConfig(Section):
         ge=0,
         le=100,
     )
+    skip_mastered: float = setting(
+        0.0,
+        "Skip mastered problems",
+        "The share of its turns that a problem sits out while its latest group was all right, such as 0.75. "
+        "Another problem takes its place. 0 skips none.",
+        ge=0,
+    )
+
+    @field_validator("skip_mastered")
+    @classmethod
+    def _still_drawn(cls, share: float) -> float:
+        if share > 0.95:
+            raise ValueError(
+                "A mastered problem must still be drawn now and then, to see whether it has been forgotten. "
+                "Use at most 0.95."
+            )
+        return share
 
 
 class OptimizerConfig(Section):

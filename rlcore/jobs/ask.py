@@ -25,7 +25,7 @@ from rlcore.rundir import RunDir, last_ready
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignment
 from rlcore.tasks.mix import Copies, pick_examples, set_problems
-from rlcore.types import Completion, Problem, Progress, Request
+from rlcore.types import Completion, Nucleus, Problem, Progress, Request
 
 _ROWS_COMPARED = 20
 
@@ -73,9 +73,17 @@ def _ask(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
         )
     lengths = {"max_prompt_tokens": len(prompt.token_ids), "max_tokens": limit}
     config = config.model_copy(update={"sampling": config.sampling.model_copy(update=lengths)})
+    nucleus = Nucleus(request.get("top_p") or 1.0, request.get("top_k") or 0)
     # Both models get the same random numbers, so that less of a difference between them is chance.
     asked = Request(
-        prompt.token_ids, 1, request["temperature"], limit, prompt.stop, request["seed"], prompt.last_line
+        prompt.token_ids,
+        1,
+        request["temperature"],
+        limit,
+        prompt.stop,
+        request["seed"],
+        prompt.last_line,
+        nucleus=nucleus,
     )
     answers = []
     for step, name in ((0, config.model.name), (request["step"], request["folder"])):

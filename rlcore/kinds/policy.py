@@ -104,10 +104,12 @@ def card_score(data: dict[str, Any]) -> str:
         )
     (low, high), k, temperature = data["accuracy_interval"], data.get("samples", 1), data.get("temperature")
     passed = data["pass_at"][str(k)] if k > 1 else None
+    nucleus = f", top-p {data['top_p']:g}" if (data.get("top_p") or 1) < 1 else ""
+    nucleus += f", top-k {data['top_k']}" if data.get("top_k") else ""
     return (
         f"{f'avg@{k}' if k > 1 else 'Accuracy'} {data['accuracy']:.1%} (95% interval {low:.1%} to {high:.1%})"
         f"{'' if passed is None else f', pass@{k} {passed:.1%}'} on {data['n']:,} problems, "
-        f"{f'sampled at temperature {temperature:g}' if temperature else 'answered greedily'}."
+        f"{f'sampled at temperature {temperature:g}{nucleus}' if temperature else 'answered greedily'}."
     )
 
 

@@ -145,7 +145,16 @@ class SamplerGap(TypedDict):
     capped_fraction: float | None
 
 
-class PolicyStep(Step, Outcomes, SamplerGap):
+class MasteryRecord(TypedDict, total=False):
+    """What `groups.skip_mastered` adds to a step. A problem is named by its task's index and its id."""
+
+    skipped: int  # draws, in this step
+    mastered: int  # problems, after it
+    mastery_gained: list[str]
+    mastery_lost: list[str]
+
+
+class PolicyStep(Step, Outcomes, SamplerGap, MasteryRecord):
     entropy: float | None
     kl: float | None
     clip_fraction: float | None

@@ -97,9 +97,10 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
         recorded_measures(event.data),
     )
     then = upgrade.evaluation(first.data, origin.config)
+    names = {"temperature": "temperature", "top_p": "top-p", "top_k": "top-k", "max_tokens": "token limit"}
     result["caveats"] = [
         f"The {what} was {then[key]:g} then and is {result[key]:g} now, which may explain a change."
-        for key, what in (("temperature", "temperature"), ("max_tokens", "token limit"))
+        for key, what in names.items()
         if then[key] != result[key]
     ]
     old, new = (

@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from rlcore import RunDir, UserError
-from rlcore.config import to_toml
+from rlcore.config import to_data, to_toml
 from rlcore.rundir import current_events
 from rlcore.rundir.checkpoints import free_last_checkpoint, last_checkpoint
 from tests.support import wrappers
@@ -29,6 +29,21 @@ def assert_same(run, expected):
         map(load_file, r.model_path.glob("*.safetensors")) for r in (run, expected)
     )
     torch.testing.assert_close(weights, expected_weights, atol=2e-4, rtol=0)
+
+
+def test_two_ranks_sample_within_the_same_nucleus_and_skip_the_same(lucky, vary, tmp_path):
+    settings = {
+        "steps": 5,
+        "tasks": [to_data(lucky)["tasks"][0] | {"count": 8}],
+        "sampling": {"group_size": 2, "top_p": 0.9, "top_k": 2},
+        "groups": {"skip_mastered": 0.9},
+        "algorithm": {"kl_weight": 0.1},
+        "optimizer": {"learning_rate": 1e-5},
+        "eval": {"problems": 4},
+    }
+    one, two = train(vary(**settings), tmp_path / "one"), train(vary(**settings, **TWO), tmp_path / "two")
+    assert_same(two, one)
+    assert [row["skipped"] for row in two.metrics()] == [row["skipped"] for row in one.metrics()] != [0] * 5
 
 
 def events(path, kind):

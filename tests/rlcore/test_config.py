@@ -58,6 +58,10 @@ def test_a_file_reads_the_same_however_it_was_saved(content, tmp_path):
     [
         ("sampling.group_size=1", "sampling.group_size: GRPO learns by comparing"),
         ("sampling.temperature=0", "sampling.temperature: At temperature 0"),
+        ("sampling.top_p=0", "sampling.top_p: 0 is too small"),
+        ("sampling.top_k=1", "sampling.top_k: With one token to draw from"),
+        ("eval.top_p=0.9", "eval.top_p: This evaluation is greedy"),
+        ("groups.skip_mastered=1", "must still be drawn now and then"),
         ("sampling.temprature=1", "Did you mean sampling.temperature?"),
         ("learning_rate=1e-5", "Did you mean optimizer.learning_rate?"),
         ("optimizer.steps=3", "Did you mean steps, above every table?"),

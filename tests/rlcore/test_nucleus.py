@@ -1,18 +1,24 @@
 """Top-p and top-k: the sampler and the trainer have one distribution, which is the usual one."""
 
+import json
 from collections import Counter
 
 import pytest
 import torch
-from transformers import TopKLogitsWarper, TopPLogitsWarper
+from transformers import AutoModelForCausalLM, TopKLogitsWarper, TopPLogitsWarper
 
+from rlcore.config import to_data, validate
 from rlcore.engines.native.engine import NativeEngine
 from rlcore.engines.native.unshared import UnsharedEngine
+from rlcore.kinds.eval.config import evaluation_of
 from rlcore.models.nucleus import cutoffs
 from rlcore.models.policy import Policy
 from rlcore.models.shortcuts import fit_policy
+from rlcore.rundir import evaluations_at, last_ready
 from rlcore.types import Nucleus, Request
 from tests import tiny
+from tests.support.runs import train
+from tests.support.system import rollscope_here
 
 NUCLEI = [Nucleus(top_p=0.6), Nucleus(top_k=5), Nucleus(0.8, 20)]
 
@@ -70,3 +76,53 @@ def test_each_request_of_a_batch_draws_from_its_own_nucleus(kind, tokenizer):
         for token, count in Counter(token for token, _ in drawn).items():
             assert count / len(drawn) == pytest.approx(torch.tensor(expected[token]).exp().item(), abs=0.1)
     assert groups[4][0].logprobs[0] == pytest.approx(-0.787, abs=1e-3)  # greedy has no nucleus
+
+
+@pytest.fixture(scope="module")
+def narrow(vary, lucky, tmp_path_factory):
+    sets = [
+        {"source": "sum_digits", "name": "greedy", "problems": 2},
+        {"source": "sum_digits", "name": "own", "problems": 2, "samples": 2, "top_k": 0},
+    ]
+    config = vary(
+        steps=2,
+        sampling={"temperature": 1.5, "top_p": 0.9, "top_k": 3},
+        algorithm={"kl_weight": 0.1, "epochs": 2, "updates_per_batch": 2},
+        eval={"problems": 4, "samples": 2, "sets": sets},
+    )
+    return train(config, tmp_path_factory.mktemp("narrow"))
+
+
+def test_a_run_trains_on_the_distribution_that_it_sampled(narrow, lucky):
+    assert last_ready(narrow)["probe"]["nucleus_gap"] < 1e-4
+    assert all(
+        row["logprob_gap"] < 1e-3 and row["updates"] and not row["non_finite"] for row in narrow.metrics()
+    )
+    row, stock = next(narrow.rollouts()), AutoModelForCausalLM.from_pretrained(lucky.model.name)
+    logits = stock(torch.tensor([row["prompt_ids"] + row["token_ids"]])).logits[
+        0, len(row["prompt_ids"]) - 1 : -1
+    ]
+    expected = (logits / 1.5).masked_fill(~usual(logits, 1.5, Nucleus(0.9, 3)), -torch.inf).log_softmax(-1)
+    assert row["logprobs"] == pytest.approx(expected[range(len(logits)), row["token_ids"]].tolist(), abs=1e-3)
+
+
+def test_the_reference_has_a_nucleus_too(vary, tmp_path):
+    sampling = {"temperature": 1.5, "top_k": 3}
+    run = train(vary(steps=1, sampling=sampling, algorithm={"kl_weight": 1}, eval={"problems": 0}), tmp_path)
+    assert [row["kl"] for row in run.metrics()] == [pytest.approx(0, abs=1e-8)]
+
+
+def test_each_evaluation_records_its_own_nucleus(narrow):
+    found = {name: (e.data["top_p"], e.data["top_k"]) for name, e in evaluations_at(narrow.path, 2).items()}
+    assert found == {"": (0.9, 3), "greedy": (1, 0), "own": (0.9, 0)}
+
+
+def test_another_nucleus_applies_to_what_is_sampled_and_is_pointed_out(narrow, tmp_path):
+    result = rollscope_here(
+        "eval", narrow.path, "--top-p", 0.5, "--out", tmp_path / "out", "--force", "--json"
+    )
+    found = {each["set"]: each["caveats"] for each in json.loads(result.stdout)["evaluations"]}
+    changed = ["The top-p was 0.9 then and is 0.5 now, which may explain a change."]
+    assert found == {None: changed, "greedy": [], "own": changed}
+    greedy = validate(evaluation_of(to_data(narrow.config), samples=1))
+    assert {greedy.nucleus_of(each) for each in (greedy.eval, *greedy.eval.sets)} == {Nucleus()}

@@ -92,6 +92,11 @@ def test_a_question_gets_the_worked_examples_of_training(vary, tmp_path):
     request = {"config": to_data(config), "folder": str(tmp_path / "model"), "step": 1, "task": 0}
     request |= {"question": row["question"], "temperature": 0.7, "max_tokens": 2, "seed": 1}
     assert run_ask(request, lambda *_: None)["prompt"] == row["prompt"]
+    hot, narrowed, greedy = (
+        run_ask(request | own, lambda *_: None)["answers"]
+        for own in ({"temperature": 9}, {"temperature": 9, "top_k": 1}, {"temperature": 0})
+    )
+    assert hot != narrowed == greedy
 
 
 @pytest.mark.parametrize(
@@ -101,6 +106,7 @@ def test_a_question_gets_the_worked_examples_of_training(vary, tmp_path):
         ({"source": "file"}, "path", "Give the path of a dataset"),
         ({"step": "other"}, "model", "Name a model"),
         ({"samples": 4, "temperature": 0}, "temperature", "All samples would be the same"),
+        ({"top_p": 0.9}, "top_p", "This evaluation is greedy"),
         ({"max_tokens": 0}, "max_tokens", "too small"),
         ({"problems": 10**9}, "problems", "too large"),
     ],

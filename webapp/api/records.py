@@ -112,7 +112,9 @@ class Rollout(_Graded):
     prompt: str | None = Field(None, description="This and the fields below come only with `tokens=true`.")
     prompt_ids: list[int] | None = None
     token_ids: list[int] | None = None
-    logprobs: list[float | None] | None = Field(None, description="The sampler's, after temperature.")
+    logprobs: list[float | None] | None = Field(
+        None, description="The sampler's, after temperature, top-k and top-p."
+    )
     trainer_logprobs: list[float | None] | None = None
     entropies: list[float | None] | None = None
     teacher_logprobs: list[float | None] | None = Field(None, description="Only in a distillation.")

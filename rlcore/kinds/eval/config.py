@@ -21,6 +21,8 @@ def evaluation_of(
     source: str | None = None,
     samples: int | None = None,
     temperature: float | None = None,
+    top_p: float | None = None,
+    top_k: int | None = None,
     max_tokens: int | None = None,
     problems: int | None = None,
 ) -> dict[str, Any]:
@@ -46,13 +48,21 @@ def evaluation_of(
     apply_overrides(data, overrides)
     data = to_data(validate(data))
     held_out = data["eval"]
-    for table in [*([held_out] if held_out["problems"] else []), *held_out.get("sets", [])]:
+    tables = [*([held_out] if held_out["problems"] else []), *held_out.get("sets", [])]
+    for table in tables:
         if samples is not None and (samples > 1) != (table["samples"] > 1):
             table.pop("temperature", None)  # one sample is greedy and several are not, unless it is given
         if max_tokens is not None:
             table.pop("max_tokens", None)
         chosen = {"samples": samples, "temperature": temperature, "problems": problems}
         table |= {name: value for name, value in chosen.items() if value is not None}
+    sampled = [table for table in tables if table["samples"] > 1 or table.get("temperature")]
+    for name, value in (("top_p", top_p), ("top_k", top_k)):
+        for table in tables:
+            if table not in sampled:
+                table.pop(name, None)
+        for table in (sampled or tables) if value is not None else ():  # if all are greedy, it is refused
+            table[name] = value
     if max_tokens is not None:
         data["sampling"]["max_tokens"] = max_tokens
     return data

@@ -128,6 +128,12 @@ _COMPUTE = [
         stacked=True,
     ),
 ]
+_SKIPPED = Chart(
+    "skipped",
+    "Skipped as mastered",
+    "Draws passed over in each step. It is 0 until problems repeat, then rises as they are learned.",
+    format=",.3~r",
+)
 
 
 def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str]) -> Sections:
@@ -162,7 +168,7 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
         "Tasks": [*tasks, *by_task(config, held_out), *parts],
         "Evaluation sets": answer_sets(config, scored),
         "Stability and speed": [replace(c, extra=not c.extra) if c.key in swapped else c for c in stability],
-        "Where the compute went": _COMPUTE,
+        "Where the compute went": [*_COMPUTE, *[_SKIPPED] * bool(config.groups.skip_mastered)],
     }
 
 

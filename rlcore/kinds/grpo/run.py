@@ -18,6 +18,7 @@ from rlcore.rollouts.evaluation import PolicyEvaluator
 from rlcore.rollouts.records import Key, Update, rollout_rows, step_metrics, task_metrics, thinned
 from rlcore.rundir import current_events, recorded_measures
 from rlcore.stats.measures import to_record
+from rlcore.tasks.mastery import Mastery
 from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.types import Group
 from rlcore.verifiers.grader import task_measures
@@ -45,6 +46,7 @@ class Grpo:
             attempt.recorder,
             sampling,
         )
+        self._mastery = Mastery(sampling.mix, self.config.groups.skip_mastered, self.config.seed)
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
         self._logged_names: list[str] = []  # all that `log_metric` has been given
@@ -59,7 +61,7 @@ class Grpo:
         for draw in range(1 + config.groups.refill_tries):  # further draws replace groups that teach nothing
             if not (missing := config.sampling.prompts_per_step - sum(group.teaches for group in groups)):
                 break
-            prompts = sampling.mix.draw(missing)
+            prompts = self._mastery.draw(missing)
             scored = collector.collect(  # the engine samples, and the verifiers and any teacher score
                 prompts,
                 config.sampling.group_size,
@@ -90,6 +92,14 @@ class Grpo:
             metrics["measures"] = to_record(measures)  # which the config alone does not tell
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
+        if config.groups.skip_mastered:
+            scored_tasks = {i for i, label in enumerate(config.task_labels) if measures[label].by_score}
+            metrics.update(self._mastery.end_step(groups, scored_tasks))
+            if step == 1 and len(scored_tasks) == len(config.tasks):
+                self.recorder.notice(
+                    "groups.skip_mastered skips nothing here, because the rewards are scores with no right "
+                    "answer. It needs a verifier that says which answers are correct."
+                )
         if logged := self._logged():
             metrics["logged"] = logged
         rows = rollout_rows(step, config.task_labels, groups, update)
@@ -109,6 +119,9 @@ class Grpo:
         )
         # What a user's function has paid so far decides which of its scores are correct.
         events = current_events(self.recorder.run, "step", "eval", "set") if step is not None else []
+        for event in events if config.groups.skip_mastered else ():
+            if event.kind == "step" and (event.step or 0) <= (step or 0):
+                self._mastery.apply(event.data)
         latest = {(e.kind, e.data.get("set")): e for e in events if (e.step or 0) <= (step or 0)}
         for (kind, _), event in latest.items():
             self._logged_names += event.data.get("logged", ())

@@ -99,7 +99,10 @@ def signal(now: Window, first: Window | None) -> Alert | None:
     groups, wrong, right = now.total("groups"), now.total("tied_wrong"), now.total("tied_right")
     if right >= _NEARLY_ALL * groups:
         seen = f"In {now}, every answer was right in {right} of {groups} groups."
-        fix = "There is little left to learn here. Stop, or fork the run with harder problems."
+        fix = (
+            "There is little left to learn here. Stop, or fork the run with harder problems. If a few still "
+            "fail, a higher groups.skip_mastered spends more of each step on those."
+        )
         return Alert("mastered", "info", "The task is mastered", seen, fix, now.steps, {"outcome": "right"})
     if wrong < _NEARLY_ALL * groups:
         return None

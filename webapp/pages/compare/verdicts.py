@@ -39,7 +39,7 @@ class Evaluation:
         if not self.run.kind.samples:
             return ()
         summary = upgrade.evaluation(self.summary, self.run.config)
-        return summary["samples"], summary["temperature"], summary["max_tokens"]
+        return tuple(summary[key] for key in ("samples", "temperature", "top_p", "top_k", "max_tokens"))
 
 
 def verdict_table(lines: list[Line], baseline: Run, set_name: str) -> dict[str, Any]:

@@ -221,6 +221,7 @@ def _cautions(before: Side, after: Side) -> list[str]:
             f"compared.{few}"
         )
     names = {"samples": "samples a problem", "temperature": "temperature", "max_tokens": "token limit"}
+    names |= {"top_p": "top-p", "top_k": "top-k"}
     differences = [
         f"{label} {before.summary[key]:g} and {after.summary[key]:g}"
         for key, label in names.items()

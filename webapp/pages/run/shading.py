@@ -39,7 +39,7 @@ class Scale:
 SCALES = {
     "probability": Scale(
         "Probability",
-        "The sampler's, after temperature. Stronger is less likely.",
+        "The sampler's, after temperature, top-k and top-p. Stronger is less likely.",
         (0.05, 0.25, 0.6, 0.9),
         ("≥ 90%", "≥ 60%", "≥ 25%", "≥ 5%", "< 5%"),
         falling=True,

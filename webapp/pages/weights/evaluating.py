@@ -28,7 +28,7 @@ from webapp.scheduler.queue import enqueue
 
 _OTHER = "other"  # the choice of a model that is not one of the run's
 _LONGEST_NAME = 120
-_NUMBERS = ("samples", "temperature", "max_tokens", "problems")
+_NUMBERS = ("samples", "temperature", "top_p", "top_k", "max_tokens", "problems")
 
 
 class EvaluationForm(RewardModelFields):
@@ -52,6 +52,12 @@ class EvaluationForm(RewardModelFields):
     )
     samples = forms.IntegerField(required=False, help_text="Answers to each problem, for avg@k and pass@k.")
     temperature = forms.FloatField(required=False, help_text="0 is greedy, which suits a single sample.")
+    top_p = forms.FloatField(
+        label="Top-p", required=False, help_text="Sample from the likeliest tokens that hold this share."
+    )
+    top_k = forms.IntegerField(
+        label="Top-k", required=False, help_text="Sample from this many of the likeliest. 0 is all."
+    )
     max_tokens = forms.IntegerField(
         label="Token limit", required=False, help_text="An answer is cut off after this many tokens."
     )
@@ -75,6 +81,7 @@ class EvaluationForm(RewardModelFields):
         verifiers.choices = usual | offered
         menu: dict[str, Any] = {group: options for group, options in source_menu().items() if options}
         hints = {"samples": "1", "temperature": "0, or 1 with several samples", "max_tokens": "1024"}
+        hints |= {"top_p": "1", "top_k": "0"}
         hints["problems"] = "All, or 200 of a built-in task"
         if run:
             own = [(step, step_label(run, step)) for step in (*reversed(self.kept), 0)]

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,6 +13,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from rlcore.config import to_data
+from rlcore.config.tasks import MAX_TOP_K
 from webapp.pages.run.summaries import header
 from webapp.pages.weights import merging
 from webapp.pages.weights.serving import commands_of
@@ -37,11 +39,16 @@ class QuestionForm(forms.Form):
     temperature = forms.FloatField(
         min_value=0, max_value=10, required=False, widget=forms.NumberInput({"placeholder": "0, greedy"})
     )
+    top_p = forms.FloatField(label="Top-p", min_value=0.001, max_value=1, required=False)
+    top_k = forms.IntegerField(label="Top-k", min_value=0, max_value=MAX_TOP_K, required=False)
     max_tokens = forms.IntegerField(label="Token limit", min_value=1, max_value=262_144)
 
     def __init__(self, run: Run, kept: dict[int, Path], data: Any, initial: dict[str, Any]) -> None:
         initial = {"task": 0, "max_tokens": run.config.sampling.max_tokens} | initial
         super().__init__(data, initial=initial, label_suffix="")
+        self.nucleus = asdict(run.config.sampling.nucleus)
+        for name, value in self.nucleus.items():
+            self.fields[name].widget.attrs["placeholder"] = f"{value:g}, as in the run"
         steps, tasks = (cast(forms.ChoiceField, self.fields[name]) for name in ("step", "task"))
         steps.choices = [(step, step_label(run, step)) for step in reversed(kept)]
         tasks.choices = [
@@ -54,6 +61,15 @@ class QuestionForm(forms.Form):
         if 0 < temperature < 0.01:
             raise forms.ValidationError("Use 0 for the likeliest answer, or at least 0.01.")
         return temperature
+
+    def clean(self) -> None:
+        """An empty top-p or top-k is the run's, and a greedy answer has neither."""
+        given = self.cleaned_data
+        for name, own in self.nucleus.items():
+            if given.get("temperature"):
+                given[name] = own if given.get(name) is None else given[name]
+            else:
+                given[name] = None
 
 
 def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse:
