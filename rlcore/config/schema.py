@@ -53,6 +53,12 @@ class ModelConfig(Section):
         "Auto is bfloat16 on a CUDA device that supports it, otherwise float32. "
         "The weights that are trained, and the optimizer's state, are always float32.",
     )
+    quantize: Literal["auto", "nf4", "none"] = setting(
+        "auto",
+        "Quantisation",
+        "nf4 holds the frozen model in 4 bits (QLoRA), in about a third of the memory. It needs the package "
+        "bitsandbytes, and a LoRA rank to train. Auto does so only for an adapter that was trained that way.",
+    )
     thinking: bool = setting(
         False,
         "Thinking",
@@ -439,6 +445,10 @@ class EngineConfig(Section):
             )
         return self
 
+    @property
+    def demands_vllm(self) -> bool:
+        return self.kind == "vllm" or self.mode == "server"
+
 
 class HardwareConfig(Section):
     """The `[hardware]` table: how many processes a run is sharded over, and how it uses a GPU."""
@@ -604,6 +614,16 @@ class RunConfig(Section):
         if hardware.cpu_processes > 1 and (hardware.gpus or device not in ("auto", "cpu")):
             raise UserError(
                 "The run asks for GPUs, which have one process each. Set this to 1.", "hardware.cpu_processes"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _quantised_is_frozen(self) -> Self:
+        if self.model.quantize == "nf4" and self.steps and not self.lora.rank:
+            raise UserError(
+                "Weights in NF4 cannot be trained, so model.quantize needs a LoRA adapter beside them. Set a "
+                "rank, such as 16, or set model.quantize to auto.",
+                "lora.rank",
             )
         return self
 

@@ -19,7 +19,9 @@ from rlcore.models.hub import find_base, find_model
 from rlcore.models.loading import load_frozen, load_policy, load_trainable, place
 from rlcore.models.metadata import load_metadata
 from rlcore.models.network import N
+from rlcore.models.nf4 import nf4_layers
 from rlcore.models.policy import Policy
+from rlcore.models.qlora import holds_nf4
 from rlcore.models.reward.encoding import Encoder
 from rlcore.models.reward.scorer import Scorer, load_scorer
 from rlcore.models.weights import MergedWeights, Weights, shard
@@ -105,10 +107,10 @@ def load_teacher(world: World, config: RunConfig, commits: Commits) -> Policy:
 def load_classifier(world: World, config: RunConfig, commits: Commits) -> LoadedModel[Scorer]:
     """For `World.build`: a reward model to train, with a new head if it has none."""
 
-    def read(source: Path) -> tuple[Encoder, Scorer, Weights]:
+    def read(source: Path, in_nf4: bool = False) -> tuple[Encoder, Scorer, Weights]:
         encoder, (_, dtype) = Encoder(source), choose_device(config)
         encoder.tokenizer.pad_token_id = encoder.pad
-        scorer, towers = load_scorer(source, encoder, dtype, encoder.longest(config), config.seed)
+        scorer, towers = load_scorer(source, encoder, dtype, encoder.longest(config), config.seed, in_nf4)
         if config.lora.rank:
             from rlcore.models.lora import add_adapter
 
@@ -122,11 +124,11 @@ def load_classifier(world: World, config: RunConfig, commits: Commits) -> Loaded
         _, _, then = read(saved)
         if not isinstance(then, MergedWeights):
             return then.trained
-        _, scorer, start = read(folder)
+        _, scorer, start = read(folder, holds_nf4(config, folder))
         return then.unmerged(start, scorer.compute_dtype)
 
     def load() -> LoadedModel[Scorer]:
-        encoder, scorer, weights = read(folder)
+        encoder, scorer, weights = read(folder, holds_nf4(config, folder))
         return LoadedModel(folder, encoder.tokenizer, _settle(world, scorer, config), weights, read_saved)
 
     with pinned(commits):
@@ -162,7 +164,7 @@ def _settle(world: World, network: N, config: RunConfig) -> N:
 
 def _cast_copy(policy: Policy, device: torch.device, shares_frozen: bool) -> Policy:
     """A copy in the compute dtype. An adapter stays apart from its base, in which it would round away."""
-    copies = {
+    copies: dict[int, Any] = {
         id(value): value
         if shares_frozen and not value.requires_grad
         else torch.nn.Parameter(
@@ -170,6 +172,9 @@ def _cast_copy(policy: Policy, device: torch.device, shares_frozen: bool) -> Pol
         )
         for value in policy.model.parameters()
     }
+    for _, layer in nf4_layers(policy.model):  # never sharded, so the two can share them on any rank
+        layer.qweight, layer.scales = layer.qweight.to(device), layer.scales.to(device)
+        copies |= {id(each): each for each in layer.buffers()}
     return replace(policy, model=deepcopy(policy.model, copies).to(device))
 
 

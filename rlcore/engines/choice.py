@@ -9,6 +9,7 @@ from rlcore.engines.base import Engine
 from rlcore.engines.vllm.obstacles import obstacle_to_vllm
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
+from rlcore.models.qlora import NO_VLLM
 
 if TYPE_CHECKING:
     from rlcore.engines.vllm.setup import VllmSetup
@@ -24,10 +25,14 @@ class Choice:
 
 def choose_engine(config: RunConfig, on_gpu: bool, bfloat16: bool = True) -> Choice:
     """The engine for a run, given whether it is on an NVIDIA GPU and computes in bfloat16 there."""
+    if config.model.quantize == "nf4":
+        if config.engine.demands_vllm:
+            raise UserError(f"{NO_VLLM} Set this to auto, and engine.mode to colocated.", "engine.kind")
+        return Choice("native", "The model is in NF4, and the native engine samples from those very weights.")
     temperatures = [config.sampling.temperature, config.temperature_of(config.eval)]
     temperatures += map(config.temperature_of, config.eval.sets)
     too_hot = max(temperatures) > _HOTTEST
-    if too_hot and (config.engine.kind == "vllm" or config.engine.mode == "server"):
+    if too_hot and config.engine.demands_vllm:
         raise UserError(
             f"vLLM takes no temperature above {_HOTTEST}. Lower it from {max(temperatures):g}, or use "
             "the native engine.",

@@ -16,6 +16,7 @@ from rlcore.models.hub import find_base
 from rlcore.models.loading import load_whole
 from rlcore.models.metadata import load_metadata
 from rlcore.models.provenance import stamp, was_trained_here
+from rlcore.models.qlora import record_nf4, trained_on_nf4
 from rlcore.models.weights import copy_processor
 from rlcore.preflight.shape import read_shape
 from rlcore.rundir import RunDir
@@ -41,6 +42,7 @@ def run_merge(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
 def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -> int:
     """Make the new folder `out`, whole or not at all, and return its size. The sum is always in float32.
 
+    An adapter that was trained on a base in NF4 is merged into those weights, dequantised.
     Given a whole model in place of an adapter, it only changes the dtype.
     """
     is_whole = not is_adapter(adapter)
@@ -55,7 +57,7 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
         draft.mkdir(parents=True)
         _require_room(read_shape(base).parameters, dtype, out.parent)
         progress(f"Converting to {dtype}" if is_whole else "Merging")
-        model = load_whole(adapter).to(getattr(torch, dtype))
+        model = load_whole(adapter, trained_on_nf4(adapter) and not is_whole).to(getattr(torch, dtype))
         for name in model.config.sub_configs:  # vLLM reads the text decoder's own
             if part := getattr(model.config, name, None):
                 part.dtype = model.dtype
@@ -65,6 +67,8 @@ def merge(adapter: Path, out: Path, dtype: str, card: str, progress: Progress) -
         copy_processor(base, draft)
         if was_trained_here(adapter):
             stamp(draft)
+        if trained_on_nf4(adapter):
+            record_nf4(draft)
         for folder in (base, adapter):  # the adapter's own, if it has one
             if (folder / _GENERATION_CONFIG).exists():
                 shutil.copyfile(folder / _GENERATION_CONFIG, draft / _GENERATION_CONFIG)

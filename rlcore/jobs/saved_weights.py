@@ -81,6 +81,7 @@ def _config(config: RunConfig, folder: Path, saved_in: str) -> RunConfig:
     data = for_evaluating(config)
     data["model"]["name"] = str(folder.absolute())
     data["model"].pop("revision", None)
+    data["model"]["quantize"] = "auto"  # an adapter knows its base, and a merged model is scored as saved
     if saved_in == "float32" and not is_adapter(folder):  # or a GPU would round them on loading
         data["model"]["dtype"] = "float32"
     # A kind that does not hold out problems to answer is evaluated as the start of a run like its own.

@@ -14,6 +14,7 @@ from rlcore.kinds import kind_of
 from rlcore.kinds.card import CARD, model_card
 from rlcore.models.ancestry import makers_of
 from rlcore.models.metadata import is_wrapper
+from rlcore.models.nf4 import count_parameters, import_bitsandbytes, nf4_layers
 from rlcore.models.provenance import data_order
 from rlcore.monitoring.trackers.listener import require_trackers
 from rlcore.rollouts.evaluation import Evaluator
@@ -48,6 +49,8 @@ class Attempt:
         """Open the tasks and evaluation sets, which must be those that the run began with."""
         config, recorder = self.config, self.recorder
         require_trackers(config)
+        if config.model.quantize == "nf4":
+            import_bitsandbytes()  # its absence is better told before a long download
         recorder.progress("Reading the tasks")
         began = began_with(self.run)
         assignments = open_assignments(
@@ -124,6 +127,8 @@ class Attempt:
             model.tokenizer.save_pretrained(self.recorder.drafts / "tokenizer")
             publish(self.recorder.drafts / "tokenizer", self.run.tokenizer_path)
         libraries = [*_LIBRARIES, *["peft"] * bool(self.config.steps and self.config.lora.rank)]
+        is_nf4 = any(nf4_layers(network.model))
+        libraries += ["bitsandbytes"] * is_nf4
         libraries += packages_distributions().get("vllm", []) if self.facts.get("engine") == "vllm" else []
         self.facts.update(
             {
@@ -131,10 +136,11 @@ class Attempt:
                 "gpu": torch.cuda.get_device_name(network.device) if network.device.type == "cuda" else None,
                 "ranks": self.world.size,
                 "dtype": str(network.compute_dtype).removeprefix("torch."),
+                "quantize": "nf4" if is_nf4 else None,
                 "threads": torch.get_num_threads(),
                 "prefix_tree": network.shares_prefixes,
                 "fast_paths": {**self.facts.get("fast_paths", {}), **network.fast_paths},
-                "parameters": network.model.num_parameters(),
+                "parameters": count_parameters(network.model),
                 "versions": {"python": platform.python_version(), **{n: version(n) for n in libraries}},
                 "chat_template": bool(model.tokenizer.chat_template),
                 "wrapper": is_wrapper(model.network.model.config),

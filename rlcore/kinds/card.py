@@ -23,6 +23,7 @@ from rlcore.kinds.base import Card
 from rlcore.models.adapters import ADAPTER_CONFIG
 from rlcore.models.ancestry import base_of, makers_of, portable_adapter
 from rlcore.models.commits import at_commit, hub_origin, reference, starting_model_folder
+from rlcore.models.qlora import trained_on_nf4
 from rlcore.rundir import RunDir, current_events, last_ready, read_rows, recorded_measures, upgrade
 from rlcore.rundir.events import Event
 from rlcore.stats.saved_score import UNSCORED, SavedScore, loss_warning
@@ -34,6 +35,14 @@ HERE = 'folder = "."  # where this file is'  # as each kind's example has it
 _HUB_ID = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
 _OWN_WORDING = re.compile(r".+\.(system|instruction|prompt_format|rubric)")
 _LEFT_OUT = "(left out)"
+_ON_NF4 = (
+    "It was trained on that base in 4-bit NF4 (QLoRA), so load the base with bitsandbytes, as below. On the "
+    "unquantised base it is another model than the one that was evaluated."
+)
+_FROM_NF4 = (
+    "The base was held in 4-bit NF4 for training (QLoRA). These weights are those values, dequantised, plus "
+    "the update. Load them as they are: quantising them again may round the update away."
+)
 
 
 def model_card(
@@ -71,6 +80,7 @@ def model_card(
         front |= {"library_name": "peft", "tags": [*front["tags"], "lora"]}
     if hub_id:
         front |= {"base_model": hub_id, "base_model_relation": "adapter" if adapter else "finetune"}
+    is_on_nf4 = ready.get("quantize") if step else folder and trained_on_nf4(folder)
     form = ["They are a LoRA adapter, merged into its base."] * merged
     parts = [
         # JSON values are YAML too, and need no thought about quoting.
@@ -79,6 +89,7 @@ def model_card(
         f"The weights after {step:,} of {config.steps:,} steps of {card.method} with Rollscope, from "
         f"{base}. The terms of that model and of the data apply.",
         *([_as_adapter(adapter)] if adapter else form),
+        *([_ON_NF4 if adapter else _FROM_NF4] if is_on_nf4 else ()),
         *_extensions(run, step),
         "## Evaluation",
         *(_as_saved(card, score, merged) if merged or exported else ()),

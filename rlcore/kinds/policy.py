@@ -12,6 +12,7 @@ from rlcore.errors import UserError
 from rlcore.formats.markdown import code_block, code_span
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.kinds.base import Ignored, Setup
+from rlcore.models.qlora import BITSANDBYTES_CONFIG
 from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.rundir.events import Event
 from rlcore.rundir.records import Ready
@@ -42,6 +43,16 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 folder = "."  # where this file is
 adapter = PeftConfig.from_pretrained(folder)
 base = AutoModelForCausalLM.from_pretrained(adapter.base_model_name_or_path, revision=adapter.revision)
+model, tokenizer = PeftModel.from_pretrained(base, folder), AutoTokenizer.from_pretrained(folder)"""
+_LOAD_ON_NF4 = f"""from peft import PeftConfig, PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
+
+folder = "."  # where this file is
+adapter = PeftConfig.from_pretrained(folder)
+nf4 = BitsAndBytesConfig({", ".join(f"{key}={value!r}" for key, value in BITSANDBYTES_CONFIG.items())})
+base = AutoModelForCausalLM.from_pretrained(
+    adapter.base_model_name_or_path, revision=adapter.revision, quantization_config=nf4
+)
 model, tokenizer = PeftModel.from_pretrained(base, folder), AutoTokenizer.from_pretrained(folder)"""
 _TEXT = """before = {before!r}
 after = {after!r}
@@ -136,6 +147,8 @@ def card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
                 "format or instruction of the run's own: add those that training had."
             )
         loading, limit = _LOAD_ADAPTER if is_adapter else _LOAD_WHOLE, config.sampling.max_tokens
+        if is_adapter and ready.get("quantize"):  # bitsandbytes takes a GPU if there is one
+            loading, encoding = _LOAD_ON_NF4, f"{encoding}.to(model.device)"
         if ready.get("wrapper"):
             loading = loading.replace("AutoModelForCausalLM", "AutoModelForImageTextToText")
         yield code_block(_CODE.format(loading=loading, encoding=encoding, limit=limit), "python")

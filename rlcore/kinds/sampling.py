@@ -17,6 +17,7 @@ from rlcore.models.hub import download, find_model
 from rlcore.models.metadata import load_metadata
 from rlcore.models.policy import Policy
 from rlcore.models.prompts import Prompter
+from rlcore.models.qlora import settled
 from rlcore.models.teacher import about_the_teacher, teacher_config, teacher_prompter
 from rlcore.rollouts.collector import Collector
 from rlcore.rollouts.engine import RolloutEngine
@@ -97,8 +98,8 @@ def open_sampling(
     progress: Progress,
     data_order: Callable[[Path], str] = lambda model: "",
 ) -> Iterator[Sampling]:
-    choice = _engine_for(config)
     folder = download(config.model.name, progress, config.model.revision)
+    choice = _engine_for(settled(config, folder))
     tokenizer, context = load_metadata(folder)
     prompter = Prompter(config, tokenizer, context)
     if not prompter.is_chat:

@@ -1,5 +1,6 @@
 """Loads a model onto its device."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from rlcore.models.hub import find_base
 from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import is_wrapper, unloadable
 from rlcore.models.network import N
+from rlcore.models.nf4 import quantise, round_to_nf4
 from rlcore.models.policy import Policy
+from rlcore.models.qlora import holds_nf4, starts_from_nf4
 from rlcore.models.quantised import dequantising, forget_quantisation
 from rlcore.models.shortcuts import fit_policy
 from rlcore.models.towers import remove_absent_towers, remove_towers
@@ -43,10 +46,13 @@ def longest_sequence(config: RunConfig) -> int:
     return config.longest_row or config.sampling.max_prompt_tokens + max(limits)
 
 
-def load_whole(folder: Path) -> Any:
-    """Load a model in float32 on the CPU, with any towers that it has. An adapter is merged into its base."""
+def load_whole(folder: Path, from_nf4: bool = False) -> Any:
+    """Load a model in float32 on the CPU, with any towers that it has. An adapter is merged into its base.
+
+    With `from_nf4`, the base first gets the weights that it has in NF4.
+    """
     base = find_base(folder)
-    model = _read(base)
+    model = _read(base, round_to_nf4 if from_nf4 else None)
     if base == folder:
         return model
     from rlcore.models.lora import merge_adapter  # peft takes seconds to import
@@ -56,7 +62,7 @@ def load_whole(folder: Path) -> Any:
 
 def load_policy(folder: Path, config: RunConfig, device: torch.device | None = None) -> Policy:
     """Load a whole policy, without towers. It is in float32: in bfloat16, 0.02 plus 1e-6 is 0.02."""
-    model = load_whole(folder)
+    model = load_whole(folder, starts_from_nf4(config, folder))
     remove_towers(model)
     return _fit(model, config, device)
 
@@ -64,6 +70,8 @@ def load_policy(folder: Path, config: RunConfig, device: torch.device | None = N
 def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
     """Load a policy only to sample from. For bfloat16 an adapter stays apart: a sum would round it away."""
     (device, dtype), base = choose_device(config), find_base(folder)
+    if starts_from_nf4(config, folder):
+        return _load_frozen_in_nf4(folder, base, config, device)
     if base != folder and (dtype != torch.float32 or config.engine.mode == "server"):  # it has its own dtype
         from rlcore.models.lora import attach_plain, narrow_to_decoder
 
@@ -77,16 +85,35 @@ def load_frozen(folder: Path, config: RunConfig) -> tuple[Policy, Weights]:
     return place(policy, device), Weights(policy.model, base)
 
 
+def _load_frozen_in_nf4(
+    folder: Path, base: Path, config: RunConfig, device: torch.device
+) -> tuple[Policy, Weights]:
+    model, adapter = _read(base, quantise), None
+    if base == folder:
+        remove_towers(model.requires_grad_(False))
+    else:
+        from rlcore.models.lora import attach_plain, narrow_to_decoder
+
+        if not (adapter := attach_plain(model, folder)):
+            raise UserError(
+                "This adapter is more than plain LoRA, and cannot be put on a base in NF4. `rollscope merge` "
+                "it first, or set this to none.",
+                "model.quantize",
+            )
+        narrow_to_decoder(model, adapter)
+    return place(_fit(model, config, _CPU), device), Weights(model, base, adapter)
+
+
 def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tuple[Policy, Weights]:
     """Load a policy to train, in float32 on `device`, with the config's adapter if it has one."""
     base = find_base(folder)
     if not config.lora.rank:
-        model = load_whole(folder)
+        model = load_whole(folder, starts_from_nf4(config, folder))
         towers = remove_towers(model)
         return _fit(model, config, device), Weights(model, base, towers=towers)
     from rlcore.models.lora import add_adapter, continue_adapter, narrow_to_decoder
 
-    model = _read(base)
+    model = _read(base, quantise if holds_nf4(config, folder) else None)
     adapter = add_adapter(model, config) if base == folder else continue_adapter(model, folder, config)
     towers = narrow_to_decoder(model, adapter)
     name = str(adapter.base_model_name_or_path)
@@ -115,8 +142,13 @@ def eos_ids(model: Any, tokenizer: Any) -> frozenset[int]:
     return frozenset(i for ids in named for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
 
 
-def read_model(folder: Path, dtype: torch.dtype | str) -> tuple[Any, list[str]]:
-    """A checkpoint on its own class and not quantised, and the names of the tensors that its files lack."""
+def read_model(
+    folder: Path, dtype: torch.dtype | str, convert: Callable[[Any], None] | None = None
+) -> tuple[Any, list[str]]:
+    """A checkpoint on its own class and not quantised, and the names of the tensors that its files lack.
+
+    `convert` changes the model as soon as it is read, before anything has copied its weights.
+    """
     try:
         config = pretrained(AutoConfig.from_pretrained, folder)
         auto = AutoModelForImageTextToText if is_wrapper(config) else AutoModelForCausalLM
@@ -126,13 +158,16 @@ def read_model(folder: Path, dtype: torch.dtype | str) -> tuple[Any, list[str]]:
         )
     except (OSError, ValueError, ImportError, SafetensorError) as error:
         raise unloadable(error) from None
+    if convert:
+        convert(model)
     if options:
         forget_quantisation(model)
     return model, remove_absent_towers(model, report["missing_keys"])
 
 
-def _read(folder: Path) -> Any:
-    model, missing = read_model(folder, torch.float32)
+def _read(folder: Path, to_nf4: Callable[[Any], None] | None = None) -> Any:
+    # In their own dtype the weights are only mapped from their files, and take no memory of their own.
+    model, missing = read_model(folder, "auto" if to_nf4 else torch.float32, to_nf4)
     if missing:
         raise UserError(
             f"The model's files lack {missing[0]}, which would start out random. "

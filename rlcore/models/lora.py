@@ -17,6 +17,8 @@ from transformers.pytorch_utils import Conv1D
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_WEIGHTS
+from rlcore.models.nf4 import import_bitsandbytes
+from rlcore.models.qlora import has_bitsandbytes
 from rlcore.models.towers import as_in_wrapper, decoder_prefix, remove_towers
 
 _ALPHA = 32  # not a multiple of the rank, so that a learning rate carries over from one rank to another
@@ -132,6 +134,8 @@ def _for_wrapper(model: Any, settings: peft.LoraConfig, stored: dict[str, Tensor
 
 def _wrap(model: Any, settings: peft.LoraConfig) -> Any:
     settings.base_model_name_or_path, settings.inference_mode = None, False
+    if has_bitsandbytes():  # peft would import it for any model, and let it fetch kernels
+        import_bitsandbytes()
     # peft warns of what it corrects itself, such as GPT-2's transposed layers.
     with warnings.catch_warnings(action="ignore"):
         return peft.get_peft_model(model, settings).eval()

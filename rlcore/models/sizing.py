@@ -10,6 +10,8 @@ BYTES_TO_COME = 14
 ACTIVATION_SHARE, KEPT_CACHE_SHARE = 0.5, 0.25
 CACHE_SHARE = 0.8  # of a GPU's free memory while sampling. The rest is for a pass's activations and logits
 MOST_ROWS = {"cuda": 512, "mps": 128, "cpu": 128}  # that the native engine samples at once
+NF4_BLOCK = 64  # weights that share a scale
+NF4_BYTES = 0.5 + 4 / NF4_BLOCK  # of each weight, with its share of that scale
 
 _ACTIVATION_BYTES = 1024**3  # where memory is shared with everything else on the machine
 _KEPT = 24  # values of the model's width that a layer keeps for each token until the backward pass

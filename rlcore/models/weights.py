@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,8 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from rlcore.models.adapters import ADAPTER_WEIGHTS
+from rlcore.models.nf4 import Nf4Linear, nf4_layers
+from rlcore.models.qlora import record_nf4
 
 if TYPE_CHECKING:
     from peft import LoraConfig
@@ -58,6 +61,8 @@ class Weights:
                     state[name] = state[first.setdefault(id(value), name)]
             self.model.save_pretrained(folder, state_dict={**state, **self.towers})
             copy_processor(self.base, folder)
+        if folder and any(nf4_layers(self.model)):
+            record_nf4(folder)
 
 
 class MergedWeights(Weights):
@@ -71,7 +76,8 @@ class MergedWeights(Weights):
             config.save_pretrained(folder)
 
     def tensors(self) -> Iterator[tuple[str, Tensor]]:
-        for name, value in self.model.state_dict().items():
+        dequantised = ((f"{name}.weight", layer.saved_weight) for name, layer in nf4_layers(self.model))
+        for name, value in chain(self.model.state_dict().items(), dequantised):
             if ".lora_" in name:
                 continue
             value = whole(value).float() if value.is_floating_point() else value
@@ -81,7 +87,8 @@ class MergedWeights(Weights):
                     whole(factor["default"].weight.detach()) for factor in (layer.lora_A, layer.lora_B)
                 )
                 change = layer.scaling["default"] * second @ first
-                value = value + (change.T if layer.fan_in_fan_out else change)
+                is_transposed = layer.fan_in_fan_out or getattr(layer.base_layer, "is_transposed", False)
+                value = value + (change.T if is_transposed else change)
             yield name.replace(".base_layer.", "."), value
 
     def unmerged(self, start: Weights, frozen_dtype: torch.dtype) -> dict[str, Tensor]:
@@ -91,8 +98,9 @@ class MergedWeights(Weights):
         """
         trained: dict[str, Tensor] = dict(self.trained)
         for name in (key.partition(".lora_A.")[0] for key in self.trained if ".lora_A." in key):
-            layer, base = self.model.get_submodule(name), start.model.get_submodule(name).base_layer.weight
-            change = (layer.base_layer.weight - base.to(frozen_dtype)).detach() / layer.scaling["default"]
+            layer, base = self.model.get_submodule(name), start.model.get_submodule(name).base_layer
+            frozen = base.saved_weight if isinstance(base, Nf4Linear) else base.weight.to(frozen_dtype)
+            change = (layer.base_layer.weight - frozen).detach() / layer.scaling["default"]
             change = change.T if layer.fan_in_fan_out else change
             first = layer.lora_A["default"].weight.detach()  # random, and of a new adapter's size
             rows = first

@@ -1,10 +1,17 @@
 """What a run needs of memory and disk, estimated from the model's config alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rlcore.config import RunConfig
 from rlcore.kinds import kind_of
-from rlcore.models.sizing import BYTES_TO_COME, CACHE_SHARE, KEPT_CACHE_SHARE, MOST_ROWS, Activations
+from rlcore.models.sizing import (
+    BYTES_TO_COME,
+    CACHE_SHARE,
+    KEPT_CACHE_SHARE,
+    MOST_ROWS,
+    NF4_BYTES,
+    Activations,
+)
 
 WORKING_BYTES = 2 * 1024**3  # of each process: the libraries and a micro-batch's activations
 _LIBRARY_BYTES = _LOGIT_BYTES = 1024**3  # of a GPU: CUDA itself, and a chunk of logits with its gradient
@@ -23,6 +30,7 @@ class Shape:
     layers: int = 1
     width: int = 1
     vocabulary: int = 0
+    linear: int = 0  # the parameters that NF4 takes: not the embeddings, the output layer or routed experts
 
     def trained(self, config: RunConfig) -> int:
         return self.per_rank * config.lora.rank if config.lora.rank else self.parameters
@@ -44,6 +52,16 @@ def compute_bytes(config: RunConfig, on_gpu: bool) -> int:
 
 def weight_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float:
     """What one rank holds of weights, gradients and optimizer state, at the fuller of its two phases."""
+    if config.model.quantize != "nf4":
+        return _unquantised_bytes(config, shape, placement)
+    # Each rank holds the NF4 layers whole and once, since its sampler shares them. A pass dequantises one
+    # layer at a time, which is less than its block.
+    in_use = compute_bytes(config, placement.on_gpu) * shape.linear / shape.layers
+    rest = replace(shape, parameters=shape.parameters - shape.linear)
+    return NF4_BYTES * shape.linear + in_use + _unquantised_bytes(config, rest, placement)
+
+
+def _unquantised_bytes(config: RunConfig, shape: Shape, placement: Placement) -> float:
     size, ranks, half = shape.parameters, placement.ranks, compute_bytes(config, placement.on_gpu)
     if not config.steps:  # each rank has the whole model, in the dtype that it computes in
         return half * size * (1 + (placement.engine == "vllm"))

@@ -30,6 +30,8 @@ def placement_of(config: RunConfig, machine: Machine) -> Placement:
     )
     if not kind_of(config).samples:
         engine = "none"
+    elif config.model.quantize == "nf4":
+        engine = "native"
     elif config.engine.mode == "server":
         engine = "vllm-server"
     return Placement(on_gpu, launched_ranks() or config.hardware.ranks, engine)
@@ -61,7 +63,7 @@ def check_hardware(config: RunConfig, machine: Machine, is_worker: bool) -> Iter
         else:
             fix += " To use the CPU instead, set model.device to cpu."
             yield Finding("error", "gpu_unusable", cause, fix, "model.device")
-    if kind.uses("engine"):
+    if kind.uses("engine") and not (config.model.quantize == "nf4" and config.engine.demands_vllm):
         yield from _check_engine(config, machine, is_worker)
     if (training := kind.training) and placement.engine != "vllm-server":
         ranks, size, unit = placement.ranks, training.batch_size(config), training.batch_unit

@@ -10,6 +10,7 @@ import psutil
 
 from rlcore.engines.vllm.settings import read_settings
 from rlcore.errors import UserError
+from rlcore.models.qlora import EXTRA, has_bitsandbytes
 from rlcore.monitoring.trackers.listener import absent_trackers
 from rlcore.system.compiler import missing_compiler
 from rlcore.system.driver import driver_mismatch, read_driver, torch_cuda
@@ -23,7 +24,7 @@ class Machine:
 
     memory: int  # bytes
     gpu_memory: int  # of its first visible NVIDIA GPU; 0 when there is none
-    lacks: dict[str, str]  # why a verifier or a tracker cannot run here, by its name
+    lacks: dict[str, str]  # why a verifier, a tracker or bitsandbytes cannot run here, by its name
     gpus: int = 0  # how many are visible
     vllm: bool = False  # whether it is installed
     vllm_servers: int = 0  # how many are configured
@@ -40,7 +41,8 @@ class Machine:
 
 def this_machine(gpus: Sequence[Gpu] | None = None) -> Machine:
     """`gpus` spares asking nvidia-smi, for a caller that already has."""
-    lacks = unavailable_verifiers() | dict.fromkeys(absent_trackers(), "It is not installed.")
+    absent = [*absent_trackers(), *[EXTRA] * (not has_bitsandbytes())]
+    lacks = unavailable_verifiers() | dict.fromkeys(absent, "It is not installed.")
     machine = Machine(_memory(), 0, lacks, vllm=find_spec("vllm") is not None, vllm_servers=_vllm_servers())
     if not (gpus := read_gpus().gpus if gpus is None else gpus):
         return machine

@@ -7,6 +7,7 @@ from pathlib import Path
 from rlcore.config import RunConfig
 from rlcore.config.schema import LoraConfig
 from rlcore.kinds import kind_of
+from rlcore.models.qlora import quantised_as
 from rlcore.preflight.findings import Finding
 from rlcore.preflight.footprint import Placement, Shape, memory_bytes, weight_bytes
 from rlcore.preflight.hardware import launched_ranks, placement_of
@@ -35,6 +36,7 @@ def check_memory(config: RunConfig, folder: Path, machine: Machine, taken: int =
     if not memory or _fits(config, shape, placement, room / sharing):  # the lack of a GPU has its own finding
         return
     doing = f"Training it{' with LoRA' * bool(config.lora.rank)}" if config.steps else "Evaluating it"
+    doing += " in NF4" * (config.model.quantize == "nf4")
     other = "teacher, with any reward model," if config.has_teacher else "reward model"
     beside = f", and the {other} takes {taken / 1e9:,.1f} GB of it" if taken else ""
     each = f" on each of {placement.ranks} GPUs" if placement.on_gpu and placement.ranks > 1 else ""
@@ -62,6 +64,20 @@ def _fits(config: RunConfig, shape: Shape, placement: Placement, room: float) ->
     return memory_bytes(config, shape, placement) <= _USABLE * room
 
 
+def _quantising(
+    config: RunConfig, shape: Shape, placement: Placement, room: float, adapts: bool
+) -> list[str]:
+    """The advice to quantise, if the run would then fit. With `adapts`, the config's rank is advice too."""
+    quantised = quantised_as(config, "nf4")
+    placement = replace(placement, engine="none" if placement.engine == "none" else "native")
+    if config.model.quantize == "nf4" or not _fits(quantised, shape, placement, room):
+        return []
+    how = "model.quantize = nf4" + f" with lora.rank = {config.lora.rank}" * adapts
+    how += ", on the native engine," * config.engine.demands_vllm
+    needed = memory_bytes(quantised, shape, placement) / 1e9
+    return [f"{'use QLoRA' if config.steps else 'quantise it'} ({how} needs about {needed:,.0f} GB)"]
+
+
 def _fix(config: RunConfig, shape: Shape, placement: Placement, room: float) -> str:
     """The changes that would each make the run fit, as a sentence."""
     ways = []
@@ -72,6 +88,8 @@ def _fix(config: RunConfig, shape: Shape, placement: Placement, room: float) -> 
         ways.append(f"use LoRA (lora.rank = {_SUGGESTED_RANK} needs about {needed:,.0f} GB)")
     elif may_adapt and (gpus := _fewest_gpus(adapted, shape, placement, room)):
         ways.append(f"use LoRA (lora.rank = {_SUGGESTED_RANK}) on {gpus}")
+    if not (may_adapt and _fits(adapted, shape, placement, room)):  # which loses no precision
+        ways += _quantising(adapted if may_adapt else config, shape, placement, room, may_adapt)
     if gpus := _fewest_gpus(config, shape, placement, room):
         ways.append(f"ask for {gpus}")
     if placement.engine == "vllm" and _fits(config, shape, replace(placement, engine="native"), room):

@@ -27,6 +27,7 @@ from rlcore.kinds.ranking import pair_row
 from rlcore.kinds.reward_model import run as reward_model
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.models.loading import for_short_job
+from rlcore.models.qlora import settled
 from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.footprint import peak_bytes, saved_bytes
 from rlcore.preflight.rates import check_signal
@@ -313,6 +314,7 @@ def _gpu_peak(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) ->
     memory = torch.cuda.mem_get_info(model.network.device)[1]
     teacher = sampling.collector.teacher
     held = sum(value.nbytes for value in teacher.network.model.parameters()) if teacher else 0
+    config = settled(config, model.folder)
     return held + int(peak_bytes(config, read_shape(model.weights.base), memory - held, prompt_tokens))
 
 

@@ -50,6 +50,7 @@ def read_shape(folder: Path) -> Shape:
         layers=len(kinds),
         width=width,
         vocabulary=config.first("vocab_size"),
+        linear=width * sum(linear),
     )
 
 

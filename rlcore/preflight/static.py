@@ -25,6 +25,7 @@ from rlcore.datasets.source import HUB_ID
 from rlcore.errors import UserError
 from rlcore.kinds import kind_of
 from rlcore.models.hub import HubUnavailable, find_base, find_model
+from rlcore.models.qlora import settled
 from rlcore.monitoring.trackers.listener import missing_trackers
 from rlcore.plugins.objects import is_missing, missing
 from rlcore.preflight import mixing, pairs, problems
@@ -33,6 +34,7 @@ from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.machine import Machine, this_machine
 from rlcore.preflight.marks import check_marks
 from rlcore.preflight.memory import check_memory
+from rlcore.preflight.quantisation import check_quantisation
 from rlcore.preflight.reward_models import check_reward_models, reward_model_bytes
 from rlcore.preflight.rows import check_reading
 from rlcore.preflight.settings import check_idle, check_lora
@@ -79,6 +81,7 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
         report.findings += check_marks(config)
         reader, folder, base, about_model = model.result()
         report.findings += [*about_model, *check_lora(config, folder if reader else None)]
+        report.findings += check_quantisation(config, folder, machine)
         judges: dict[Path, Reader] = {}
         for each, rows in sampled:
             report.findings += check_reward_models(config, each, rows, verifiers, judges)
@@ -91,7 +94,7 @@ def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
             about_teacher, size = check_teacher(config, reader, placement_of(config, machine))
             report.findings += about_teacher
             taken += size
-        report.findings += check_memory(config, base, machine, taken)
+        report.findings += check_memory(settled(config, folder), base, machine, taken)
         try:
             report.findings += mixing.check_overlap(config, tasks, assignments[len(tasks) :])
             if reader and not any(finding.fatal for finding in report.findings):

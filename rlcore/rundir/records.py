@@ -73,6 +73,7 @@ class Ready(TypedDict, total=False):
     device: str
     gpu: str | None
     ranks: int
+    quantize: str | None  # "nf4" if the frozen model is held so
     threads: int
     dtype: str
     versions: dict[str, str]

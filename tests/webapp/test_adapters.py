@@ -141,6 +141,26 @@ def test_the_commands_to_serve_it_keep_any_path_in_one_piece(owner, db, adapted,
     assert push == ["rollscope", "push", str(path), "OWNER/NAME", "--step", "3", "--merge"]
 
 
+def test_an_adapter_from_qlora_is_loaded_and_served_on_the_weights_that_it_was_trained_on(
+    owner, db, vary, tmp_path
+):
+    config = vary(steps=1, model={"quantize": "nf4"}, lora={"rank": 4}, eval={"problems": 0})
+    catch_up(run := adopt(train(config, tmp_path / "run").path, ""), following=False)
+    page = html.unescape(owner.get(f"/runs/{run.pk}/model/").text)
+    merge, serve = map(shlex.split, page.partition('id="serve-vllm">')[2].partition("</pre>")[0].split("\n"))
+    assert (merge[:2], serve[:3]) == (["rollscope", "merge"], ["vllm", "serve", merge[-1].removeprefix("./")])
+    assert "· QLoRA" in page
+    assert "quantization_config=nf4" in page + owner.get(f"/runs/{run.pk}/settings/").text
+    assert owner.get(f"/runs/new/?fork={run.pk}").context["form"].data["model"]["quantize"] == "nf4"
+
+
+def test_a_fork_of_a_reward_model_from_qlora_is_not_quantised_again(owner, db, ranking, tmp_path):
+    data = to_data(ranking) | {"steps": 1, "lora": {"rank": 4}, "eval": {"problems": 0}}
+    data["model"]["quantize"] = "nf4"
+    catch_up(run := adopt(train(validate(data), tmp_path / "run").path, ""), following=False)
+    assert owner.get(f"/runs/new/?fork={run.pk}").context["form"].data["model"]["quantize"] == "auto"
+
+
 def test_a_fork_continues_the_adapter_and_preflight_holds_it_to_that(owner, run):
     page = owner.get(f"/runs/new/?fork={run.pk}&step=2")
     data = page.context["form"].data

@@ -13,6 +13,7 @@ from rlcore.datasets.source import NO_REFERENCE
 from rlcore.errors import UserError
 from rlcore.kinds import reward_model
 from rlcore.models.commits import at_commit, starting_model
+from rlcore.models.qlora import is_merged_from_nf4
 from rlcore.rescoring.result import describe_marks
 from rlcore.rescoring.settings import copy_rewards
 from webapp.launch.fieldsets import Field
@@ -72,6 +73,8 @@ def fork_form(run: Run, wanted: int | None) -> tuple[RunForm, str]:
         return RunForm(data), f"{why}, so this starts from the same model as {run.name}, with another seed."
     step = max(kept) if wanted is None else min(kept, key=lambda step: abs(step - wanted))
     data["model"]["name"] = str(kept[step])
+    if is_merged_from_nf4(kept[step]):  # quantising it again would round its update away
+        data["model"]["quantize"] = "auto"
     notice = (
         f"The weights of step {wanted} are not kept. This starts from the nearest that are, at step {step}."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 from rlcore.config.files import to_data
@@ -11,6 +12,7 @@ from rlcore.config.sources import full_source_name
 from rlcore.config.validate import validate
 from rlcore.errors import UserError
 from rlcore.kinds import kind_named
+from rlcore.models.qlora import is_merged_from_nf4
 
 
 def evaluation_of(
@@ -39,7 +41,8 @@ def evaluation_of(
             )
         data = {key: value for key, value in data.items() if key not in ("tasks", "eval", kind.name)}
     table, name = locate(data, "model.name")
-    if model not in (None, table.get(name)) or any(each.startswith("model.name") for each in overrides):
+    is_renamed = any(each.startswith("model.name") for each in overrides)
+    if is_other := is_renamed or model not in (None, table.get(name)):
         table.pop("revision", None)  # it is the other model's
     if model is not None:
         table[name] = model
@@ -47,6 +50,9 @@ def evaluation_of(
         _only(data, source)
     apply_overrides(data, overrides)
     data = to_data(validate(data))
+    is_chosen = any(each.startswith("model.quantize") for each in overrides)
+    if is_other and not is_chosen and is_merged_from_nf4(Path(data["model"]["name"])):
+        data["model"]["quantize"] = "auto"  # the run's setting was for its base, and would undo the merge
     held_out = data["eval"]
     tables = [*([held_out] if held_out["problems"] else []), *held_out.get("sets", [])]
     for table in tables:

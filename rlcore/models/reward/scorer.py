@@ -15,6 +15,7 @@ from rlcore.errors import UserError
 from rlcore.models.linear import use_onednn
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
+from rlcore.models.nf4 import quantise
 from rlcore.models.quantised import dequantising, forget_quantisation
 from rlcore.models.reward.encoding import Encoder
 from rlcore.models.shortcuts import honour_softcap, try_tree
@@ -61,13 +62,18 @@ class Scorer(Network):
 
 
 def load_scorer(
-    folder: Path, encoder: Encoder, compute_dtype: torch.dtype, longest: int, seed: int | None = None
+    folder: Path,
+    encoder: Encoder,
+    compute_dtype: torch.dtype,
+    longest: int,
+    seed: int | None = None,
+    in_nf4: bool = False,
 ) -> tuple[Scorer, dict[str, Tensor]]:
     """Load a classifier in float32 on the CPU, and apart from it the tensors of any towers.
 
-    With a `seed` it is to be trained, and may get a new head.
+    With a `seed` it is to be trained, and may get a new head. `in_nf4` quantises the layers below the head.
     """
-    model = _read(folder, encoder.config, seed).eval()
+    model = _read(folder, encoder.config, seed, in_nf4).eval()
     towers = remove_towers(model)
     model.config.pad_token_id = model.config.get_text_config().pad_token_id = encoder.pad
     honour_softcap(model)
@@ -90,7 +96,7 @@ def _in_float32(head: torch.nn.Linear, states: Tensor) -> Tensor:
     return scores if head.bias is None else scores + head.bias
 
 
-def _read(folder: Path, config: Any, seed: int | None) -> Any:
+def _read(folder: Path, config: Any, seed: int | None, in_nf4: bool) -> Any:
     options = {} if seed is None else {"num_labels": 1, "ignore_mismatched_sizes": True}
     quantised = dequantising(config)
     verbosity = transformers.logging.get_verbosity()
@@ -101,7 +107,7 @@ def _read(folder: Path, config: Any, seed: int | None) -> Any:
             model, report = pretrained(
                 transformers.AutoModelForSequenceClassification.from_pretrained,
                 folder,
-                dtype=torch.float32,
+                dtype="auto" if in_nf4 else torch.float32,
                 output_loading_info=True,
                 **options,
                 **quantised,
@@ -110,6 +116,8 @@ def _read(folder: Path, config: Any, seed: int | None) -> Any:
         raise unloadable(error) from None
     finally:
         transformers.logging.set_verbosity(verbosity)
+    if in_nf4:
+        quantise(model)
     if quantised:
         forget_quantisation(model)
     missing = remove_absent_towers(model, report["missing_keys"])

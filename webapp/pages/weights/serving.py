@@ -8,6 +8,7 @@ from typing import Any
 from rlcore.errors import UserError
 from rlcore.models.adapters import is_adapter, lora_room
 from rlcore.models.ancestry import portable_adapter
+from rlcore.models.qlora import trained_on_nf4
 from webapp.runs.evaluations import ready_of
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
@@ -27,10 +28,13 @@ def commands_of(run: Run) -> dict[str, Any] | None:
         return None
     # Left to itself, a server may pick a precision that rounds the update away.
     dtype, chosen = ready.get("dtype", "float32"), [str(run.path), "--step", str(step)]
+    vllm, is_on_nf4 = vllm_command(kept[step], adapter, dtype), bool(adapter) and trained_on_nf4(kept[step])
     if adapter:  # transformers serves only whole models
         merged = f"./merged-{run.pk}-step-{step}"
         merge = shlex.join(["rollscope", "merge", *chosen, "--out", merged])
         transformers = f"{merge}\n{transformers_command(merged, 'float32')}"
+        if is_on_nf4:  # vLLM would put the adapter on other weights than it was trained on
+            vllm = f"{merge}\n{vllm_command(Path(merged), None, 'float32')}"
     else:
         transformers = transformers_command(str(kept[step]), dtype)
     has_local_base = bool(adapter and adapter["base_model_name_or_path"].startswith("/"))
@@ -39,7 +43,8 @@ def commands_of(run: Run) -> dict[str, Any] | None:
         "name": NAME,
         "is_adapter": bool(adapter),
         "is_chat": ready.get("chat_template", True),
-        "vllm": vllm_command(kept[step], adapter, dtype),
+        "is_on_nf4": is_on_nf4,
+        "vllm": vllm,
         "transformers": transformers,
         "push": shlex.join(
             ["rollscope", "push", chosen[0], "OWNER/NAME", *chosen[1:], *["--merge"] * has_local_base]
