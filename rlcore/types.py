@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol, Self
 
 Tokens = tuple[int, ...]
 Message = dict[str, Any]  # as chat templates take it: a role, its content, and perhaps tool calls
+Reads = Literal["problems", "pairs", "demonstrations"]  # what the rows of a source are
 FinishReason = Literal["stop", "length"]
 
 
@@ -20,6 +21,16 @@ class Preference:
     chosen: str
     rejected: str
     margin: float | None = field(default=None, compare=False)  # by how much, when its row says
+
+
+@dataclass(frozen=True)
+class Demonstration:
+    """What a model should learn to write: the assistant's messages, or else `text` after `before`."""
+
+    messages: tuple[Message, ...] = ()
+    tools: tuple[Any, ...] = ()  # JSON schemas
+    before: str = ""
+    text: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,15 +48,18 @@ class Problem:
     # Where rows share a prompt and differ in what a reward takes: those columns, and a digest of its own.
     varies_in: tuple[str, ...] = ()
     variant: str = ""
+    demonstration: Demonstration | None = field(default=None, hash=False)  # in place of a reference
 
     @cached_property
     def id(self) -> str:
         """Names the problem in stored runs. Whitespace around a turn makes no difference to it."""
         *history, (_, question) = self._stripped_turns
-        content = [question, self.reference, *history]
+        content: list[Any] = [question, self.reference, *history]
         content += [[name, text] for name in ("prefill", "variant") if (text := getattr(self, name))]
         if self.preference:
             content += [self.preference.chosen, self.preference.rejected]
+        if self.demonstration:
+            content.append(vars(self.demonstration))
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:16]
 
     @property

@@ -146,6 +146,37 @@ def preferrer(preferring, tmp_path_factory):
     return train(preferring, tmp_path_factory.mktemp("preferrer"))
 
 
+@pytest.fixture(scope="session")
+def imitating(lucky, tmp_path_factory):
+    """A supervised run's config, on conversations of two replies."""
+    texts = ["Name lucky number <b>%d</b>.", "Answer: 7", "And another?", "<i>Well</i>, 5"]
+    rows = [
+        {
+            "messages": [
+                {"role": ("user", "assistant")[i % 2], "content": t.replace("%d", str(n))}
+                for i, t in enumerate(texts)
+            ]
+        }
+        for n in range(100)
+    ]
+    return tiny.config(
+        kind="sft",
+        steps=4,
+        model=to_data(lucky)["model"],
+        tasks=[{"source": tiny.write_rows(tmp_path_factory.mktemp("chats") / "chats.jsonl", rows)}],
+        sft={"rows_per_step": 4},
+        optimizer={"learning_rate": 3e-3},
+        eval={"problems": 24},
+        checkpoint={"every": 1},
+    )
+
+
+@pytest.fixture(scope="session")
+def imitator(imitating, tmp_path_factory):
+    """The finished run of `imitating`."""
+    return train(imitating, tmp_path_factory.mktemp("imitator"))
+
+
 @pytest.fixture
 def indexed(db, lucky, trained):
     """The `trained` run, in the database."""

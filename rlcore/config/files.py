@@ -69,6 +69,11 @@ RECIPES = {
             "A 360M model teaches a 135M model easy arithmetic. A few minutes on a laptop.",
         ),
         Recipe(
+            "sft-warm-start",
+            "Supervised start",
+            "A 135M model learns arithmetic from worked solutions, ready for GRPO. Minutes on a laptop.",
+        ),
+        Recipe(
             "gsm8k-lora",
             "GSM8K with LoRA",
             "Qwen2.5-1.5B-Instruct on openai/gsm8k. Estimated needs: 1 GPU with 9 GB free, and 5 GB of disk.",

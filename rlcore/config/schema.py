@@ -16,6 +16,8 @@ from rlcore.plugins import is_object
 from rlcore.types import ALL_TOKENS, Nucleus
 
 MAX_SEED = 2**32 - 1
+# Without LoRA and with it, for the kinds of run that would learn nothing at the default learning rate.
+USUAL_RATES = {"sft": (2e-5, 1e-4)}
 
 
 def _hub_revision(revision: str | None, info: ValidationInfo) -> str | None:
@@ -233,7 +235,8 @@ class OptimizerConfig(Section):
     learning_rate: float = setting(
         1e-6,
         "Learning rate",
-        "AdamW's step size. 1e-6 to 5e-6 suits most models; much more can undo what they know.",
+        "AdamW's step size. 1e-6 to 5e-6 suits most models; much more can undo what they know. "
+        "A supervised run's default is 2e-5, or 1e-4 with LoRA.",
         basic=True,
         gt=0,
         le=1,
@@ -547,13 +550,28 @@ class DpoConfig(Section):
     )
 
 
+class SftConfig(Section):
+    """The `[sft]` table, which replaces the groups and the algorithm in a run of that kind."""
+
+    rows_per_step: int = setting(16, "Rows per step", "Rows in each update.", basic=True, ge=1, le=65_536)
+    max_tokens: int = setting(
+        4096,
+        "Length limit",
+        "A row with more tokens than this is left out and counted. No row is ever cut.",
+        basic=True,
+        ge=2,
+        le=262_144,
+    )
+
+
 class RunConfig(Section):
     """Every setting of a run. Its `kind` decides which of them are used."""
 
-    kind: Literal["grpo", "eval", "reward_model", "distill", "dpo"] = setting(
+    kind: Literal["grpo", "eval", "reward_model", "distill", "dpo", "sft"] = setting(
         "grpo",
         "Kind",
-        "Train with GRPO, distil a teacher, only evaluate the model (with no steps), or learn from "
+        "Train with GRPO, fine-tune on demonstrations (sft), "
+        "distil a teacher, only evaluate the model (with no steps), or learn from "
         "preference pairs: as a reward model, or with DPO.",
     )
     seed: int = setting(0, "Seed", "Decides the order of problems and the sampling.", ge=0, le=MAX_SEED)
@@ -573,6 +591,7 @@ class RunConfig(Section):
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
     reward_model: RewardModelConfig = Field(default_factory=RewardModelConfig, title="Reward model")
     dpo: DpoConfig = Field(default_factory=DpoConfig, title="DPO")
+    sft: SftConfig = Field(default_factory=SftConfig, title="Supervised training")
     optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
     lora: LoraConfig = Field(default_factory=LoraConfig, title="LoRA")
     engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
@@ -591,6 +610,16 @@ class RunConfig(Section):
         if data.get("kind") == "eval":  # its sets may be all that it has
             return {"model": {}, **data, "steps": 0, "tasks": data.get("tasks") or []}
         return {"model": {}, **data, "tasks": data.get("tasks") or [{}]}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_rate(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not (rates := USUAL_RATES.get(str(data.get("kind")))):
+            return data
+        if not isinstance(optimizer := data.get("optimizer", {}), dict):
+            return data
+        has_lora = isinstance(lora := data.get("lora"), dict) and lora.get("rank") not in (None, 0, "0")
+        return {**data, "optimizer": {"learning_rate": rates[has_lora], **optimizer}}
 
     @field_validator("steps", mode="wrap")
     @classmethod

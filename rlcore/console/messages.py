@@ -47,7 +47,8 @@ def verdict_lines(verdict: dict[str, Any], title: str) -> Iterator[str]:
     yield f"{title}: {conclusion_of(verdict)}. {describe(verdict)}; p = {leading(verdict)['p_value']:.2g}."
     if parts := describe_parts(verdict):
         yield f"Its parts: {parts}."
-    if verdict.get("led_by") == "score" and verdict["conclusion"] == "better":
+    is_rewarded = verdict.get("led_by") == "score" and not verdict["score"].get("is_loss")
+    if is_rewarded and verdict["conclusion"] == "better":
         yield "That is the reward's opinion. Read some answers: a policy can learn its blind spots."
     if unscored := verdict["unscored"]:
         yield f"It leaves out {counted(unscored, 'problem')} that got no score."

@@ -1,6 +1,7 @@
 """Users' own problems: files, hub datasets, Python tasks and the library. Nothing here imports torch."""
 
 from rlcore.datasets import library
+from rlcore.datasets.demonstrations import offers_demonstrations
 from rlcore.datasets.formats import read_rows
 from rlcore.datasets.library import pinned
 from rlcore.datasets.opening import open_dataset
@@ -17,6 +18,7 @@ __all__ = [
     "Source",
     "Summary",
     "library",
+    "offers_demonstrations",
     "offers_pairs",
     "open_dataset",
     "pinned",

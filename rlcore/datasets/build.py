@@ -12,9 +12,10 @@ from itertools import chain, dropwhile, islice
 from tempfile import TemporaryFile
 from typing import IO
 
-from rlcore.datasets import layouts, upgrade
+from rlcore.datasets import demonstrations, layouts, upgrade
 from rlcore.datasets.canonical import CanonicalRow, ProblemReader
 from rlcore.datasets.choices import AnswerSurvey, option_columns
+from rlcore.datasets.demonstrations import Form, demonstration_of, read_demonstration, split_turns
 from rlcore.datasets.formats.json_text import LINES
 from rlcore.datasets.layouts import Layout
 from rlcore.datasets.media import media_columns
@@ -36,12 +37,13 @@ from rlcore.datasets.source import (
 from rlcore.datasets.store import OFFSETS, Files, reward_columns
 from rlcore.datasets.summary import Lengths, Pairs, Reason, Summary, describe_reasons
 from rlcore.errors import UserError
-from rlcore.formats.cells import cell_text, column_name, is_blank, to_line, whole
+from rlcore.formats.cells import cell_text, column_name, is_blank, plain, to_line, whole
 
 REPEAT = "repeats an earlier question"
 CONFLICT = "repeats an earlier question with a different reference"
 REPEATED_PAIR = "repeats an earlier pair"
-_DUPLICATES = (REPEAT, CONFLICT, REPEATED_PAIR)
+REPEATED_ROW = "repeats an earlier row"
+_DUPLICATES = (REPEAT, CONFLICT, REPEATED_PAIR, REPEATED_ROW)
 _MAX_REASONS, _MAX_COLUMNS, _BINS = 20, 200, 30
 _SAMPLED_REFERENCES = 2000
 _FREE_TEXT = 80  # characters, past which a model will not match prose word for word
@@ -57,6 +59,12 @@ _PAIR = (
     '{"prompt": "Say hello.", "chosen": "Hello!", "rejected": "No."}',
     "pair, with a prompt, a chosen and a rejected reply",
 )
+_DEMONSTRATION = (
+    "demonstrations",
+    '{"prompt": "Say hello.", "completion": "Hello!"}',
+    "demonstration, with a prompt and a completion",
+)
+_EXAMPLES = {"pairs": _PAIR, "demonstrations": _DEMONSTRATION}
 TOO_DEEP = "nested too deeply"
 
 
@@ -74,7 +82,7 @@ def build(
         items = _counted(rows, source, progress)
         head = list(islice(dropwhile(writer.skips, items), _SAMPLED_ROWS))
         if not (sample := [row for _, row in head if isinstance(row, dict)]):
-            wanted, example, each = _PAIR if source.holds == "pairs" else _PROBLEM
+            wanted, example, each = _EXAMPLES.get(source.holds, _PROBLEM)
             empty, fix = "it is empty", f"Each line should look like {example}"
             if rows.format != LINES:
                 empty, fix = "it has no rows", f"Give it a row for each {each}"
@@ -82,11 +90,13 @@ def build(
                 fix += ". Preference pairs have a prompt, a chosen and a rejected reply instead"
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
             raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
-        found, items = reader or detect(sample, source), chain(head, items)
+        found, items = reader or _detect(sample, source), chain(head, items)
         if isinstance(found, Layout) and _may_have_options(found, sample):
             found, items = _surveyed(found, items, source, stack.enter_context(TemporaryFile()))
         if isinstance(found, Columns):
-            target: ProblemReader | PairTally = PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
+            target: Reader = PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
+        elif isinstance(found, Form):
+            target = DemonstrationTally(found)
         else:
             target = ProblemReader(found) if isinstance(found, Layout) else found
         for line, row in items:
@@ -97,18 +107,24 @@ def build(
     if not writer.tally.rows:
         cause = describe_reasons(writer.tally.reasons(), rows.unit)
         wanted = (
-            "usable pairs"
-            if isinstance(target, PairTally)
-            else f"problems in the {target.layout.name} layout"
+            f"problems in the {target.layout.name} layout"
+            if isinstance(target, ProblemReader)
+            else f"usable {target.holds}"
         )
         raise NeedsMapping(
             f"{source.name} holds no {wanted}: {cause}. Correct them, or name other columns.", sample
         )
     for file in files:
         file.flush()
-    if isinstance(target, PairTally):
+    if not isinstance(target, ProblemReader):
         return target.added_to(writer.tally.summary(rows, "", file_sha256))
     return replace(writer.tally.summary(rows, target.layout.name, file_sha256), **writer.repeats.findings())
+
+
+def _detect(sample: list[Row], source: Source) -> Layout | Columns | Form:
+    if source.holds == "demonstrations":
+        return demonstrations.detect(sample, source)
+    return (source.holds == "any" and demonstrations.unmistakable(sample, source)) or detect(sample, source)
 
 
 def _may_have_options(layout: Layout, sample: list[Row]) -> bool:
@@ -271,6 +287,8 @@ def _lengths(values: Sequence[int]) -> Lengths:
 class PairTally:
     """Counts what only pairs have: their layouts, lengths, margins and notes."""
 
+    holds = "pairs"
+
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self._layouts: Counter[str] = Counter()
@@ -309,11 +327,41 @@ class PairTally:
         return replace(summary, layout=layout, longest=longest, holds="pairs", pairs=pairs)
 
 
+class DemonstrationTally:
+    """Counts what only demonstrations have: their whole lengths, and the prompts that they share."""
+
+    holds = "demonstrations"
+
+    def __init__(self, form: Form) -> None:
+        self.form, self._prompts = form, set[bytes]()
+        self._replies, self._whole = array("I"), array("I")
+
+    def keep(self, turns: list[tuple[str, str]], reply: str, size: int) -> None:
+        self._prompts.add(digest(repr([(role, text.strip()) for role, text in turns]), 15))
+        self._replies.append(len(reply))
+        self._whole.append(size)
+
+    def added_to(self, summary: Summary) -> Summary:
+        spelling = {column_name(name): name for name in summary.columns}
+        return replace(
+            summary,
+            holds="demonstrations",
+            layout=self.form.name,
+            reference_column=spelling.get(self.form.column, self.form.column),
+            reference_lengths=_lengths(self._replies),
+            longest=tuple(heapq.nlargest(20, range(summary.rows), key=self._whole.__getitem__)),
+            shared=summary.rows - len(self._prompts),
+        )
+
+
+Reader = ProblemReader | PairTally | DemonstrationTally
+
+
 class _Writer:
     def __init__(self, files: Files, repeats: Repeats) -> None:
         self.tally, self.repeats, self._files = Tally(), repeats, files
         self._ends = (0, 0)
-        self._seen: dict[bytes, int] = {}  # each pair's line, by its hash
+        self._seen: dict[bytes, int] = {}  # each pair's or demonstration's line, by its hash
         files.offsets.write(OFFSETS.pack(*self._ends))
 
     def skip(self, line: int, reason: str, excerpt: str = "", repeats: int | None = None) -> None:
@@ -327,12 +375,14 @@ class _Writer:
             self.skip(line, row)
         return isinstance(row, str)
 
-    def add(self, line: int, row: Row, reader: ProblemReader | PairTally) -> None:
+    def add(self, line: int, row: Row, reader: Reader) -> None:
         try:
             if isinstance(reader, ProblemReader):
                 self._add_problem(line, row, reader)
-            else:
+            elif isinstance(reader, PairTally):
                 self._add_pair(line, row, reader)
+            else:
+                self._add_demonstration(line, row, reader)
         except RecursionError:
             self.skip(line, TOO_DEEP)
         except ValueError as reason:
@@ -372,6 +422,16 @@ class _Writer:
         self._seen[key] = line
         pairs.keep(line, pair)
         return self.tally.keep(row, CanonicalRow(Question(pair.turns, [pair.prompt_column])), "")
+
+    def _add_demonstration(self, line: int, row: Row, tally: DemonstrationTally) -> None:
+        kept = read_demonstration(row, tally.form)
+        canonical, (turns, reply) = to_line(kept), split_turns(demonstration_of(plain(kept)))
+        if (first := self._seen.get(key := hashlib.sha256(canonical).digest()[:15])) is not None:
+            return self.skip(line, REPEATED_ROW, turns[-1][1], first)
+        self._write(canonical, _original(line, (), row))
+        self._seen[key] = line
+        tally.keep(turns, reply, len(canonical))
+        return self.tally.keep(row, CanonicalRow(Question(turns, [tally.form.prompt_column])), "")
 
     def _write(self, canonical: bytes, original: bytes) -> None:
         self._ends = (self._ends[0] + len(canonical), self._ends[1] + len(original))

@@ -190,6 +190,7 @@ def not_problems(name: str, kind: str) -> NotTaskData:
         ' Pairs train a reward model (kind = "reward_model"), or the model itself (kind = "dpo"). Their '
         "prompts can be a task with the verifier reward_model or judge."
     ) * kind.startswith(PAIRS)
+    use += ' A supervised run (kind = "sft") trains on such text.' * (kind == PLAIN_TEXT)
     return NotTaskData(f"{name} holds {kind}, not problems to solve.{use} {_TASK_HINT}")
 
 

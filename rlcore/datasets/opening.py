@@ -76,7 +76,7 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
     if source.holds in ("any", summary.holds):
         if not as_stored:
             return _read(version.origin(source), progress)
-        if summary.pairs or not _may_keep_other_rows(summary, source):
+        if summary.holds != "problems" or not _may_keep_other_rows(summary, source):
             return version.open()
         origin = version.origin(source)
         if not upgrade.is_outdated(summary):
@@ -88,7 +88,7 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
     try:
         return _read(replace(origin, source=replace(origin.source, name=version.source)), progress)
     except NeedsMapping:
-        if not as_stored:
+        if not as_stored or "demonstrations" in (source.holds, summary.holds):
             raise
     raise not_problems(version.source, PAIRS) if summary.pairs else not_pairs(version.source, PROBLEMS)
 

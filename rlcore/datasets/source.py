@@ -51,7 +51,7 @@ class Source:
     reference_column: str | None = None  # "none" when the rows have no reference
     reference_optional: bool = False  # keep the rows that have none, for verifiers that can do without
     plain_only: bool = False  # read with upgrade.PlainReader
-    holds: Literal["problems", "pairs", "any"] = "problems"  # what the caller wants
+    holds: Literal["problems", "pairs", "demonstrations", "any"] = "problems"  # what the caller wants
     chosen_column: str | None = None
     rejected_column: str | None = None
     prompt_format: str | None = None  # builds the prompt from columns, as in "{context} {question}"

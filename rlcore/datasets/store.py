@@ -13,6 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import IO, Any, NamedTuple
 
+from rlcore.datasets.demonstrations import demonstration_of, split_turns
 from rlcore.datasets.repeats import variant
 from rlcore.datasets.summary import Summary
 from rlcore.formats.cells import DECODER, cell_text, plain
@@ -77,6 +78,12 @@ class Dataset:
     def numbered(self, index: int) -> tuple[int, Problem]:
         """The problem, after its line in the source."""
         row, (line, checks, original, *is_variant) = self._stored(index)
+        if self.summary.holds == "demonstrations":
+            shown = demonstration_of(plain(row))
+            *earlier, (_, asked) = split_turns(shown)[0]
+            return line, Problem(
+                asked, "", history=tuple(earlier), columns=plain(original), demonstration=shown
+            )
         *history, (_, question) = ((turn["role"], turn["content"]) for turn in row["messages"])
         if self.summary.holds == "pairs":
             preference = Preference(row["chosen"], row["rejected"], plain(checks["margin"]))

@@ -1,9 +1,9 @@
 """The summary of an import. The library stores it, so a new field needs a default."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
 from rlcore.datasets.source import Reading
+from rlcore.types import Reads
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Summary:
     reference_lengths: Lengths
     suits: str  # the default verifier, or "per_row"
     verifiers: tuple[str, ...]  # those that rows name
-    holds: Literal["problems", "pairs"] = "problems"
+    holds: Reads = "problems"
     pairs: Pairs | None = None
     reading: Reading = field(default_factory=Reading)
     rules: int = 1  # see upgrade.RULES
@@ -96,6 +96,8 @@ class Summary:
         if not self.shared:
             return ""
         rows = f"{self.shared:,} rows have" if self.shared > 1 else "1 row has"
+        if self.holds == "demonstrations":
+            return f"{rows} the prompt of an earlier row. Such rows are held out or trained on together."
         if self.disagreeing == self.shared:
             return f"{rows} the prompt of an earlier row, and another reference."
         return (

@@ -84,8 +84,8 @@ def _config(config: RunConfig, folder: Path, saved_in: str) -> RunConfig:
     data["model"]["quantize"] = "auto"  # an adapter knows its base, and a merged model is scored as saved
     if saved_in == "float32" and not is_adapter(folder):  # or a GPU would round them on loading
         data["model"]["dtype"] = "float32"
-    # A kind that does not hold out problems to answer is evaluated as the start of a run like its own.
-    return for_short_job(validate(evaluation_of(data) if kind_of(config).samples else data))
+    # A kind that holds out anything but problems is evaluated as the start of a run like its own.
+    return for_short_job(validate(evaluation_of(data) if kind_of(config).reads == "problems" else data))
 
 
 def _listener(progress: Progress) -> Callable[[Event], None]:

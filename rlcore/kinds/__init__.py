@@ -9,8 +9,9 @@ from rlcore.kinds.eval import EVAL
 from rlcore.kinds.grpo import GRPO
 from rlcore.kinds.imported import IMPORTED
 from rlcore.kinds.reward_model import REWARD_MODEL
+from rlcore.kinds.sft import SFT
 
-KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL, DISTILL, DPO)}  # those that can be launched
+KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL, DISTILL, DPO, SFT)}  # that can be launched
 
 
 def kind_of(config: RunConfig) -> RunKind:

@@ -4,14 +4,16 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.config.base import Section
 from rlcore.config.fields import Setting, settings_of
+from rlcore.config.schema import USUAL_RATES
 from rlcore.kinds.display import Display
 from rlcore.rundir import RunDir
 from rlcore.rundir.records import Ready
+from rlcore.types import Reads
 
 _SOURCE = re.compile(r"^(tasks|eval\.sets)\.\d+")
 
@@ -60,6 +62,9 @@ class Training:
     saves_adapters: bool  # otherwise a LoRA adapter is merged into every model that is saved
     step_line: Callable[[dict[str, Any]], str]  # a step's metrics, for the terminal
     card: Card
+    on_policy: bool = (
+        True  # whether a kind that samples trains on its samples, and not only evaluates by them
+    )
     needs_reference: bool = False  # whether its loss always needs the model as the run began with it
     # Where its scores are relative to the starting model: a function, as "module:name". Given the config,
     # the rows of step 0 and those of other weights, it returns the latter scored anew, with their figures.
@@ -77,8 +82,8 @@ class RunKind:
     # Two functions, as "module:name", since their modules need torch.
     run: str  # carries out an `Attempt`
     sample: str  # tries the config on the real model, for `rollscope check --sample`
-    reads: Literal["problems", "pairs"]  # what the rows of its tasks and evaluation sets are
-    samples: bool  # whether its model writes completions, and so needs an engine and verifiers
+    reads: Reads  # what the rows of its tasks and evaluation sets are
+    samples: bool  # whether it has its model write completions, if only to evaluate it
     noun: str  # one such run, as in "New evaluation"
     unit: str  # what its evaluations count, as in "200 held-out problems"
     display: Display
@@ -97,7 +102,7 @@ class RunKind:
     @property
     def has_rollouts(self) -> bool:
         """Whether its steps record groups of graded completions."""
-        return self.trains and self.samples
+        return bool(self.samples and self.training and self.training.on_policy)
 
     @property
     def writes(self) -> bool:
@@ -112,6 +117,8 @@ class RunKind:
         """The section's settings that this kind uses, under the titles that it gives them."""
         for setting in settings_of(section, prefix):
             if setting.key != "kind" and self.uses(setting.key):
+                if setting.key == "optimizer.learning_rate" and self.name in USUAL_RATES:
+                    setting = replace(setting, default=USUAL_RATES[self.name][0])
                 label = self.setup.labels.get(_SOURCE.sub("*", setting.key))
                 yield replace(setting, title=label[0], help=label[1]) if label else setting
 

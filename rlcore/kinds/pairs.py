@@ -6,7 +6,7 @@ from rlcore.stats.length_baselines import describe_baselines
 from rlcore.units import describe_rate
 
 SAMPLING_AND_GRADING = (
-    *("sampling", "groups", "algorithm", "engine", "teacher", "eval.samples", "eval.temperature"),
+    *("sampling", "groups", "algorithm", "engine", "teacher", "sft", "eval.samples", "eval.temperature"),
     *("*.template", "*.verifier", "*.threshold", "*.verifiers", "*.reward_model", "*.reference_column"),
     *("*.prompt_format", "*.first_option", "*.examples", "*.reward_correct", "*.reward_wrong"),
     *("*.format_bonus", "*.optional", "*.samples", "*.temperature", "*.max_tokens"),

@@ -23,6 +23,7 @@ PAIR_SETTINGS = Ignored(
     ("reward_model", "dpo", "*.chosen_column", "*.rejected_column"), "The run reads no preference pairs"
 )
 TEACHER_SETTINGS = Ignored(("teacher",), "The run is no distillation")
+SFT_SETTINGS = Ignored(("sft",), "The run is not supervised")
 SETUP = Setup(
     recipe="quickstart",
     given="Problems with a checker",

@@ -1,6 +1,6 @@
 """Builds what a kind of run needs to sample and grade: its prompts, policy, engine and verifiers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ from rlcore.rollouts.engine import RolloutEngine
 from rlcore.rollouts.reward_models import open_reward_models
 from rlcore.rollouts.teacher import Teacher
 from rlcore.tasks.assignment import Assignment
-from rlcore.tasks.mix import Mix, Notify, make_feeders
+from rlcore.tasks.mix import Feeder, Mix, Notify, make_feeders
 from rlcore.training.trainer import Trainer
 from rlcore.types import Progress
 from rlcore.verifiers.registry import Verifiers
@@ -97,7 +97,9 @@ def open_sampling(
     notify: Notify,
     progress: Progress,
     data_order: Callable[[Path], str] = lambda model: "",
+    feeders: Mapping[int, Feeder] | None = None,
 ) -> Iterator[Sampling]:
+    """Without `feeders`, the problems are only asked."""
     folder = download(config.model.name, progress, config.model.revision)
     choice = _engine_for(settled(config, folder))
     tokenizer, context = load_metadata(folder)
@@ -105,7 +107,8 @@ def open_sampling(
     if not prompter.is_chat:
         notify("The model has no chat template, so its prompts are plain text.")
     progress("Choosing the problems")
-    mix = Mix(config, make_feeders(config, assignments, prompter, verifiers, notify), data_order(folder))
+    feeders = feeders or make_feeders(config, assignments, prompter, verifiers, notify)
+    mix = Mix(config, dict(feeders), data_order(folder))
     # The teacher loads first, since the micro-batches and the engine are sized by the memory that is left.
     is_taught = config.has_teacher and (config.steps or any(a.is_graded_by_teacher for a in assignments))
     loaded = _load_teacher(config, prompter, world, progress) if is_taught else None

@@ -55,11 +55,14 @@ def common_length(first: Tokens | str, second: Tokens | str) -> int:
     return next((i for i, (a, b) in pairs if a != b), min(len(first), len(second)))
 
 
-def pack(sequences: Sequence[Tokens], budget: int, *, shared: bool = True) -> list[list[int]]:
+def pack(
+    sequences: Sequence[Tokens], budget: int, *, shared: bool = True, free_prefix: bool = False
+) -> list[list[int]]:
     """Split the sequences' indices into batches that each compute at most `budget` tokens.
 
     Sequences that share most go together. Unshared ones are padded to the batch's longest.
-    A sequence over the budget gets a batch to itself.
+    A sequence over the budget gets a batch to itself. With `free_prefix`, what all of a batch's sequences
+    begin with does not count, so that a prefix that fills the budget is still computed once for several.
     """
     order = sorted(range(len(sequences)), key=lambda i: sequences[i] if shared else len(sequences[i]))
     batches: list[list[int]] = [[]]
@@ -70,7 +73,8 @@ def pack(sequences: Sequence[Tokens], budget: int, *, shared: bool = True) -> li
             size += len(sequence) - (common_length(sequences[batch[-1]], sequence) if batch else 0)
         else:
             size = len(sequence) * (len(batch) + 1)
-        if batch and size > budget:
+        free = common_length(sequences[batch[0]], sequence) if batch and shared and free_prefix else 0
+        if batch and size - free > budget:
             batches.append([index])
             size = len(sequence)
         else:

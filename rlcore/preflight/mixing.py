@@ -120,7 +120,7 @@ def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:
     """Says when too little is held out for a verdict, and when training goes through its rows many times."""
     count, kind = len(mix.held_out), kind_of(config)
     things = f"{kind.unit}s"
-    memorises = not kind.samples  # it is shown the same replies in every pass
+    memorises = kind.trains and not kind.has_rollouts  # it is shown the same replies in every pass
     by_score = kind.samples and not any(split.feeder.assignment.decider for split in mix.splits)
     if not count and not mix.sets:
         message = "The run evaluates nothing, so it will have no verdict."

@@ -33,7 +33,7 @@ def check_rows(assignment: Assignment) -> Iterator[Finding]:
         return
     sample = [dataset[index] for index in range(0, dataset.size, -(-dataset.size // _SAMPLE))]
     yield from _check_media(assignment, dataset.summary, sample)
-    if dataset.summary.pairs:
+    if dataset.summary.holds != "problems":
         return
     outdated = list(_check_stored(assignment, dataset.summary, sample))
     yield from outdated

@@ -26,6 +26,7 @@ from rlcore.kinds.grpo.run import update_policy
 from rlcore.kinds.ranking import pair_row
 from rlcore.kinds.reward_model import run as reward_model
 from rlcore.kinds.sampling import Sampling, open_sampling
+from rlcore.kinds.sft.run import open_student
 from rlcore.models.loading import for_short_job
 from rlcore.models.qlora import settled
 from rlcore.preflight.findings import Finding, worst_first
@@ -38,6 +39,7 @@ from rlcore.rundir.events import json_line
 from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
+from rlcore.tasks.demonstrations import Demonstrated
 from rlcore.tasks.mix import EvalSet, Mix
 from rlcore.tasks.pairs import PairPrompt
 from rlcore.training.trainer import Trainer
@@ -289,6 +291,67 @@ def _time_pairs(
     )
     if not training.against_start:  # or they are all ties
         message += f" Before it, the model ranked {sum(each.correct for each in scores)} of them right."
+    findings = [
+        Finding("info", "can_learn", message, "Nothing to fix."),
+        *_check_disk(estimate["disk_bytes"]),
+    ]
+    return {
+        "findings": list(map(asdict, worst_first(findings))),
+        "tasks": {},
+        "estimate": estimate,
+        "groups": [],
+    }
+
+
+_MOST_ROWS = 32
+
+
+def sample_demonstrations(config: RunConfig, progress: Progress) -> dict[str, Any]:
+    """One real supervised update, timed, and a few answers wherever a verifier will evaluate."""
+    assignments = open_assignments(config, "demonstrations", unavailable_verifiers(), _unheard, progress)
+    with ExitStack() as stack:
+        verifiers = stack.enter_context(Verifiers(config))
+        load_reward_models(assignments, verifiers, progress)
+        student = stack.enter_context(
+            open_student(config, assignments, verifiers, World(), _unheard, progress)
+        )
+        mix, wanted, answering = student.mix, config.sft.rows_per_step, 0.0
+        for each in mix.evaluations:
+            if asked := [prompt for prompt in each.prompts if not prompt.problem.demonstration]:
+                progress(f"Sampling {each.label}".strip())
+                few, started = asked[:_MOST_ROWS], time.perf_counter()
+                student.wake(0).collector.collect(
+                    few,
+                    each.samples,
+                    each.temperature,
+                    each.max_tokens,
+                    "sample",
+                    lambda *_: None,
+                    each.nucleus,
+                )
+                answering += (
+                    (time.perf_counter() - started) * len(asked) / len(few) * _times_evaluated(config, each)
+                )
+        progress("Timing an update")
+        rows = cast(list[Demonstrated], mix.draw(min(wanted, _MOST_ROWS)))
+        student.losses(rows[:1])  # the first pass on a device is slow
+        metrics = student.update(rows, config.optimizer.learning_rate)
+    if not metrics["updates"]:
+        raise UserError("The first gradient is not finite. Use float32, or another model.", "model.dtype")
+    each_row, model = metrics["seconds"] / len(rows), student.trainer.model
+    evaluated = sum(len(each.prompts) * _times_evaluated(config, each) for each in mix.evaluations)
+    trained = sum(value.numel() for value in model.weights.trained.values())
+    estimate = {
+        "step_seconds": each_row * wanted,
+        # A forward pass is a third of an update.
+        "run_seconds": each_row * (config.steps * wanted + evaluated / 3) + answering,
+        **_peak_memory(model.network.device),
+        "disk_bytes": saved_bytes(config, trained) + 5 * evaluated * max(row.length for row in rows),
+    }
+    message = (
+        f"An update on {len(rows)} rows went through, with a loss of {metrics['loss']:.2f} on "
+        f"{metrics['trained_tokens']:,} trained tokens."
+    )
     findings = [
         Finding("info", "can_learn", message, "Nothing to fix."),
         *_check_disk(estimate["disk_bytes"]),

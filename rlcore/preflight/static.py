@@ -28,7 +28,7 @@ from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.models.qlora import settled
 from rlcore.monitoring.trackers.listener import missing_trackers
 from rlcore.plugins.objects import is_missing, missing
-from rlcore.preflight import mixing, pairs, problems
+from rlcore.preflight import demonstrations, mixing, pairs, problems
 from rlcore.preflight.findings import Finding, Report, from_error, worst_first
 from rlcore.preflight.hardware import check_hardware, placement_of
 from rlcore.preflight.machine import Machine, this_machine
@@ -49,7 +49,7 @@ SAMPLE = 300  # problems of each dataset
 _GENERATED_SAMPLE = 20  # a generator's problems are all alike
 # The checks that depend on what a kind of run `reads`. Each of these modules has `check_sources`,
 # `open_tokenizer`, and `check_tokens`, which is given that tokenizer.
-ROW_CHECKS = {"problems": problems, "pairs": pairs}
+ROW_CHECKS = {"problems": problems, "pairs": pairs, "demonstrations": demonstrations}
 
 
 def check(config: RunConfig) -> list[Finding]:

@@ -93,7 +93,9 @@ def _changed(summary: RunSummary, result: Result, where: str, most: int) -> Sele
         if abs(now - was) <= 1e-12 * max(abs(was), abs(now)):
             continue
         is_up = now > was
-        if measure.by_score:
+        if measure.basis == "loss":
+            change = f"Loss {-was:.3g} → {-now:.3g}"
+        elif measure.by_score:
             change = f"Score {was:.3g} → {now:.3g}"
         elif len(old) == len(new) == 1:
             change = "Fixed" if is_up else "Broken"

@@ -48,7 +48,7 @@ class Evaluator(ABC):
     def _evaluate(self, step: int, chosen: EvalSet) -> None:
         started = time.perf_counter()
         rows = self._answer(step, chosen)
-        samples, measured = len(rows) // len(chosen.prompts), self._measures(chosen)
+        samples, measured = 1 + max(row["sample"] for row in rows), self._measures(chosen)
         verdict, no_verdict = self._verdict(step, chosen, rows, measured)
         summary: Evaluation = {
             **summarize(rows, samples, measured),

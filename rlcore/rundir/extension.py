@@ -46,7 +46,9 @@ def record_steps(run: RunDir, steps: int, drafts: Path) -> None:
 
 
 def drawn_until(run: Path, step: int) -> int:
-    """How many prompts or pairs the run had drawn after the step, for when no checkpoint says."""
+    """How many prompts, rows or pairs the run had drawn after the step, for when no checkpoint says."""
     events: Sequence[Event] = current_events(run, "step")
     skipped = sum(e.data.get("skipped", 0) for e in events if (e.step or 0) <= step)
-    return skipped + sum(e.data.get("groups") or e.data["pairs"] for e in events if (e.step or 0) <= step)
+    return skipped + sum(
+        e.data.get("groups") or e.data.get("rows") or e.data["pairs"] for e in events if (e.step or 0) <= step
+    )

@@ -184,6 +184,14 @@ class DpoStep(PairStep):
     rejected_logprob: float
 
 
+class SupervisedStep(Step):
+    entropy: float
+    rows: int
+    trained_tokens: int
+    tokens_per_second: float
+    passes: float
+
+
 class Particulars(TypedDict, total=False):
     """What an evaluation of a policy, or one of a reward model, adds to its summary."""
 
@@ -279,6 +287,11 @@ class PairGrading(TypedDict):
     lenient_correct: bool
     score: float
     explanation: str
+
+
+class LossRow(EvalRow):
+    history: list[dict[str, str]]
+    loss: float
 
 
 class PairRow(EvalRow):

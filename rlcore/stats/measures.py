@@ -39,8 +39,9 @@ class Measure:
     """What one task is measured by. By default, each answer is as right as its row says."""
 
     # With a teacher for its basis, an answer's score is minus its KL to the teacher.
+    # With the loss, a row's score is minus that.
     # A ranking is of pairs, among which a tie has a score of a half and counts as half right.
-    basis: Literal["correctness", "ranking", "reward", "reward_model", "teacher"] = "correctness"
+    basis: Literal["correctness", "ranking", "reward", "reward_model", "teacher", "loss"] = "correctness"
     deciders: tuple[Decider, ...] = ()
 
     @property

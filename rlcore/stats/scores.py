@@ -27,6 +27,9 @@ class _LedByScore(TypedDict, total=False):
     score_interval: list[float] | None
     teacher_kl: float  # minus the score, where the teacher gives that
     teacher_kl_interval: list[float] | None
+    score_is: Literal["loss"]  # negated, so that higher is better as for any score
+    loss: float
+    loss_interval: list[float] | None
 
 
 class Summary(_Accuracy, _LedByScore):
@@ -58,6 +61,9 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
     if trusted and all(measure.basis == "teacher" for measure, _ in judged):
         led["teacher_kl"] = -(led.get("score") or fmean(row["score"] for row in trusted))
         led["teacher_kl_interval"] = (bounds := led["score_interval"]) and [-bounds[1], -bounds[0]]
+    if trusted and all(measure.basis == "loss" for measure, _ in judged):
+        led["score_is"], led["loss"] = "loss", -fmean(row["score"] for row in trusted)
+        led["loss_interval"] = (bounds := led["score_interval"]) and [-bounds[1], -bounds[0]]
     return {
         "n": len(by_problem(counted)),
         "samples": samples,

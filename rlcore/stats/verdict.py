@@ -45,7 +45,8 @@ def compare(
             (sides for task in leaders for sides in scored[task]), key=lambda p: p[1][0]["problem_id"]
         )
         measure = min(
-            (tasks[task][0] for task in leaders), key=lambda m: (m.has_accuracy, m.basis == "teacher")
+            (tasks[task][0] for task in leaders),
+            key=lambda m: (m.has_accuracy, m.basis in ("teacher", "loss")),
         )
         whole = _verdict(pooled, sampled, measure, pooled=True)
     return {
@@ -131,6 +132,8 @@ def describe_parts(verdict: Mapping[str, Any]) -> str:
 
 
 def _moved(change: Mapping[str, Any]) -> str:
+    if change.get("is_loss"):
+        return f"{change['fixed']} row{'s' * (change['fixed'] != 1)} better, {change['broken']} worse"
     up, down = ("closer", "further") if change.get("is_kl") else ("up", "down")
     return f"{counted(change['fixed'], change.get('unit', 'problem'))} {up}, {change['broken']} {down}"
 
@@ -138,8 +141,9 @@ def _moved(change: Mapping[str, Any]) -> str:
 def _describe_score(score: Mapping[str, Any]) -> str:
     before, after, (low, high) = score["before"], score["after"], score["interval"]
     name = "mean score"
-    if score.get("is_kl"):
-        name, before, after, low, high = "KL to the teacher", -before, -after, -high, -low
+    if score.get("is_kl") or score.get("is_loss"):
+        name = "KL to the teacher" if score.get("is_kl") else "loss"
+        before, after, low, high = -before, -after, -high, -low
     # Enough decimals to tell the interval's ends apart, whatever the scale.
     form = f"z.{min(8, max(0, 1 - floor(log10(high - low or 0.1))))}f"
     return (
@@ -162,6 +166,8 @@ def _verdict(
     score = mean_change(matched, itemgetter("score"))
     if measure.basis == "teacher":
         score["is_kl"] = True  # negated, so that higher is better as for any score
+    if measure.basis == "loss":
+        score["is_loss"] = True
     if not measure.has_accuracy:
         verdict |= score | dict.fromkeys(_OF_ACCURACY)
     unexplained = {"caveat": None, "summary": None}  # those words are about accuracy

@@ -4,6 +4,7 @@ from functools import partial
 
 from rlcore import datasets
 from rlcore.config import sources
+from rlcore.datasets.demonstrations import HasAnswers
 from rlcore.datasets.source import RowProgress
 from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
@@ -29,6 +30,19 @@ def open_pairs(config: sources.Source, progress: RowProgress | None = None) -> T
         )
     choices = config.model_dump(include={*_READING, "chosen_column", "rejected_column"})
     return datasets.open_dataset(datasets.Source(config.source, holds="pairs", **choices), progress)
+
+
+def open_demonstrations(config: sources.Source, progress: RowProgress | None = None) -> Task | None:
+    """None for problems, whose solutions a supervised run trains on and whose answers it checks."""
+    if not isinstance(config, sources.DatasetSource) or (config.verifier, config.verifiers) != ("auto", ()):
+        return None
+    choices = config.model_dump(include={*_READING, "reference_column", "prompt_format"})
+    try:
+        return datasets.open_dataset(
+            datasets.Source(config.source, holds="demonstrations", **choices), progress
+        )
+    except HasAnswers:
+        return None
 
 
 def open_task(config: sources.Source, progress: RowProgress | None = None, plain_only: bool = False) -> Task:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
@@ -14,10 +13,10 @@ from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.rundir.records import Used
-from rlcore.tasks import open_pairs, open_task
+from rlcore.tasks import open_demonstrations, open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
 from rlcore.tasks.following import asked_like, bare_reference, columns_taken, open_set, suited_verifier
-from rlcore.types import Problem, Task
+from rlcore.types import Problem, Reads, Task
 from rlcore.verifiers.grader import Grader, with_deciders
 from rlcore.verifiers.identity import identity
 from rlcore.verifiers.registry import PER_ROW, Verifiers
@@ -109,7 +108,7 @@ class Assignment:
 
 def open_assignments(
     config: RunConfig,
-    reads: Literal["problems", "pairs"],
+    reads: Reads,
     lacks: Mapping[str, str],
     notify: Callable[[str], None],
     progress: Callable[[str, int | None, int | None], None] = lambda *_: None,
@@ -127,6 +126,13 @@ def open_assignments(
         else:
             raise UserError(lack, f"{assignment.key}.verifier")
     return opened
+
+
+def _demonstrated(opened: Assignment, tasks: Sequence[Assignment]) -> Assignment:
+    """Demonstrations are sent as they are written. A set of them takes on the wording of a task of them."""
+    if opened.template_name != "auto":
+        return opened
+    return replace(opened, template_name="plain", like=next((t for t in tasks if not t.verifiers), None))
 
 
 def _has_no_answers(source: Source, progress: RowProgress | None) -> bool:
@@ -148,7 +154,7 @@ def may_go_without(config: RunConfig, assignment: Assignment, kept: Sequence[Ass
 
 def open_assignment(
     config: RunConfig,
-    reads: Literal["problems", "pairs"],
+    reads: Reads,
     index: int,
     earlier: Sequence[Assignment] = (),
     progress: RowProgress | None = None,
@@ -163,6 +169,9 @@ def open_assignment(
     try:
         if reads == "pairs":
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
+        if reads == "demonstrations" and (rows := open_demonstrations(source, progress)):
+            return _demonstrated(Assignment(index, key, label, source, rows, (), source.template), tasks)
+        tasks = [each for each in tasks if each.verifiers]
         may_follow = any(all(each.is_free for each in task.verifiers) for task in tasks)
         if config.has_teacher and not may_follow and _has_no_answers(source, progress):
             source = source.model_copy(update={"verifier": TEACHER})

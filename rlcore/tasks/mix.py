@@ -51,7 +51,7 @@ class BaseFeeder(ABC):
         for problem in problems:
             try:
                 prompt = self.prompt(problem)
-                reason = self._too_long() if len(prompt.token_ids) > self.longest else None
+                reason = self._unfit(prompt)
             except RefusedPrompt as error:
                 hint = " (try no worked examples)" * bool(self.examples)
                 reason = f"the model's chat template refuses them: {error}{hint}"
@@ -70,6 +70,9 @@ class BaseFeeder(ABC):
         cause = Counter(self.left_out.values()).most_common(1)[0][0] if self.left_out else otherwise
         message = f"No problem of {self.assignment.label} is left to {purpose}: {cause}."
         return UserError(message, f"{self.assignment.key}.source")
+
+    def _unfit(self, prompt: Prompt) -> str | None:
+        return self._too_long() if len(prompt.token_ids) > self.longest else None
 
     @abstractmethod
     def _too_long(self) -> str: ...
@@ -362,13 +365,13 @@ def make_feeders(
 ) -> dict[int, Feeder]:
     return {
         each.index: Feeder(
-            each, each.grader(verifiers), prompter, _longest_prompt(config, each, prompter), notify
+            each, each.grader(verifiers), prompter, longest_prompt(config, each, prompter), notify
         )
         for each in assignments
     }
 
 
-def _longest_prompt(config: RunConfig, assignment: Assignment, prompter: Prompter) -> int:
+def longest_prompt(config: RunConfig, assignment: Assignment, prompter: Prompter) -> int:
     if isinstance(assignment.config, SetConfig) and assignment.config.max_tokens:
         return prompter.longest(assignment.config.max_tokens, f"{assignment.key}.max_tokens")
     return prompter.longest(config.sampling.max_tokens, "sampling.max_tokens")

@@ -46,6 +46,9 @@ class Trainer:
         self.micro_batch_tokens = settings.micro_batch_tokens or activations.tokens_that_fit(
             self.checkpoints_layers
         )
+        # Off a GPU the budget is only a guess, and a cautious one, until memory has run out.
+        is_guess = activations.spare is None and not settings.micro_batch_tokens
+        self._guessed_tokens = self.micro_batch_tokens if is_guess else None
         # A sequence that is longer than this is checkpointed, even if the others are not.
         self._longest_kept = sys.maxsize if activations.spare is None else activations.tokens_that_fit(False)
         self.optimizer = torch.optim.AdamW(
@@ -221,6 +224,7 @@ class Trainer:
             [sequences[i] for i in indices],
             self.micro_batch_tokens,
             shared=self.model.network.computes_tokens_once,
+            free_prefix=self.micro_batch_tokens == self._guessed_tokens,
         )
         return [[indices[i] for i in batch] for batch in batches]
 

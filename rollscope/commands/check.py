@@ -10,7 +10,7 @@ from rlcore import UserError, load_config
 from rlcore.errors import ConfigError
 from rlcore.kinds import kind_of
 from rlcore.preflight.findings import Finding, from_error, worst_first
-from rlcore.preflight.static import check, hurry
+from rlcore.preflight.static import hurry, inspect
 from rlcore.rundir.events import json_line
 from rlcore.units import counted, duration
 from rollscope.commands.progress import announcer
@@ -22,6 +22,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
     if not with_sample:
         hurry()
     sampled: dict[str, Any] = {}
+    rows: list[dict[str, Any]] = []
     try:
         config = load_config(source, overrides)
     except UserError as error:
@@ -30,7 +31,8 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
         errors = error.errors if isinstance(error, ConfigError) else [error]
         findings = [from_error(each, "invalid_config") for each in errors]
     else:
-        findings = check(config)
+        inspected = inspect(config)
+        findings, rows = inspected.findings, [each for each in inspected.prompts if "sequences" in each]
         if with_sample and not any(finding.fatal for finding in findings):
             from rlcore.preflight.sample import sample
 
@@ -42,8 +44,10 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
     errors_found = sum(finding.severity == "error" for finding in findings)
     if as_json:
         report = {"findings": list(map(asdict, findings))} | ({"sample": sampled} if sampled else {})
-        sys.stdout.buffer.write(json_line(report))
+        sys.stdout.buffer.write(json_line(report | ({"rows": rows} if rows else {})))
     else:
+        for row in rows:
+            _print_row(row, sys.stdout.isatty())
         _print_sample(sampled)
         for finding in findings:
             place = f" at {finding.key}" if finding.key else ""
@@ -53,6 +57,17 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
             print("No errors." if with_sample else f"No errors. Add --sample to {use}.")
     if errors_found:
         sys.exit(f"Preflight found {counted(errors_found, 'error')}.")
+
+
+def _print_row(row: dict[str, Any], shaded: bool) -> None:
+    """A supervised run's first row. A row's control characters do not reach the terminal."""
+    start, end, how = ("\x1b[7m", "\x1b[0m", "shaded") if shaded else ("⟦", "⟧", "between ⟦ and ⟧")
+    print(f"The first row of {row['task']}. Its {row['trained_tokens']:,} trained tokens are {how}.\n")
+    for sequence in row["sequences"]:
+        for part in sequence:
+            text = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in part["text"])
+            print(f"{start}{text}{end}" if part["trained"] else text, end="")
+        print("\n")
 
 
 def _print_sample(sampled: dict[str, Any]) -> None:

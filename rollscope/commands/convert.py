@@ -56,7 +56,10 @@ def _report(dataset: Dataset) -> Iterator[str]:
     yield from (f"{label}: {value}" for label, value in summary.reading.describe())
     yield f"Layout: {summary.layout}"
     yield f"Columns: {', '.join(summary.columns)}"
-    yield from _of_pairs(summary, summary.pairs) if summary.pairs else _of_problems(summary)
+    if summary.holds == "demonstrations":
+        yield from _of_demonstrations(summary)
+    else:
+        yield from _of_pairs(summary, summary.pairs) if summary.pairs else _of_problems(summary)
     yield f"SHA-256: {summary.sha256}"
     for row in dataset.skipped():
         first = f" (first at {summary.unit} {row.repeats})" if row.repeats else ""
@@ -78,6 +81,16 @@ def _of_pairs(summary: Summary, pairs: Pairs) -> Iterator[str]:
     yield f"The chosen reply is the longer in {longer:.0%} of pairs, and the shorter in {shorter:.0%}"
     if pairs.margins:
         yield f"Margins: {pairs.margins:,}. Canonical rows leave them out; the library keeps them"
+
+
+def _of_demonstrations(summary: Summary) -> Iterator[str]:
+    yield f'Demonstrations, for a run with kind = "sft", in the column: {summary.reference_column}'
+    yield f"Rows: {summary.rows:,} kept, {summary.skipped:,} skipped"
+    yield f"Duplicates: {summary.duplicates:,}"
+    if summary.shared:
+        yield summary.describe_shared()
+    yield f"Prompt characters: {summary.prompt_lengths.describe()}"
+    yield f"Reply characters: {summary.reference_lengths.describe()}"
 
 
 def _of_problems(summary: Summary) -> Iterator[str]:

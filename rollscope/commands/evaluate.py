@@ -12,7 +12,7 @@ from rlcore.config import RECIPES, validate
 from rlcore.config.files import read_config
 from rlcore.console.messages import verdict_lines
 from rlcore.kinds import kind_of, require_ours
-from rlcore.kinds.eval.config import evaluation_of, for_evaluating
+from rlcore.kinds.eval.config import evaluation_of, for_evaluating, only_graded
 from rlcore.models.commits import at_commit, commits_of, pinned
 from rlcore.rundir import (
     evaluations_at,
@@ -69,7 +69,8 @@ def run_eval(
 
 
 def _config_of(run: RunDir, is_model_named: bool) -> dict[str, Any]:
-    return for_evaluating(run.config if is_model_named else at_commit(run.config, last_ready(run)))
+    data = for_evaluating(run.config if is_model_named else at_commit(run.config, last_ready(run)))
+    return only_graded(data, run.config, last_ready(run))
 
 
 def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:

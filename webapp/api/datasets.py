@@ -50,7 +50,7 @@ class Dataset(BaseModel):
     version: int
     source: str = Field(description="What a config calls this version.")
     created_at: datetime
-    holds: str = Field(description="problems or pairs.")
+    holds: str = Field(description="problems, pairs or demonstrations.")
     rows: int
     skipped: int
     reasons: list[Skipped]

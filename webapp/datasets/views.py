@@ -10,12 +10,14 @@ from django.http import Http404, HttpRequest, HttpResponse, StreamingHttpRespons
 from django.shortcuts import render
 
 from rlcore.config.sources import DatasetSource, VerifierConfig
-from rlcore.datasets import Dataset, importing, library, offers_pairs
+from rlcore.datasets import Dataset, importing, library, offers_demonstrations, offers_pairs
+from rlcore.datasets.demonstrations import offers_problems
 from rlcore.datasets.source import MAX_FILE_BYTES, MAX_ROWS, settings_for
 from rlcore.datasets.summary import Lengths
 from rlcore.errors import UserError
 from rlcore.formats.cells import unpacked, whole
 from rlcore.formats.templates import TEMPLATES
+from rlcore.formats.tools import text_with_calls
 from rlcore.tasks.answer_format import row_template, suited_template
 from webapp.accounts.access import owner_of_dataset
 from webapp.datasets.limits import TOO_LARGE
@@ -40,6 +42,10 @@ def rows(request: HttpRequest, name: str, number: int) -> HttpResponse:
     version, dataset = find_version(name, number)
     if version.summary.pairs:
         return render(request, "datasets/pairs.html", _frame(version) | _pairs(request, dataset))
+    if version.summary.holds == "demonstrations":
+        return render(
+            request, "datasets/demonstrations.html", _frame(version) | _demonstrations(request, dataset)
+        )
     source = DatasetSource(source=version.source)
     verifiers = [VerifierConfig.model_construct(name=version.summary.suits)]
     chosen = request.GET.get("template", "")
@@ -69,6 +75,32 @@ def rows(request: HttpRequest, name: str, number: int) -> HttpResponse:
         "longest": longest,
     }
     return render(request, "datasets/rows.html", _frame(version) | context)
+
+
+def _demonstrations(request: HttpRequest, dataset: Dataset) -> dict[str, Any]:
+    longest = request.GET.get("order") == "longest"
+    indices = dataset.summary.longest if longest else range(dataset.size)
+    page = Paginator(indices, _ROWS_A_PAGE).get_page(request.GET.get("page"))
+    shown = []
+    for line, problem in map(dataset.numbered, page):
+        given = problem.demonstration
+        assert given
+        turns = [
+            {
+                "role": m["role"],
+                "text": whole(text_with_calls(m)),
+                "trained": m["role"] == "assistant" and "weight" not in m,
+            }
+            for m in given.messages
+        ]
+        texts = {"prompt": given.before, "text": given.text}
+        turns += [
+            {"role": role, "text": text, "trained": role == "text"} for role, text in texts.items() if text
+        ]
+        shown.append(
+            {"line": line, "turns": turns, "tools": [whole(t["function"]["name"]) for t in given.tools]}
+        )
+    return {"page": page, "rows": shown, "longest": longest}
 
 
 def _pairs(request: HttpRequest, dataset: Dataset) -> dict[str, Any]:
@@ -132,6 +164,8 @@ def _frame(version: library.Version) -> dict[str, Any]:
         "summary": version.summary,
         "owner": owner_of_dataset(version.name),
         "offers_pairs": offers_pairs(version.summary),
+        "offers_demonstrations": offers_demonstrations(version.summary),
+        "offers_problems": offers_problems(version.summary),
         "offered": settings_for(version.summary.format),
         "siblings": library.versions(version.name),
         "bars": _bars(version.summary.prompt_lengths),

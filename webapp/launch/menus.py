@@ -5,7 +5,8 @@ from django import forms
 from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, HelpfulReplies
 from rlcore.config.verifiers import VERIFIERS
-from rlcore.datasets import library, offers_pairs
+from rlcore.datasets import library, offers_demonstrations, offers_pairs
+from rlcore.datasets.demonstrations import offers_problems
 from rlcore.kinds.reward_model import REWARD_MODEL
 from rlcore.units import percent
 from webapp.runs.models import Run
@@ -13,13 +14,14 @@ from webapp.runs.models import Run
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
 
 _REWARD_MODELS_OFFERED = 200  # the newest
+_OFFERS = {"problems": offers_problems, "pairs": offers_pairs, "demonstrations": offers_demonstrations}
 
 
 def source_menu(reads: str = "problems") -> Menu:
     """The sources whose rows a kind of run can read."""
     versions, pairs = library.versions(), reads == "pairs"
-    suited = [v for v in versions if (offers_pairs(v.summary) if pairs else v.summary.holds == "problems")]
-    prompts = [] if pairs else [each for each in versions if each.summary.holds == "pairs"]
+    suited = [each for each in versions if _OFFERS[reads](each.summary)]
+    prompts = [each for each in versions if each.summary.holds == "pairs" and reads == "problems"]
     return {
         "Built in": {name: name for name, kind in BUILT_IN.items() if (kind is HelpfulReplies) == pairs},
         "Library": _datasets(suited),

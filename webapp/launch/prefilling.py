@@ -33,6 +33,9 @@ def prefilled(query: QueryDict) -> tuple[RunForm, str, str] | None:
         return _rewarded_by(get_object_or_404(Run.existing(), pk=pk), query.get("step", ""))
     if not (source := query.get("source")):
         return None
+    if query.get("kind") == "sft":
+        model = {"name": load_config("sft-warm-start").model.name}
+        return RunForm({"kind": "sft", "model": model, "tasks": [{"source": source}]}), "", ""
     if (recipe := query.get("recipe", "")) not in _RATES_FOR_REAL_PAIRS:
         model = {"name": load_config("quickstart").model.name}
         return RunForm({"model": model, "tasks": [{"source": source}]}), "", ""

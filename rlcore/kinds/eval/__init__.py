@@ -16,7 +16,7 @@ EVAL = RunKind(
     ignores=(
         policy.PAIR_SETTINGS,
         # With no warning, since an evaluation is often made from the config of the run that it evaluates.
-        Ignored(("steps", "groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts")),
+        Ignored(("steps", "groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts", "sft")),
         Ignored(("teacher",)),  # but for the verifier `teacher`, which comes with a distillation's config
     ),
     setup=policy.SETUP,

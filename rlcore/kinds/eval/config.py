@@ -13,6 +13,7 @@ from rlcore.config.validate import validate
 from rlcore.errors import UserError
 from rlcore.kinds import kind_named
 from rlcore.models.qlora import is_merged_from_nf4
+from rlcore.rundir.records import Ready
 
 
 def evaluation_of(
@@ -93,6 +94,20 @@ def _full(source: str) -> str:
         return full_source_name(source)
     except ValueError:  # a built-in task, or a mistake that the schema will explain
         return source
+
+
+def only_graded(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[str, Any]:
+    """The run's config data without its demonstrations, which ask for nothing that could be graded."""
+    if kind_named(config.kind).reads != "demonstrations":
+        return data
+    tasks, sets = (
+        [table for label, table in zip(labels, tables, strict=True) if used.get(label, {}).get("verifiers")]
+        for labels, tables, used in (
+            (config.task_labels, data["tasks"], ready.get("tasks", {})),
+            (config.set_labels, data["eval"].get("sets", []), ready.get("sets", {})),
+        )
+    )
+    return data | {"tasks": tasks, "eval": data["eval"] | {"sets": sets}}
 
 
 def for_evaluating(config: RunConfig) -> dict[str, Any]:

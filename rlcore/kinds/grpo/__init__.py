@@ -31,6 +31,7 @@ GRPO = RunKind(
     display=DISPLAY,
     ignores=(
         policy.PAIR_SETTINGS,
+        policy.SFT_SETTINGS,
         policy.TEACHER_SETTINGS,
     ),
     setup=policy.SETUP,

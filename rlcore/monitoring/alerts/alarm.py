@@ -98,7 +98,7 @@ class Detector:
                     "Evaluation is getting worse",
                     f"At step {event.step} it is worse than {than}: {describe(verdict)}.",
                     "Fork from the last good step with a lower learning rate"
-                    + ("." if "margin" in event.data else ", or with a KL weight."),  # pairs take none
+                    + ("." if "loss" in event.data else ", or with a KL weight."),  # only rollouts take one
                     (earlier.step or 0, event.step or 0),
                     {} if by_score else {"show": "broken"},
                     name,

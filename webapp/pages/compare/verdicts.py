@@ -36,7 +36,7 @@ class Evaluation:
     @property
     def asked(self) -> tuple[Any, ...]:
         """How the answers were sampled."""
-        if not self.run.kind.samples:
+        if not self.run.kind.samples or self.summary.get("score_is") == "loss":
             return ()
         summary = upgrade.evaluation(self.summary, self.run.config)
         return tuple(summary[key] for key in ("samples", "temperature", "top_p", "top_k", "max_tokens"))

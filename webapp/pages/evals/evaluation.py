@@ -12,6 +12,7 @@ from webapp.accounts.access import allows
 from webapp.pages.evals.answers import (
     review_answers,
 )
+from webapp.pages.evals.losses import review_losses
 from webapp.pages.evals.preferences import review_pairs
 from webapp.pages.evals.sides import Side, before_side, is_reversed, rivals_of
 from webapp.pages.query import nearest, pin
@@ -22,6 +23,7 @@ from webapp.runs.models import Run
 _REVIEWS = {
     "answers": ("evals/answers.html", review_answers),
     "pairs": ("evals/preferences.html", review_pairs),
+    "loss": ("evals/losses.html", review_losses),
 }
 
 
@@ -52,7 +54,7 @@ def side_by_side(request: HttpRequest, pk: int) -> HttpResponse:
         "is_reversed": is_reversed(before, after),
         "may_note": [side.run for side in sides if allows(request.user, "change", side.run)],
     }
-    template, review = _REVIEWS[run.display.review]
+    template, review = _REVIEWS[after.summary.get("score_is") or run.display.review]
     return render(request, template, header(run) | context | review(request, sides))
 
 

@@ -35,7 +35,7 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
             "or for preferences.jsonl."
         )
         return HttpResponse(message, _PLAIN, status=404)
-    if not run.kind.samples and what not in run.display.exports:
+    if run.kind.reads != "problems" and what not in run.display.exports:
         message = (
             f"A {slugify(run.kind.noun)} run samples nothing. Ask for {' or '.join(run.display.exports)}."
         )

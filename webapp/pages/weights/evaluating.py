@@ -13,7 +13,7 @@ from django.urls import reverse
 from rlcore.config import RunConfig, load_config
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
-from rlcore.kinds.eval.config import evaluation_of, for_evaluating
+from rlcore.kinds.eval.config import evaluation_of, for_evaluating, only_graded
 from rlcore.models.commits import at_commit
 from webapp.accounts.confinement import confine
 from webapp.launch.form import FILE, RunForm
@@ -118,6 +118,7 @@ class EvaluationForm(RewardModelFields):
             return None
         given = self.cleaned_data
         data = for_evaluating(at_commit(self.run.config, ready_of(self.run))) if self.run else {}
+        data = only_graded(data, self.run.config, ready_of(self.run)) if self.run else data
         if not self.follows_run:
             data["sampling"] = {"max_tokens": 1024}
         if given["gpus"] is not None:
