@@ -178,11 +178,13 @@ def _of_ranking(matched: Sequence[Matched]) -> dict[str, Any]:
     """Against a side that ties every pair, this is a sign test of the other against chance."""
     ties = [[row["correct"] == TIE for row in old + new] for old, new in matched]
     change = accuracy_change(matched, itemgetter("correct"), sampled=any(map(any, ties)))
+    if from_chance := all(before for before, _ in ties):
+        change["interval"] = [max(-TIE, change["interval"][0]), min(1 - TIE, change["interval"][1])]
     chance = "The 50% before is chance: the starting model ties every pair, and a tie counts as half right."
     return {
         **dict.fromkeys(_OF_ACCURACY),
         **change,
-        "summary": chance if all(before for before, _ in ties) else None,
+        "summary": chance if from_chance else None,
         "unit": "pair",
         "led_by": "accuracy",
         "score": None,

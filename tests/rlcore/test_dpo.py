@@ -109,6 +109,7 @@ def test_it_learns_from_a_start_at_chance(preferrer):
     assert (verdict["conclusion"], verdict["before"], verdict["n"]) == ("better", 0.5, 40)
     assert verdict["after"] == last.data["accuracy"] > 0.8
     assert "chance" in verdict["summary"]
+    assert 0 < verdict["interval"][0] < verdict["interval"][1] <= 0.5
     assert "pairs up" in describe(verdict)
     assert (first.data["accuracy"], first.data["margin"]) == (0.5, 0)
     assert first.data["loss"] == pytest.approx(math.log(2))
