@@ -99,7 +99,7 @@ def distilling(vary, lucky, tmp_path_factory):
         kind="distill",
         teacher={"name": str(tiny.save(folder / "teacher", tiny.sure_of_seven(lucky.model.name)))},
         tasks=[{"source": tiny.write_rows(folder / "prompts.jsonl", rows), "template": "answer_line"}],
-        sampling={"prompts_per_step": 16, "group_size": 1},
+        sampling={"prompts_per_step": 24, "group_size": 1},
         eval={"every": 0},
     )
 

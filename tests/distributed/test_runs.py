@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 from rlcore import RunDir, UserError
-from rlcore.config import to_data, to_toml
+from rlcore.config import to_data, to_toml, validate
 from rlcore.rundir import current_events
 from rlcore.rundir.checkpoints import free_last_checkpoint, last_checkpoint
 from tests.support import wrappers
@@ -193,3 +193,10 @@ def test_a_vision_wrapper_trains_on_two_ranks_as_on_one(vary, tmp_path):
     alone = train(vary(**settings), tmp_path / "one")
     assert min(row["grad_norm"] for row in alone.metrics()) > 0
     assert_same(train(vary(**settings, **TWO), tmp_path / "two"), alone)
+
+
+def test_a_sharded_teacher_teaches_as_a_whole_one_does(distilling, distilled, tmp_path):
+    run = train(validate(to_data(distilling) | TWO), tmp_path)
+    assert [row["token_ids"] for row in run.rollouts()] == [row["token_ids"] for row in distilled.rollouts()]
+    own, whole = ([row["teacher_kl"] for row in each.metrics()] for each in (run, distilled))
+    assert own == pytest.approx(whole, abs=1e-3)

@@ -15,6 +15,7 @@ from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds.eval.config import evaluation_of
 from rlcore.kinds.sampling import open_sampling
+from rlcore.monitoring.alerts import rules
 from rlcore.preflight.machine import this_machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import check, inspect
@@ -24,7 +25,7 @@ from rlcore.tasks.assignment import open_assignments
 from rlcore.types import Completion, Group, Request, Rollout, Score, Segment
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
-from tests.support.runs import begin, train, untimed, weights
+from tests.support.runs import SHORT, begin, train, untimed, weights
 
 
 def changed(config, **changes):
@@ -118,7 +119,8 @@ def test_an_evaluation_of_its_model_measures_the_same_kl(distilling, distilled, 
 def test_with_a_verifier_the_verdict_is_accuracy_and_a_rescore_keeps_the_teachers_part(
     lucky, distilling, tmp_path
 ):
-    config = changed(distilling, tasks=to_data(lucky)["tasks"], sampling={"group_size": 4})
+    groups = {"prompts_per_step": 4, "group_size": 4}
+    config = changed(distilling, tasks=to_data(lucky)["tasks"], sampling=groups)
     run = train(config, tmp_path)
     verdict = run.verdict()
     assert (verdict["led_by"], verdict["conclusion"]) == ("accuracy", "better")
@@ -129,8 +131,7 @@ def test_with_a_verifier_the_verdict_is_accuracy_and_a_rescore_keeps_the_teacher
 
 def test_it_resumes_to_the_same_numbers_but_not_with_another_teacher(distilling, tmp_path):
     teacher = shutil.copytree(distilling.teacher.name, tmp_path / "teacher")
-    short = {"steps": 2, "eval": {"problems": 4}, "checkpoint": {"every": 1}}
-    config = changed(distilling, teacher={"name": str(teacher)}, **short)
+    config = changed(distilling, teacher={"name": str(teacher)}, **SHORT)
     whole, run = train(config, tmp_path / "whole"), begin(config, tmp_path / "run")
     tiny.save(teacher, tiny.model())
     with pytest.raises(UserError, match=r"teacher\.name: The teacher's .*weights"):
@@ -198,6 +199,25 @@ def test_preflight_counts_the_teachers_memory(distilling, tmp_path):
     assert [each.code for each in inspect(distilling, machine).findings if each.severity == "error"] == []
     findings = inspect(changed(distilling, teacher={"name": str(folder)}), machine).findings
     assert any(each.code == "model_too_large" and "teacher" in each.message for each in findings)
+
+
+def test_alerts_follow_the_kl_and_not_the_teachers_entropy():
+    def window(kl, entropy):
+        step = {"teacher_kl": kl, "entropy": entropy, "groups": 8, "led_by": "score"}
+        return rules.Window([step | {"step": each} for each in range(5)])
+
+    first, closer, further = window(1, 2), window(0.2, 0.1), window(2, 0.1)
+    assert rules.entropy(closer, first) is rules.leaving_the_teacher(closer, first) is None
+    assert rules.entropy(further, first).code == "entropy_collapse"
+    assert "from 1 to 2 nats" in rules.leaving_the_teacher(further, first).seen
+
+
+def test_it_stays_with_its_teacher_when_that_ones_run_is_extended(distilling, vary, tmp_path):
+    teacher = train(vary(**SHORT), tmp_path / "teacher")
+    config = changed(distilling, teacher={"name": str(teacher.model_path)}, lora={"rank": 2}, **SHORT)
+    whole, run = train(config, tmp_path / "whole"), begin(config, tmp_path / "run")
+    train(vary(**SHORT | {"steps": 3}), teacher.path)
+    assert untimed(train(config, run.path)) == untimed(whole)
 
 
 def test_a_sample_says_how_far_the_teacher_is(distilling):

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from rlcore.config import RunConfig
+from rlcore.config.verifiers import TEACHER
 from rlcore.kinds import grpo
 from rlcore.kinds.display import Chart, Sections, by_task
 
@@ -24,9 +25,17 @@ _HELD_OUT_KL = Chart(
 )
 
 
+def _graded_by_teacher(config: RunConfig, scored: frozenset[str]) -> set[str]:
+    """The labels. Auto leads by a score only as the teacher, or as a set that follows a task's reward."""
+    tasks = dict(zip(config.task_labels, config.tasks, strict=True))
+    sets = dict(zip(config.set_labels, config.eval.sets, strict=True))
+    own = {label for label, task in tasks.items() if task.all_verifiers[0].name in (TEACHER, "auto")}
+    names = (TEACHER,) if scored & (tasks.keys() - own) else (TEACHER, "auto")
+    return (own | {label for label, each in sets.items() if each.all_verifiers[0].name in names}) & scored
+
+
 def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str]) -> Sections:
-    used = {**ready.get("tasks", {}), **ready.get("sets", {})}
-    by_teacher = {label for label, each in used.items() if each["verifiers"] == ["teacher"]}
+    by_teacher = _graded_by_teacher(config, scored)
     has_verifier = not by_teacher.issuperset(config.task_labels)
 
     def adapted(chart: Chart) -> Chart:

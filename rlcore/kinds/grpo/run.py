@@ -141,11 +141,12 @@ class Grpo:
 
     def _watch_verifiers(self, step: int, groups: list[Group]) -> None:
         scores = [rollout.score for group in groups for rollout in group.rollouts]
+        beyond = " beyond the teacher's log-probs" * self.config.has_teacher
         self._unscored_steps = self._unscored_steps + 1 if all(s.value is None for s in scores) else 0
         if self._unscored_steps == _MOST_UNSCORED_STEPS:
             raise UserError(
-                f"No rollout has got a score for {_MOST_UNSCORED_STEPS} steps, so nothing is being learned. "
-                f"{scores[0].explanation} Repair the verifier, then resume the run."
+                f"No rollout has got a score for {_MOST_UNSCORED_STEPS} steps, so nothing is being learned"
+                f"{beyond}. {scores[0].explanation} Repair the verifier, then resume the run."
             )
         for group in groups:
             failed = next((rollout for rollout in group.rollouts if rollout.score.value is None), None)
@@ -153,7 +154,8 @@ class Grpo:
                 self._tasks_that_failed.add(group.prompt.task)
                 self.recorder.notice(
                     f"{self.config.task_labels[group.prompt.task]}: a rollout of step {step} got no score, "
-                    f"so it teaches nothing and is counted as unscored. {failed.score.explanation}"
+                    f"so it teaches nothing{beyond} and is counted as unscored. "
+                    f"{failed.score.explanation}"
                 )
 
 

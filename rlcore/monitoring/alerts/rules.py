@@ -138,6 +138,8 @@ def entropy(now: Window, first: Window | None) -> Alert | None:
     level, start = now.mean("entropy"), first and next(iter(first.values("entropy")), None)
     if level is None or not start:
         return None
+    if first and now.rise("teacher_kl", first)[0] < 0:  # a student takes on its teacher's entropy
+        return None
     if level < start / 4 and now.by_score:
         return Alert(
             "entropy_collapse",
@@ -169,6 +171,23 @@ def entropy(now: Window, first: Window | None) -> Alert | None:
             now.steps,
         )
     return None
+
+
+def leaving_the_teacher(now: Window, first: Window | None) -> Alert | None:
+    if not first:
+        return None
+    (rise, error), start = now.rise("teacher_kl", first), first.mean("teacher_kl") or 0
+    if rise <= max(4 * error, start / 2, 0.05):
+        return None
+    return Alert(
+        "leaving_the_teacher",
+        "warning",
+        "The KL to the teacher is rising",
+        f"It rose from {start:.2g} to {start + rise:.2g} nats a token in {now}.",
+        "Fork from an earlier step with a lower learning rate, or a lower teacher.reward_weight.",
+        now.steps,
+        {"shade": "teacher"},
+    )
 
 
 def truncation(now: Window, first: Window | None) -> Alert | None:
@@ -282,6 +301,7 @@ def _severe_if(condition: bool) -> Severity:
 FOR_THE_RUN = (
     signal,
     entropy,
+    leaving_the_teacher,
     truncation,
     reward_without_correctness,
     repetition,
