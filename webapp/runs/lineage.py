@@ -22,6 +22,8 @@ from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 from webapp.runs.selection import with_parents
 
+_MOST_CHILDREN = 6  # in a chain; the lineage lists them all
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -141,6 +143,26 @@ def family(run: Run) -> list[dict[str, Any]]:
     children = with_parents().filter(parent=run).order_by("parent_step", "pk")
     members = [*enumerate(line), *((len(line), child) for child in children)]
     return [{"run": each, "depth": min(depth, 6), "changes": _changes(each)} for depth, each in members]
+
+
+def chain(run: Run) -> dict[str, Any] | None:
+    """The runs whose weights led to this one's, oldest first, and those that train on from it; if any."""
+    line = [run]
+    while line[0].parent and line[0].parent_step:
+        line.insert(0, line[0].parent)
+    children = with_parents().filter(parent=run, parent_step__gt=0).order_by("-pk")[:_MOST_CHILDREN]
+    later = [each for each in reversed(children) if each.kind.trains]
+    if not (line[1:] or later):
+        return None
+    steps = [*(each.parent_step for each in line[1:]), None]
+    return {"start": model_label(line[0]), "line": list(map(_link, line, steps)), "later": list(map(_link, later))}
+
+
+def _link(run: Run, left_at: int | None = None) -> dict[str, Any]:
+    """With its verdict at the step whose weights the next run took, or else at its latest evaluation."""
+    evaluations = run.events.filter(kind="eval", step__gt=0).order_by("seq")
+    shown = (evaluations.filter(step__lte=left_at) if left_at else evaluations).last()
+    return {"run": run, "step": shown and shown.step, "verdict": shown and shown.data.get("verdict")}
 
 
 def _changes(run: Run) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from typing import Any, cast
 from django import forms
 from django.contrib.auth.models import User
 from django.core.paginator import Paginator
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils.http import url_has_allowed_host_and_scheme
@@ -133,6 +133,8 @@ def mark(request: HttpRequest, pk: int) -> HttpResponse:
 
 def _run_and_job(pk: int, kind: str, job: int | None) -> tuple[Run, Job | None]:
     run = get_object_or_404(Run.existing(), pk=pk)
+    if "rescore" not in run.display.tabs or (kind == "survey" and not run.kind.has_rollouts):
+        raise Http404
     return run, None if job is None else get_object_or_404(run.jobs, pk=job, kind=kind)
 
 

@@ -13,6 +13,7 @@ from webapp.pages.run.series import layout_of
 from webapp.pages.run.summaries import header
 from webapp.pages.workers.views import refuse
 from webapp.runs.evaluations import ready_of
+from webapp.runs.lineage import chain
 from webapp.runs.models import Run
 from webapp.scheduler.queue import request_stop
 
@@ -23,7 +24,7 @@ def overview(request: HttpRequest, pk: int) -> HttpResponse:
         return redirect(run.display.home, pk)
     sections = run.display.sections(run.config, ready_of(run), run.scored, run.logged)
     specs = [asdict(chart) for charts in sections.values() for chart in charts]
-    context = {"sections": sections, "chart_specs": specs, "layout": layout_of(run)}
+    context = {"sections": sections, "chart_specs": specs, "layout": layout_of(run), "chain": chain(run)}
     return render(request, "run/overview.html", header(run) | context)
 
 
