@@ -4,8 +4,8 @@ import re
 import secrets
 import shutil
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 from rlcore.datasets import library
 from rlcore.datasets.origin import Origin
+from rlcore.datasets.run_demonstrations import RunDemonstrations
 from rlcore.datasets.run_pairs import RunPairs
 from rlcore.datasets.source import COLUMNS, SETTINGS, NeedsChoice, NeedsMapping, Source, read_choices
 from rlcore.errors import UserError
@@ -24,12 +25,12 @@ KEPT_DAYS = 7
 def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
     """The request has the `name` to save as, a `source`, and any of `settings.CHOICES`.
 
-    With an `upload`, or the directory of a `run` to make pairs from, the source is only what messages call
-    it. The result names the version, or has a `problem`, the `reading` so far, and either the `columns` to
-    choose from or the `setting` to give one of the `options`.
+    With an `upload`, or the directory of a `run` to take pairs or some `rollouts` from, the source is only
+    what messages call it. The result names the version, or has a `problem`, the `reading` so far, and either
+    the `columns` to choose from or the `setting` to give one of the `options`.
     """
     if "run" in request:
-        return _save_pairs(request, progress)
+        return (_save_rollouts if "rollouts" in request else _save_pairs)(request, progress)
     choices = read_choices(request)
     origin = _origin(Source(request["source"], holds="any", **choices), request.get("upload"), progress)
     if "upload" not in request:
@@ -53,21 +54,39 @@ def run_import(request: dict[str, Any], progress: Callable[..., None]) -> dict[s
 
 def _save_pairs(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
     pairs = RunPairs(RunDir(request["run"]), request["has_rollouts"])
+    with _spooled(pairs, lambda: progress("Pairing rollouts", pairs.groups, None, "groups")) as path:
+        if not pairs.pairs:
+            raise pairs.none_found()
+        return _save_file(request, path, Source(f"{request['source']}: {pairs.account()[0]}", holds="pairs"))
+
+
+def _save_rollouts(request: dict[str, Any], progress: Callable[..., None]) -> dict[str, Any]:
+    rows, total = RunDemonstrations(RunDir(request["run"]), request["rollouts"]), len(request["rollouts"])
+    with _spooled(rows, lambda: progress("Reading", rows.read, total, "rollouts")) as path:
+        if not rows.kept:
+            raise rows.none_found()
+        source = Source(f"{request['source']}: {rows.account()}", holds="demonstrations")
+        return _save_file(request, path, source)
+
+
+@contextmanager
+def _spooled(lines: Iterable[bytes], report: Callable[[], None]) -> Iterator[Path]:
+    """A temporary file with the lines."""
     try:
-        upload, path = new_upload("pairs.jsonl")
+        upload, path = new_upload("rows.jsonl")
         with ExitStack() as stack:
             stack.callback(discard, upload)
             with path.open("wb") as file:
-                for line in pairs:
+                for line in lines:
                     file.write(line)
-                    progress("Pairing rollouts", pairs.groups, None, "groups")
-            if not pairs.pairs:
-                raise pairs.none_found()
-            progress("Saving")
-            source = Source(f"{request['source']}: {pairs.account()[0]}", holds="pairs")
-            version, new = library.save(request["name"], Origin("file", source, (path,)))
+                    report()
+            yield path
     except OSError as error:
         raise library.unwritable(error) from None
+
+
+def _save_file(request: dict[str, Any], path: Path, source: Source) -> dict[str, Any]:
+    version, new = library.save(request["name"], Origin("file", source, (path,)))
     return {"name": version.name, "version": version.version, "new": new}
 
 

@@ -11,7 +11,7 @@ from rlcore.kinds.imported import IMPORTED
 from rlcore.kinds.reward_model import REWARD_MODEL
 from rlcore.kinds.sft import SFT
 
-KINDS = {kind.name: kind for kind in (GRPO, EVAL, REWARD_MODEL, DISTILL, DPO, SFT)}  # that can be launched
+KINDS = {kind.name: kind for kind in (GRPO, SFT, DPO, DISTILL, REWARD_MODEL, EVAL)}  # that can be launched
 
 
 def kind_of(config: RunConfig) -> RunKind:

@@ -91,7 +91,13 @@ def _difficulty(label: str, key: str, metrics: Mapping[str, Any], scored: int, t
         fix = "If the replies are alike, raise the temperature. If not, the reward cannot tell them apart."
         return Finding("warning", "little_signal", message, fix, "sampling.temperature")
     if share <= 0.1:
-        fix = "Take easier problems or a stronger model, or sample larger groups."
+        start = "on a stronger model's right answers"
+        if metrics.get("has_solutions"):
+            start = "on its rows' own solutions (`--set kind=sft --set optimizer.learning_rate=2e-5`)"
+        fix = (
+            f"GRPO learns only from successes. Begin with a supervised start {start}. Or take easier "
+            "problems or a stronger model, or sample larger groups."
+        )
         return Finding(
             "warning", "too_hard", f"{label} is too hard for this model: {rates}.", fix, f"{key}.source"
         )

@@ -39,7 +39,7 @@ from rlcore.rundir.events import json_line
 from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.demonstrations import Demonstrated
+from rlcore.tasks.demonstrations import Demonstrated, worked_reply
 from rlcore.tasks.mix import EvalSet, Mix
 from rlcore.tasks.pairs import PairPrompt
 from rlcore.training.trainer import Trainer
@@ -125,7 +125,10 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
         label: {"led_by": "accuracy", **own, "right_off_format": 0} for label, own in outcomes.items()
     }
     for group, count in zip(groups, lenient, strict=True):
-        tasks[config.task_labels[group.prompt.task]]["right_off_format"] += count
+        own, problem = tasks[config.task_labels[group.prompt.task]], group.prompt.problem
+        own["right_off_format"] += count
+        template = sampling.mix.feeders[group.prompt.task].assignment.template(problem)
+        own["has_solutions"] = own.get("has_solutions") or bool(worked_reply(problem, template))
     for metrics in tasks.values():
         counts = {"pass_rate": "correct", "format_rate": "formatted", "truncation_rate": "truncated"}
         metrics |= {rate: metrics[count] / metrics["rollouts"] for rate, count in counts.items()}
@@ -136,6 +139,8 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     findings = [*check_signal(config, tasks, rows), *_check_disk(estimate["disk_bytes"])]
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
+        "supervised_start": any(each.code == "too_hard" for each in findings)
+        and all(metrics["has_solutions"] for metrics in tasks.values()),
         "tasks": tasks,
         "estimate": estimate,
         "groups": [

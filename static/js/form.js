@@ -146,7 +146,8 @@ async function send(action, fields) {
   const disposition = response.headers.get("Content-Disposition");
   if (disposition) return download(new Blob([answer]), disposition);
   draw(answer);
-  if (starts || action === "export") scrollTo(0, 0); // to the reasons why not
+  if (starts || ["export", "supervise"].includes(action)) scrollTo(0, 0); // to the reasons why not, or the notice
+  if (action === "supervise") byId("sample").replaceChildren();
   if (action !== "restore") saveDraft(draft());
   markEntry();
   check();

@@ -45,7 +45,7 @@ FOR_THE_OWNER = {
     "run-discard-merged",
 }
 FOR_THE_OWNER |= {"job-cancel", "dataset-retry", "dataset-discard", "dataset-remap", "dataset-delete"}
-POSTED_BY_MEMBERS = {"rescore", "rescored", "survey", "surveyed"}
+POSTED_BY_MEMBERS = {"explorer", "rescore", "rescored", "survey", "surveyed"}
 POSTED_BY_THE_OWNER = {"run-about", "act-on-runs", "run-model", "run-question"}
 
 

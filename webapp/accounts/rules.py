@@ -92,7 +92,7 @@ RULES: dict[str, tuple[Check, Check]] = {
     # A run
     "run": _PAGE,
     "rollouts": _PAGE,
-    "explorer": _PAGE,
+    "explorer": (view, create),  # which saves what it finds to the library
     "rollout-text": _PAGE,
     "answer-text": _PAGE,
     "run-export": _PAGE,

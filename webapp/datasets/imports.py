@@ -78,6 +78,13 @@ def from_run(request: HttpRequest, pk: int) -> HttpResponse:
     return _start(request, {"name": name, "source": f"Run {run.pk}, {run.name}", **pairs})
 
 
+def from_rollouts(request: HttpRequest, run: Run, places: list[Any], chosen_by: str) -> HttpResponse:
+    """Save the rollouts at these places as demonstrations, under the name that was posted."""
+    name = _name(request.POST.get("name", ""), f"{derived_name(run.name)[:40].rstrip('-')}-{run.pk}-replies")
+    source = f"Run {run.pk}, {run.name}" + f" ({chosen_by})" * bool(chosen_by)
+    return _start(request, {"name": name, "source": source, "run": str(run.path), "rollouts": places})
+
+
 @require_POST
 def remap(request: HttpRequest, name: str, number: int) -> HttpResponse:
     version, _ = find_version(name, number)

@@ -27,6 +27,7 @@ from webapp.launch.prefilling import (
     take_rewards,
 )
 from webapp.launch.preflight import preflight
+from webapp.launch.stages import grpo_after, supervised_start
 from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
 from webapp.runs.models import Run
 from webapp.runs.selection import address
@@ -54,6 +55,9 @@ def new_run(request: HttpRequest) -> HttpResponse:
         form.mistakes = [each for i, each in enumerate(form.mistakes) if str(i) != key]
     elif action == "resume":
         return _page(request, form, name, is_resumed=True, chosen=key, used=key and form.use(key))
+    elif action == "supervise":
+        form, notice = supervised_start(form)
+        return _page(request, form, f"{name[: LONGEST_NAME - 19]} (supervised start)".strip(), notice=notice)
     elif action == "add":
         form.add(key)
     elif action == "remove":
@@ -122,6 +126,10 @@ def _blank(request: HttpRequest) -> HttpResponse:
         if rescore := number_in(request.GET.get("rescore", "")):
             notice = f"{notice} {take_rewards(form, get_object_or_404(run.jobs, pk=rescore, kind='rescore'))}"
         return _page(request, form, f"{run.name[: LONGEST_NAME - 7]} (fork)", notice=notice)
+    if earlier := number_in(request.GET.get("continue", "")):
+        run = get_object_or_404(Run.ours(), pk=earlier)
+        form, notice = grpo_after(run)
+        return _page(request, form, f"{run.name[: LONGEST_NAME - 11]}, then GRPO", notice=notice)
     if clone := number_in(request.GET.get("clone", "")):
         run = get_object_or_404(Run.ours(), pk=clone)
         return _page(request, clone_form(run), f"{run.name[: LONGEST_NAME - 7]} (copy)")

@@ -155,7 +155,11 @@ def chain(run: Run) -> dict[str, Any] | None:
     if not (line[1:] or later):
         return None
     steps = [*(each.parent_step for each in line[1:]), None]
-    return {"start": model_label(line[0]), "line": list(map(_link, line, steps)), "later": list(map(_link, later))}
+    return {
+        "start": model_label(line[0]),
+        "line": list(map(_link, line, steps)),
+        "later": list(map(_link, later)),
+    }
 
 
 def _link(run: Run, left_at: int | None = None) -> dict[str, Any]:

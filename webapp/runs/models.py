@@ -20,6 +20,7 @@ from rlcore.config import RunConfig
 from rlcore.config.imported import IMPORTED, stored_config
 from rlcore.kinds import RunKind, kind_of
 from rlcore.kinds.display import Display
+from rlcore.kinds.grpo import GRPO
 from rlcore.rundir import recorded_measures
 from webapp.runs.footprint import Footprint, footprint
 
@@ -209,6 +210,13 @@ class Run(models.Model):
     def extendable(self) -> bool:
         is_ours = not (self.external_path or self.config.python_objects)
         return is_ours and not self.active and self.step > 0
+
+    @property
+    def continuable(self) -> bool:
+        """Whether it has finished training a language model in some other way, from which GRPO can go on."""
+        kind = self.kind
+        is_other = kind.is_ours and kind.trains and kind.writes and kind is not GRPO
+        return is_other and self.status == self.Status.FINISHED
 
     @property
     def stoppable(self) -> bool:

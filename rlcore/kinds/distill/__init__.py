@@ -33,7 +33,7 @@ DISTILL = replace(
     setup=replace(
         policy.SETUP,
         recipe="distill",
-        given="A better model",
+        given="A teacher",
         does="Distillation: the model answers, and the teacher corrects each token.",
         sample_does="has the teacher score a few groups",
         sample_purpose="see how far the model is from its teacher",

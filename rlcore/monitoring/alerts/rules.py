@@ -111,8 +111,8 @@ def signal(now: Window, first: Window | None) -> Alert | None:
         _severe_if(wrong == groups and first is not None),
         "No signal",
         f"In {now}, every answer was equally wrong in {wrong} of {groups} groups, which teach nothing.",
-        "Check that the answers are wrong, not just off format or cut off. If so, take easier problems, "
-        "a stronger model or larger groups.",
+        "Check that the answers are wrong, not just off format or cut off. If so, begin with a supervised "
+        "start, or take easier problems, a stronger model or larger groups.",
         now.steps,
         {"outcome": "wrong"},
     )

@@ -6,9 +6,12 @@ from operator import attrgetter
 from typing import Any
 
 from django import forms
+from django.core.exceptions import PermissionDenied
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import get_object_or_404, redirect, render
 
+from rlcore.errors import UserError
+from webapp.datasets.imports import from_rollouts
 from webapp.pages.run.shading import shading
 from webapp.pages.run.summaries import header
 from webapp.runs.models import Rollout, Run
@@ -16,7 +19,7 @@ from webapp.runs.rows import add_prefills
 from webapp.runs.search import LARGEST_ID, OUTCOMES, Filters, Finder, Match, Search
 from webapp.scheduler.models import Job
 
-_COUNTED = 1000
+_COUNTED, _MOST_SAVED = 1000, 100_000
 _PAGE, _LONGEST_PAGE = 24, 48  # between the two, a page ends where a group does
 
 
@@ -77,7 +80,7 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     if "explorer" not in run.display.tabs:
         return redirect("evaluation", pk)
-    query = _Query(request.GET)
+    query, failure = _Query(request.GET), ""
     query.full_clean()
     filters, reasons = query.filters(), {}
     surveys = run.jobs.filter(kind="survey", status=Job.Status.FINISHED).order_by("-pk")
@@ -85,6 +88,11 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         reasons = _surveyed(run, survey, query.cleaned_data.get("answer") != "no")
         filters = replace(filters, among=tuple(reasons))
     finder = Finder(run, filters)
+    if request.method == "POST":
+        try:
+            return _save(request, run, query, finder)
+        except (UserError, PermissionDenied) as error:
+            failure = str(error)
     counted = finder.find(_COUNTED + 1)
     page = _page(finder, counted, query.cleaned_data.get("after"), query.cleaned_data.get("before"))
     rollouts = list(
@@ -95,6 +103,7 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         vars(rollout)["surveyed"] = reasons.get(rollout.pk)
     context = {
         "query": query,
+        "failure": failure,
         "surveys": surveys.values_list("pk", "request__question"),
         "chosen": query.cleaned_data,
         "filtered": filters != Filters(),
@@ -110,6 +119,25 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         "shading": shading(run, rollouts, request.GET.get("shade", "")),
     }
     return render(request, "run/explorer.html", header(run) | context)
+
+
+def _save(request: HttpRequest, run: Run, query: _Query, finder: Finder) -> HttpResponse:
+    """Save all that the filter finds to the library, and not only this page of it."""
+    if query.errors:
+        raise UserError("A filter was ignored, so more would be saved than it says. Correct it first.")
+    found = finder.find(_MOST_SAVED + 1)
+    if len(found) > _MOST_SAVED:
+        raise UserError(f"At most {_MOST_SAVED:,} rollouts are saved at once. Narrow the filter.")
+    ids, steps = {match.id for match in found}, [match.step for match in found] or [0]
+    rows = run.rollouts.filter(step__range=(min(steps), max(steps))).values_list(
+        "id", "step", "group", "sample"
+    )
+    places = [place for pk, *place in rows.iterator() if pk in ids]
+    given = {name: value for name, value in query.cleaned_data.items() if name not in ("after", "before")}
+    if not given["survey"]:
+        del given["answer"]
+    chosen_by = ", ".join(f"{k}={v}" for k, v in given.items() if v not in (None, "") and v is not False)
+    return from_rollouts(request, run, places, chosen_by)
 
 
 def _surveyed(run: Run, survey: Job, yes: bool) -> dict[int, str]:

@@ -1,0 +1,66 @@
+"""Some of a run's rollouts, as conversations for a supervised run to imitate."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from rlcore.datasets.source import Row
+from rlcore.errors import UserError
+from rlcore.formats.cells import to_line
+from rlcore.formats.thinking import channels, split_thinking
+from rlcore.rundir import RunDir, current_events, read_rows
+from rlcore.units import counted
+
+
+class RunDemonstrations:
+    """The rollouts at these places, as lines of `messages`. Once read, `account` says what was left out."""
+
+    def __init__(self, run: RunDir, places: Iterable[Sequence[int]]) -> None:
+        """A place is a step, a group and a sample."""
+        self._run, self._places = run, {tuple(place) for place in places}
+        self.read = self.kept = 0
+        self._left_out: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[bytes]:
+        steps, seen = {step for step, _, _ in self._places}, set()
+        for event in (event for event in current_events(self._run.path, "step") if event.step in steps):
+            rows = read_rows(self._run.path, event)
+            prompts = {row["group"]: row.get("messages") for row in rows if not row["sample"]}
+            for row in (row for row in rows if (row["step"], row["group"], row["sample"]) in self._places):
+                self.read += 1
+                asked = prompts[row["group"]] or [{"role": "user", "content": row["question"]}]
+                line = to_line({"messages": [*asked, _reply(dict(row))]})
+                digest = hashlib.sha256(line).digest()
+                if reason := _fault(dict(row)) or "the same as another" * (digest in seen):
+                    self._left_out[reason] += 1
+                else:
+                    seen.add(digest)
+                    self.kept += 1
+                    yield line
+
+    def account(self) -> str:
+        left_out = "".join(f", {count:,} {reason}" for reason, count in self._left_out.items())
+        return f"{self.kept:,} of {counted(self.read, 'rollout')}" + f" (left out: {left_out[2:]})" * bool(
+            left_out
+        )
+
+    def none_found(self) -> UserError:
+        return UserError(f"There is nothing to save: {self.account()}. Widen the filter.")
+
+
+def _fault(row: Row) -> str:
+    """A model that imitated a cut-off reply would learn to stop in the middle."""
+    if row["finish_reason"] == "length":
+        return "cut off"
+    return "" if split_thinking(_written(row))[1].strip() else "with no reply"
+
+
+def _written(row: Row) -> str:
+    return (row.get("prefill") or "") + row["text"]
+
+
+def _reply(row: Row) -> Row:
+    """With its thinking, which is apart from the reply where its markers are those of one model's format."""
+    if parts := channels(_written(row)):
+        return {"role": "assistant", "content": parts[1], "reasoning_content": parts[0]}
+    return {"role": "assistant", "content": _written(row)}
