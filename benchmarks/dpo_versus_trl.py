@@ -7,7 +7,6 @@ of the reference. TRL runs without gradient checkpointing, at whichever micro-ba
 import argparse
 import gc
 import tempfile
-import time
 from collections.abc import Sequence
 from itertools import chain
 from typing import Any, cast
@@ -16,7 +15,8 @@ import datasets
 import torch
 import trl
 from huggingface_hub import constants
-from transformers import PrinterCallback, TrainerCallback
+from transformers import PrinterCallback
+from trl_clock import Clock, now
 
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
@@ -35,9 +35,9 @@ def ours(config: RunConfig) -> tuple[Batches, list[float]]:
     batches = [cast(list[PairPrompt], mix.draw(config.dpo.pairs_per_step)) for _ in range(config.steps)]
     seconds = []
     for pairs in [[_shortest(batches)], *batches]:
-        started = _now()
+        started = now()
         trainer.update(*batch_of(config, trainer, pairs), config.optimizer.learning_rate)
-        seconds.append(_now() - started)
+        seconds.append(now() - started)
     return batches, seconds[1:]
 
 
@@ -61,7 +61,7 @@ def theirs(config: RunConfig, batches: Batches, micro_batch: int) -> list[float]
             disable_tqdm=True,
             report_to=[],
         )
-        rows, clock = datasets.Dataset.from_list([_row(pair) for pair in chain(*ordered)]), _Clock()
+        rows, clock = datasets.Dataset.from_list([_row(pair) for pair in chain(*ordered)]), Clock()
         trainer = trl.DPOTrainer(config.model.name, args=settings, train_dataset=rows, callbacks=[clock])
         trainer.remove_callback(PrinterCallback)
         warm_up = trainer._prepare_inputs(trainer.data_collator([trainer.train_dataset[0]]))
@@ -75,17 +75,6 @@ def theirs(config: RunConfig, batches: Batches, micro_batch: int) -> list[float]
     return clock.seconds
 
 
-class _Clock(TrainerCallback):
-    def __init__(self) -> None:
-        self.seconds: list[float] = []
-
-    def on_step_begin(self, *_: Any, **__: Any) -> None:
-        self._began = _now()
-
-    def on_step_end(self, *_: Any, **__: Any) -> None:
-        self.seconds.append(_now() - self._began)
-
-
 def _row(pair: PairPrompt) -> dict[str, Any]:
     turns = (*pair.problem.history, ("user", pair.problem.question))
     return {
@@ -97,12 +86,6 @@ def _row(pair: PairPrompt) -> dict[str, Any]:
 
 def _shortest(batches: Batches) -> PairPrompt:
     return min(chain(*batches), key=lambda pair: len(pair.token_ids))
-
-
-def _now() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def _unheard(*_: object, **__: object) -> None:

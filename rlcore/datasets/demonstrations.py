@@ -21,6 +21,7 @@ MESSAGES, SHAREGPT, TEXT, JOINED = "messages", "ShareGPT", "text", "prompt and c
 _CONVERSATIONS = ("messages", "conversations", "conversation")
 _PROMPTS = (*layouts.QUESTIONS, "instruction", "query", "input", "messages")
 _REPLIES = ("completion", "response", "output", "answer", "solution", "reference", "target")
+_SYSTEM = ("system", "system_prompt", "system_message")
 _WITH_REPLIES = (layouts.COMPLETION.name, layouts.ALPACA.name)
 _RESULT_ROLES = ("tool", "function", "observation", "function_response", "ipython")
 _CALL_ROLES = ("function_call", "tool_call")  # ShareGPT's
@@ -155,7 +156,7 @@ def read_demonstration(original: Row, form: Form) -> Row:
         messages += read_messages(cell, form.column)
     else:
         messages.append({"role": "assistant", "content": _text(cell, form.column).strip()})
-    system = next((row[name] for name in ("system", "system_prompt") if not is_blank(row.get(name))), None)
+    system = next((row[name] for name in _SYSTEM if not is_blank(row.get(name))), None)
     if system and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": _text(system, "system").strip()})
     while messages and messages[-1]["role"] != "assistant":  # nothing is learned after the last reply
@@ -231,11 +232,11 @@ def _call(given: Any) -> Message:
     function = (given.get("function") or given) if isinstance(given, dict) else None
     if not isinstance(function, dict) or not isinstance(function.get("name"), str):
         raise ValueError('a tool call has no "name"')
-    if not isinstance(arguments := unpacked(function.get("arguments") or {}), dict):
+    if not isinstance(arguments := unpacked(_without_nulls(function.get("arguments") or {})), dict):
         raise ValueError('the "arguments" of a tool call are not a JSON object')
     call = {
         "type": "function",
-        "function": {"name": function["name"], "arguments": _without_nulls(arguments)},
+        "function": {"name": function["name"], "arguments": arguments},
     }
     return call | ({"id": cell_text(given["id"])} if given.get("id") else {})
 

@@ -47,7 +47,9 @@ def make_plans(
 ) -> dict[str, Plan]:
     """By label. A recorded score stands unless its verifier has changed, or all are to be `regrade`d."""
     recorded, ready = run.config, last_ready(run)
-    if not kind_of(recorded).samples:
+    sources = [*ready.get("tasks", {}).values(), *ready.get("sets", {}).values()]
+    is_ungraded = kind_of(recorded).is_ours and sources and not any(each["verifiers"] for each in sources)
+    if is_ungraded or not kind_of(recorded).samples:
         raise UserError("This run has no rollouts and no verifiers, so there is nothing to rescore.")
     used = {**ready.get("tasks", {}), **ready.get("sets", {})}
     if not kind_of(recorded).is_ours:

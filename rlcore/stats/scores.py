@@ -56,7 +56,8 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
     counted = [row for measure, own in judged for row in own if measure.counts(row)]
     withheld = next(filter(None, (measure.bias(own) for measure, own in judged)), None)
     trusted = [] if withheld else counted
-    formatted = sum(row["formatted"] for row in rows)
+    answers = [row for measure, own in tasks.values() if measure.basis != "loss" for row in own] or rows
+    formatted = sum(row["formatted"] for row in answers)
     led = _led_by_score(trusted) if judged[0][0].by_score else _LedByScore()
     if trusted and all(measure.basis == "teacher" for measure, _ in judged):
         led["teacher_kl"] = -(led.get("score") or fmean(row["score"] for row in trusted))
@@ -73,14 +74,17 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
         "score": fmean(row["score"] for row in trusted) if trusted else None,
         "reward": fmean(map(total_reward, trusted)) if trusted else None,
         **led,
-        "format_rate": formatted / len(rows),
-        "format_interval": wilson(formatted / samples, len(rows) // samples),
+        "format_rate": formatted / len(answers),
+        "format_interval": wilson(formatted / samples, len(answers) // samples),
         "truncated": sum(row["finish_reason"] == "length" for row in rows),
     }
 
 
 def summarize_tasks(rows: Rows, samples: int, measures: Measures) -> dict[str, Summary]:
-    return {task: summarize(own, samples, measures) for task, own in _by_task(rows).items()}
+    return {
+        task: summarize(own, 1 if measures.get(task) == Measure("loss") else samples, measures)
+        for task, own in _by_task(rows).items()
+    }
 
 
 def level_of(summary: Mapping[str, Any], by_score: bool) -> float | None:

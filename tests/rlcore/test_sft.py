@@ -131,9 +131,25 @@ def test_preflight_shades_a_row_and_names_those_that_are_too_long(imitating, tmp
     ]
     found = {each.code: each for each in inspect(changed(imitating, sft={"max_tokens": 20})).findings}
     assert (found["rows_too_long"].severity, found["rows_too_long"].key) == ("error", "sft.max_tokens")
+
+
+@pytest.mark.slow
+def test_the_sample_times_an_update_and_problems_need_solutions(imitating):
+    assert sample(imitating, unheard)["findings"][0]["code"] == "can_learn"
     unsolved = inspect(changed(imitating, tasks=[{"source": "constrained_writing"}])).findings
     assert "no_solutions" in [each.code for each in unsolved]
-    assert sample(imitating, unheard)["findings"][0]["code"] == "can_learn"
+
+
+@pytest.mark.slow
+def test_a_mix_judges_each_source_in_its_own_way(imitating, tmp_path):
+    tasks = [*to_data(imitating)["tasks"], {"source": "sum_digits"}]
+    held_out = {"problems": 7, "samples": 2}
+    run = train(changed(imitating, tasks=tasks, steps=1, eval=held_out, sampling={"max_tokens": 2}), tmp_path)
+    summary = evaluations_at(run.path, 1)[""].data
+    assert (summary["n"], summary["samples"], summary["format_rate"]) == (3, 2, 0)
+    assert summary["tasks"]["chats.jsonl"]["score_is"] == "loss"
+    graded = validate(evaluation_of(only_graded(for_evaluating(run.config), run.config, last_ready(run))))
+    assert (graded.task_labels, graded.eval.problems) == (["sum_digits"], 3)
 
 
 def test_the_default_rate_suits_the_kind():

@@ -34,6 +34,14 @@ def evaluation_of(
     if kind.cannot_answer:
         raise UserError(kind.cannot_answer)
     data = deepcopy(data) | {"kind": "eval"}
+    has_problems = (
+        data.get("tasks") or data.get("eval", {}).get("sets") if kind.reads == "demonstrations" else True
+    )
+    if not (has_problems or source or overrides):
+        raise UserError(
+            "This run holds out demonstrations, which have no answers to check. Name some problems for its "
+            "model to answer, as with --source."
+        )
     if kind.reads == "pairs":
         if source is None and not any(each.startswith(("eval.sets", "tasks")) for each in overrides):
             raise UserError(
@@ -107,7 +115,10 @@ def only_graded(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[s
             (config.set_labels, data["eval"].get("sets", []), ready.get("sets", {})),
         )
     )
-    return data | {"tasks": tasks, "eval": data["eval"] | {"sets": sets}}
+    # Each task that stays holds out what it did in the run.
+    each, extra = divmod(config.eval.problems, len(config.tasks))
+    problems = sum(each + (index < extra) for index, table in enumerate(data["tasks"]) if table in tasks)
+    return data | {"tasks": tasks, "eval": data["eval"] | {"sets": sets, "problems": problems}}
 
 
 def for_evaluating(config: RunConfig) -> dict[str, Any]:
