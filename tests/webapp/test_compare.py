@@ -156,6 +156,15 @@ def test_runs_judged_on_other_problems_are_called_out(owner, indexed, second):
     assert "on 49 shared problems" in page
 
 
+def test_a_run_evaluated_with_another_top_p_is_called_out(owner, indexed, second):
+    page = f"/runs/compare/?runs={indexed.pk},{second.pk}"
+    assert "evaluated with another" not in owner.get(page).text
+    for event in second.events.filter(kind="eval"):
+        event.data["top_p"] = 0.9
+        event.save()
+    assert "evaluated with another temperature, top-p" in owner.get(page).text
+
+
 def test_seeds_form_one_line_and_one_row_of_those_that_have_come_furthest(owner, vary):
     runs = []
     for seed, step, accuracy in [(0, 10, 0.2), (1, 10, 0.6), (2, 5, 0.9), (0, 10, 0.2)]:

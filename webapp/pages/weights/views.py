@@ -48,7 +48,7 @@ class QuestionForm(forms.Form):
         super().__init__(data, initial=initial, label_suffix="")
         self.nucleus = asdict(run.config.sampling.nucleus)
         for name, value in self.nucleus.items():
-            self.fields[name].widget.attrs["placeholder"] = f"{value:g}, as in the run"
+            self.fields[name].widget.attrs["placeholder"] = f"The run's {value:g}"
         steps, tasks = (cast(forms.ChoiceField, self.fields[name]) for name in ("step", "task"))
         steps.choices = [(step, step_label(run, step)) for step in reversed(kept)]
         tasks.choices = [
