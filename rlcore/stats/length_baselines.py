@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from rlcore.stats.intervals import wilson
+from rlcore.stats.measures import TIE
 from rlcore.stats.paired import Answer, accuracy_change
 from rlcore.stats.scores import Rows
 
@@ -14,8 +15,9 @@ def length_baselines(rows: Rows) -> dict[str, Any]:
     longer = [0.5 + 0.5 * float(np.sign(len(row["chosen"]) - len(row["rejected"]))) for row in rows]
     rules = {"longer": longer, "shorter": [1 - right for right in longer]}
     best = max(rules, key=lambda rule: sum(rules[rule]))
+    model = [TIE if row.get("score") == TIE else row["correct"] for row in rows]
     pairs: list[tuple[list[Answer], list[Answer]]] = [
-        ([{"correct": right}], [row]) for right, row in zip(rules[best], rows, strict=True)
+        ([{"correct": right}], [{"correct": own}]) for right, own in zip(rules[best], model, strict=True)
     ]
     return {
         **{
@@ -23,7 +25,7 @@ def length_baselines(rows: Rows) -> dict[str, Any]:
             for rule, right in rules.items()
         },
         "best": best,
-        "versus": accuracy_change(pairs, lambda row: row["correct"], sampled=0.5 in longer),
+        "versus": accuracy_change(pairs, lambda row: row["correct"], sampled=TIE in longer + model),
         "correlation": _correlation(rows),
     }
 

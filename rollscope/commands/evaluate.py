@@ -88,7 +88,7 @@ def _model_of(run: RunDir, step: int | None) -> tuple[int | None, str]:
 def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
     result: dict[str, Any] = {"set": None, **event.data, "caveats": []}
     name = result["set"] or ""
-    if not (origin and kind_of(origin.config).samples):  # ranked pairs are no baseline for answers
+    if not origin or kind_of(origin.config).reads == "pairs":  # ranked pairs are no baseline for answers
         return result
     if not (first := evaluations_at(origin.path, 0).get(_name_in(origin.config, run.config, name))):
         return result

@@ -112,6 +112,7 @@ def test_it_learns_from_a_start_at_chance(preferrer):
     assert 0 < verdict["interval"][0] < verdict["interval"][1] <= 0.5
     assert "pairs up" in describe(verdict)
     assert (first.data["accuracy"], first.data["margin"]) == (0.5, 0)
+    assert first.data["length"]["versus"]["after"] == 0.5
     assert first.data["loss"] == pytest.approx(math.log(2))
     assert next(preferrer.metrics())["loss"] == pytest.approx(math.log(2), abs=1e-5)
     card = (preferrer.model_path / "README.md").read_text()
