@@ -18,6 +18,7 @@ from rlcore.jobs.merge import merge
 from rlcore.models.loading import load_frozen, load_trainable, load_whole
 from rlcore.models.metadata import load_metadata
 from rlcore.models.network import layers_of
+from rlcore.models.nf4 import nf4_layers
 from rlcore.models.weights import Perturbation
 from rlcore.preflight.shape import read_shape
 from rlcore.training.checkpoint import read_checkpoint
@@ -204,6 +205,21 @@ def test_a_quantised_checkpoint_is_dequantised_and_saved_as_ordinary_weights(kin
     torch.testing.assert_close(tensors(tmp_path / "out"), meant, check_dtype=False, atol=0, rtol=0)
     assert "quantization_config" not in (tmp_path / "out/config.json").read_text()
     assert_same(policy, own_class(kind).from_pretrained(tmp_path / "out"))
+
+
+@pytest.mark.parametrize("kind", [*WRAPPERS, *OTHERS])
+def test_an_adapter_on_a_base_in_nf4_merges_into_the_model_that_was_trained(kind, saved, tmp_path):
+    folder = shutil.copytree(saved(kind), tmp_path / "base")
+    if kind == "mistral3":
+        wrappers.quantise_fp8(folder, False)
+    config = tiny.config(model={"name": str(folder), "device": "cpu", "quantize": "nf4"}, lora={"rank": 4})
+    policy, weights = load_trainable(folder, config, CPU)
+    assert any(nf4_layers(policy.model))
+    Perturbation(weights).set(True)
+    weights.save(tmp_path / "adapter")
+    merge(tmp_path / "adapter", tmp_path / "merged", "float32", "", lambda *_: None)
+    assert_same(policy, own_class(kind).from_pretrained(tmp_path / "merged"))
+    assert_same(load_frozen(tmp_path / "adapter", config_of(folder))[0], load_whole(tmp_path / "merged"))
 
 
 def test_another_quantisation_is_refused_before_the_weights_are_read(saved, tmp_path):

@@ -18,6 +18,7 @@ from rlcore.distributed.world import World
 from rlcore.engines.choice import choose_engine
 from rlcore.jobs.merge import merge
 from rlcore.jobs.saved_weights import try_to_score
+from rlcore.kinds import KINDS
 from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models import qlora
 from rlcore.models.loading import load_frozen, load_trainable, load_whole
@@ -30,6 +31,7 @@ from rlcore.preflight.quantisation import check_quantisation
 from rlcore.preflight.shape import read_shape
 from rlcore.rundir import last_ready
 from tests import tiny
+from tests.support.reward_models import classifier
 from tests.support.runs import begin, train, untimed
 
 CPU = torch.device("cpu")
@@ -191,9 +193,12 @@ def test_the_cards_example_loads_the_base_in_nf4(run, merged, monkeypatch):
     assert torch.allclose(plain(names["model"]).float(), plain(load_whole(merged)), atol=1e-4)
 
 
-@pytest.mark.parametrize("architecture", ["llama", "gpt2"])
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "bert"])
 def test_a_reward_model_is_saved_as_it_scored_and_its_adapter_can_be_found_again(architecture, tmp_path):
-    folder = tiny.save(tmp_path / "base", tiny.model(architecture).bfloat16())
+    if architecture == "bert":
+        classifier(folder := tmp_path / "base")
+    else:
+        folder = tiny.save(tmp_path / "base", tiny.model(architecture).bfloat16())
     config = on(folder, kind="reward_model", tasks=[{"source": "helpful_replies"}])
     model = load_classifier(World(), config, {})
     assert any(nf4_layers(model.network.model))
@@ -212,15 +217,20 @@ def test_a_reward_model_is_saved_as_it_scored_and_its_adapter_can_be_found_again
     assert torch.allclose(model.network.logits(EXAMPLES), expected, atol=1e-4)
 
 
-def test_every_kind_runs_in_nf4(short, ranking, tmp_path):
-    brief = {"steps": 1, "eval": {"problems": 4}}
-    configs = [changed(short, kind="eval", lora={"rank": 0}), changed(ranking, **QLORA, **brief)]
-    for config in configs:
-        run = train(config, tmp_path / config.kind)
-        assert last_ready(run)["quantize"] == "nf4"
-        if config.steps:
-            assert next(run.metrics())["grad_norm"] > 0
-            assert qlora.trained_on_nf4(run.model_path)
+@pytest.mark.parametrize("kind", sorted(KINDS.keys() - {"grpo"}))
+def test_every_other_kind_runs_in_nf4(kind, lucky, ranking, preferring, distilling, imitating, tmp_path):
+    config = {
+        "eval": changed(lucky, kind="eval"),
+        "reward_model": ranking,
+        "dpo": preferring,
+        "distill": distilling,
+        "sft": imitating,
+    }[kind]
+    run = train(changed(config, **QLORA, steps=1, eval={"problems": 4}), tmp_path / "run")
+    assert last_ready(run)["quantize"] == "nf4"
+    if config.steps:
+        assert next(run.metrics())["grad_norm"] > 0
+        assert qlora.trained_on_nf4(run.model_path)
 
 
 def test_training_needs_an_adapter():
