@@ -140,8 +140,8 @@ def _find_beside(data: dict[str, Any], folder: Path) -> None:
             if not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113 - never raise
                 table, name = locate(data, key)
                 table[name] = str(folder / value)
-        is_model = NAMES_A_MODEL.fullmatch(key) or key == "teacher.name"
-        is_model = is_model and isinstance(value, str) and value.strip()
+        may_be_model = NAMES_A_MODEL.fullmatch(key) or key == "teacher.name"
+        is_model = may_be_model and isinstance(value, str) and value.strip()
         if is_model and not os.path.exists(value) and os.path.isdir(folder / value):  # noqa: PTH110, PTH112
             table, name = locate(data, key)
             table[name] = str(folder / value)

@@ -188,6 +188,22 @@ class SamplingConfig(Section):
         return Nucleus(self.top_p, self.top_k)
 
 
+class _ComparedGroups(Section):
+    """What GRPO asks of `[sampling]`, and a distillation does not."""
+
+    group_size: int
+
+    @field_validator("group_size")
+    @classmethod
+    def _comparable(cls, size: int) -> int:
+        if size < 2:
+            raise ValueError(
+                "GRPO learns by comparing completions of the same prompt, so a group of one teaches "
+                "nothing. Use 2 or more; 8 is usual."
+            )
+        return size
+
+
 class GroupsConfig(Section):
     """The `[groups]` table: which completions and groups count towards an update."""
 
@@ -626,6 +642,13 @@ class RunConfig(Section):
     def _untrained(cls, steps: Any, check: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
         return 0 if info.data.get("kind") == "eval" else check(steps)
 
+    @field_validator("sampling")
+    @classmethod
+    def _comparable(cls, sampling: SamplingConfig, info: ValidationInfo) -> SamplingConfig:
+        if info.data.get("kind") == "grpo":  # as a table's own error, it is reported beside any others
+            _ComparedGroups(group_size=sampling.group_size)
+        return sampling
+
     @field_validator("tasks", mode="before")
     @classmethod
     def _string_form(cls, tasks: Any) -> Any:
@@ -772,20 +795,10 @@ def _check_distillation(config: RunConfig) -> None:
         raise UserError(
             "With a teacher every group teaches, so none is replaced. Use 0.", "groups.refill_tries"
         )
-    _check_policy_update(config)
+    _check_grpo(config)
 
 
 def _check_grpo(config: RunConfig) -> None:
-    if config.sampling.group_size < 2:
-        raise UserError(
-            "GRPO learns by comparing completions of the same prompt, so a group of one teaches "
-            "nothing. Use 2 or more; 8 is usual.",
-            "sampling.group_size",
-        )
-    _check_policy_update(config)
-
-
-def _check_policy_update(config: RunConfig) -> None:
     algorithm, limit, prompts = config.algorithm, config.sampling.max_tokens, config.sampling.prompts_per_step
     for key, value, most, what in [
         ("groups.min_tokens", config.groups.min_tokens, limit, "token limit"),

@@ -123,7 +123,7 @@ def open_sampling(
     engine.start(notify)
     try:
         graders = {index: feeder.grader for index, feeder in mix.feeders.items()}
-        teacher = Teacher(*loaded, trainer, mix.feeders) if loaded else None
+        teacher = Teacher(*loaded, model, trainer.evaluate_other, mix.feeders) if loaded else None
         yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders, teacher))
     except BaseException:
         with suppress(Exception):  # the first error is the one to report

@@ -101,8 +101,18 @@ def starting_model_folder(config: RunConfig, ready: Mapping[str, Any]) -> Path |
 
 
 def at_commit(config: RunConfig, ready: Mapping[str, Any]) -> RunConfig:
-    """A run's config with the commit that it began from as `model.revision`, given its `ready` event."""
+    """A run's config with its model and any teacher at their first commits, given its `ready` event."""
     model = config.model
     commit = ready.get("commits", {}).get(reference(model.name, model.revision), model.revision)
     held = {"name": starting_model(config, ready), "revision": commit}
-    return config.model_copy(update={"model": model.model_copy(update=held)})
+    tables: dict[str, Any] = {"model": model.model_copy(update=held)}
+    if name := (teacher := config.teacher).name:
+        commits = ready.get("commits", {})
+        held = {
+            "name": str(final_folder(name, commits.get(reference(name, FINAL))))
+            if run_of_final(name)
+            else name,
+            "revision": commits.get(reference(name, teacher.revision), teacher.revision),
+        }
+        tables["teacher"] = teacher.model_copy(update=held)
+    return config.model_copy(update=tables)

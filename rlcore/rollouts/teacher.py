@@ -1,6 +1,6 @@
 """A teacher's log-probs of the tokens that its student sampled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,8 +10,9 @@ from statistics import fmean
 
 import numpy as np
 
-from rlcore.algo.objective import Logprobs
+from rlcore.algo.objective import Logprobs, Report, TokenScores
 from rlcore.config.verifiers import TEACHER
+from rlcore.distributed.loading import LoadedModel
 from rlcore.errors import UserError
 from rlcore.models.hashes import changes, model_hashes
 from rlcore.models.hub import find_base
@@ -21,7 +22,6 @@ from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.rundir import RunDir, began_with
 from rlcore.rundir.records import Ready
 from rlcore.tasks.mix import Feeder
-from rlcore.training.trainer import Trainer
 from rlcore.types import Completion, Example, Group, Prompt, Request, Rollout, Score, Tokens, VerifierScore
 
 _LOWEST = -50.0  # the log-prob of a token that the teacher rules out: an advantage has to be finite
@@ -34,7 +34,8 @@ class Teacher:
     folder: Path
     network: Policy
     prompter: Prompter
-    trainer: Trainer
+    student: LoadedModel[Policy]
+    evaluate: Callable[[Policy, Sequence[Example], Logprobs], Report[TokenScores]]  # the trainer's
     feeders: Mapping[int, Feeder]  # the student's, by task
 
     def grades(self, prompt: Prompt) -> bool:
@@ -53,9 +54,7 @@ class Teacher:
         ]
         examples = [example for group in asked for own in group for example in own]
         distribution = Logprobs(sampled.temperature, nucleus=sampled.nucleus)
-        outputs = (
-            self.trainer.evaluate_other(self.network, examples, distribution).outputs if examples else []
-        )
+        outputs = self.evaluate(self.network, examples, distribution).outputs if examples else []
         found = (each.logprobs for each in outputs)
         return [
             replace(
@@ -89,7 +88,7 @@ class Teacher:
     def _prompt(self, prompt: Prompt) -> Tokens:
         """The prompt in the teacher's own chat template, where a reply to that would be the same text."""
         feeder = self.feeders[prompt.task]
-        if self.prompter.is_chat and self.trainer.model.tokenizer.chat_template:
+        if self.prompter.is_chat and self.student.tokenizer.chat_template:
             with suppress(RefusedPrompt):
                 own = feeder.prompt_by(self.prompter, prompt.problem)
                 # A longer wording must not push the completion out of the teacher's context.
@@ -135,6 +134,6 @@ class Teacher:
     @cached_property
     def _ends(self) -> tuple[frozenset[int], frozenset[int]]:
         """The student's end tokens, and the teacher's."""
-        student = self.trainer.model
+        student = self.student
         theirs = eos_ids(self.network.model, self.prompter.tokenizer)
         return eos_ids(student.network.model, student.tokenizer), theirs

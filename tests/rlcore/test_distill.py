@@ -15,17 +15,19 @@ from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds.eval.config import evaluation_of
 from rlcore.kinds.sampling import open_sampling
+from rlcore.models.commits import at_commit
 from rlcore.monitoring.alerts import rules
 from rlcore.preflight.machine import this_machine
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import check, inspect
-from rlcore.rundir import current_events
+from rlcore.rundir import current_events, last_ready
 from rlcore.stats.verdict import describe
 from rlcore.tasks.assignment import open_assignments
 from rlcore.types import Completion, Group, Request, Rollout, Score, Segment
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 from tests.support.runs import SHORT, begin, train, untimed, weights
+from tests.support.system import rollscope_here
 
 
 def changed(config, **changes):
@@ -108,6 +110,16 @@ def test_with_only_prompts_the_verdict_is_the_held_out_kl(distilled):
     assert "on-policy distillation" in card
     assert "- Teacher `teacher`" in card
     assert str(distilled.path.parent) not in card
+
+
+def test_its_report_gives_the_kl_and_no_folder(distilled, tmp_path):
+    assert not rollscope_here(
+        "report", distilled.path, "--no-notes", "--out", tmp_path / "report.html"
+    ).returncode
+    page = (tmp_path / "report.html").read_text()
+    assert "Held-out KL to the teacher" in page
+    assert "how like its teacher" in page
+    assert str(distilled.path.parent) not in page
 
 
 def test_an_evaluation_of_its_model_measures_the_same_kl(distilling, distilled, tmp_path):
@@ -218,6 +230,7 @@ def test_it_stays_with_its_teacher_when_that_ones_run_is_extended(distilling, va
     whole, run = train(config, tmp_path / "whole"), begin(config, tmp_path / "run")
     train(vary(**SHORT | {"steps": 3}), teacher.path)
     assert untimed(train(config, run.path)) == untimed(whole)
+    assert at_commit(config, last_ready(run)).teacher.name == str(teacher.snapshots()[2])
 
 
 def test_a_sample_says_how_far_the_teacher_is(distilling):

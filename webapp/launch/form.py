@@ -246,7 +246,7 @@ class RunForm:
 
     @cached_property
     def _verifier_menu(self) -> Menu:
-        return {"Suited to the data": {"auto": "auto"}} | verifier_menu()
+        return {"Suited to the data": {"auto": "auto"}} | verifier_menu(self.kind.uses("teacher"))
 
 
 def _tables_in(value: Any) -> list[dict[str, Any]]:

@@ -4,7 +4,7 @@ from django import forms
 
 from rlcore import plugins
 from rlcore.config.sources import BUILT_IN, HelpfulReplies
-from rlcore.config.verifiers import VERIFIERS
+from rlcore.config.verifiers import TEACHER, VERIFIERS
 from rlcore.datasets import library, offers_demonstrations, offers_pairs
 from rlcore.datasets.demonstrations import offers_problems
 from rlcore.kinds.reward_model import REWARD_MODEL
@@ -30,8 +30,9 @@ def source_menu(reads: str = "problems") -> Menu:
     }
 
 
-def verifier_menu() -> Menu:
-    return {"Built in": {name: name for name in VERIFIERS}, "Plugins": _plugins("reward")}
+def verifier_menu(has_teacher: bool = False) -> Menu:
+    names = (name for name in VERIFIERS if has_teacher or name != TEACHER)
+    return {"Built in": {name: name for name in names}, "Plugins": _plugins("reward")}
 
 
 def reward_model_menu() -> Menu:

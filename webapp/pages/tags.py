@@ -78,7 +78,7 @@ def latest_groups(run: Run) -> list[dict[str, Any]]:
             "outcomes": [rollout.correct for rollout in members],
             "correct": sum(bool(rollout.correct) for rollout in members),
             "best": members[0],
-            "shown": [members[0], members[-1]] if members[-1].advantage else [members[0]],
+            "shown": [members[0], members[-1]] if members[1:] and members[-1].advantage else [members[0]],
         }
         for members in groups
     ]

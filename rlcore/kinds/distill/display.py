@@ -23,6 +23,10 @@ _HELD_OUT_KL = Chart(
     id="held-out-kl",
     empty="This run holds out no problems.",
 )
+_HEALTHY = {
+    "correct": "Share of sampled answers that are right. Should rise towards the teacher's.",
+    "entropy": "Should move towards the teacher's. A climb while the KL rises is divergence.",
+}
 
 
 def _graded_by_teacher(config: RunConfig, scored: frozenset[str]) -> set[str]:
@@ -45,6 +49,8 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
             return replace(
                 chart, healthy="Follows the KL to the teacher, with any reward mixed in.", extra=True
             )
+        if chart.id in ("", chart.key) and chart.key in _HEALTHY:
+            return replace(chart, healthy=_HEALTHY[chart.key])
         is_idle = chart.key == "reward" and chart.kind == "step" and not config.teacher.reward_weight
         return replace(chart, extra=True) if is_idle or chart.key == "use" else chart
 

@@ -77,7 +77,8 @@ class EvaluationForm(RewardModelFields):
             cast(forms.ChoiceField, self.fields[name]) for name in ("step", "source", "verifier")
         )
         usual: dict[str, Any] = {"": "As in the run" if self.follows_run else "Suited to the data"}
-        offered = {group: options for group, options in verifier_menu().items() if options}
+        every = verifier_menu(bool(run and run.config.has_teacher))
+        offered = {group: options for group, options in every.items() if options}
         verifiers.choices = usual | offered
         menu: dict[str, Any] = {group: options for group, options in source_menu().items() if options}
         hints = {"samples": "1", "temperature": "0, or 1 with several samples", "max_tokens": "1024"}
