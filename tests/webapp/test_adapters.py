@@ -150,7 +150,8 @@ def test_an_adapter_from_qlora_is_loaded_and_served_on_the_weights_that_it_was_t
     merge, serve = map(shlex.split, page.partition('id="serve-vllm">')[2].partition("</pre>")[0].split("\n"))
     assert (merge[:2], serve[:3]) == (["rollscope", "merge"], ["vllm", "serve", merge[-1].removeprefix("./")])
     assert "· QLoRA" in page
-    assert "quantization_config=nf4" in page + owner.get(f"/runs/{run.pk}/settings/").text
+    for text in (page, owner.get(f"/runs/{run.pk}/settings/").text):
+        assert f'"{run.path}/model")\nnf4 = BitsAndBytesConfig(' in text
     assert owner.get(f"/runs/new/?fork={run.pk}").context["form"].data["model"]["quantize"] == "nf4"
 
 

@@ -44,6 +44,8 @@ def commands_of(run: Run) -> dict[str, Any] | None:
         "is_adapter": bool(adapter),
         "is_chat": ready.get("chat_template", True),
         "is_on_nf4": is_on_nf4,
+        "is_wrapper": ready.get("wrapper", False),
+        "folder": str(kept[step]),
         "vllm": vllm,
         "transformers": transformers,
         "push": shlex.join(
