@@ -699,9 +699,9 @@ class RunConfig(Section):
         return bool(self.teacher.name) and self.kind in ("distill", "eval")
 
     @property
-    def longest_row(self) -> int | None:
+    def longest_row(self) -> int:
         """The most tokens in a row, where a language model is trained on text that it did not sample."""
-        return {"dpo": self.dpo.max_tokens}.get(self.kind)
+        return {"sft": self.sft.max_tokens, "dpo": self.dpo.max_tokens}.get(self.kind, 0)
 
     def temperature_of(self, evaluation: EvalConfig | SetConfig, measures_kl: bool = False) -> float:
         """How the held-out problems, or a set, are sampled. 0 is greedy, which gives no estimate of a KL."""

@@ -43,7 +43,7 @@ def for_short_job(config: RunConfig) -> RunConfig:
 
 def longest_sequence(config: RunConfig) -> int:
     limits = [config.sampling.max_tokens, *(each.max_tokens or 0 for each in config.eval.sets)]
-    return config.longest_row or config.sampling.max_prompt_tokens + max(limits)
+    return max(config.longest_row, config.sampling.max_prompt_tokens + max(limits))
 
 
 def load_whole(folder: Path, from_nf4: bool = False) -> Any:
