@@ -208,10 +208,10 @@ def _message(given: Row, column: str) -> Message:
     if role in _CALL_ROLES:
         role, content, calls = "assistant", "", content
     if role in _RESULT_ROLES:
-        is_parts = isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content)
-        text = "".join(cell_text(part["text"]) for part in content) if is_parts else content
+        if isinstance(content, list) and all(isinstance(part, dict) and "text" in part for part in content):
+            content = "".join(cell_text(part["text"]) for part in content)
         names = {key: cell_text(given[key]) for key in ("name", "tool_call_id") if given.get(key)}
-        return {"role": "tool", "content": checked_text(text, column), **names}
+        return {"role": "tool", "content": checked_text(content, column), **names}
     spelled = {**given, "role": role, "content": "" if calls and content is None else content}
     try:
         [(role, text)] = read_turns([spelled], column, exact=True)

@@ -204,7 +204,7 @@ def _with_call_ids(messages: Sequence[Message], form: type) -> list[Message]:
                 function = dict(call["function"])
                 if form is str:
                     function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-                own = {"id": f"c{index:05}{number:03}", "type": "function", "function": function}
+                own: Message = {"id": f"c{index:05}{number:03}", "type": "function", "function": function}
                 waiting.append((call.get("id"), own))
             message = message | {"tool_calls": [own for _, own in waiting]}
         elif message["role"] == "tool" and waiting:

@@ -13,7 +13,7 @@ from rlcore.config.validate import validate
 from rlcore.errors import UserError
 from rlcore.kinds import kind_named
 from rlcore.models.qlora import is_merged_from_nf4
-from rlcore.rundir.records import Ready
+from rlcore.rundir.records import Ready, Used
 
 
 def evaluation_of(
@@ -108,17 +108,17 @@ def only_graded(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[s
     """The run's config data without its demonstrations, which ask for nothing that could be graded."""
     if kind_named(config.kind).reads != "demonstrations":
         return data
-    tasks, sets = (
-        [table for label, table in zip(labels, tables, strict=True) if used.get(label, {}).get("verifiers")]
-        for labels, tables, used in (
-            (config.task_labels, data["tasks"], ready.get("tasks", {})),
-            (config.set_labels, data["eval"].get("sets", []), ready.get("sets", {})),
-        )
-    )
+    tasks = _graded(data["tasks"], config.task_labels, ready.get("tasks", {}))
+    sets = _graded(data["eval"].get("sets", []), config.set_labels, ready.get("sets", {}))
     # Each task that stays holds out what it did in the run.
     each, extra = divmod(config.eval.problems, len(config.tasks))
     problems = sum(each + (index < extra) for index, table in enumerate(data["tasks"]) if table in tasks)
     return data | {"tasks": tasks, "eval": data["eval"] | {"sets": sets, "problems": problems}}
+
+
+def _graded(tables: list[Any], labels: list[str], used: dict[str, Used]) -> list[Any]:
+    pairs = zip(labels, tables, strict=True)
+    return [table for label, table in pairs if label in used and used[label]["verifiers"]]
 
 
 def for_evaluating(config: RunConfig) -> dict[str, Any]:

@@ -28,6 +28,10 @@ _LABELS = {
         "evaluation off.",
     ),
     "*.source": ("Source", "Conversations, prompts with replies, text, or problems with worked solutions."),
+    "*.verifier": (
+        "Verifier",
+        "For problems: what grades the held-out answers. Leave auto for conversations.",
+    ),
     "*.reference_column": ("Reply column", "Of the reply, or of a problem's answer. Detected when empty."),
 }
 
@@ -44,7 +48,7 @@ def _evaluation_line(data: dict[str, Any]) -> str:
 
 def _card_score(data: dict[str, Any]) -> str:
     if data.get("score_is") == "loss":
-        return f"A mean loss of {data['loss']:.3g} a trained token, on {data['n']:,} rows."
+        return f"A mean loss of {data['loss']:.3g} per trained token, on {data['n']:,} rows."
     loss = f" The loss on the held-out solutions is {data['loss']:.3g}." if "loss" in data else ""
     return policy.card_score(data) + loss
 

@@ -30,7 +30,7 @@ _HELD_OUT = Chart(
 _ENTROPY = Chart(
     "entropy",
     "Entropy",
-    "Falls with the loss. Near 0, the model has little variety left for GRPO to choose from.",
+    "Usually falls with the loss. Near 0, the model has little variety left for GRPO to choose from.",
     id="sft-entropy",
 )
 _STABILITY = [

@@ -36,7 +36,7 @@ def review_losses(request: HttpRequest, sides: list[Side]) -> dict[str, Any]:
     page = Paginator(ids, _ROWS_PER_PAGE).get_page(query.get("page") or place // _ROWS_PER_PAGE + 1)
 
     rows = {row.problem_id: row for row in answers.filter(problem_id__in=list(page))}
-    cards = [
+    cards: list[dict[str, Any]] = [
         {"row": rows[key], "loss": now[key], "earlier": then.get(key), "note": notes.get(key)}
         for key in page
         if key in rows  # a resumed run may have just dropped it
@@ -63,9 +63,9 @@ def review_losses(request: HttpRequest, sides: list[Side]) -> dict[str, Any]:
 
 
 def _losses(side: Side, task: str | None) -> dict[str, float]:
-    rows = side.run.answers.filter(step=side.step, set=side.set, score__isnull=False)
+    rows = side.run.answers.filter(step=side.step, set=side.set)
     return {
         key: -score
         for key, own, score in rows.values_list("problem_id", "task", "score")
-        if task in (None, own)
+        if score is not None and task in (None, own)
     }
