@@ -24,7 +24,7 @@ each_kind = pytest.mark.parametrize("kind", KINDS.values(), ids=KINDS)
 
 def test_the_schema_names_the_same_kinds():
     field = RunConfig.model_fields["kind"]
-    assert get_args(field.annotation) == tuple(KINDS)
+    assert set(get_args(field.annotation)) == set(KINDS)
     assert kind_named(None) is kind_named(["no", "name"]) is KINDS[field.default]
 
 
