@@ -19,6 +19,7 @@ from rlcore.models.commits import (
     starting_model,
 )
 from rlcore.rundir import MANIFEST, RunDir, current_events, last_ready, read_rows
+from rlcore.rundir.events import Event
 from rlcore.rundir.finals import run_of_final
 
 
@@ -76,7 +77,9 @@ def problems_trained_on(model: str) -> set[str]:
         model = run.config.model.name
         with suppress(UserError):  # a damaged run cannot tell
             model = starting_model(run.config, last_ready(run))
-            for event in current_events(run.path, "step"):
+            steps: list[Event] = current_events(run.path, "step")
+            for event in steps:
                 if not snapshot or (event.step or 0) <= int(snapshot[1]):
                     problems |= {row["problem_id"] for row in read_rows(run.path, event)}
+                    problems.update(event.data.get("problem_ids", ()))
     return problems

@@ -190,6 +190,7 @@ class SupervisedStep(Step):
     trained_tokens: int
     tokens_per_second: float
     passes: float
+    problem_ids: list[str]  # of its rows, which are not stored
 
 
 class Particulars(TypedDict, total=False):

@@ -11,6 +11,7 @@ from rlcore.config import to_data, validate
 from rlcore.datasets import library
 from rlcore.datasets.importing import run_import
 from rlcore.kinds import KINDS
+from rlcore.models.ancestry import problems_trained_on
 from rlcore.preflight.sample import run_sample
 from tests import tiny
 from tests.support.form import Controls
@@ -60,6 +61,9 @@ def test_a_task_that_is_too_hard_leads_to_a_supervised_start_and_back_to_grpo(ow
     )
     first = indexed_as("Start", train(quick, tmp_path / "sft"))
     assert first.evaluation["verdict"]["conclusion"] == "better"
+
+    seen = problems_trained_on(str(first.path / "model"))
+    assert (len(seen), seen & set(first.answers.values_list("problem_id", flat=True))) == (180, set())
 
     link = re.search(r'href="([^"]+)"[^>]*>Continue with GRPO', owner.get(first.get_absolute_url()).text)[1]
     after = owner.get(link).context["form"].config()

@@ -10,6 +10,7 @@ from rlcore.config.overrides import apply_overrides, locate
 from rlcore.config.schema import RunConfig
 from rlcore.config.sources import full_source_name
 from rlcore.config.validate import validate
+from rlcore.config.verifiers import TEACHER
 from rlcore.errors import UserError
 from rlcore.kinds import kind_named
 from rlcore.models.qlora import is_merged_from_nf4
@@ -106,8 +107,11 @@ def _full(source: str) -> str:
 
 def only_graded(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[str, Any]:
     """The run's config data without its demonstrations, which ask for nothing that could be graded."""
-    if kind_named(config.kind).reads != "demonstrations":
-        return data
+    return with_verifiers(data, config, ready) if kind_named(config.kind).reads == "demonstrations" else data
+
+
+def with_verifiers(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[str, Any]:
+    """The run's config data with only the tasks and sets that had a verifier, and not just a teacher."""
     tasks = _graded(data["tasks"], config.task_labels, ready.get("tasks", {}))
     sets = _graded(data["eval"].get("sets", []), config.set_labels, ready.get("sets", {}))
     # Each task that stays holds out what it did in the run.
@@ -118,7 +122,7 @@ def only_graded(data: dict[str, Any], config: RunConfig, ready: Ready) -> dict[s
 
 def _graded(tables: list[Any], labels: list[str], used: dict[str, Used]) -> list[Any]:
     pairs = zip(labels, tables, strict=True)
-    return [table for label, table in pairs if label in used and used[label]["verifiers"]]
+    return [table for label, table in pairs if label in used and {*used[label]["verifiers"]} - {TEACHER}]
 
 
 def for_evaluating(config: RunConfig) -> dict[str, Any]:

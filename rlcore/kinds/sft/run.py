@@ -88,6 +88,7 @@ class Student:
             "loss": _finite(report.sums["loss"]),
             "entropy": sum(sum(each.entropies) for each in report.outputs) / objective.tokens,
             "rows": len(rows),
+            "problem_ids": [row.problem.id for row in rows],
             "trained_tokens": objective.tokens,
             "tokens_per_second": sum(len(example.tokens) for example in examples) / seconds,
             "passes": self.mix.drawn / sum(split.quota for split in self.mix.splits),
