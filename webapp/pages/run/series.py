@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlcore.kinds.display import Chart
+from rlcore.kinds.display import Chart, Sections
 from rlcore.units import duration
 from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
 from webapp.runs.columns import Column, Metric, read_columns
@@ -47,13 +47,8 @@ def evaluation_curve(run: Run, chart: Chart) -> list[tuple[int, float]]:
 def chart_data(run: Run, window: Window) -> dict[str, Any]:
     """What the overview draws, for the steps in the window."""
     columns, evaluations = read_columns(run), _evaluations(run, "eval", "set")
-    # Which charts another trainer's run has depends on its logs.
-    every = list(
-        chain(*run.display.sections(run.config, run.logs and ready_of(run), run.scored, run.logged).values())
-    )
-    # Which are shown at first depends on the precision that the run turns out to have.
-    due = chain(*run.display.sections(run.config, ready_of(run), run.scored, run.logged).values())
-    shown = {chart.id for chart in due if not chart.extra}
+    sections = sections_of(run)
+    every = list(chain(*sections.values()))
     curves = {
         chart.id: _of_steps(chart, columns) if chart.kind == "step" else _of_evaluations(chart, evaluations)
         for chart in every
@@ -72,16 +67,22 @@ def chart_data(run: Run, window: Window) -> dict[str, Any]:
         "step": run.step,
         "curves": thinned | stacks,
         "totals": totals,
-        "layout": layout_of(run),
-        "extra": [chart.id for chart in every if chart.id not in shown],
+        "layout": layout_of(run, sections),
+        "extra": [chart.id for chart in every if chart.extra],
     }
 
 
-def layout_of(run: Run) -> str:
+def sections_of(run: Run) -> Sections:
+    """The overview's charts. They can change once the run has read its tasks and loaded its model."""
+    return run.display.sections(run.config, ready_of(run), run.scored, run.logged)
+
+
+def layout_of(run: Run, sections: Sections) -> str:
     """Changes when other charts are due, as when a function turns out not to pay as pass or fail."""
     logged = [str(len(run.logs[key])) for key in ("curves", "logged", "parts") if key in run.logs]
     logged += run.logged
-    return "\t".join([*sorted(run.scored), *logged, *["evaluated"] * ("problems" in run.logs)])
+    charts = sorted(f"{chart.id}:{chart.key}" for chart in chain(*sections.values()))
+    return "\t".join([*charts, *sorted(run.scored), *logged, *["evaluated"] * ("problems" in run.logs)])
 
 
 def _without_gaps(curve: _Curve) -> _Curve:

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 from rlcore.system.secrets import redact
 from webapp.launch.form import RunForm
 from webapp.launch.views import toml_download
-from webapp.pages.run.series import layout_of
+from webapp.pages.run.series import layout_of, sections_of
 from webapp.pages.run.summaries import header
 from webapp.pages.workers.views import refuse
 from webapp.runs.evaluations import ready_of
@@ -22,9 +22,10 @@ def overview(request: HttpRequest, pk: int) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
     if "run" not in run.display.tabs:
         return redirect(run.display.home, pk)
-    sections = run.display.sections(run.config, ready_of(run), run.scored, run.logged)
+    sections = sections_of(run)
     specs = [asdict(chart) for charts in sections.values() for chart in charts]
-    context = {"sections": sections, "chart_specs": specs, "layout": layout_of(run), "chain": chain(run)}
+    layout = layout_of(run, sections)
+    context = {"sections": sections, "chart_specs": specs, "layout": layout, "chain": chain(run)}
     return render(request, "run/overview.html", header(run) | context)
 
 
