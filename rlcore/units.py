@@ -24,3 +24,9 @@ def percent(share: float) -> str:
     """Whole, unless that would make 199 of 200 look like all, or 1 of 500 like none."""
     decimals = next((count for count in range(4) if 0 < round(100 * share, count) < 100), 0)
     return f"{share:.{decimals}%}"
+
+
+def digits_apart(values: Sequence[float], least: int) -> int:
+    """Returns how many significant digits it takes for these values to read differently."""
+    enough = (n for n in range(least, 9) if len({f"{value:.{n}g}" for value in values}) == len(set(values)))
+    return next(enough, 9)

@@ -13,7 +13,7 @@ from rlcore.report.summary import Result, RunSummary
 from rlcore.rundir import read_rows, recorded_measures
 from rlcore.stats.measures import Measure
 from rlcore.stats.paired import Answer, by_problem
-from rlcore.units import counted
+from rlcore.units import counted, digits_apart
 
 Place = tuple[str, int, str, int]  # of an answer: its set, step, problem and sample
 
@@ -93,10 +93,11 @@ def _changed(summary: RunSummary, result: Result, where: str, most: int) -> Sele
         if abs(now - was) <= 1e-12 * max(abs(was), abs(now)):
             continue
         is_up = now > was
+        digits = digits_apart((was, now), 3)
         if measure.basis == "loss":
-            change = f"Loss {-was:.3g} → {-now:.3g}"
+            change = f"Loss {-was:.{digits}g} → {-now:.{digits}g}"
         elif measure.by_score:
-            change = f"Score {was:.3g} → {now:.3g}"
+            change = f"Score {was:.{digits}g} → {now:.{digits}g}"
         elif len(old) == len(new) == 1:
             change = "Fixed" if is_up else "Broken"
         else:
@@ -108,7 +109,7 @@ def _changed(summary: RunSummary, result: Result, where: str, most: int) -> Sele
         moves[case.direction].append((abs(now - was), case))
     up, down = ([case for _, case in sorted(moves[way], key=lambda move: -move[0])] for way in (1, -1))
     cases = _alternating(up, down, most)
-    account = f"{counted(len(up), summary.kind.unit)} went up and {len(down):,} down. "
+    account = f"{counted(len(up), summary.kind.unit)} did better and {len(down):,} worse. "
     account += _shown(cases, len(up) + len(down), ", the largest changes each way")
     if cases and result.last.data.get("samples", 1) > 1:
         account += " Of a problem's samples, the two that differ most are shown."

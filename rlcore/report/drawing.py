@@ -8,6 +8,7 @@ import numpy as np
 
 from rlcore.kinds.display import Chart
 from rlcore.report.curves import Curve
+from rlcore.units import digits_apart
 
 WIDTH, HEIGHT = 340, 170
 LEFT, RIGHT, TOP, BOTTOM = 50, 320, 8, 148  # of the plot, inside its labels
@@ -59,8 +60,10 @@ def plot(chart: Chart, curves: Sequence[Curve]) -> Plot:
 
     def label(value: float, digits: int) -> str:
         if is_share:
-            return f"{100 * value:z.3g}%"
-        return f"{value:,.0f}" if 1000 <= abs(value) < 1e6 else f"{value:z.{digits}g}"
+            return f"{100 * value:z.{digits}g}%"
+        if 1000 <= abs(value) < 1e6 and (digits <= 3 or value == round(value)):
+            return f"{value:,.0f}"
+        return f"{value:z.{digits}g}"
 
     lines = [
         Line(
@@ -79,7 +82,7 @@ def plot(chart: Chart, curves: Sequence[Curve]) -> Plot:
         chart,
         lines,
         [(x(step), f"{step:,.0f}") for step in _ticks(0, max(last, 4)) if step <= last],
-        [(y(value), label(value, 5)) for value in y_ticks],
+        [(y(value), label(value, digits_apart(y_ticks, 5))) for value in y_ticks],
         any(len(curve.steps) > MOST_POINTS for curve in curves),
     )
 

@@ -82,6 +82,13 @@ def test_a_failed_runs_texts_stay_text_without_secrets_or_folders(vary, tmp_path
     assert not re.search("a-secret|private data|alice", html)
 
 
+def test_a_supervised_row_is_shown_once_with_its_losses(imitator):
+    page = Page(report_html(imitator, answers=1))
+    assert "24 rows did better and 0 worse" in page.text
+    assert page.text.count("<i>Well</i>, 5") == 1
+    assert "score -" not in page.text
+
+
 def test_every_kind_of_run_has_one(rival, ranker, lucky, tmp_path):
     assert "Changed answers in <b>sevens</b>" in Page(report_html(rival)).text
     for words in ("Changed pairs", "Rejected", "Picking the longer reply", "Held-out loss"):
@@ -131,7 +138,15 @@ def test_damaged_rows_cost_only_the_answers(trained, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "values", [[0.0], [3.0] * 5, [-1e-9, 2e-9], [0.0] * 50_000 + [1e30] + [0.0] * 50_000]
+    "values",
+    [
+        [0.0],
+        [3.0] * 5,
+        [-1e-9, 2e-9],
+        [10.4425, 10.4429],
+        [2000.1, 2000.9],
+        [0.0] * 50_000 + [1e30] + [0.0] * 50_000,
+    ],
 )
 def test_a_curve_of_any_size_is_drawn_inside_its_chart_with_its_spikes(values):
     curve = Curve("", [*range(1, len(values) + 1)], values, [None] * len(values))
