@@ -34,6 +34,8 @@ class Demonstrated(Prompt):
 class DemonstrationFeeder(Feeder):
     """Encodes a source's rows, and leaves out those that are too long. A problem is asked as GRPO asks it."""
 
+    unit = "row"
+
     def __init__(
         self,
         config: RunConfig,

@@ -35,6 +35,8 @@ _GENERATED_SET_PROBLEMS = 200
 class BaseFeeder(ABC):
     """Makes a source's prompts, and leaves out the problems that cannot be used."""
 
+    unit = "problem"  # what its messages call one
+
     def __init__(self, assignment: Assignment, longest: int, notify: Notify) -> None:
         self.assignment, self.longest = assignment, longest
         self.notify = lambda message: notify(f"{assignment.label}: {message}")
@@ -60,7 +62,8 @@ class BaseFeeder(ABC):
                 yield prompt
                 continue
             if reason not in self.left_out.values() and len(self.left_out) < 20:
-                self.notify(f"problems are left out when {reason}. The first: {problem.question[:80]!r}.")
+                first = f" The first: {problem.question[:80]!r}." * bool(problem.question)
+                self.notify(f"{self.unit}s are left out when {reason}.{first}")
             self.left_out[problem.id] = reason
             misses += 1
             if self.assignment.task.size is None and misses > _GIVE_UP_AFTER:
@@ -68,7 +71,7 @@ class BaseFeeder(ABC):
 
     def nothing_left(self, purpose: str, otherwise: str) -> UserError:
         cause = Counter(self.left_out.values()).most_common(1)[0][0] if self.left_out else otherwise
-        message = f"No problem of {self.assignment.label} is left to {purpose}: {cause}."
+        message = f"No {self.unit} of {self.assignment.label} is left to {purpose}: {cause}."
         return UserError(message, f"{self.assignment.key}.source")
 
     def _unfit(self, prompt: Prompt) -> str | None:
@@ -127,8 +130,8 @@ class Split:
         self.held_out = found[: len(found) // 2]
         if found and len(self.held_out) < held_out:
             feeder.notify(
-                f"it has only {len(found):,} usable problems, so half of them ({len(self.held_out):,}) are "
-                f"held out instead of {held_out:,}."
+                f"it has only {len(found):,} usable {feeder.unit}s, so half of them "
+                f"({len(self.held_out):,}) are held out instead of {held_out:,}."
             )
         self.reserved |= {prompt.problem.split_key for prompt in self.held_out}
         self._available = (
@@ -147,7 +150,7 @@ class Split:
                 )
             if epoch == 1:
                 self.feeder.notify(
-                    "every training problem has been used once; they now repeat in a new order."
+                    f"every training {self.feeder.unit} has been used once; they now repeat in a new order."
                 )
             yield first
             yield from prompts

@@ -34,6 +34,8 @@ class PairPrompt(Prompt):
 class PairFeeder(BaseFeeder):
     """Encodes a source's pairs, and leaves out those that are too long."""
 
+    unit = "pair"
+
     def __init__(
         self, config: RunConfig, assignment: Assignment, encoder: PairEncoder, notify: Notify
     ) -> None:

@@ -199,7 +199,7 @@ def test_long_pairs_are_left_out_and_counted_and_no_held_out_prompt_is_trained_o
     )
     drawn = mix.draw(100)
     assert mix.left_out >= 14
-    assert "left out when the prompt and a reply are over 60 tokens" in notices[0]
+    assert "pairs are left out when the prompt and a reply are over 60 tokens" in notices[0]
     assert all(pair.preference.rejected == "3" for pair in drawn + mix.held_out)
     assert not {pair.problem.question for pair in drawn} & {pair.problem.question for pair in mix.held_out}
 
