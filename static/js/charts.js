@@ -27,11 +27,19 @@ export const plainLayout = () => ({
   hoverlabel: { bgcolor: token("text"), bordercolor: token("text"), font: { color: token("surface") } },
 });
 
+/** Plotly gives a flat curve an axis of 1 either side, on which a learning rate reads as 0. */
+function aroundFlat(traces) {
+  const values = new Set(traces.flatMap(({ y }) => y).filter(Number.isFinite).map((value) => value.toPrecision(12)));
+  const level = Number([...values][0]);
+  if (values.size !== 1 || !level || traces.some((trace) => trace.error_y || trace.type === "bar")) return {};
+  return { range: [level - Math.abs(level) / 2, level + Math.abs(level) / 2] };
+}
+
 /** The layout of a chart whose x axis is the steps in `range`. */
-export function stepLayout({ format }, { range }) {
+export function stepLayout({ format }, { range }, traces = []) {
   const shared = { gridcolor: token("line"), zerolinecolor: token("line"), automargin: true };
   // A share that never moves would otherwise get an axis from -100% to 200%.
-  const bounds = format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : {};
+  const bounds = format.endsWith("%") ? { autorangeoptions: { clipmin: -0.03, clipmax: 1.03 } } : aroundFlat(traces);
   return {
     ...plainLayout(),
     xaxis: { ...shared, range: [...range], showgrid: false, zeroline: false, tickformat: ",d", dtick: range[1] - range[0] < 8 ? 1 : undefined },
@@ -114,7 +122,7 @@ export class Chart {
       return kind === "step" ? this.#smoothed(curve, colors[i], view) : this.#withIntervals(curve, colors[i]);
     });
     const isNew = !this.plot.data;
-    Plotly.react(this.plot, traces, { ...stepLayout(this.spec, view), barmode: "stack", hovermode: "x" }, CONFIG);
+    Plotly.react(this.plot, traces, { ...stepLayout(this.spec, view, traces), barmode: "stack", hovermode: "x" }, CONFIG);
     if (isNew) onStepGestures(this.plot, ({ x }) => this.handlers.onPick(this.spec, x), this.handlers.onZoom);
   }
 

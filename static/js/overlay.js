@@ -28,7 +28,7 @@ export class Overlay {
     blank.hidden = traces.length > 0;
     blank.textContent = "No points to show.";
     const isNew = !this.plot.data;
-    const layout = { ...stepLayout(this.spec, { range }), uirevision: undefined, hovermode: "closest", hoverdistance: 40 };
+    const layout = { ...stepLayout(this.spec, { range }, traces), uirevision: undefined, hovermode: "closest", hoverdistance: 40 };
     Plotly.react(this.plot, traces, layout, CONFIG);
     if (isNew) onStepGestures(this.plot, ({ customdata }) => location.assign(customdata[0]), this.onZoom);
   }

@@ -61,6 +61,11 @@ def test_launch_watch_and_compare(stack, request, lucky, trained, page):
     }"""
     labels = page.evaluate(ticks)
     assert len(set(labels)) == len(labels) > 2  # on a nearly flat curve too
+    around = """async () => {
+        const { stepLayout } = await import("/static/js/charts.js");
+        return stepLayout({ format: ".1e" }, { range: [0, 1] }, [{ y: [2e-5, null, 2e-5] }]).yaxis.range;
+    }"""
+    assert page.evaluate(around) == pytest.approx([1e-5, 3e-5])  # a constant rate does not read as 0
 
     point = page.locator("#chart-reward .point").nth(2).bounding_box()
     page.mouse.move(point["x"], point["y"])

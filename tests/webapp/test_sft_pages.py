@@ -6,7 +6,11 @@ import threading
 from django.urls import reverse
 
 from rlcore.datasets import Source, library
+from tests import tiny
 from tests.support.form import URL, exported
+from tests.support.runs import train
+from webapp.pages.run.downsampling import Window
+from webapp.pages.run.series import chart_data
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
 from workers.supervisor import supervise
@@ -31,6 +35,28 @@ def test_its_pages_speak_of_the_loss(owner, imitator):
     ):
         assert "Rows per step" in owner.get(page).text
     assert "Rows per step" not in owner.get(f"{URL}?recipe=quickstart").text
+
+
+def test_a_run_on_problems_has_a_curve_for_each_chart_and_an_open_page_gets_the_new_one(owner, imitating):
+    tasks, model = [{"source": "sum_digits"}], {"name": imitating.model.name}
+    config = tiny.config(kind="sft", steps=1, model=model, tasks=tasks, sft={"rows_per_step": 1})
+    run = enqueue("Sums", config, None)
+    queued = owner.get(reverse("run", args=[run.pk])).context["layout"]
+    train(config, run.path)
+    supervise(claim_next("test"), threading.Event())
+    run.refresh_from_db()
+
+    page, data = owner.get(reverse("run", args=[run.pk])).context, chart_data(run, Window())
+    assert {chart["id"] for chart in page["chart_specs"]} <= data["curves"].keys()
+    assert data["curves"]["accuracy"][0]["x"] == [0, 1]
+    assert queued != data["layout"] == page["layout"]
+
+
+def test_the_form_begins_with_what_the_kind_trains_by(owner):
+    page = owner.get(f"{URL}?recipe=sft-warm-start").text
+    assert page.index('name="sft.rows_per_step"') < page.index('name="sampling.temperature"')
+    page = owner.get(f"{URL}?recipe=distill").text
+    assert page.index('name="teacher.name"') < page.index('name="steps"')
 
 
 def test_the_library_shows_conversations_and_starts_a_run_on_them(owner, imitating):

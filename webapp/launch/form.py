@@ -170,6 +170,13 @@ class RunForm:
         return [model, self.fieldset("Run", RunConfig, ""), *others]
 
     @property
+    def basic(self) -> list[Field]:
+        """The fields under the tasks. A teacher comes first, and sampling last where it only evaluates."""
+        places = {"teacher": -1, "sampling": 0 if self.kind.has_rollouts else 1}
+        ordered = sorted(self.tables[1:], key=lambda fieldset: places.get(fieldset.key, 0))
+        return [field for fieldset in ordered for field in fieldset.basic]
+
+    @property
     def scale(self) -> Fieldset:
         shown = {fieldset.key: fieldset for fieldset in self.tables}
         keys = [key for key in _SCALE if key in shown]
