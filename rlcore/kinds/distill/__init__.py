@@ -38,6 +38,10 @@ DISTILL = replace(
         sample_does="has the teacher score a few groups",
         sample_purpose="see how far the model is from its teacher",
         labels={
+            "optimizer.learning_rate": (
+                "Learning rate",
+                "AdamW's step size. The recipe takes 1e-5; a large model may need less.",
+            ),
             "sampling.group_size": (
                 "Group size",
                 "Completions sampled for each prompt. One is enough, unless the reward is added.",
