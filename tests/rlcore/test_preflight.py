@@ -37,7 +37,10 @@ def dataset(tmp_path):
 def test_the_recipes_have_no_errors_even_without_a_judge_or_a_sandbox(recipe, lucky):
     bare = Machine(LAPTOP.memory, 0, {"code": "No sandbox. Get one.", "judge": "No judge. Get one."})
     expected = {"task_left_out": "warning"} if recipe == "rlzero-mix" else {}
-    assert found(load_config(recipe, [f"model.name={lucky.model.name}"]), bare) == expected
+    models = ["model", *["teacher"] * load_config(recipe).has_teacher]
+    assert (
+        found(load_config(recipe, [f"{each}.name={lucky.model.name}" for each in models]), bare) == expected
+    )
 
 
 @pytest.mark.parametrize(
