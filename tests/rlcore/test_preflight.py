@@ -34,13 +34,12 @@ def dataset(tmp_path):
 
 
 @pytest.mark.parametrize("recipe", [name for name in RECIPES if not load_config(name).hardware.gpus])
-def test_the_recipes_have_no_errors_even_without_a_judge_or_a_sandbox(recipe, lucky):
+def test_the_recipes_have_no_errors_even_without_a_judge_or_a_sandbox(recipe, lucky, trained):
     bare = Machine(LAPTOP.memory, 0, {"code": "No sandbox. Get one.", "judge": "No judge. Get one."})
     expected = {"task_left_out": "warning"} if recipe == "rlzero-mix" else {}
-    models = ["model", *["teacher"] * load_config(recipe).has_teacher]
-    assert (
-        found(load_config(recipe, [f"{each}.name={lucky.model.name}" for each in models]), bare) == expected
-    )
+    overrides = [f"model.name={lucky.model.name}"]
+    overrides += [f"teacher.name={trained.model_path}"] * load_config(recipe).has_teacher
+    assert found(load_config(recipe, overrides), bare) == expected
 
 
 @pytest.mark.parametrize(
