@@ -16,12 +16,11 @@ import torch
 import trl
 from huggingface_hub import constants
 from transformers import PrinterCallback
-from trl_clock import Clock, now
+from trl_clock import Clock, like_ours, now
 
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
 from rlcore.kinds.dpo.run import batch_of, load
-from rlcore.models.device import choose_device
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.pairs import PairPrompt
 
@@ -43,7 +42,6 @@ def ours(config: RunConfig) -> tuple[Batches, list[float]]:
 
 def theirs(config: RunConfig, batches: Batches, micro_batch: int) -> list[float]:
     """The seconds of each step, after a warm-up of one pass. Sorting by length spares TRL some padding."""
-    device, dtype = choose_device(config)
     ordered = [sorted(pairs, key=lambda pair: len(pair.token_ids)) for pairs in batches]
     with tempfile.TemporaryDirectory() as out:
         settings = trl.DPOConfig(
@@ -51,15 +49,7 @@ def theirs(config: RunConfig, batches: Batches, micro_batch: int) -> list[float]
             max_steps=len(batches),
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=config.dpo.pairs_per_step // micro_batch,
-            train_sampling_strategy="sequential",
-            max_length=None,
-            gradient_checkpointing=False,
-            use_cpu=device.type == "cpu",
-            bf16=dtype == torch.bfloat16,
-            model_init_kwargs={"dtype": "float32"},
-            save_strategy="no",
-            disable_tqdm=True,
-            report_to=[],
+            **like_ours(config),
         )
         rows, clock = datasets.Dataset.from_list([_row(pair) for pair in chain(*ordered)]), Clock()
         trainer = trl.DPOTrainer(config.model.name, args=settings, train_dataset=rows, callbacks=[clock])

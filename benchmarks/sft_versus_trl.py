@@ -20,12 +20,11 @@ import torch
 import trl
 from huggingface_hub import constants
 from transformers import PrinterCallback
-from trl_clock import Clock, now
+from trl_clock import Clock, like_ours, now
 
 from rlcore.config import RunConfig, validate
 from rlcore.distributed.world import World
 from rlcore.kinds.sft.run import open_student
-from rlcore.models.device import choose_device
 from rlcore.tasks.assignment import open_assignments
 from rlcore.types import Prompt
 from rlcore.verifiers.registry import Verifiers
@@ -69,7 +68,6 @@ def ours(config: RunConfig) -> tuple[Batches, list[float]]:
 
 def theirs(config: RunConfig, batches: Batches, micro_batch: int, padding_free: bool) -> list[float]:
     """The seconds of each step, after a warm-up. Sorting by length spares TRL some padding."""
-    device, dtype = choose_device(config)
     ordered = [
         sorted((dict(row.problem.columns) for row in rows), key=lambda r: len(str(r))) for rows in batches
     ]
@@ -79,16 +77,8 @@ def theirs(config: RunConfig, batches: Batches, micro_batch: int, padding_free: 
             max_steps=len(batches),
             per_device_train_batch_size=micro_batch,
             gradient_accumulation_steps=config.sft.rows_per_step // micro_batch,
-            train_sampling_strategy="sequential",
             padding_free=padding_free,
-            max_length=None,
-            gradient_checkpointing=False,
-            use_cpu=device.type == "cpu",
-            bf16=dtype == torch.bfloat16,
-            model_init_kwargs={"dtype": "float32"},
-            save_strategy="no",
-            disable_tqdm=True,
-            report_to=[],
+            **like_ours(config),
         )
         rows, clock = datasets.Dataset.from_list(list(chain(*ordered))), Clock()
         trainer = trl.SFTTrainer(config.model.name, args=settings, train_dataset=rows, callbacks=[clock])

@@ -1,10 +1,29 @@
-"""Times the steps of one of TRL's trainers."""
+"""Times the steps of one of TRL's trainers, under settings that match ours."""
 
 import time
 from typing import Any
 
 import torch
 from transformers import TrainerCallback
+
+from rlcore.config import RunConfig
+from rlcore.models.device import choose_device
+
+
+def like_ours(config: RunConfig) -> dict[str, Any]:
+    """TRL's settings for the same rows in the same order, uncut, on our device and in our precision."""
+    device, dtype = choose_device(config)
+    return {
+        "train_sampling_strategy": "sequential",
+        "max_length": None,
+        "gradient_checkpointing": False,
+        "use_cpu": device.type == "cpu",
+        "bf16": dtype == torch.bfloat16,
+        "model_init_kwargs": {"dtype": "float32"},
+        "save_strategy": "no",
+        "disable_tqdm": True,
+        "report_to": [],
+    }
 
 
 class Clock(TrainerCallback):

@@ -500,20 +500,24 @@ class HardwareConfig(Section):
         return self.gpus or self.cpu_processes
 
 
+_PAIRS_PER_STEP = setting(
+    16, "Pairs per step", "Preference pairs in each update.", basic=True, ge=1, le=65_536
+)
+_PAIR_LENGTH = setting(
+    2048,
+    "Length limit",
+    "A pair is left out and counted when its prompt and either reply have more tokens than this.",
+    basic=True,
+    ge=2,
+    le=262_144,
+)
+
+
 class RewardModelConfig(Section):
     """The `[reward_model]` table, which replaces sampling and the algorithm in a run of that kind."""
 
-    pairs_per_step: int = setting(
-        16, "Pairs per step", "Preference pairs in each update.", basic=True, ge=1, le=65_536
-    )
-    max_tokens: int = setting(
-        2048,
-        "Length limit",
-        "A pair is left out and counted when its prompt and either reply have more tokens than this.",
-        basic=True,
-        ge=2,
-        le=262_144,
-    )
+    pairs_per_step: int = _PAIRS_PER_STEP
+    max_tokens: int = _PAIR_LENGTH
     margin: float = setting(
         0.0, "Margin", "How far the chosen reply's score should be above the rejected one's.", ge=0
     )
@@ -533,9 +537,7 @@ class RewardModelConfig(Section):
 class DpoConfig(Section):
     """The `[dpo]` table, which replaces sampling and the algorithm in a run of that kind."""
 
-    pairs_per_step: int = setting(
-        16, "Pairs per step", "Preference pairs in each update.", basic=True, ge=1, le=65_536
-    )
+    pairs_per_step: int = _PAIRS_PER_STEP
     beta: float = setting(
         0.1,
         "Beta",
@@ -544,14 +546,7 @@ class DpoConfig(Section):
         gt=0,
         le=100,
     )
-    max_tokens: int = setting(
-        2048,
-        "Length limit",
-        "A pair is left out and counted when its prompt and either reply have more tokens than this.",
-        basic=True,
-        ge=2,
-        le=262_144,
-    )
+    max_tokens: int = _PAIR_LENGTH
     loss: Literal["sigmoid", "ipo", "hinge"] = setting(
         "sigmoid",
         "Loss",
