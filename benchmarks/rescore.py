@@ -55,7 +55,7 @@ def write_run(path: Path, steps: int, tokens: int) -> None:
             groups, update = [compute_advantages(group, config) for group in drawn], Update(0.0)
             for place, group in enumerate(groups):
                 for index, rollout in enumerate(group.rollouts):
-                    update.logprobs[place, index] = list(rollout.completion.logprobs)
+                    update.logprobs[place, index, 0] = list(rollout.completion.logprobs)
             update.entropies = update.logprobs
             recorder.store_problems((label, each.prompt.problem.id, each.prompt.problem) for each in groups)
             metrics: Any = step_metrics(groups, Update(0.0), 1, 1)

@@ -12,6 +12,8 @@ Tokens = tuple[int, ...]
 Message = dict[str, Any]  # as chat templates take it: a role, its content, and perhaps tool calls
 Reads = Literal["problems", "pairs", "demonstrations"]  # what the rows of a source are
 FinishReason = Literal["stop", "length"]
+Ending = Literal["finished", "turn_limit", "token_limit", "time_limit", "crash"]  # of an episode
+CallError = Literal["malformed", "unknown_tool", "arguments", "exception"]
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,7 @@ class Request:
     last_line: str | None = None  # a pattern for a line that ends the completion
     is_continued: bool = False  # a later request may begin with its prompt and a completion: keep them cached
     nucleus: Nucleus = ALL_TOKENS
+    affinity: int | None = None  # requests with the same go to the same rank, which has their cache
 
     @property
     def has_nucleus(self) -> bool:
@@ -128,15 +131,89 @@ class Segment:
     logprobs: tuple[float, ...]
     trainable: bool = True
     policy_version: int = 0  # how many steps the weights that sampled it had taken
+    message: int | None = None  # in an episode, the place of the model's turn in the conversation
+
+
+@dataclass(frozen=True)
+class Branch:
+    """A sequence of tokens exactly as they were sampled: a prompt, and the turns and results after it."""
+
+    prompt_ids: Tokens
+    segments: tuple[Segment, ...]
+
+    @cached_property
+    def token_ids(self) -> Tokens:
+        return tuple(chain.from_iterable(segment.token_ids for segment in self.segments))
+
+    @cached_property
+    def logprobs(self) -> tuple[float, ...]:
+        return tuple(logprob for segment in self.segments for logprob in segment.logprobs)
+
+    @cached_property
+    def mask(self) -> tuple[bool, ...]:
+        """Whether each token after the prompt is trained on."""
+        return tuple(segment.trainable for segment in self.segments for _ in segment.token_ids)
+
+    @property
+    def trained_logprobs(self) -> list[float]:
+        return list(compress(self.logprobs, self.mask))
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that the model made, or tried to make."""
+
+    tool: str | None  # None when it names none of the tools
+    message: int | None  # the place of its result in the conversation. An agent may never send one
+    error: CallError | None = None
+    seconds: float = 0.0
+    cut: int = 0  # characters that were dropped from the result's end
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A conversation of any number of turns, with what the model's calls and its environment came to."""
+
+    conversation: tuple[Message, ...]  # with the prompt's messages
+    replies: tuple[int, ...]  # the places of the model's turns in it
+    ending: Ending
+    calls: tuple[Call, ...] = ()
+    # One, unless the context was rewritten. Each token that the model wrote is trainable in exactly one.
+    branches: tuple[Branch, ...] = ()
+    prompt: str = ""  # the text of the first one's
+    waiting_seconds: float = 0.0  # for its tools, environment or agent
+    failure: str = ""  # why it has no score, after a crash or at the time limit
+    reward: float | None = None  # the environment's or the agent's own
+    state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
+    pickled: bytes = b""  # the environment, for a reward function's process. It is never stored
+
+    @property
+    def completion(self) -> tuple[Message, ...]:
+        """The messages from the model's first turn on."""
+        return self.conversation[self.replies[0] :] if self.replies else ()
 
 
 @dataclass(frozen=True)
 class Completion:
-    """An end-of-sequence token or a stop string is in the token ids but not in the text."""
+    """An end-of-sequence token or a stop string is in the token ids but not in the text.
+
+    An episode's has the segments of its first branch, and the text of its last turn.
+    """
 
     segments: tuple[Segment, ...]
     text: str
     finish_reason: FinishReason
+    episode: Episode | None = None
+
+    def branches(self, prompt_ids: Tokens) -> tuple[Branch, ...]:
+        """Every sequence to train on, given the problem's prompt. An episode has prompts of its own."""
+        return self.episode.branches if self.episode else (Branch(prompt_ids, self.segments),)
+
+    @cached_property
+    def written(self) -> Tokens:
+        """The tokens that the model wrote, in all its turns."""
+        segments = (segment for branch in self.branches(()) for segment in branch.segments)
+        return tuple(chain.from_iterable(segment.token_ids for segment in segments if segment.trainable))
 
     @cached_property
     def token_ids(self) -> Tokens:
@@ -150,10 +227,6 @@ class Completion:
     def mask(self) -> tuple[bool, ...]:
         """Whether each token is trained on."""
         return tuple(segment.trainable for segment in self.segments for _ in segment.token_ids)
-
-    @property
-    def trained_logprobs(self) -> list[float]:
-        return list(compress(self.logprobs, self.mask))
 
     @property
     def truncated(self) -> bool:
@@ -190,6 +263,7 @@ class Submission:
     answer: str | None  # the part that this verifier grades: a final answer, a program or the whole reply
     text: str = ""  # all that the model wrote, thinking included
     token_ids: Tokens = ()
+    episode: Episode | None = None
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ def bounded(score: Score, weight: float = 1.0) -> Score:
 def _admitted(rollout: Rollout, config: RunConfig) -> Rollout:
     if rollout.score.value is None:
         return replace(rollout, left_out="unscored")
-    if len(rollout.completion.token_ids) < config.groups.min_tokens:
+    if len(rollout.completion.written) < config.groups.min_tokens:
         return replace(rollout, left_out="too_short")
     return rollout
 
@@ -90,7 +90,7 @@ def _earned(rollout: Rollout, task: TaskConfig) -> dict[str, float]:
 def _rewarded(rollout: Rollout, task: TaskConfig, config: RunConfig, shorten: bool) -> Rollout:
     if rollout.score.value is None:
         return rollout
-    length, limit = len(rollout.completion.token_ids), config.sampling.max_tokens
+    length, limit = len(rollout.completion.written), config.sampling.max_tokens
     parts = _earned(rollout, task)
     if task.format_bonus and rollout.score.correct and rollout.formatted:
         parts["format"] = task.format_bonus

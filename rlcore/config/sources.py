@@ -1,13 +1,16 @@
 """Where problems come from, and how they are asked and graded: what tasks and evaluation sets share."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rlcore.config.base import Section, Span, setting
-from rlcore.config.verifiers import REWARD_MODEL, TEACHER, VERIFIERS
+from rlcore.config.episodes import NO_TOOLS, check_agent, check_environment, check_tool, is_server
+from rlcore.config.verifiers import ENVIRONMENT, REWARD_MODEL, TEACHER, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
 from rlcore.plugins.objects import function_name, is_object
@@ -83,6 +86,12 @@ def _python_name(name: str) -> str:
     return name if name.startswith("plugin:") or is_object(name) else f"{absolute(file)}:{function}"
 
 
+def _episode_name(check: Callable[[str], None], name: str) -> str:
+    check(name := name.strip())
+    return _python_name(name) if is_python(name) and not is_server(name) else name
+
+
+ToolName = Annotated[str, AfterValidator(partial(_episode_name, check_tool))]
 VerifierName = Annotated[str, AfterValidator(full_verifier_name)]
 
 
@@ -185,7 +194,12 @@ class VerifierConfig(Section):
     @property
     def is_reward(self) -> bool:
         """Whether its score is the reward itself, on a scale of its own, and not a share of right."""
-        return self.name in (REWARD_MODEL, TEACHER) or is_python(self.name) or self.name.startswith(LOGGED)
+        return self.name in (REWARD_MODEL, TEACHER) or self.is_users or self.name.startswith(LOGGED)
+
+    @property
+    def is_users(self) -> bool:
+        """Whether the user's code gives its scores, so that only they tell what counts as correct."""
+        return is_python(self.name) or self.name == ENVIRONMENT
 
     @property
     def is_free(self) -> bool:
@@ -217,6 +231,63 @@ class Source(Section):
         long=True,
     )
     system: str | None = setting(None, "System prompt", "Comes before every problem.", long=True)
+    tools: tuple[ToolName, ...] = setting(
+        (),
+        "Tools",
+        'What the model may call, as in ["calculator", "python"]: built in, your own function, or an MCP '
+        "server.",
+        max_length=128,
+    )
+    environment: str | None = setting(
+        None, "Environment", "Your own class, whose methods are tools, or an OpenEnv server."
+    )
+    agent: str | None = setting(
+        None, "Agent", "Your own program, which plays each episode through an OpenAI-compatible address."
+    )
+    max_turns: int = setting(
+        8, "Turn limit", "An episode ends after this many turns of the model's.", ge=1, le=10_000
+    )
+    max_result_tokens: int | None = setting(
+        None,
+        "Result limit",
+        "A tool's result is cut after this many tokens, and says so. When empty, half the token limit.",
+        ge=1,
+        le=262_144,
+    )
+    episode_seconds: float = setting(
+        300,
+        "Episode time limit",
+        "Seconds that an episode may spend in its tools, environment or agent. Sampling does not count. "
+        "Past it, the episode is left unscored.",
+        gt=0,
+        le=86_400,
+    )
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _listed(cls, tools: Any) -> Any:
+        return [tools] if isinstance(tools, str) else tools
+
+    @field_validator("tools")
+    @classmethod
+    def _once_each(cls, tools: tuple[str, ...]) -> tuple[str, ...]:
+        if NO_TOOLS in tools and len(tools) > 1:
+            raise ValueError(f"{NO_TOOLS} stands for no tools at all. Remove it, or the others.")
+        return tuple(dict.fromkeys(tools))
+
+    @field_validator("environment")
+    @classmethod
+    def _an_environment(cls, name: str | None) -> str | None:
+        return _episode_name(check_environment, name) if name and name.strip() else None
+
+    @field_validator("agent")
+    @classmethod
+    def _an_agent(cls, name: str | None, info: ValidationInfo) -> str | None:
+        if not (name and name.strip()):
+            return None
+        if info.data.get("environment") or set(info.data.get("tools", ())) - {NO_TOOLS}:
+            raise ValueError("An agent brings its own tools. Remove it, or the tools and the environment.")
+        return _episode_name(check_agent, name)
 
     @field_validator("verifiers")
     @classmethod
@@ -236,6 +307,12 @@ class Source(Section):
     @property
     def label(self) -> str:
         return self.name or short_name(self.source)
+
+    @property
+    def episode_parts(self) -> dict[str, str]:
+        """Its tools, environment and agent, by their keys in its table. Empty for a single answer."""
+        parts = {f"tools.{index}": name for index, name in enumerate(self.tools) if name != NO_TOOLS}
+        return parts | {key: name for key in ("environment", "agent") if (name := getattr(self, key))}
 
     @property
     def all_verifiers(self) -> tuple[VerifierConfig, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rlcore.formats.templates import Asks
 
-REWARD_MODEL, TEACHER = "reward_model", "teacher"
+REWARD_MODEL, TEACHER, ENVIRONMENT = "reward_model", "teacher", "environment"
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ VERIFIERS = {
     ),
     REWARD_MODEL: BuiltIn("reward_model:RewardModelVerifier", threshold=0.0, needs_reference=False),
     TEACHER: BuiltIn("teacher:TeacherVerifier", needs_reference=False),
+    ENVIRONMENT: BuiltIn("environment:EnvironmentVerifier", needs_reference=False),
 }
 READS_ANSWER = tuple(name for name, each in VERIFIERS.items() if each.reads == "answer")
 

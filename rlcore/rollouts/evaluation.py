@@ -11,6 +11,7 @@ from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.models.ancestry import problems_trained_on
 from rlcore.rollouts.collector import Collector
+from rlcore.rollouts.episode_records import episode_fields
 from rlcore.rollouts.records import answer_row
 from rlcore.rundir import evaluations_at, read_rows
 from rlcore.rundir.recorder import Recorder
@@ -144,7 +145,7 @@ class PolicyEvaluator(Evaluator):
         for group in groups:
             prompt, feeder = group.prompt, self.mix.feeders[group.prompt.task]
             for sample, rollout in enumerate(group.rollouts):
-                text = prompt.prefill + rollout.completion.text
+                text, episode = prompt.prefill + rollout.completion.text, rollout.completion.episode
                 lenient = rollout.score.correct or feeder.grader.leniently_right(prompt.problem, text)
                 rows.append(
                     {
@@ -153,7 +154,8 @@ class PolicyEvaluator(Evaluator):
                         "sample": sample,
                         "lenient_correct": lenient,
                         "token_ids": rollout.completion.token_ids,
-                        "prompt": None if sample else prompt.text,
+                        "prompt": None if sample else episode.prompt if episode else prompt.text,
+                        **episode_fields(episode),
                     }
                 )
         return rows

@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from rlcore.formats.repetition import is_repetitive
+from rlcore.rollouts.episode_records import episode_fields, episode_metrics
 from rlcore.rundir.records import (
+    BranchRow,
     Grading,
     Outcomes,
     PolicyStep,
@@ -22,6 +24,7 @@ from rlcore.rundir.records import (
 )
 from rlcore.stats.measures import Measures
 from rlcore.types import (
+    Branch,
     Group,
     Prompt,
     Rollout,
@@ -32,7 +35,7 @@ from rlcore.types import (
 if TYPE_CHECKING:  # rescoring makes such rows with no torch
     from rlcore.algo.objective import TokenScores
 
-Key = tuple[int, int]  # group, rollout
+Key = tuple[int, int, int]  # group, rollout, branch
 
 
 @dataclass
@@ -57,6 +60,7 @@ class Update:
 
 
 _USES = ("unscored", "truncated", "taught", "tied")
+_THINNED = dict.fromkeys(("prompt_ids", "token_ids", "logprobs", "trainer_logprobs", "entropies"))
 _FARTHEST = 20.0  # a gap beyond any real one, and far below where exp overflows
 
 
@@ -70,7 +74,7 @@ def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> Row:
         "reference": prompt.problem.reference,
         "prefill": prompt.prefill,
         "text": rollout.completion.text,
-        "length": len(rollout.completion.token_ids),
+        "length": len(rollout.completion.written),
         "finish_reason": rollout.completion.finish_reason,
         **grading_fields(rollout.score, rollout.verifier_scores, rollout.formatted),
     }
@@ -104,7 +108,10 @@ def rollout_rows(
     for g, group in enumerate(groups):
         messages = [{"role": role, "content": content} for role, content in group.prompt.messages]
         for index, rollout in enumerate(group.rollouts):
-            yield {
+            episode = rollout.completion.episode
+            branches = rollout.completion.branches(group.prompt.token_ids) or [Branch((), ())]
+            first, *further = (_branch_row(each, update, (g, index, b)) for b, each in enumerate(branches))
+            row: RolloutRow = {
                 **answer_row(step, tasks[group.prompt.task], group.prompt, rollout),
                 "group": g,
                 "sample": index,
@@ -112,20 +119,37 @@ def rollout_rows(
                 "reward_parts": dict(rollout.reward_parts),
                 "advantage": rollout.advantage,
                 "left_out": rollout.left_out,
-                "repetitive": is_repetitive(rollout.completion.token_ids),
-                "prompt": group.prompt.text,
+                "repetitive": is_repetitive(rollout.completion.written),
+                "prompt": episode.prompt if episode else group.prompt.text,
                 "messages": None if index else messages,
-                "prompt_ids": group.prompt.token_ids,
-                "token_ids": rollout.completion.token_ids,
-                "segments": [
-                    {"length": len(s.token_ids), "trainable": s.trainable, "policy_version": s.policy_version}
-                    for s in rollout.completion.segments
-                ],
-                "logprobs": _rounded(rollout.completion.logprobs),
-                "trainer_logprobs": _rounded(update.logprobs.get((g, index))),
-                "entropies": _rounded(update.entropies.get((g, index))),
+                **first,
                 **_taught(rollout),
+                **episode_fields(episode),
             }
+            if episode:
+                row["branches"] = further
+            yield row
+
+
+def _branch_row(branch: Branch, update: Update, key: Key) -> BranchRow:
+    def by_token(of_trained: Sequence[float] | None) -> list[float] | None:
+        if of_trained is None:
+            return None
+        values = iter(of_trained)
+        return _rounded([next(values) if counts else 0.0 for counts in branch.mask])
+
+    return {
+        "prompt_ids": branch.prompt_ids,
+        "token_ids": branch.token_ids,
+        "segments": [
+            {"length": len(s.token_ids), "trainable": s.trainable, "policy_version": s.policy_version}
+            | ({} if s.message is None else {"message": s.message})
+            for s in branch.segments
+        ],
+        "logprobs": _rounded(branch.logprobs),
+        "trainer_logprobs": by_token(update.logprobs.get(key)),
+        "entropies": by_token(update.entropies.get(key)),
+    }
 
 
 def _taught(rollout: Rollout) -> Taught:
@@ -138,14 +162,9 @@ def thinned(row: RolloutRow, share: float, seed: int) -> RolloutRow:
     """The rollout's row, without its tokens unless its group is in the sample. Groups are read together."""
     if share == 1 or random.Random(f"detail {seed} {row['step']} {row['group']}").random() < share:
         return row
-    thin: RolloutRow = {
-        **row,
-        "prompt_ids": None,
-        "token_ids": None,
-        "logprobs": None,
-        "trainer_logprobs": None,
-        "entropies": None,
-    }
+    thin = cast(RolloutRow, row | _THINNED)
+    if "branches" in thin:
+        thin["branches"] = [cast(BranchRow, each | _THINNED) for each in thin["branches"]]
     if "teacher_logprobs" in thin:
         thin["teacher_logprobs"] = None
     return thin
@@ -191,8 +210,8 @@ def _outcomes(groups: Sequence[Group]) -> Outcomes:
         "tied_groups": len(tied),
         "tied_right": sum(bool(outcomes) and all(outcomes) for outcomes in tied),
         "tied_wrong": sum(bool(outcomes) and not any(outcomes) for outcomes in tied),
-        "repetitive": sum(is_repetitive(r.completion.token_ids) for r in rollouts),
-        "length": fmean(len(r.completion.token_ids) for r in rollouts),
+        "repetitive": sum(is_repetitive(r.completion.written) for r in rollouts),
+        "length": fmean(len(r.completion.written) for r in rollouts),
     }
     if kls := [r.teacher_kl for r in rollouts if r.teacher_kl is not None]:
         outcomes["teacher_kl"] = _mean(kls)
@@ -213,7 +232,7 @@ def _other_reward(rollout: Rollout) -> float:
 
 def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updating: float) -> PolicyStep:
     rollouts = [rollout for group in groups for rollout in group.rollouts]
-    tokens = sum(len(rollout.completion.token_ids) for rollout in rollouts)
+    tokens = sum(len(rollout.completion.written) for rollout in rollouts)
     uses = Counter(map(_use, rollouts))
     metrics: PolicyStep = {
         "loss": _mean(update.losses) or 0.0,
@@ -232,6 +251,8 @@ def step_metrics(groups: Sequence[Group], update: Update, sampling: float, updat
         "non_finite": [],
         "use": {name: uses[name] for name in _USES},
     }
+    if episodes := [rollout.completion.episode for rollout in rollouts if rollout.completion.episode]:
+        metrics["episodes"] = episode_metrics(episodes)
     metrics["non_finite"] = non_finite(metrics)
     return metrics
 
@@ -245,9 +266,9 @@ def _gap(groups: Sequence[Group], update: Update) -> SamplerGap:
     """How far the sampler was from the trainer, over the tokens that went through both."""
     gaps = [
         trainer - sampler
-        for (g, index), logprobs in update.logprobs.items()
+        for (g, index, b), logprobs in update.logprobs.items()
         for trainer, sampler in zip(
-            logprobs, groups[g].rollouts[index].completion.trained_logprobs, strict=True
+            logprobs, groups[g].rollouts[index].completion.branches(())[b].trained_logprobs, strict=True
         )
     ]
     cap = update.importance_cap

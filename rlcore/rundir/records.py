@@ -155,6 +155,26 @@ class MasteryRecord(TypedDict, total=False):
     mastery_lost: list[str]
 
 
+class ToolUse(TypedDict):
+    calls: int
+    errors: int
+    seconds: float  # of all its calls
+
+
+class Episodes(TypedDict):
+    """What a step's episodes did."""
+
+    count: int
+    turns: float  # the mean, like the next two
+    calls: float
+    branches: float
+    calling: int  # episodes with a call that reached a tool
+    invalid_calls: int  # those that did not: malformed, of an unknown tool, or with the wrong arguments
+    endings: dict[str, int]
+    tools: dict[str, ToolUse]
+    waiting_seconds: float  # of the episode that waited longest
+
+
 class PolicyStep(Step, Outcomes, SamplerGap, MasteryRecord):
     entropy: float | None
     kl: float | None
@@ -169,6 +189,7 @@ class PolicyStep(Step, Outcomes, SamplerGap, MasteryRecord):
     logged: NotRequired[dict[str, float | None]]  # the means of what reward functions gave `log_metric`
     measures: NotRequired[list[dict[str, Any]]]
     led_by: NotRequired[Literal["score"]]
+    episodes: NotRequired[Episodes]
 
 
 class PairStep(Step):
@@ -249,7 +270,32 @@ class Taught(TypedDict, total=False):
     teacher_logprobs: list[float] | None
 
 
-class RolloutRow(Row, Taught):
+class BranchRow(TypedDict):
+    """A sequence's tokens. Each list after `segments` has an entry for every token, 0 where untrained."""
+
+    prompt_ids: Sequence[int] | None
+    token_ids: Sequence[int] | None
+    segments: list[dict[str, int]]
+    logprobs: list[float] | None
+    trainer_logprobs: list[float] | None
+    entropies: list[float] | None
+
+
+class Played(TypedDict, total=False):
+    """What an episode adds to a rollout's row or an answer's."""
+
+    turns: int
+    conversation: Sequence[dict[str, Any]]
+    replies: Sequence[int]  # the places of the model's turns in the conversation
+    calls: list[dict[str, Any]]  # the fields of `types.Call`
+    ending: str
+    waiting_seconds: float
+    episode_reward: float | None
+    environment: dict[str, Any]
+    branches: list[BranchRow]  # after the first
+
+
+class RolloutRow(Row, BranchRow, Taught, Played):
     group: int
     sample: int
     reward: float | None
@@ -259,12 +305,6 @@ class RolloutRow(Row, Taught):
     repetitive: bool
     prompt: str
     messages: list[dict[str, str]] | None
-    prompt_ids: Sequence[int] | None
-    token_ids: Sequence[int] | None
-    segments: list[dict[str, int]]
-    logprobs: list[float] | None
-    trainer_logprobs: list[float] | None
-    entropies: list[float] | None
 
 
 class EvalRow(Row):
@@ -273,7 +313,7 @@ class EvalRow(Row):
     lenient_correct: bool
 
 
-class AnswerRow(EvalRow):
+class AnswerRow(EvalRow, Played):
     token_ids: Sequence[int]
     prompt: str | None
 

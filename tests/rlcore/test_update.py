@@ -126,7 +126,7 @@ def test_a_segment_that_is_not_trainable_is_read_but_not_trained_on(architecture
     )
     ((wrong - right).sum() / (2 * LIMIT)).backward()
     assert update.tokens == 6
-    assert update.logprobs[0, 0] == pytest.approx(right.tolist(), abs=1e-4)
+    assert update.logprobs[0, 0, 0] == pytest.approx(right.tolist(), abs=1e-4)
     expected = torch.cat([p.grad.flatten() for p in stock.parameters()])
     torch.testing.assert_close(gradient, expected, rtol=1e-3, atol=1e-4)
 
@@ -164,7 +164,7 @@ def test_later_updates_of_a_batch_are_measured_against_the_weights_that_sampled(
     assert len(gradients) == 2
     assert update.clipped_tokens > 0
     expected = tiny.plain_logprobs(tiny.model(), (3, 4, 6, 6), (8, 1), TEMPERATURE)
-    assert update.logprobs[1, 2] == pytest.approx(expected.tolist(), abs=1e-4)
+    assert update.logprobs[1, 2, 0] == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 def test_kl_is_exactly_zero_before_the_first_update_despite_dropout(tmp_path):

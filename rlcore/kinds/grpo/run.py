@@ -173,8 +173,8 @@ def update_policy(
 
     # The first update's own forward pass gives its old log-probs; later ones need them from now. With nothing
     # to learn there is no optimizer step, and one group still measures the gap to the sampler.
-    first_group = [(0, index) for index in range(len(groups[0].rollouts))]
-    for batch in batches[1:] if batches else [_batch(config, groups, first_group)]:
+    first_group = [(0, i) for i, each in enumerate(groups[0].rollouts) if each.completion.written]
+    for batch in batches[1:] if batches else filter(None, [_batch(config, groups, first_group)]):
         update.note(
             batch, trainer.evaluate(list(batch.values()), Logprobs(temperature, nucleus=nucleus)).outputs
         )
@@ -200,7 +200,8 @@ def update_policy(
 def _batches(config: RunConfig, groups: Sequence[Group]) -> list[Batch]:
     """The rollouts that need a backward pass, for each of the step's updates."""
     kept = [
-        [(g, i) for i, r in enumerate(group.rollouts) if not r.left_out] for g, group in enumerate(groups)
+        [(g, i) for i, r in enumerate(group.rollouts) if r.completion.written and not r.left_out]
+        for g, group in enumerate(groups)
     ]
     kept = [keys for keys in kept if keys]
     count = min(config.algorithm.updates_per_batch, len(kept))
@@ -211,19 +212,20 @@ def _batches(config: RunConfig, groups: Sequence[Group]) -> list[Batch]:
     return [batch for batch in batches if batch]
 
 
-def _batch(config: RunConfig, groups: Sequence[Group], keys: list[Key]) -> Batch:
-    lengths = [sum(groups[g].rollouts[i].completion.mask) for g, i in keys]
-    weights = token_weights(lengths, config.algorithm.loss.normalize, config.sampling.max_tokens)
+def _batch(config: RunConfig, groups: Sequence[Group], keys: list[tuple[int, int]]) -> Batch:
+    """An episode counts as one rollout, however many turns and branches it has."""
+    lengths = [len(groups[g].rollouts[i].completion.written) for g, i in keys]
+    normalize, limit = config.algorithm.loss.normalize, config.sampling.max_tokens
     batch = {}
-    for (g, i), weight in zip(keys, weights, strict=True):
-        prompt, rollout = groups[g].prompt.token_ids, groups[g].rollouts[i]
-        completion = rollout.completion
-        batch[g, i] = PolicyExample(
-            prompt + completion.token_ids,
-            (False,) * len(prompt) + completion.mask,
-            advantage=rollout.advantage,
-            weight=weight,
-            sampler_logprobs=completion.trained_logprobs,
-            token_advantages=rollout.token_advantages,
-        )
+    for (g, i), weight in zip(keys, token_weights(lengths, normalize, limit) if keys else (), strict=True):
+        rollout = groups[g].rollouts[i]
+        for b, branch in enumerate(rollout.completion.branches(groups[g].prompt.token_ids)):
+            batch[g, i, b] = PolicyExample(
+                branch.prompt_ids + branch.token_ids,
+                (False,) * len(branch.prompt_ids) + branch.mask,
+                advantage=rollout.advantage,
+                weight=weight,
+                sampler_logprobs=branch.trained_logprobs,
+                token_advantages=rollout.token_advantages,
+            )
     return batch

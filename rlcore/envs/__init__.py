@@ -1,0 +1,1 @@
+"""What answers a model's turns: tools, environments and outside agents. Users' code runs in children."""
