@@ -155,7 +155,7 @@ def test_tied_groups_are_not_run_and_count_in_the_denominator_unless_dropped():
     dropped, _ = learn(configured(), tiny.policy())
     counted, _ = learn(configured(groups={"drop_tied": False}), tiny.policy())
     assert counted.losses[0] == pytest.approx(dropped.losses[0] * 22 / 29)
-    assert {group for group, _ in counted.logprobs} == {0, 1}
+    assert {group for group, *_ in counted.logprobs} == {0, 1}
 
 
 def test_later_updates_of_a_batch_are_measured_against_the_weights_that_sampled():
@@ -189,7 +189,7 @@ def test_an_entropy_bonus_raises_entropy():
         algorithm={"entropy_bonus": 1.0}, groups={"drop_tied": False}, optimizer={"learning_rate": 1e-3}
     )
     policy = tiny.policy()
-    before, after = (learn(config, policy, groups=GROUPS[2:])[0].entropies[0, 1] for _ in range(2))
+    before, after = (learn(config, policy, groups=GROUPS[2:])[0].entropies[0, 1, 0] for _ in range(2))
     assert sum(after) > sum(before) + 0.01
 
 
