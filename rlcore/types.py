@@ -70,6 +70,15 @@ class Problem:
         return "\n\n".join([*(f"{role}: {content}" for role, content in self.history), self.question])
 
     @property
+    def title(self) -> str:
+        """What lists show: its question, or its columns if an environment or an agent does the asking."""
+        if self.question.strip():
+            return self.question
+        shown = {name: cell for name, cell in self.columns.items() if name not in ("prompt", "messages")}
+        cells = ", ".join(f"{name}: {str(cell)[:200]}" for name, cell in shown.items())
+        return cells[:1000] or f"Problem {self.id[:8]}"
+
+    @property
     def split_key(self) -> str:
         """Equal for problems that are never both trained on and held out, whatever their references."""
         return repr([self._stripped_turns, self.prefill, self.variant])

@@ -330,7 +330,9 @@ class DatasetSource(Source):
 
     subset: str | None = setting(None, "Subset", "A hub dataset's config.")
     split: str | None = setting(None, "Split", "A hub dataset's split.")
-    prompt_column: str | None = setting(None, "Prompt column", "Detected when empty.")
+    prompt_column: str | None = setting(
+        None, "Prompt column", "Detected when empty; none if an environment or an agent supplies the prompt."
+    )
     prompt_format: str | None = setting(
         None,
         "Prompt format",

@@ -5,7 +5,7 @@ import heapq
 import pickle
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import chain, dropwhile, islice
@@ -21,11 +21,12 @@ from rlcore.datasets.layouts import Layout
 from rlcore.datasets.media import media_columns
 from rlcore.datasets.pairs import Columns, Pair, detect, read_pair
 from rlcore.datasets.question import Question, read_question
-from rlcore.datasets.repeats import Repeats, digest
+from rlcore.datasets.repeats import Repeats, are_placeholders, digest
 from rlcore.datasets.source import (
     LONG_ROW,
     MAX_ROW_BYTES,
     MAX_ROWS,
+    Items,
     NeedsChoice,
     NeedsMapping,
     Row,
@@ -47,7 +48,6 @@ _DUPLICATES = (REPEAT, CONFLICT, REPEATED_PAIR, REPEATED_ROW)
 _MAX_REASONS, _MAX_COLUMNS, _BINS = 20, 200, 30
 _SAMPLED_REFERENCES = 2000
 _FREE_TEXT = 80  # characters, past which a model will not match prose word for word
-Items = Iterator[tuple[int, Row | str]]
 _SAMPLED_ROWS = 200
 _PROBLEM = (
     "problems",
@@ -93,6 +93,11 @@ def build(
         found, items = reader or _detect(sample, source), chain(head, items)
         if isinstance(found, Layout) and _may_have_options(found, sample):
             found, items = _surveyed(found, items, source, stack.enter_context(TemporaryFile()))
+        # An import does not know yet whether an environment will get the rows.
+        if isinstance(found, Layout) and (
+            source.for_environment or (source.holds == "any" and not found.references)
+        ):
+            writer.repeats.keeps_copies, items = are_placeholders(items, found.references)
         if isinstance(found, Columns):
             target: Reader = PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
         elif isinstance(found, Form):
@@ -183,7 +188,7 @@ class Tally:
         self._named: Counter[tuple[str, ...]] = Counter()
         self._kinds: Counter[str] = Counter()
         self._prompts, self._references = array("I"), array("I")
-        self._worked = 0
+        self._worked = self._unasked = 0
         self._shown: dict[str, None] = {}
         self._media: dict[str, None] = {}
 
@@ -201,7 +206,7 @@ class Tally:
     def keep(self, row: Row, kept: CanonicalRow, reference: str, shown: Sequence[str] = ()) -> None:
         """Counts a row that is kept. `shown` are the columns that reach its prompt."""
         question = kept.question
-        used = (question.columns[0], kept.reference_column)
+        used = (question.columns[0] if question.columns else "", kept.reference_column)
         if len(self._columns) < _MAX_COLUMNS and not self._columns.keys() >= row.keys():
             self._columns.update(dict.fromkeys(row))
         self._used[used] += 1
@@ -210,6 +215,7 @@ class Tally:
             self._media.update(dict.fromkeys(media[: _MAX_COLUMNS - len(self._media)]))
         self._named[tuple(name for name, _ in kept.checks)] += 1
         self._worked += isinstance(kept.extra.get("working"), str)
+        self._unasked += question.is_open
         if self.rows < _SAMPLED_REFERENCES or self.rows % 50 == 0:  # telling prose from mathematics is slow
             self._kinds[kept.verifier or _kind(reference)] += 1 if self.rows < _SAMPLED_REFERENCES else 50
         self._prompts.append(sum(len(content) for _, content in question.turns) + len(question.prefill))
@@ -237,6 +243,7 @@ class Tally:
             conflicts=self._counts[CONFLICT],
             reasons=self.reasons(),
             worked=self._worked,
+            unasked=self._unasked,
             longest=tuple(heapq.nlargest(20, range(self.rows), key=self._prompts.__getitem__)),
             prompt_lengths=_lengths(self._prompts),
             reference_lengths=_lengths(self._references),
@@ -404,7 +411,7 @@ class _Writer:
                 line, CONFLICT if seen.disagrees else REPEAT, question.turns[-1][1], seen.repeats
             )
         if seen.is_variant:
-            original = to_line([line, kept.checks, row, True])
+            original = to_line([line, kept.checks, row, True, *[seen.copy] * bool(seen.copy)])
         self._write(canonical, original)
         return self.tally.keep(row, kept, reference, question.columns)
 

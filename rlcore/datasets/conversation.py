@@ -9,6 +9,7 @@ from rlcore.formats.chat import is_templated
 
 Turn = tuple[str, str]  # role and content
 MEDIA = "a message holds something other than text, such as an image"
+TOOL_TURNS = "a message is a tool's call or result, which only a supervised run reads"
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 _SPELLED_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']""")
@@ -48,11 +49,16 @@ def read_turns(cell: Any, column: str, exact: bool = False) -> list[Turn]:
     return [_turn(message, column, exact) for message in messages]
 
 
-def read_prompt(cell: Any, column: str, exact: bool = False) -> tuple[list[Turn], str]:
+def read_prompt(
+    cell: Any, column: str, exact: bool = False, may_be_open: bool = False
+) -> tuple[list[Turn], str]:
     """The turns up to the last from the user, and the reply that follows it.
 
-    With `exact`, messages keep the whitespace at their ends.
+    With `exact`, messages keep the whitespace at their ends. A prompt that `may_be_open` needs no question,
+    and then ends in an empty turn of the user's.
     """
+    if is_blank(cell) and may_be_open:
+        return [("user", "")], ""
     if is_blank(cell):
         raise ValueError(f'no "{column}"')
     if is_scalar(cell) and not holds_messages(cell):
@@ -60,7 +66,9 @@ def read_prompt(cell: Any, column: str, exact: bool = False) -> tuple[list[Turn]
     turns, reply = read_turns(cell, column, exact), ""
     while turns and turns[-1][0] == "assistant":
         reply = turns.pop()[1] + reply
-    if not turns or turns[-1][0] != "user" or not turns[-1][1].strip():
+    if may_be_open and (not turns or turns[-1][0] == "system"):
+        turns.append(("user", ""))
+    if not turns or turns[-1][0] != "user" or not (turns[-1][1].strip() or may_be_open):
         raise ValueError("the conversation does not end with a question from the user")
     return turns, reply
 
@@ -73,6 +81,8 @@ def _turn(message: Any, column: str, exact: bool) -> Turn:
         raise ValueError(MEDIA)
     if isinstance(content, list):
         content = "".join(map(_part_text, content))
+    if role in ("tool", "function") or (message.get("tool_calls") and not is_scalar(content)):
+        raise ValueError(TOOL_TURNS)
     if not isinstance(role, str) or not is_scalar(content):
         raise ValueError('a message lacks its "role" or its "content"')
     role = _ROLES.get(role := role.strip().lower(), role)

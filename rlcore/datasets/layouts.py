@@ -15,6 +15,7 @@ from rlcore.datasets.choices import (
     is_guessed,
     option_columns,
 )
+from rlcore.datasets.conversation import read_prompt
 from rlcore.datasets.prompt_format import PromptFormat, cells_at, parse
 from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, Row, Source
 from rlcore.errors import suggest
@@ -37,6 +38,7 @@ class Layout:
     references: tuple[str, ...]
     further_columns: tuple[str, ...] = ()  # that the reference is made of
     reference_optional: bool = False
+    prompt_optional: bool = False  # an environment or an agent asks what a row does not
     prompt_format: PromptFormat | None = None
     answer_readings: tuple[str, ...] = (LABEL, TEXT)  # how an answer names an option, in order of trial
     skips_unanswered: bool = False
@@ -154,9 +156,20 @@ def detect(sample: Sequence[Row], source: Source) -> Layout:
     return replace(
         layout,
         reference_optional=source.reference_optional,
+        prompt_optional=source.for_environment or (source.holds == "any" and _ask_nothing(rows, layout)),
         skips_unanswered=_is_math(rows, layout),
         usual=(prompt, reference),
     )
+
+
+def _ask_nothing(rows: list[Row], layout: Layout) -> bool:
+    """Whether every prompt is left empty, for an environment to fill in."""
+    try:
+        return layout is PROMPT_ONLY and not any(
+            read_prompt(row.get("prompt"), "prompt", may_be_open=True)[0][-1][1].strip() for row in rows
+        )
+    except ValueError:
+        return False
 
 
 def _is_math(rows: list[Row], layout: Layout) -> bool:
@@ -172,6 +185,8 @@ def _detect(sample: Sequence[Row], source: Source) -> Layout:
     if source.prompt_format:
         return _formatted(source.prompt_format, rows, sample, source)
     found = _recognise(rows)
+    if source.has_no_prompt or (source.for_environment and not found and _lack_prompts(rows, source)):
+        return _without_prompt(rows, sample, source)
     if source.prompt_column or source.reference_column:
         return _mapped(found, rows, sample, source)
     if not found and (kind := other_kind(rows)):
@@ -183,6 +198,18 @@ def _detect(sample: Sequence[Row], source: Source) -> Layout:
     if source.reference_optional and "instruction" in rows[0]:
         return replace(ALPACA, references=())
     raise _unrecognised(source, sample)
+
+
+def _lack_prompts(rows: list[Row], source: Source) -> bool:
+    usual = {*QUESTIONS, "messages", "instruction", "chosen"}
+    return not source.prompt_column and all(usual.isdisjoint(row) for row in rows)
+
+
+def _without_prompt(rows: list[Row], sample: Sequence[Row], source: Source) -> Layout:
+    references = tuple(name for name in (*ANSWERS, "reference") if any(name in row for row in rows))
+    if column := source.reference_column:
+        references = () if column.lower() == NO_REFERENCE else (existing(column, rows, sample, source),)
+    return Layout("no prompt", (), references)
 
 
 def not_problems(name: str, kind: str) -> NotTaskData:
@@ -331,9 +358,10 @@ def listed_columns(sample: Sequence[Row]) -> str:
 
 def _unrecognised(source: Source, sample: Sequence[Row]) -> NeedsMapping:
     pairs = " For preference pairs, name the chosen and the rejected column." if source.holds == "any" else ""
+    unasked = " If an environment or an agent supplies the prompt, its column is none." * bool(pairs)
     return NeedsMapping(
         f"{source.name} is in no known layout. Its columns are: {listed_columns(sample)}. Name the prompt "
         'column and the reference column (or none), or call them "question" and "answer" in a header. '
-        f"To build the prompt from several columns, set prompt_format.{pairs}",
+        f"To build the prompt from several columns, set prompt_format.{pairs}{unasked}",
         sample,
     )

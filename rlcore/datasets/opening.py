@@ -95,7 +95,9 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
 
 def _is_as_stored(source: Source) -> bool:
     """Whether the source says only how its rows are graded, and nothing of how to read them."""
-    graded = replace(source, reference_optional=False, reference_unread=False, reward_keywords=())
+    graded = replace(
+        source, reference_optional=False, reference_unread=False, reward_keywords=(), for_environment=False
+    )
     return graded == Source(source.name, holds=source.holds)
 
 
@@ -105,6 +107,8 @@ def _may_keep_other_rows(summary: Summary, source: Source) -> bool:
         return True
     if source.holds == "any":
         return False
+    if source.for_environment and (summary.skipped or summary.shared):
+        return True
     if summary.varies_in or (summary.shared and source.reference_unread):
         return True
     known = (summary.prompt_column, summary.reference_column)

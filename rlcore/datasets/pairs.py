@@ -317,10 +317,12 @@ def detect(sample: Sequence[Row], source: Source) -> Layout | Columns:
         )
     if source.holds == "pairs" or (source.holds == "any" and named):
         return _find_columns(sample, source)
+    paired = any(_reply_columns(layouts.normalised(row)) for row in sample)
+    if source.holds == "any" and paired and source.has_no_prompt and not source.reference_column:
+        return _find_columns(sample, source)
     try:
         return layouts.detect(sample, source)
     except (NotTaskData, NeedsMapping) as error:
-        paired = any(_reply_columns(layouts.normalised(row)) for row in sample)
         if source.holds == "any" and isinstance(error, NotTaskData) and not paired:
             raise NotTaskData(f"{error} {_PAIRS_HINT}") from None
         if source.holds == "problems" or source.reference_column or not paired:

@@ -38,6 +38,11 @@ class Question:
     def text(self) -> str:
         return self.turns[-1][1]
 
+    @property
+    def is_open(self) -> bool:
+        """Whether it is left to an environment or an agent."""
+        return self.is_own and not self.text.strip()
+
     def add(self, part: str, *columns: str, first: bool = False) -> None:
         """Adds a paragraph to the last turn, unless the turn has it already."""
         self.columns += columns
@@ -48,7 +53,8 @@ class Question:
 
 def read_question(row: Row, layout: Layout) -> Question:
     """The prompt of a row whose column names are normalised."""
-    options = find_options(row) if layout.name not in layouts.COMPOSITE else None
+    is_asked = layout.prompts or layout.prompt_format
+    options = find_options(row) if is_asked and layout.name not in layouts.COMPOSITE else None
     if options and len(options.columns) > 1 and not layout.answer_readings:
         options = None  # the answers show that these columns are something else
     if options and options.columns in VARIABLES and not layout.references:
@@ -58,7 +64,7 @@ def read_question(row: Row, layout: Layout) -> Question:
     if layout.prompt_format:
         question = _formatted(row, layout, layout.prompt_format, options)
     else:
-        question = _as_written(row, layout)
+        question = _as_written(row, layout) if is_asked else Question([("user", "")], [], is_own=True)
     if not question.is_own and (not _ADDED.isdisjoint(row) or passage_columns(row)):
         _add_columns(question, row, layout, options)
     if options and (not question.is_own or _is_only_a_stem(question, row, layout, options)):
@@ -115,11 +121,13 @@ def _as_written(row: Row, layout: Layout) -> Question:
     present = [name for name in layout.prompts if name in row] or [layout.usual[0] or layout.prompts[0]]
     column = next((name for name in present if not is_blank(row.get(name))), present[0])
     is_canonical = layout.name == layouts.CANONICAL.name
-    turns, prefill = read_prompt(row.get(column), column, exact=is_canonical or column == "prompt")
+    turns, prefill = read_prompt(
+        row.get(column), column, is_canonical or column == "prompt", layout.prompt_optional
+    )
     if column != "prompt":  # elsewhere, a last reply is the gold answer
         prefill = checked_text(row.get("prefill"), "prefill", exact=True) if is_canonical else ""
     is_own = column == "prompt" or holds_messages(row.get(column)) or is_templated(turns[-1][1])
-    return Question(turns, [column], prefill, is_own)
+    return Question(turns, [column], prefill, is_own or not turns[-1][1])
 
 
 def _formatted(row: Row, layout: Layout, form: PromptFormat, options: Options | None) -> Question:

@@ -2,16 +2,20 @@
 
 import re
 import struct
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import chain
 from typing import Any
 
-from rlcore.datasets.source import Row, Source
+from rlcore.datasets.source import Items, Row, Source
 from rlcore.formats.cells import cell_text, column_name, keyword_of, plain, unpacked
 
 REFERENCE = ""  # stands for the reference, among the names of columns
+COPY = "(copy)"  # and this for a row's number among its exact copies
+_FEW = 20  # different rows, which are too few to divide between training and evaluation
 _ID = re.compile(r"(.*[_.-])?(id|uid|uuid|guid|qid|idx|index)|#|no\.?|row|split|unnamed:_\d+|column_1|__.*__")
 _FIRST = struct.Struct("<II8s8s")  # a row's line, its index, and digests of its reference and its columns
 _KEPT_EXAMPLES = 50
@@ -45,6 +49,30 @@ def variant(columns: Mapping[str, Any], reference: str, names: Sequence[str]) ->
     return digest(repr(sorted(item for item in texts.items() if item[1]))).hex()
 
 
+def are_placeholders(items: Items, references: Sequence[str]) -> tuple[bool, Items]:
+    """Whether the rows are a few that were repeated on purpose, and the rows to read once more.
+
+    That is how TRL is given an environment that draws its own problems. Rows with several answers are
+    problems themselves, and a copy of a held-out one must not be trained on.
+    """
+    read: list[tuple[int, Row | str]] = []
+    kinds: dict[str, Row] = {}
+    count = 0
+    for line, row in items:
+        if isinstance(row, dict):
+            try:
+                first = kinds.setdefault(repr([each for each in row.items() if not is_id(each[0])]), row)
+                row, count = first if first == row else row, count + 1  # copies share their memory
+            except RecursionError:
+                return False, chain(read, [(line, row)], items)
+        read.append((line, row))
+        if len(kinds) > _FEW:
+            return False, chain(read, items)
+    answers = {repr([row[name] for name in row if column_name(name) in references]) for row in kinds.values()}
+    is_repeated = count >= 3 * len(kinds) or len(kinds) == 1 < count
+    return is_repeated and len(answers) == 1, iter(read)
+
+
 @dataclass(frozen=True)
 class Seen:
     """How a row relates to the earlier rows with its prompt."""
@@ -52,6 +80,7 @@ class Seen:
     repeats: int | None = None  # the line of the row that it repeats
     disagrees: bool = False  # the first row with its prompt has another reference
     is_variant: bool = False  # the first row with its prompt has other values in the columns that count
+    copy: int = 0  # how many earlier rows are the same, if copies are kept
 
 
 class Repeats:
@@ -64,15 +93,22 @@ class Repeats:
         self._varies_in: set[str] = set()
         self._variants = 0
         self._reference_is_secret = False
+        self.keeps_copies = False
+        self._copies: Counter[bytes] = Counter()
         self.shared = self.disagreeing = 0
         self.examples: list[int] = []  # the indices of rows that disagree, two by two
 
     def see(self, line: int, prompt: str, reference: str, columns: Row, used: str | None) -> Seen:
         """`used` is the reference's column."""
         source, index = self._source, len(self._first) + len(self._later)
-        names, taken = _counted(tuple(columns), used, source.reward_keywords, source.holds, bool(reference))
+        names, taken = _counted(tuple(columns), used, source, bool(reference))
         own = digest(reference if taken or not source.reference_unread else "")
         others = bytes.fromhex(variant(columns, "", names)) if names else bytes(8)
+        copy = 0
+        if self.keeps_copies:
+            copy = self._copies[same := digest(prompt, 15) + own + others]
+            self._copies[same] += 1
+            others = digest(f"{others.hex()} {copy}")
         self._varies_in.update(names)
         self._reference_is_secret |= taken and source.reference_unread
         if (first := self._first.get(key := digest(prompt, 15))) is None:
@@ -80,6 +116,7 @@ class Repeats:
             return Seen()
         first_line, first_index, *digests = _FIRST.unpack(first)
         disagrees, is_variant = own != digests[0], others != digests[1]
+        is_variant |= disagrees and source.for_environment
         if not is_variant and not (disagrees and self._keeps_disagreeing):
             return Seen(first_line, disagrees)
         if (earlier := self._later.setdefault(key + own + others, line)) != line:
@@ -89,30 +126,37 @@ class Repeats:
         self._variants += is_variant
         if disagrees and len(self.examples) < 2 * _KEPT_EXAMPLES:
             self.examples += [first_index, index]
-        return Seen(None, disagrees, is_variant)
+        return Seen(None, disagrees, is_variant, copy)
 
     def findings(self) -> dict[str, Any]:
         """Its fields of the summary."""
         rows = len(self._first) + len(self._later)
         by_reference = self._reference_is_secret and is_game(self.disagreeing, rows)
-        names = [*(sorted(self._varies_in) if self._variants else ()), *[REFERENCE] * by_reference]
+        names = sorted(self._varies_in) if self._variants else []
+        names += [REFERENCE] * (by_reference or (self._source.for_environment and self.disagreeing > 0))
+        copies = self._copies.total() - len(self._copies)
+        names += [COPY] * bool(copies)
         return {
+            "copies": copies,
             "shared": self.shared,
             "disagreeing": self.disagreeing,
             "disagreeing_rows": tuple(self.examples),
             "varies_in": tuple(names),
-            "all_variants": by_reference or is_game(self._variants, rows),
+            "all_variants": by_reference or bool(copies) or is_game(self._variants, rows),
         }
 
 
 @lru_cache(maxsize=256)
 def _counted(
-    columns: tuple[str, ...], used: str | None, keywords: tuple[str, ...], holds: str, has_reference: bool
+    columns: tuple[str, ...], used: str | None, source: Source, has_reference: bool
 ) -> tuple[tuple[str, ...], bool]:
     """The other columns that tell rows with one prompt apart, and whether a reward takes the reference."""
     others = [name for name in columns if column_name(name) not in (used, "prompt", "messages")]
+    if source.for_environment:  # what looks like an id may be its seed
+        return tuple(map(column_name, others)), True
+    keywords = source.reward_keywords
     # An import does not know the reward yet, and with no reference any column may be the one that it takes.
-    unknown = holds == "any" and not has_reference
+    unknown = source.holds == "any" and not has_reference
     names = [name for name in others if not is_id(name)] if unknown else taken_columns(others, keywords)
     return tuple(map(column_name, names)), takes_reference(columns, used, keywords)
 

@@ -1,7 +1,7 @@
 """What names a dataset, the settings that say how to read it, and the limits on its size."""
 
 import re
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import IO, Any, Literal
@@ -13,13 +13,14 @@ MAX_FILE_BYTES = 2_000_000_000
 MAX_ROW_BYTES = 1_000_000
 MAX_ROWS = 5_000_000
 LONG_ROW = "over the limit of 1 MB a row"
-NO_REFERENCE = "none"
+NO_REFERENCE = NO_PROMPT = "none"
 HUB_ID = re.compile(r"(?!.*(?:--|\.\.))\w[\w.-]{0,95}(?<=\w)/\w[\w.-]{0,95}(?<=\w)", re.ASCII)
 
 RowProgress = Callable[[int, int | None], None]  # lines or rows so far, and in all
 Opener = Callable[[], AbstractContextManager[IO[str]]]  # opens a text file from its start
 Row = dict[str, Any]
 Numbered = Generator[tuple[int, Row | str], None, None]  # a text in place of a row says why it is unreadable
+Items = Iterator[tuple[int, Row | str]]
 COLUMNS = ("prompt_column", "reference_column", "chosen_column", "rejected_column")
 SETTINGS = ("sheet", "header_row", "encoding", "decimal", "prompt_format", "first_option")
 CHOICES = ("subset", "split", *COLUMNS, *SETTINGS)
@@ -62,6 +63,11 @@ class Source:
     decimal: Literal["point", "comma"] | None = None
     reward_keywords: tuple[str, ...] = ()  # what the task's reward functions take, of which some are columns
     reference_unread: bool = False  # no built-in verifier of the task reads the reference
+    for_environment: bool = False  # an environment or an agent gets each row whole, and may supply its prompt
+
+    @property
+    def has_no_prompt(self) -> bool:
+        return (self.prompt_column or "").lower() == NO_PROMPT
 
 
 @dataclass

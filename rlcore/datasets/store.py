@@ -14,7 +14,7 @@ from random import Random
 from typing import IO, Any, NamedTuple
 
 from rlcore.datasets.demonstrations import demonstration_of, split_turns
-from rlcore.datasets.repeats import variant
+from rlcore.datasets.repeats import COPY, variant
 from rlcore.datasets.summary import Summary
 from rlcore.formats.cells import DECODER, cell_text, plain
 from rlcore.types import Preference, Problem
@@ -28,7 +28,7 @@ class Files(NamedTuple):
 
     rows: IO[bytes]  # canonical JSON Lines
     # For each of them: [line, checks or a pair's margin and notes, the row as the source has it], and
-    # then true if it is a variant of an earlier row.
+    # then true if it is a variant of an earlier row, and then its number if it is a copy of one.
     originals: IO[bytes]
     offsets: IO[bytes]  # where each row starts in those two, and where the last one ends
     skipped: IO[bytes]  # [line, reason, the start of its text, the line that it repeats]
@@ -93,6 +93,7 @@ class Dataset:
         extra, reference = row.get("extra", {}), cell_text(row["reference"])
         columns = plain(reward_columns(original, extra, self.summary.layout))
         varies_in = self.summary.varies_in if is_variant or self.summary.all_variants else ()
+        told_apart_by = columns | {COPY: is_variant[1]} if is_variant[1:] else columns
         return line, Problem(
             question,
             reference,
@@ -101,7 +102,7 @@ class Dataset:
             columns=columns,
             checks=tuple(map(tuple, checks)),
             prefill=row.get("prefill", ""),
-            variant=variant(columns, reference, varies_in) if varies_in else "",
+            variant=variant(told_apart_by, reference, varies_in) if varies_in else "",
             varies_in=varies_in,
         )
 

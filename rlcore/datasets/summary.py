@@ -83,6 +83,8 @@ class Summary:
     disagreeing_rows: tuple[int, ...] = ()  # the indices of the first few, each after that first one's
     varies_in: tuple[str, ...] = ()  # the columns that make separate problems of rows with one prompt
     all_variants: bool = False  # so many share a prompt that the first of them is a variant like the rest
+    copies: int = 0  # exact repeats that were kept, since each stands for a problem that an environment draws
+    unasked: int = 0  # rows with no question, which an environment or an agent supplies
 
     @property
     def content(self) -> tuple[str, str | None]:
@@ -98,11 +100,16 @@ class Summary:
         rows = f"{self.shared:,} rows have" if self.shared > 1 else "1 row has"
         if self.holds == "demonstrations":
             return f"{rows} the prompt of an earlier row. Such rows are held out or trained on together."
+        if self.copies:
+            return (
+                f"{rows} the prompt of an earlier row. For an environment or an agent, each stands for a "
+                "problem that it draws itself."
+            )
         if self.disagreeing == self.shared:
             return f"{rows} the prompt of an earlier row, and another reference."
         return (
-            f"{rows} the prompt of an earlier row. They are separate problems for a reward that takes a "
-            "column in which they differ, and repeats otherwise."
+            f"{rows} the prompt of an earlier row. They are separate problems for an environment, an agent, "
+            "or a reward that takes a column in which they differ, and repeats otherwise."
         )
 
     def describe_verifier(self) -> str:

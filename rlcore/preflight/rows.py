@@ -38,11 +38,59 @@ def check_rows(assignment: Assignment) -> Iterator[Finding]:
     outdated = list(_check_stored(assignment, dataset.summary, sample))
     yield from outdated
     is_built_in = not all(each.is_reward for each in assignment.verifiers)
-    yield from _check_shared_prompts(assignment, dataset, is_built_in)
+    is_for_environment = bool(assignment.config.environment or assignment.config.agent)
+    yield from _check_tools_column(assignment, dataset.summary, sample)
+    if is_for_environment:  # it gets every column, and shows the model what it likes
+        yield from _describe_environments_rows(assignment, dataset.summary)
+    else:
+        yield from _check_shared_prompts(assignment, dataset, is_built_in)
     if is_built_in and assignment.verifier_names != ["reward_model"]:
         yield from _check_leak(assignment, dataset.summary, sample)
-    if is_built_in and not outdated:
+    if is_built_in and not (outdated or is_for_environment):
         yield from _check_left_out(assignment, sample)
+
+
+def _describe_environments_rows(assignment: Assignment, summary: Summary) -> Iterator[Finding]:
+    player = "agent" if assignment.config.agent else "environment"
+    if summary.copies:
+        yield Finding(
+            "info",
+            "rows_are_copies",
+            f"The {summary.rows:,} rows of {assignment.label} are copies of {summary.rows - summary.copies}, "
+            f"so each is taken to stand for a problem that the {player} draws itself.",
+            "If a row decides the problem, remove its copies, or held-out problems will be trained on.",
+            f"{assignment.key}.source",
+        )
+    if not summary.prompt_column and player == "environment":
+        yield Finding(
+            "info",
+            "rows_have_no_prompt",
+            f"{assignment.label} has no prompt column, so the model is asked only what reset() returns.",
+            "If one of its columns is the prompt, name it.",
+            f"{assignment.key}.prompt_column",
+        )
+
+
+def _check_tools_column(assignment: Assignment, summary: Summary, sample: list[Problem]) -> Iterator[Finding]:
+    """Tool-calling datasets list each row's schemas, but a schema cannot be run."""
+    config, shown = assignment.config, map(column_name, summary.shown_columns)
+    if config.environment or config.agent or "tools" in shown:
+        return
+    cells = ((each, unpacked(layouts.normalised(dict(each.columns)).get("tools"))) for each in sample)
+    tools = [(each, tool) for each, cell in cells if isinstance(cell, list) for tool in cell]
+    schemas = [(each, tool.get("function", tool)) for each, tool in tools if isinstance(tool, dict)]
+    if any(
+        isinstance(schema, dict) and str(schema.get("name", "")) not in each.asks for each, schema in schemas
+    ):
+        yield Finding(
+            "warning",
+            "tools_column",
+            f'The model is not told of the tools in the column "tools" of {assignment.label}. It can call '
+            "only those that the task's settings name.",
+            "Name them under tools. To have calls graded without running them, show the column with "
+            f"prompt_format, as in {_example(summary, 'tools')}.",
+            f"{assignment.key}.tools",
+        )
 
 
 def _check_media(assignment: Assignment, summary: Summary, sample: list[Problem]) -> Iterator[Finding]:

@@ -70,7 +70,7 @@ def answer_row(step: int, task: str, prompt: Prompt, rollout: Rollout) -> Row:
         "step": step,
         "task": task,
         "problem_id": prompt.problem.id,
-        "question": prompt.problem.question,
+        "question": prompt.problem.title,
         "reference": prompt.problem.reference,
         "prefill": prompt.prefill,
         "text": rollout.completion.text,

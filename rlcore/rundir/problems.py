@@ -14,6 +14,8 @@ PROBLEMS = "problems.jsonl"  # in an attempt's folder
 def problem_line(task: str, problem_id: str, problem: Problem) -> bytes:
     """Unlike a row it is never indexed, so its columns stay exactly as a reward function got them."""
     fields = {name: getattr(problem, name) for name in ("history", "checks", "prefill", "plain_number")}
+    if not problem.question.strip():  # its rows have its title in that place
+        fields["question"] = problem.question
     stored = {"task": task, "problem_id": problem_id, **fields, "columns": dict(problem.columns)}
     return json.dumps(stored, separators=(",", ":"), default=str).encode() + b"\n"
 
@@ -49,7 +51,7 @@ class StoredProblems:
             file.seek(place[1])
             stored = _parsed(file.readline(), place[0])
         return Problem(
-            question,
+            stored.get("question", question),
             reference,
             plain_number=stored["plain_number"],
             history=tuple(map(tuple, stored["history"])),

@@ -53,10 +53,17 @@ def open_task(config: sources.Source, progress: RowProgress | None = None, plain
             reference_optional=all(each.is_free for each in config.all_verifiers),
             reference_unread=all(each.is_reward for each in config.all_verifiers),
             plain_only=plain_only,
+            for_environment=bool(config.environment or config.agent),
             reward_keywords=tuple(sorted({name for each in functions for name in keywords_taken(each)})),
             **config.model_dump(include={*_READING, "reference_column", "prompt_format", "first_option"}),
         )
-        return datasets.open_dataset(source, progress)
+        dataset = datasets.open_dataset(source, progress)
+        if dataset.summary.unasked and not source.for_environment:
+            raise datasets.NotTaskData(
+                f"The rows of {config.source} have no prompt. Name the prompt column, or give the task an "
+                "environment or an agent that supplies one."
+            )
+        return dataset
     if isinstance(config, sources.HelpfulReplies):
         raise datasets.NotTaskData(
             'helpful_replies makes preference pairs, for a run with kind = "dpo" or "reward_model". '

@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 
 from rlcore.config import RunConfig
 from rlcore.config.tasks import SetConfig
-from rlcore.datasets.repeats import REFERENCE, variant
+from rlcore.datasets.repeats import COPY, REFERENCE, variant
 from rlcore.errors import UserError
 from rlcore.formats.cells import column_name
 from rlcore.models.prompts import Prompter, RefusedPrompt
@@ -228,11 +228,14 @@ class Copies:
         # By what they ask, the columns that tell a game's problems apart, and their values.
         self._problems: dict[str, dict[tuple[str, ...], dict[str, list[Problem]]]] = {}
         for problem in problems:
+            if COPY in problem.varies_in:  # it only stands for one that an environment draws
+                continue
             games = self._problems.setdefault(_gist(problem, system=False), {})
             games.setdefault(problem.varies_in, {}).setdefault(problem.variant, []).append(problem)
 
     def of(self, problem: Problem) -> list[Problem]:
-        games = self._problems.get(_gist(problem, system=False), {}) if self._problems else {}
+        may_be_here = self._problems and COPY not in problem.varies_in
+        games = self._problems.get(_gist(problem, system=False), {}) if may_be_here else {}
         alike: list[Problem] = []
         for names, variants in games.items():
             if names and (own := _variant(problem, names)):

@@ -94,7 +94,7 @@ def _of_demonstrations(summary: Summary) -> Iterator[str]:
 
 
 def _of_problems(summary: Summary) -> Iterator[str]:
-    yield f"Prompt column: {summary.prompt_column}"
+    yield f"Prompt column: {summary.prompt_column or 'none'}"
     if len(summary.shown_columns) > 1:
         yield f"Columns in the prompt: {', '.join(summary.shown_columns)}"
     yield f"Reference column: {summary.reference_column or 'none'}"
