@@ -9,6 +9,7 @@ from typing import Any
 import httpx2
 import psutil
 
+_MOST_FILES = 65_536
 _LOCAL_NAMES = ("localhost", "localhost.localdomain", "ip6-localhost", "ip6-loopback")
 
 
@@ -31,6 +32,15 @@ def is_loopback(url: str | httpx2.URL) -> bool:
         address = getattr(address, "ipv4_mapped", None) or address
         return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their address
     return False
+
+
+def raise_file_limit() -> None:
+    """Let this process open as many files as the system allows. The usual default is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    if 0 <= soft < wanted:
+        with suppress(OSError, ValueError):  # macOS has a lower limit that it does not report
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def affordable_connections(wanted: int) -> int:

@@ -7,7 +7,6 @@ again, or inherit the trainer's memory.
 import json
 import os
 import pickle
-import select
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing.connection import wait
 from queue import LifoQueue
 from typing import Any, Literal
 
@@ -130,7 +130,7 @@ class Process:
     ) -> Outcome:
         assert child.stdout
         began = time.monotonic()
-        while not select.select([child.stdout], [], [], POLL_SECONDS)[0]:
+        while not wait([child.stdout.fileno()], POLL_SECONDS):
             if child.poll() is not None:  # a fork of it may hold the pipe open
                 return _DIED
             if stopwatch:

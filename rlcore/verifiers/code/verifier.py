@@ -40,16 +40,16 @@ _DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 
 
 @cache
-def sandbox_problem() -> str | None:
+def sandbox_problem(user: str = "code verifier") -> str | None:
     """None if a real program can be graded here; otherwise the cause, and what to do on this system."""
     if sys.platform != "linux" or platform.machine() not in MACHINES:
         return (
-            "The code verifier's sandbox needs Linux, on x86-64 or ARM64. On a Mac, run the worker in a "
+            f"The {user}'s sandbox needs Linux, on x86-64 or ARM64. On a Mac, run the worker in a "
             "Linux container; on Windows, in a container or WSL 2."
         )
     if not shutil.which("bwrap"):
         return (
-            "The code verifier runs programs under bubblewrap, which is not installed. Install it with "
+            f"The {user} runs programs under bubblewrap, which is not installed. Install it with "
             "`sudo apt install bubblewrap` (or dnf, pacman or apk), then start again."
         )
     tests = Tests(asserts=("assert middle([1, 2, 4]) == 2",))
@@ -57,11 +57,11 @@ def sandbox_problem() -> str | None:
         with closing(Harness(60)) as harness:
             [result] = harness.grade("from statistics import median as middle", tests, "")
     except (SandboxError, OSError) as error:
-        return f"The code verifier's sandbox did not start ({error}). {_fix()}"
+        return f"The {user}'s sandbox did not start ({error}). {_fix()}"
     if result.status == "passed":
         return None
     return (
-        f"Python does not work in the code verifier's sandbox ({result.why}). "
+        f"Python does not work in the {user}'s sandbox ({result.why}). "
         f"Make {sys.base_prefix} readable by all users, or use the system's Python."
     )
 

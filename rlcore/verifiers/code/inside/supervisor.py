@@ -13,12 +13,13 @@ import socket
 import sys
 from collections.abc import Callable
 
-from . import judge, limits, runner
+from . import judge, limits, runner, session
 
 _ROLES: dict[bytes, Callable[..., None]] = {
     b"judge": judge.run_tests,
     b"module": runner.serve_module,
     b"script": runner.run_script,
+    b"session": session.serve_session,
 }
 _WATCH_SECONDS = 0.02
 
@@ -83,4 +84,6 @@ def _scratch_overflows() -> bool:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv.pop())))
+    with socket.socket(fileno=int(sys.argv.pop())) as inherited:
+        lowest = inherited.dup()  # select() takes no descriptor above 1023
+    main(lowest)
