@@ -35,6 +35,7 @@ def verifier_name(function: Callable[..., Any]) -> str:
         PythonObject(
             attribute=name,
             content=content,
+            place=0,
             import_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
             digest=found.digest,
             parts=found.parts,
@@ -61,7 +62,7 @@ def _pickled(function: Any, name: str) -> tuple[Fingerprint, bytes]:
     for by_value in (True, False):
         found = fingerprint(function, by_value)
         try:
-            return found, _dumps(function, found.modules if by_value else ())
+            return found, _dumps((function,), found.modules if by_value else ())
         except Exception as error:  # an object's own __reduce__ may raise anything
             cause = error
     culprit = next((each for each, value in found.variables.items() if not _can_pickle(value)), None)

@@ -4,86 +4,43 @@ import asyncio
 import inspect
 import json
 import math
-import pickle
 import random
 import sys
 import time
-import traceback
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Set
 from contextlib import suppress
 from decimal import Decimal
-from functools import cache, reduce
-from importlib import import_module
+from functools import cache
 from numbers import Real
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
-from rlcore.errors import UserError, suggest
+from rlcore.errors import UserError
 from rlcore.plugins.batch import Batch, Watched
+from rlcore.plugins.loading import FAILURES, Given, describe, load
 from rlcore.plugins.names import Code
-from rlcore.plugins.objects import PythonObject
 from rlcore.plugins.rows import as_plain
-from rlcore.plugins.source import import_roots
-from rlcore.system.secrets import redact, redact_output
+from rlcore.system.secrets import redact
 
-_FAILURES = (Exception, SystemExit, asyncio.CancelledError)
 Graded = tuple[float | None, str, str]  # value, status, explanation
-_code: Code | PythonObject
+_code: Given
 _function: Callable[..., Any]
 _BATCH_ROWS = 1000
 _BATCH_SECONDS = 0.05
 _lines: Iterator[str] = iter(())
 
 
-def _load(code: Code) -> Callable[..., Any]:
-    redact_output()  # what it prints goes to the run's log
-    try:
-        module = import_module(code.module) if code.module else _run(code)
-    except _FAILURES as error:
-        fix = (
-            "Install it in Rollscope's environment" if isinstance(error, ImportError) else "Correct the file"
-        )
-        raise UserError(f"Importing {code.path} failed: {_describe(error, code)}. {fix}.") from None
-    try:
-        function: Any = reduce(getattr, code.attribute.split("."), module)
-    except AttributeError:
-        names = [name for name, value in vars(module).items() if callable(value)]
-        raise UserError(f"{code.path} has no {code.attribute}. {suggest(code.attribute, names)}") from None
-    if not callable(function) or inspect.isclass(function):
+def _load(code: Given) -> Callable[..., Any]:
+    function = load(code)
+    if isinstance(code, Code) and (not callable(function) or inspect.isclass(function)):
         raise UserError(
             f"{code.attribute} in {code.path} is not a function. Name a function or a callable object."
         )
     return function
 
 
-def _unpickle(given: PythonObject) -> Callable[..., Any]:
-    redact_output()
-    sys.path[:] = dict.fromkeys([*given.import_path, *sys.path])
-    try:
-        return pickle.loads(given.content)
-    except _FAILURES as error:
-        raise UserError(
-            f"{given.attribute} could not be loaded in the process that grades: {_describe(error, given)}. "
-            "Make or import what it uses inside the function."
-        ) from None
-
-
 def _finished(result: Any) -> Any:
     """The result of a call, whether or not the function is async."""
     return _loop().run_until_complete(result) if inspect.isawaitable(result) else result
-
-
-def _describe(error: BaseException, code: Code | PythonObject) -> str:
-    """The exception, and the innermost line of the user's own that led to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    if isinstance(code, PythonObject):  # a cell's file has a name that the user has never seen
-        own = [(f"in {each.name}", each.lineno) for each in frames if each.filename in code.files]
-    else:
-        files = [(Path(each.filename), each.lineno) for each in frames]
-        own = [(file.name, line) for file, line in files if file.parent == code.path.parent]
-    text = redact(f"{type(error).__name__}: {error}").removesuffix(": ")[:300]
-    return f"{text} ({own[-1][0]}, line {own[-1][1]})" if own else text
 
 
 @cache
@@ -92,21 +49,9 @@ def _loop() -> asyncio.AbstractEventLoop:
     return asyncio.new_event_loop()
 
 
-def _run(code: Code) -> ModuleType:
-    roots = import_roots(code.path)
-    package = code.path.parent.relative_to(roots[0]).parts
-    sys.path[:0] = map(str, roots)
-    name = ".".join([*package, code.path.stem])
-    module = ModuleType(f"{name}_" if name in sys.modules else name)  # a math.py must not replace math
-    module.__file__, module.__package__ = str(code.path), ".".join(package)
-    sys.modules[module.__name__] = module  # dataclasses and pickle look it up there
-    exec(compile(code.content, code.path, "exec"), vars(module))
-    return module
-
-
-def start_reward(code: Code | PythonObject) -> None:
+def start_reward(code: Given) -> None:
     global _code, _function
-    _code, _function = code, _unpickle(code) if isinstance(code, PythonObject) else _load(code)
+    _code, _function = code, _load(code)
 
 
 def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
@@ -116,9 +61,9 @@ def score_batch(batch: Batch, messages: bool) -> dict[str, Any]:
     logged: list[tuple[str, float]] = []
     try:
         scores = _scores(batch, messages, logged)
-    except _FAILURES as raised:
+    except FAILURES as raised:
         error = raised
-        scores = _failed(batch, f"raised {_describe(raised, _code)}")
+        scores = _failed(batch, f"raised {describe(raised, _code)}")
     mistyped = isinstance(error, TypeError | AttributeError)
     result = {"scores": scores, "raised": error is not None, "mistyped": mistyped, "logged": logged}
     return result | {"read": sorted(Watched.read)}
@@ -233,8 +178,8 @@ def _rows(function: Callable[[], Any], code: Code, name: str) -> Iterator[Any]:
         if isinstance(rows, Iterable) and not isinstance(rows, str | Mapping):
             yield from rows
             return
-    except _FAILURES as error:
-        raise UserError(f"{name} failed: {_describe(error, code)}. Correct the function.") from None
+    except FAILURES as error:
+        raise UserError(f"{name} failed: {describe(error, code)}. Correct the function.") from None
     raise UserError(
         f"{name} returned {type(rows).__name__}, not rows. "
         "Return a list of dicts or one split of a dataset, or yield dicts."

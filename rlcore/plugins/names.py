@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
+from typing import get_args
 
 from rlcore.errors import UserError, suggest
 from rlcore.plugins import objects, source
@@ -18,7 +19,7 @@ from rlcore.system.home import home
 
 PREFIX = "plugin:"
 _SPELLING = re.compile(r"plugin:.+|.+\.py:[\w.]+")
-_GROUPS: dict[Kind, str] = {"reward": "rollscope.rewards", "task": "rollscope.tasks"}
+_GROUPS: dict[Kind, str] = {kind: f"rollscope.{kind}s" for kind in get_args(Kind)}
 
 
 @dataclass(frozen=True)

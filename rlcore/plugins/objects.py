@@ -22,7 +22,8 @@ class PythonObject:
     """A callable, pickled for a grading process, with what is known of it without running it."""
 
     attribute: str  # what the user calls it
-    content: bytes
+    content: bytes  # a tuple, of it and those that may share variables with it
+    place: int  # in that tuple
     import_path: tuple[str, ...]
     digest: str
     parts: Mapping[str, str]  # the digests of what it uses, by name, each before whatever uses it

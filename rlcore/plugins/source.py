@@ -8,7 +8,8 @@ from typing import Literal
 
 from rlcore.errors import UserError
 
-Kind = Literal["reward", "task"]
+Kind = Literal["reward", "task", "tool", "environment", "agent"]
+HOOKS = ("reset", "get_reward", "on_reply", "close")  # an environment's other public methods are tools
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REEXPORTS = 8
 

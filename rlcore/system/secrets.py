@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections import deque
 from collections.abc import Iterable
 from typing import Any, TextIO
 from urllib.parse import unquote
@@ -18,12 +19,24 @@ _OURS = re.compile(
     r"(DATABASE|REDIS)_URL|(PG|POSTGRES_|REDIS_)PASSWORD|WANDB_API_KEY"
     r"|ROLLSCOPE_(JUDGE_URL|VLLM_SERVERS|WEBHOOK.*|.*(TOKEN|KEY|SECRET|PASSWORD))"
 )
+_hidden: deque[str] = deque(maxlen=4096)
 
 
 def redact(text: str) -> str:
-    for secret in sorted(_secrets(), key=len, reverse=True):
+    return _TOKEN.sub(HIDDEN, _URL_PASSWORD.sub(rf"\1{HIDDEN}", without_keys(text)))
+
+
+def without_keys(text: str) -> str:
+    """Hides this machine's own keys, and leaves what only looks like one."""
+    for secret in sorted({*_secrets(), *_hidden}, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
-    return _TOKEN.sub(HIDDEN, _URL_PASSWORD.sub(rf"\1{HIDDEN}", text))
+    return text
+
+
+def hide(key: str) -> None:
+    """Redact a short-lived key from now on, such as an episode's."""
+    if len(key) >= _SHORTEST_KEY:
+        _hidden.append(key)
 
 
 def plugin_environment() -> dict[str, str]:
