@@ -125,6 +125,7 @@ class Request:
     is_continued: bool = False  # a later request may begin with its prompt and a completion: keep them cached
     nucleus: Nucleus = ALL_TOKENS
     affinity: int | None = None  # requests with the same go to the same rank, which has their cache
+    stop_ids: tuple[int, ...] = ()  # tokens that end it as the model's own end tokens do
 
     @property
     def has_nucleus(self) -> bool:

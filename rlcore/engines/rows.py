@@ -53,17 +53,20 @@ class Sampler:
             )
         row.tokens.append(token)
         row.logprobs.append(logprob)
-        if token in self.eos_ids or self._wrote_stop_string(row) or self._wrote_last_line(row):
+        if self._wrote_end_token(row) or self._wrote_stop_string(row) or self._wrote_last_line(row):
             row.finish_reason = "stop"
         elif len(row.tokens) >= row.request.max_tokens:
             row.finish_reason = "length"
 
     def completion(self, row: Row, policy_version: int) -> Completion:
         assert row.finish_reason
-        text = self._decode(row.tokens[:-1] if row.tokens[-1] in self.eos_ids else row.tokens)
+        text = self._decode(row.tokens[:-1] if self._wrote_end_token(row) else row.tokens)
         end = min((text.index(stop) for stop in row.request.stop if stop in text), default=len(text))
         segment = Segment(tuple(row.tokens), tuple(row.logprobs), policy_version=policy_version)
         return Completion((segment,), text[:end], row.finish_reason)
+
+    def _wrote_end_token(self, row: Row) -> bool:
+        return row.tokens[-1] in self.eos_ids or row.tokens[-1] in row.request.stop_ids
 
     def _wrote_stop_string(self, row: Row) -> bool:
         # Decoded alone, a token may lose a space or hold part of a character, but it keeps the rest.

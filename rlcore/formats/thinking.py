@@ -28,6 +28,7 @@ _TAG, _CHANNEL = "|".join(map(re.escape, _TAGS)), "|".join(_CHANNELS)
 _ENDS = re.compile("|".join([*map(re.escape, _TAGS.values()), *_CHANNELS.values()]))
 # In the middle of a sentence, a tag is only being talked about.
 _BEGINS = re.compile(rf"(?:^|[.:!?。])[ \t]*(?:{_TAG})|{_CHANNEL}", re.MULTILINE)
+_TAGGED = re.compile(rf"\s*({_TAG})")
 _JUST_BEGUN = re.compile(rf"(?:{_TAG}|(?:{_CHANNEL})(?:thought|analysis<\|message\|>)?)\s*\Z")
 _IN_CHANNELS = re.compile("|".join([*_CHANNELS.values(), *_CHANNELS]))
 _CHANNEL_MARKUP = re.compile(
@@ -39,6 +40,20 @@ def split_thinking(text: str) -> tuple[str, str]:
     """The thinking and the reply, which together are the text. Thinking that never ends has no reply."""
     end = max((marker.end() for marker in _ENDS.finditer(text)), default=0)
     return (text, "") if _BEGINS.search(text[end:]) else (text[:end], text[end:])
+
+
+def thinking_span(text: str, start: int, before: int) -> tuple[int, int] | None:
+    """Where the first thinking that begins between these two places begins and ends."""
+    if not (begun := _BEGINS.search(text, start, before)):
+        return None
+    return begun.start(), ended.end() if (ended := _ENDS.search(text, begun.end())) else len(text)
+
+
+def tagged_thinking(text: str) -> tuple[str, str, str, str] | None:
+    """If the text begins with a tag of thinking: that tag, the thinking, any closing tag, and the rest."""
+    if not (begun := _TAGGED.match(text)):
+        return None
+    return begun[0], *text[begun.end() :].partition(_TAGS[begun[1]])
 
 
 def opened_thinking(prompt: str) -> str:

@@ -14,11 +14,12 @@ PLAIN = TURNS.replace("BODY", "{{ m.content }}").replace("OPENS", "")
 REPLY_ONLY = "m.content.split('</think>')[-1]"
 FORGETS = TURNS.replace("BODY", "{{ m.content if loop.last else " + REPLY_ONLY + " }}").replace("OPENS", "")
 OPENS = TURNS.replace("BODY", "{{ " + REPLY_ONLY + " }}").replace("OPENS", "<think>")
-CALLS = "{{ (tools or []) | map(attribute='function.name') | join }}" + PLAIN.replace(
+CALLS = "{{ (tools or []) | map(attribute='function.description') | join }}" + PLAIN.replace(
     "<end>",
-    "{% for c in m.tool_calls %}{{ c.function.name }}{{ c.function.arguments | tojson }}{% endfor %}<end>",
+    "{% for c in m.tool_calls %}[TOOL_CALLS]{{ c.function.name }}{{ c.function.arguments | tojson }}"
+    "{% endfor %}<end>",
 )
-TOOLS = [{"type": "function", "function": {"name": "add"}}]
+TOOLS = [{"type": "function", "function": {"name": "add", "description": "Adds."}}]
 CALL = {"type": "function", "function": {"name": "add", "arguments": {"a": 1}}}
 WORDS = tiny.tokenizer()
 
@@ -68,10 +69,11 @@ def test_tools_are_in_the_templates_format_or_else_in_a_plain_one():
     messages = [*chat("q"), {"role": "assistant", "content": "", "tool_calls": [CALL]}]
     messages += [{"role": "tool", "content": "2"}, {"role": "assistant", "content": "B"}]
     assert shaded(CALLS, messages, TOOLS) == [
-        'add[user]q<end>\n[assistant]«add{"a": 1}<end>»\n[tool]2<end>\n[assistant]«B<end>»'
+        'Adds.[user]q<end>\n[assistant]«[TOOL_CALLS]add{"a": 1}<end>»\n[tool]2<end>\n[assistant]«B<end>»'
     ]
     [plain] = shaded(PLAIN, messages, TOOLS)
-    assert plain.startswith('[system]You can call these tools:\n{"name": "add"}')
+    assert shaded(CALLS.replace("[TOOL_CALLS]", ""), messages, TOOLS) == [plain]  # its calls cannot be read
+    assert plain.startswith('[system]You can call these tools:\n{"name": "add", ')
     assert plain.endswith(
         '«<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call><end>»\n'
         "[user]<tool_response>2</tool_response><end>\n[assistant]«B<end>»"

@@ -32,7 +32,7 @@ def sampling_settings(row: Row, sampler: Sampler) -> dict[str, Any]:
         "presence_penalty": 0.0,
         "frequency_penalty": 0.0,
         "ignore_eos": True,  # its own idea of them
-        "stop_token_ids": sorted(sampler.eos_ids),
+        "stop_token_ids": sorted(sampler.eos_ids.union(row.request.stop_ids)),
         "logprobs": 0,  # the drawn token's alone
     }
 
