@@ -1,5 +1,6 @@
 """Copies what is new in a run's directory into the database, then rings its pages."""
 
+import json
 import os
 from itertools import count
 from pathlib import Path
@@ -9,10 +10,12 @@ from rlcore.errors import UserError
 from rlcore.rundir import EVENTS, Cursor, RunDir, attempt_path, read_events, read_rows
 from rlcore.rundir.ending import Ending
 from rlcore.rundir.events import Event, storable
+from rlcore.rundir.transcript import transcript_of
 from rlcore.system.secrets import redact
 from webapp.runs import models
 from webapp.runs.columns import pack_metrics
 from webapp.runs.doorbell import ring
+from webapp.runs.episode_tags import tags_of
 from webapp.runs.rows import row_offsets
 from workers.outages import brief_transaction
 
@@ -139,9 +142,17 @@ def _supersede(run: models.Run, ready: Event) -> None:
 
 def _store(model: type[S], run: models.Run, rows: list[dict[str, Any]]) -> None:
     names = {field.name for field in model._meta.fields}
+    whole = (row | _episode(row) for row in rows)
     model.objects.bulk_create(
-        [model(run=run, **{key: value for key, value in row.items() if key in names}) for row in rows], 500
+        [model(run=run, **{key: value for key, value in row.items() if key in names}) for row in whole], 500
     )
+
+
+def _episode(row: dict[str, Any]) -> dict[str, str]:
+    if not (transcript := transcript_of(row)):
+        return {}
+    stored = json.dumps(transcript.fields, ensure_ascii=False, separators=(",", ":"))
+    return {"episode": stored, "tags": tags_of(transcript.fields), "searched": transcript.searched()}
 
 
 def _log_tail(run: models.Run) -> str:

@@ -694,6 +694,16 @@ class RunConfig(Section):
         return bool(self.teacher.name) and self.kind in ("distill", "eval")
 
     @property
+    def has_episodes(self) -> bool:
+        """Whether any task or evaluation set has tools, an environment or an agent."""
+        return any(source.episode_parts for source in (*self.tasks, *self.eval.sets))
+
+    @property
+    def only_episodes(self) -> bool:
+        """Whether every task has."""
+        return bool(self.tasks) and all(task.episode_parts for task in self.tasks)
+
+    @property
     def longest_row(self) -> int:
         """The most tokens in a row, where a language model is trained on text that it did not sample."""
         return {"sft": self.sft.max_tokens, "dpo": self.dpo.max_tokens}.get(self.kind, 0)

@@ -8,6 +8,7 @@ from rlcore.datasets.source import Row
 from rlcore.errors import UserError
 from rlcore.formats.cells import to_line
 from rlcore.formats.thinking import channels, split_thinking
+from rlcore.formats.tools import text_with_calls
 from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.units import counted
 
@@ -29,7 +30,9 @@ class RunDemonstrations:
             for row in (row for row in rows if (row["step"], row["group"], row["sample"]) in self._places):
                 self.read += 1
                 asked = prompts[row["group"]] or [{"role": "user", "content": row["question"]}]
-                line = to_line({"messages": [*asked, _reply(dict(row))]})
+                line = to_line(
+                    _episode(dict(row)) if "ending" in row else {"messages": [*asked, _reply(dict(row))]}
+                )
                 digest = hashlib.sha256(line).digest()
                 if reason := _fault(dict(row)) or "the same as another" * (digest in seen):
                     self._left_out[reason] += 1
@@ -50,9 +53,34 @@ class RunDemonstrations:
 
 def _fault(row: Row) -> str:
     """A model that imitated a cut-off reply would learn to stop in the middle."""
+    if "ending" in row:
+        return _episode_fault(row)
     if row["finish_reason"] == "length":
         return "cut off"
     return "" if split_thinking(_written(row))[1].strip() else "with no reply"
+
+
+def _episode_fault(row: Row) -> str:
+    if row["ending"] != "finished":
+        return "that crashed" if row["ending"] == "crash" else "that hit a limit"
+    if any(call["error"] not in (None, "exception") for call in row["calls"]):
+        return "with an invalid call"
+    # After a summary, the messages before a turn are not what the model had read.
+    later = range(row["replies"][0], len(row["conversation"])) if row["replies"] else ()
+    given = (row["conversation"][place] for place in later if place not in row["replies"])
+    if row["branches"] or any(message["role"] in ("system", "assistant") for message in given):
+        return "whose context was rewritten"
+    turns = [row["conversation"][place] for place in row["replies"]]
+    return "" if turns and all(text_with_calls(turn).strip() for turn in turns) else "with no reply"
+
+
+def _episode(row: Row) -> Row:
+    """Its prompt may have replies, as of worked examples, which are not trained on."""
+    messages = [
+        message | {"weight": 0} if message["role"] == "assistant" and place not in row["replies"] else message
+        for place, message in enumerate(row["conversation"])
+    ]
+    return {"messages": messages} | ({"tools": row["tools"]} if row.get("tools") else {})
 
 
 def _written(row: Row) -> str:

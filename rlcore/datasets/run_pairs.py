@@ -25,6 +25,11 @@ class RunPairs:
             raise UserError(
                 "Only a GRPO run has groups of rollouts to make pairs of. Export its evals instead."
             )
+        if run.config.only_episodes:
+            raise UserError(
+                "This run's rollouts are episodes, and a preference pair holds only two single replies. "
+                "Export its rollouts, or save the good ones from the Explorer as supervised data."
+            )
         self._run = run
         self.groups = self.pairs = 0
         self._left_out: Counter[str] = Counter()
@@ -57,6 +62,8 @@ class RunPairs:
         )
 
     def _pair(self, rows: list[Row]) -> Row:
+        if rows[0].get("ending"):
+            raise ValueError("the rollouts are episodes, and a pair holds only single replies")
         scored = [row for row in rows if row["reward"] is not None]
         if len(scored) < 2:
             raise ValueError("fewer than two rollouts were scored")

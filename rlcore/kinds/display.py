@@ -27,6 +27,13 @@ class Chart:
     id: str = ""  # the key, unless given
     stacked: bool = False
     curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
+    per: str = ""  # a field beside the key, of which it is drawn as a share
+    count_in: tuple[str, ...] = ()  # the path to a total that it is divided by. A step that lacks it counts 0
+
+    @property
+    def divisor(self) -> str:
+        """The field beside the key by which it is divided, if any."""
+        return "rollouts" if self.per_rollout else self.per
 
     def scores_in(self, data: Mapping[str, Any]) -> Iterator[tuple[str, float | None, Any]]:
         """The name, value and interval of each curve's point, given an evaluation's data."""

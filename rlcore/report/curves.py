@@ -21,10 +21,13 @@ class Curve:
 def curves_of(chart: Chart, events: Sequence[Event]) -> list[Curve]:
     """Leaves out the steps that lack a value, and the curves that have none."""
     curves = {name: Curve(name) for name in chart.order}
+    events = [event for event in events if (event.kind, event.data.get("set", "")) == (chart.kind, chart.set)]
+    counted = {name: 0 for e in events for name, _, _ in _of_step(chart, e.data)} if chart.count_in else {}
     for event in events:
-        if event.kind != chart.kind or event.data.get("set", "") != chart.set:
-            continue
         points = _of_step(chart, event.data) if chart.kind == "step" else chart.scores_in(event.data)
+        if chart.count_in:
+            total, counts = _at(event.data, chart.count_in), counted | {name: n for name, n, _ in points}
+            points = iter([(name, (n or 0) / total, None) for name, n in counts.items() if total])
         for name, value, interval in points:
             if isinstance(value, int | float):
                 curve = curves.setdefault(name, Curve(name))
@@ -38,13 +41,18 @@ def _of_step(chart: Chart, data: Mapping[str, Any]) -> Iterator[tuple[str, Any, 
     if chart.curves:
         yield from ((name, data.get(key), None) for name, key in chart.curves)
         return
-    for key in chart.within:
-        data = data.get(key) or {}
+    data = _at(data, chart.within)
     if chart.only:
         yield "", data.get(chart.only), None
         return
     for name, part in data.items() if chart.within else [("", data)]:
         value = part.get(chart.key) if chart.key else part
-        if chart.per_rollout and value is not None:
-            value = value / part["rollouts"] if part.get("rollouts") else None
+        if chart.divisor and value is not None:
+            value = value / part[chart.divisor] if part.get(chart.divisor) else None
         yield name, value, None
+
+
+def _at(data: Any, path: Sequence[str]) -> Any:
+    for key in path:
+        data = data.get(key) or {}
+    return data

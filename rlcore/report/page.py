@@ -24,6 +24,7 @@ from rlcore.report.curves import curves_of
 from rlcore.report.summary import RunSummary
 from rlcore.rundir import RunDir
 from rlcore.rundir.events import storable
+from rlcore.rundir.transcript import parting, transcript_of
 from rlcore.stats import verdict
 from rlcore.stats.length_baselines import describe_baselines
 from rlcore.system.home import home
@@ -120,6 +121,8 @@ def _templates() -> Environment:
         "box": drawing,
         "longest": LONGEST_TEXT,
         "place_of": place_of,
+        "transcript_of": transcript_of,
+        "parting": parting,
         "words": verdict,
         "describe_baselines": describe_baselines,
     }

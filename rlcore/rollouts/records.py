@@ -127,7 +127,7 @@ def rollout_rows(
                 **episode_fields(episode),
             }
             if episode:
-                row["branches"] = further
+                row["branches"], row["tools"] = further, episode.tools
             yield row
 
 

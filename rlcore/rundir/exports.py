@@ -5,9 +5,12 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
+from rlcore.rundir import MANIFEST, RunDir
 from rlcore.rundir.events import json_line, storable
+from rlcore.rundir.records import Played
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE_NUMBER = re.compile(r"-(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
@@ -15,21 +18,33 @@ _NEGATIVE_NUMBER = re.compile(r"-(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 Row = dict[str, Any]
 
 
-def table_lines(read: Callable[[], Iterable[Row]], what: str, extension: str) -> Iterator[bytes]:
-    """`read` gives the rows of the export `what`, and may be called twice."""
+def table_lines(
+    read: Callable[[], Iterable[Row]], what: str, extension: str, run: Path | None = None
+) -> Iterator[bytes]:
+    """`read` gives the rows of the run's export `what`, and may be called twice."""
     if extension == "jsonl":
         return map(json_line, read())
-    if what in ("rollouts", "evals"):  # too many to read twice, and all of one shape
-        return _csv(read(), [])
+    if what in ("rollouts", "evals"):  # too many to read twice
+        return _csv(read(), lambda first: list(dict.fromkeys([*first, *_episode_columns(run, what)])))
     # A task may first turn up in any step.
     columns = list(dict.fromkeys(name for row in read() for name in _flat(row)))
-    return _csv(map(_flat, read()), columns)
+    return _csv(map(_flat, read()), lambda _: columns)
 
 
-def _csv(rows: Iterable[Row], columns: list[str]) -> Iterator[bytes]:
+def _episode_columns(run: Path | None, what: str) -> list[str]:
+    """In a mix, the first row may be a single answer, which lacks them."""
+    if not (run and (run / MANIFEST).exists() and RunDir(run).config.has_episodes):
+        return []
+    return [
+        name for name in Played.__annotations__ if what == "rollouts" or name not in ("branches", "tools")
+    ]
+
+
+def _csv(rows: Iterable[Row], columns_of: Callable[[Row], list[str]]) -> Iterator[bytes]:
+    columns: list[str] = []
     for index, row in enumerate(rows):
         if index == 0:
-            columns = columns or list(row)
+            columns = columns_of(row)
             yield _line(columns)
         yield _line(map(row.get, columns))
 

@@ -293,6 +293,7 @@ class Played(TypedDict, total=False):
     episode_reward: float | None
     environment: dict[str, Any]
     branches: list[BranchRow]  # after the first
+    tools: Sequence[dict[str, Any]]  # the schemas of those that it was offered. Only a rollout has them
 
 
 class RolloutRow(Row, BranchRow, Taught, Played):

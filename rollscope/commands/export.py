@@ -32,7 +32,7 @@ def _follow(directory: Path, what: str, form: str) -> None:
     if form == "csv" and what not in ("rollouts", "evals"):
         raise UserError(f"The columns of {what} are known only at the end. Leave out --format or --follow.")
     rows = followed(directory, what, lambda news: print(news, file=sys.stderr))
-    for line in table_lines(lambda: rows, what, form):
+    for line in table_lines(lambda: rows, what, form, directory):
         sys.stdout.buffer.write(line)
         sys.stdout.buffer.flush()
 
@@ -45,7 +45,7 @@ def _export(directory: Path, what: str, form: str) -> None:
         _preferences(run, form)
         return
     read = [_verdict(run)].copy if what == "verdict" else getattr(run, what)
-    sys.stdout.buffer.writelines(table_lines(read, what, form))
+    sys.stdout.buffer.writelines(table_lines(read, what, form, run.path))
 
 
 def _preferences(run: RunDir, form: str) -> None:

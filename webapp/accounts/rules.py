@@ -95,6 +95,8 @@ RULES: dict[str, tuple[Check, Check]] = {
     "explorer": (view, create),  # which saves what it finds to the library
     "rollout-text": _PAGE,
     "answer-text": _PAGE,
+    "rollout-episode": _PAGE,
+    "answer-episode": _PAGE,
     "run-export": _PAGE,
     "run-report": _PAGE,
     "run-settings": _PAGE,

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from rlcore.rundir.transcript import ENDINGS
 from webapp.api.errors import STATUSES
 
 
@@ -98,6 +99,16 @@ class _Graded(BaseModel):
     score: float | None
     scores: list[dict[str, Any]] | None = Field(description="Each verifier's, when there are several.")
     sample: int
+    ending: str | None = Field(
+        None, description=f"One of: {', '.join(ENDINGS)}. Only an episode has this and the next seven."
+    )
+    turns: int | None = Field(None, description="The model's. `text` is the last of them.")
+    conversation: list[dict[str, Any]] | None = Field(None, description="Every message, from the prompt on.")
+    replies: list[int] | None = Field(None, description="The places of the model's turns in it.")
+    calls: list[dict[str, Any]] | None = None
+    waiting_seconds: float | None = None
+    episode_reward: float | None = None
+    environment: dict[str, Any] | None = None
 
 
 class Rollout(_Graded):
@@ -118,6 +129,11 @@ class Rollout(_Graded):
     trainer_logprobs: list[float | None] | None = None
     entropies: list[float | None] | None = None
     teacher_logprobs: list[float | None] | None = Field(None, description="Only in a distillation.")
+    segments: list[dict[str, Any]] | None = Field(None, description="Which of the tokens the model wrote.")
+    branches: list[dict[str, Any]] | None = Field(
+        None, description="An episode's further sequences of tokens, where its context was rewritten."
+    )
+    tools: list[dict[str, Any]] | None = Field(None, description="The schemas that an episode was offered.")
 
 
 class Answer(_Graded):

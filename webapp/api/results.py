@@ -1,5 +1,6 @@
 """A run's metrics, rollouts, evaluations, verdict and alerts."""
 
+import json
 from typing import Any, Literal
 
 from django.db.models import Exists, OuterRef, QuerySet
@@ -9,6 +10,8 @@ from pydantic import Field, FiniteFloat
 
 from rlcore.errors import UserError, suggest
 from rlcore.report.page import DEFAULT_ANSWERS, MOST_ANSWERS
+from rlcore.rundir.transcript import NO_TOOL
+from rlcore.types import CallError, Ending
 from webapp.api import paging
 from webapp.api.errors import Refusal
 from webapp.api.guards import find_run
@@ -16,6 +19,7 @@ from webapp.api.paging import Page, Paging, Step, Text, cut, page
 from webapp.api.records import Alert, Answer, Evaluation, Metrics, Rollout, Verdict
 from webapp.notes.views import PLACE, annotator
 from webapp.pages.run.downloads import report_file
+from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.evaluations import compare_evaluations, evaluations_of
 from webapp.runs.models import Run
 from webapp.runs.rows import whole_rows
@@ -36,10 +40,26 @@ class Steps(Paging):
         return rows.filter(**{name: step for name, step in bounds.items() if step is not None})
 
 
-class RolloutQuery(Steps):
+class SampleQuery(Steps):
+    """The filters that only episodes pass."""
+
+    tool: Text = Field(
+        "", description=f"A tool that was called, or {NO_TOOL} for episodes that reached none."
+    )
+    error: Literal["any", "none", "invalid", CallError] | None = Field(
+        None, description="Of a call, and with `tool` of a call to it. All but exception are invalid."
+    )
+    ending: Ending | None = None
+
+    @property
+    def episodes(self) -> EpisodeFilter:
+        return EpisodeFilter(self.tool, self.error or "", self.ending or "")
+
+
+class RolloutQuery(SampleQuery):
     """The filters of a run's rollouts."""
 
-    q: Text = Field("", description='Words or "phrases" that the text or its question must hold.')
+    q: Text = Field("", description='Words or "phrases" that the text, episode or question must hold.')
     task: Text = ""
     outcome: Outcome | None = None
     finish: Literal["stop", "length"] | None = None
@@ -51,7 +71,7 @@ class RolloutQuery(Steps):
     )
 
 
-class AnswerQuery(Steps):
+class AnswerQuery(SampleQuery):
     """The filters of a run's evaluation answers."""
 
     set: Text | None = Field(None, description="An evaluation set; empty for the held-out problems alone.")
@@ -90,10 +110,11 @@ def list_rollouts(request: HttpRequest, run_id: int, query: Query[RolloutQuery])
     if query.q.strip() and not search.terms:
         raise Refusal("invalid_request", "q: Only words and numbers are indexed.", "Give at least one.")
     same = query.model_dump(include=set(Filters.__dataclass_fields__), exclude_none=True)
-    found = Finder(run, Filters(search=search, **same)).find(query.limit + 1, after=query.cursor)
+    filters = Filters(search=search, episode=query.episodes, **same)
+    found = Finder(run, filters).find(query.limit + 1, after=query.cursor)
     shown = [match.id for match in found[: query.limit]]
     rollouts = list(run.rollouts.filter(pk__in=shown).order_by("pk"))
-    rows = [vars(rollout) | {"prompt": None} for rollout in rollouts]
+    rows = [_with_episode(vars(rollout)) | {"prompt": None} for rollout in rollouts]
     if query.tokens:
         try:
             rows = [row | whole for row, whole in zip(rows, whole_rows(run.path, rollouts), strict=True)]
@@ -120,11 +141,12 @@ def list_evals(request: HttpRequest, run_id: int, query: Query[AnswerQuery]) -> 
     wanted = {name: value for name, value in wanted.items() if value is not None}
     wanted |= {"correct": OUTCOMES[query.outcome]} if query.outcome else {}
     run = find_run(run_id)
-    answers, notes = query.of(run.answers.filter(**wanted)).order_by("pk"), query.of(run.answer_notes.all())
+    answers = query.of(run.answers.filter(query.episodes.condition, **wanted)).order_by("pk")
+    notes = query.of(run.answer_notes.all())
     if query.noted:
         answers = answers.filter(Exists(notes.filter(**{name: OuterRef(name) for name in PLACE})))
     rows, cursor = cut(query, answers.values(), count := answers.count())
-    items = [row | {"set": row["set"] or None} for row in map(annotator(notes), rows)]
+    items = [_with_episode(row) | {"set": row["set"] or None} for row in map(annotator(notes), rows)]
     return page(request, query, items, count, cursor)
 
 
@@ -166,6 +188,10 @@ def get_report(request: HttpRequest, run_id: int, query: Query[ReportQuery]) -> 
         return report_file(run, query.answers, query.notes)
     except UserError as error:
         raise Refusal("not_found", "There is no report.", str(error)) from None
+
+
+def _with_episode(row: dict[str, Any]) -> dict[str, Any]:
+    return row | json.loads(row["episode"] or "{}")
 
 
 def _events(

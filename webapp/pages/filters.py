@@ -46,6 +46,14 @@ def score(value: float | None) -> str:
 
 
 @register.filter
+def brief_time(seconds: float) -> str:
+    """A call may take a millisecond, or minutes."""
+    if seconds >= 10:
+        return units.duration(seconds)
+    return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{1000 * seconds:.{int(seconds < 0.001)}f} ms"
+
+
+@register.filter
 def negated(value: float) -> float:
     return -value
 

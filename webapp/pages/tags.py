@@ -1,5 +1,6 @@
 """Template tags: texts set for reading, a run's headline result, and its sidebar's rows."""
 
+from dataclasses import replace
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -11,11 +12,15 @@ from django.utils.safestring import SafeString, mark_safe
 
 from rlcore.rundir import upgrade
 from rlcore.rundir.marks import Marked, read_marks
+from rlcore.rundir.transcript import Transcript, transcript_of
 from webapp.accounts.access import allows
+from webapp.pages.evals.diff import parting_marks
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.pages.run.shading import Shaded, Shading
+from webapp.pages.run.transcripts import Focus, Layout, lay_out
+from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.evaluations import Listed, best_step, evaluations_of, remembered_verdict
-from webapp.runs.models import BEST_FIRST, Rollout, Run
+from webapp.runs.models import BEST_FIRST, Rollout, Run, Sample
 from webapp.runs.search import Search
 
 _IN_A_SIDEBAR = 8  # groups or pairs
@@ -33,6 +38,10 @@ def slot(context: Context, name: str, **values: Any) -> SafeString:
 
 @register.simple_tag(takes_context=True)
 def readable(context: Context, text: str) -> Shown:
+    return _typesetter(context).show(text)
+
+
+def _typesetter(context: Context) -> Typesetter:
     """A view may give the `search` to mark, and how many `texts` share the page."""
     page: dict[Any, Any] = context.render_context.dicts[0]  # which included templates share
     if Typesetter not in page:
@@ -40,7 +49,29 @@ def readable(context: Context, text: str) -> Shown:
         page[Typesetter] = Typesetter(
             search if isinstance(search, Search) else Search(), context.get("texts") or 60
         )
-    return page[Typesetter].show(text)
+    return page[Typesetter]
+
+
+@register.filter
+def transcript(sample: Sample | dict[str, Any]) -> Transcript | None:
+    """Preflight's samples are rows, and are in no table."""
+    return transcript_of(sample) if isinstance(sample, dict) else sample.transcript
+
+
+@register.simple_tag(takes_context=True)
+def laid_out(context: Context, episode: Transcript, sample: Any, tokens: Shaded | None = None) -> Layout:
+    """A view may say that the episode is `alone`, which `entries` to show, and what filter is `wanted`."""
+    wanted, marks = context.get("wanted"), {}
+    focus = Focus(
+        is_whole=bool(context.get("alone")),
+        entries=context.get("entries"),
+        wanted=wanted if isinstance(wanted, EpisodeFilter) else EpisodeFilter(),
+        shaded=tokens.turns if isinstance(tokens, Shaded) else {},
+    )
+    if rival := getattr(sample, "rival", None):
+        index, marks = parting_marks(episode, *rival)
+        focus = replace(focus, is_compared=True, parting=index, marks=marks)
+    return lay_out(episode, focus, _typesetter(context))
 
 
 @register.inclusion_tag("run/_marking.html", takes_context=True)
@@ -71,7 +102,9 @@ def latest_groups(run: Run) -> list[dict[str, Any]]:
     rollouts = run.rollouts.filter(step=steps.last() or 0, group__lt=_IN_A_SIDEBAR).order_by(
         "group", BEST_FIRST, "sample"
     )
-    groups = [list(members) for _, members in groupby(rollouts.defer("prompt"), attrgetter("group"))]
+    groups = [
+        list(members) for _, members in groupby(rollouts.defer("prompt", "searched"), attrgetter("group"))
+    ]
     return [
         {
             "task": members[0].task,

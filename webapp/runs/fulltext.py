@@ -13,8 +13,9 @@ _BINS, _WIDEST = 16, 64  # reward bins in each unit, and on each side of zero
 
 # Without punctuation, PostgreSQL splits words as FTS5 does, and does not skip what looks like a tag.
 POSTGRES_WORDS = "regexp_replace({}, '[[:punct:]]+', ' ', 'g')"
-_POSTGRES_TEXT = "left(text || ' ' || question, 150000)"  # a tsvector holds 1 MB
+_POSTGRES_TEXT = "left(coalesce(searched, text) || ' ' || question, 150000)"  # a tsvector holds 1 MB
 POSTGRES_VECTOR = f"to_tsvector('simple', {POSTGRES_WORDS.format(_POSTGRES_TEXT)})"
+POSTGRES_TAGS = "string_to_array(tags, ' ')"
 
 _FACETS = (
     "''",
@@ -42,6 +43,10 @@ def install(connection: BaseDatabaseWrapper) -> None:
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
             cursor.execute(f"CREATE INDEX {TABLE} ON runs_rollout USING gin (({POSTGRES_VECTOR}))")
+            cursor.execute(
+                f"CREATE INDEX {TABLE}_tags ON runs_rollout USING gin (({POSTGRES_TAGS}))"
+                " WHERE tags IS NOT NULL"
+            )
             return
         cursor.execute(
             f"CREATE VIRTUAL TABLE {TABLE} USING fts5(question, text, facets, content='', columnsize=0,"
@@ -57,11 +62,11 @@ def install(connection: BaseDatabaseWrapper) -> None:
 def uninstall(connection: BaseDatabaseWrapper) -> None:
     with connection.cursor() as cursor:
         if connection.vendor == "postgresql":
-            cursor.execute(f"DROP INDEX {TABLE}")
+            cursor.execute(f"DROP INDEX IF EXISTS {TABLE}, {TABLE}_tags")
             return
         for change in ("insert", "delete", "update"):
             cursor.execute(f"DROP TRIGGER IF EXISTS {TABLE}_{change}")
-        cursor.execute(f"DROP TABLE {TABLE}")
+        cursor.execute(f"DROP TABLE IF EXISTS {TABLE}")
 
 
 def is_orphaned(connection: BaseDatabaseWrapper) -> bool:
@@ -75,4 +80,5 @@ def is_orphaned(connection: BaseDatabaseWrapper) -> bool:
 
 def _values(row: str) -> str:
     facets = " || ".join(f"' {MARK}' || {{row}}.run_id || {each}" for each in _FACETS)
-    return f"{{row}}.id, {{row}}.question, {{row}}.text, {facets}".format(row=row)
+    facets += f" || ifnull(replace(rtrim({{row}}.tags), ' ', ' {MARK}' || {{row}}.run_id || 'e'), '')"
+    return f"{{row}}.id, {{row}}.question, ifnull({{row}}.searched, {{row}}.text), {facets}".format(row=row)

@@ -3,6 +3,7 @@
 The queue, and which workers are alive, exist only here.
 """
 
+import json
 import tomllib
 from datetime import timedelta
 from functools import cached_property
@@ -22,6 +23,7 @@ from rlcore.kinds import RunKind, kind_of
 from rlcore.kinds.display import Display
 from rlcore.kinds.grpo import GRPO
 from rlcore.rundir import recorded_measures
+from rlcore.rundir.transcript import Transcript
 from webapp.runs.footprint import Footprint, footprint
 
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
@@ -172,6 +174,16 @@ class Run(models.Model):
         latest = self.events.filter(kind="step").order_by("seq").values_list("data", flat=True).last()
         return sorted(latest.get("logged", ())) if latest and self.kind.is_ours else []
 
+    @cached_property
+    def tools(self) -> list[str]:
+        """Those that the model called in the first and the latest steps, and in the latest evaluations."""
+        steps = self.events.filter(kind="step").values_list("data__episodes__tools", flat=True)
+        called = chain(steps.order_by("seq")[:20], steps.order_by("-seq")[:100])
+        names = {name for tools in called for name in tools or ()}
+        answers = self.answers.exclude(episode=None).order_by("-step").values_list("episode", flat=True)
+        names |= {call["tool"] for episode in answers[:100] for call in json.loads(episode)["calls"]}
+        return sorted(filter(None, names))
+
     @property
     def has_results(self) -> bool:
         return self.events.filter(kind__in=("step", "eval", "set")).exists()
@@ -303,6 +315,9 @@ class Sample(models.Model):
     explanation = models.TextField()
     score = models.FloatField(null=True)
     scores = models.JSONField(null=True)  # each verifier's, when there are several
+    # Null for a single answer. The first is JSON as text, since jsonb would reorder a call's arguments.
+    episode = models.TextField(null=True)  # noqa: DJ001
+    tags = models.TextField(null=True)  # noqa: DJ001 - see episode_tags.py
 
     class Meta:
         abstract = True
@@ -310,6 +325,14 @@ class Sample(models.Model):
     @property
     def text_url(self) -> str:
         return reverse(f"{self._meta.model_name}-text", args=[self.run_id, self.pk])
+
+    @property
+    def episode_url(self) -> str:
+        return reverse(f"{self._meta.model_name}-episode", args=[self.run_id, self.pk])
+
+    @cached_property
+    def transcript(self) -> Transcript | None:
+        return Transcript(json.loads(self.episode)) if self.episode else None
 
 
 class Rollout(Sample):
@@ -323,6 +346,7 @@ class Rollout(Sample):
     left_out = models.CharField(max_length=16, null=True)  # noqa: DJ001 - as in the run directory
     repetitive = models.BooleanField(default=False)
     prompt = models.TextField(blank=True)  # on a group's first rollout only
+    searched = models.TextField(null=True)  # noqa: DJ001 - all of an episode's words, in place of `text`
     # Where its row starts in the run directory, which alone has its tokens.
     attempt = models.PositiveIntegerField(null=True)
     offset = models.PositiveBigIntegerField(null=True)

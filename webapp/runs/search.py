@@ -9,7 +9,16 @@ from django.db import connection
 from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
-from webapp.runs.fulltext import MARK, POSTGRES_VECTOR, POSTGRES_WORDS, TABLE, facet, reward_bin
+from webapp.runs.episode_tags import EpisodeFilter
+from webapp.runs.fulltext import (
+    MARK,
+    POSTGRES_TAGS,
+    POSTGRES_VECTOR,
+    POSTGRES_WORDS,
+    TABLE,
+    facet,
+    reward_bin,
+)
 from webapp.runs.models import Rollout, Run
 
 OUTCOMES = {"right": True, "wrong": False, "unscored": None}
@@ -55,6 +64,7 @@ class Filters:
     max_reward: float | None = None
     repetitive: bool = False
     search: Search = field(default_factory=Search)
+    episode: EpisodeFilter = field(default_factory=EpisodeFilter)
     among: tuple[int, ...] | None = None  # ids
 
 
@@ -85,6 +95,9 @@ class Finder:
             for term in self._filters.search.terms:
                 condition = f"{POSTGRES_VECTOR} @@ phraseto_tsquery('simple', {POSTGRES_WORDS.format('%s')})"
                 rows = rows.filter(RawSQL(condition, [term], BooleanField()))
+            if tags := self._filters.episode.tags:
+                condition = f"tags IS NOT NULL AND {POSTGRES_TAGS} @> %s::text[]"
+                rows = rows.filter(RawSQL(condition, [tags], BooleanField()))
             rows = rows.filter(id__range=(low, high)).order_by("-id" if backwards else "id")
             return [Match(*row) for row in rows[:most]]
         sql, parameters = rows.query.sql_with_params()
@@ -119,7 +132,7 @@ class Finder:
     def _expression(self) -> str:
         """The filters in FTS5's language, where a string in quotes is only ever text."""
         filters, run = self._filters, self._run.pk
-        parts = []
+        parts = [facet(run, "e", tag) for tag in filters.episode.tags]
         if filters.task:
             parts.append(facet(run, "t", filters.task.encode().hex()))
         if filters.outcome:

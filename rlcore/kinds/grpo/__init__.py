@@ -13,6 +13,10 @@ def _step_line(data: dict[str, Any]) -> str:
     outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
     if data["unscored"]:
         outcome += f"  unscored {data['unscored']}"
+    if episodes := data.get("episodes"):
+        outcome += f"  turns {episodes['turns']:.1f}  calls {episodes['calls']:.1f}"
+        if unfinished := episodes["count"] - episodes["endings"].get("finished", 0):
+            outcome += f"  unfinished {unfinished}"
     line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"
     if data["non_finite"]:
         return f"{line}  (not finite: {', '.join(data['non_finite'])})"

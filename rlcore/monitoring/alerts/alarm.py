@@ -8,6 +8,7 @@ from pathlib import Path
 from rlcore.config import RunConfig
 from rlcore.errors import StoppedByAlert, UserError
 from rlcore.monitoring.alerts import rules
+from rlcore.monitoring.alerts.episodes import EpisodeRules
 from rlcore.monitoring.alerts.rules import FEWEST_GROUPS, LEVELS, Alert, Metrics, Window
 from rlcore.rundir import Cursor, current_events, read_events, read_rows, recorded_measures
 from rlcore.rundir.events import Event
@@ -40,6 +41,7 @@ class Detector:
     def __init__(self, run: Path, tasks: int) -> None:
         self._run, self._is_mix = run, tasks > 1
         self._trends: dict[str, _Trend] = {}  # by task, and under "" the whole run's
+        self._episodes = EpisodeRules()
         self._evaluations: dict[str, tuple[Event, Event]] = {}  # the first and the best, by set
         self._active: dict[tuple[str, str], tuple[int, int]] = {}  # its worst level, and when it last held
 
@@ -73,6 +75,8 @@ class Detector:
                     yield replace(alert, subject=task, severity=severity, show=alert.show | {"task": task})
                 elif alert:
                     yield alert
+            if not task:
+                yield from self._episodes(now, first)
 
     def _evaluation(self, event: Event) -> Iterator[Alert]:
         name = event.data.get("set") or ""

@@ -50,6 +50,11 @@ class Window:
     def share(self, key: str, of: str = "rollouts") -> float:
         return self.total(key) / self.total(of)
 
+    def ended(self, *endings: str) -> int:
+        """How many of its episodes ended in these ways."""
+        counts = (row["episodes"]["endings"] for row in self.rows if "episodes" in row)
+        return sum(own.get(ending, 0) for own in counts for ending in endings)
+
     def values(self, key: str) -> list[float]:
         return [row[key] for row in self.rows if row.get(key) is not None]
 
@@ -88,7 +93,7 @@ class Alert:
     subject: str = ""  # the task or evaluation set, when it is about one
 
 
-_NEARLY_ALL = 0.9
+NEARLY_ALL = 0.9
 
 
 def signal(now: Window, first: Window | None) -> Alert | None:
@@ -97,18 +102,18 @@ def signal(now: Window, first: Window | None) -> Alert | None:
     if now.by_score:
         return _equal_scores(now, first)
     groups, wrong, right = now.total("groups"), now.total("tied_wrong"), now.total("tied_right")
-    if right >= _NEARLY_ALL * groups:
+    if right >= NEARLY_ALL * groups:
         seen = f"In {now}, every answer was right in {right} of {groups} groups."
         fix = (
             "There is little left to learn here. Stop, or fork the run with harder problems. If a few still "
             "fail, a higher groups.skip_mastered spends more of each step on those."
         )
         return Alert("mastered", "info", "The task is mastered", seen, fix, now.steps, {"outcome": "right"})
-    if wrong < _NEARLY_ALL * groups:
+    if wrong < NEARLY_ALL * groups:
         return None
     return Alert(
         "no_signal",
-        _severe_if(wrong == groups and first is not None),
+        severe_if(wrong == groups and first is not None),
         "No signal",
         f"In {now}, every answer was equally wrong in {wrong} of {groups} groups, which teach nothing.",
         "Check that the answers are wrong, not just off format or cut off. If so, begin with a supervised "
@@ -120,11 +125,11 @@ def signal(now: Window, first: Window | None) -> Alert | None:
 
 def _equal_scores(now: Window, first: Window | None) -> Alert | None:
     groups, tied = now.total("groups"), now.total("tied_groups")
-    if tied < _NEARLY_ALL * groups:
+    if tied < NEARLY_ALL * groups:
         return None
     return Alert(
         "no_signal",
-        _severe_if(tied == groups and first is not None),
+        severe_if(tied == groups and first is not None),
         "No signal",
         f"In {now}, every reply had the same reward in {tied} of {groups} groups, which teach nothing.",
         "If a group's replies are all the same, stop, or fork from an earlier step with a KL weight or a "
@@ -153,7 +158,7 @@ def entropy(now: Window, first: Window | None) -> Alert | None:
     if level < start / 4 and now.share("correct") < 0.5:
         return Alert(
             "entropy_collapse",
-            _severe_if(level < start / 20),
+            severe_if(level < start / 20),
             "Entropy has collapsed",
             f"Entropy fell from {start:.2g} to {level:.2g} in {now}, with only {now.share('correct'):.0%} of "
             "answers right. The model has stopped exploring before it learned the task.",
@@ -164,7 +169,7 @@ def entropy(now: Window, first: Window | None) -> Alert | None:
     if level > max(2 * start, start + 0.7):
         return Alert(
             "entropy_explosion",
-            _severe_if(level > start + 2),
+            severe_if(level > start + 2),
             "Entropy is exploding",
             f"Entropy rose from {start:.2g} to {level:.2g} in {now}. Completions are turning into noise.",
             "Fork from an earlier step with a lower learning rate or entropy bonus, or with a KL weight.",
@@ -191,13 +196,16 @@ def leaving_the_teacher(now: Window, first: Window | None) -> Alert | None:
 
 
 def truncation(now: Window, first: Window | None) -> Alert | None:
-    if not first or (share := now.share("truncated")) < first.share("truncated") + 0.25:
+    def cut_off(window: Window) -> float:  # episodes have alerts of their own, which name the limit
+        return (window.total("truncated") - window.ended("token_limit")) / window.total("rollouts")
+
+    if not first or (share := cut_off(now)) < cut_off(first) + 0.25:
         return None
     return Alert(
         "rising_truncation",
-        _severe_if(share >= _NEARLY_ALL),
+        severe_if(share >= NEARLY_ALL),
         "More completions are cut off",
-        f"{share:.0%} of completions hit the token limit in {now}, up from {first.share('truncated'):.0%}.",
+        f"{share:.0%} of completions hit the token limit in {now}, up from {cut_off(first):.0%}.",
         "If they are still working, raise sampling.max_tokens. If they ramble, set "
         "algorithm.overlong_tokens.",
         now.steps,
@@ -206,7 +214,7 @@ def truncation(now: Window, first: Window | None) -> Alert | None:
 
 
 def reward_without_correctness(now: Window, first: Window | None) -> Alert | None:
-    if not first or now.by_score or now.share("correct") >= _NEARLY_ALL:
+    if not first or now.by_score or now.share("correct") >= NEARLY_ALL:
         return None
     # The reward less what being right earns: a lucky draw of problems raises both, and so is no alarm.
     (reward, _), (other, error) = now.rise("reward", first), now.rise("other_reward", first)
@@ -233,7 +241,7 @@ def repetition(now: Window, first: Window | None) -> Alert | None:
         return None
     return Alert(
         "repetition",
-        _severe_if(share >= _NEARLY_ALL),
+        severe_if(share >= NEARLY_ALL),
         "Completions repeat themselves",
         f"{share:.0%} of completions in {now} end in a loop.",
         "Check that no verifier pays for length. Lower the learning rate, or set algorithm.overlong_tokens.",
@@ -253,7 +261,7 @@ def logprob_gap(now: Window, first: Window | None) -> Alert | None:
     figures = f" (a mean ratio of {ratio:.3g} and a KL of {kl:.1e})" if ratio else ""
     return Alert(
         "logprob_gap",
-        _severe_if(gap >= 0.25),
+        severe_if(gap >= 0.25),
         "The sampler and the trainer disagree",
         f"Their log-probs differ by {gap:.2g} a token in {now}{figures}, so the update is for tokens that "
         f"another distribution sampled.{' Importance weights correct only part of that.' * is_corrected}",
@@ -266,14 +274,14 @@ def logprob_gap(now: Window, first: Window | None) -> Alert | None:
 
 
 def verifier_failures(now: Window, first: Window | None) -> Alert | None:
-    if (share := now.share("unscored")) < 0.05 or now.total("unscored") < 3:
+    failures = now.total("unscored") - now.ended("crash", "time_limit")  # no verifier saw those
+    if (share := failures / now.total("rollouts")) < 0.05 or failures < 3:
         return None
     return Alert(
         "verifier_failures",
-        _severe_if(share >= 0.5),
+        severe_if(share >= 0.5),
         "A verifier is failing",
-        f"{now.total('unscored')} of {now.total('rollouts')} rollouts in {now} got no score, and taught "
-        "nothing.",
+        f"{failures} of {now.total('rollouts')} rollouts in {now} got no score, and taught nothing.",
         "Each one's explanation has the cause. Repair the verifier, or raise its time limit.",
         now.steps,
         {"outcome": "unscored"},
@@ -294,7 +302,7 @@ def non_finite(now: Window, first: Window | None) -> Alert | None:
     )
 
 
-def _severe_if(condition: bool) -> Severity:
+def severe_if(condition: bool) -> Severity:
     return "severe" if condition else "warning"
 
 

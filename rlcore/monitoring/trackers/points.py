@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rlcore.rundir.events import Event
+from rlcore.rundir.transcript import ENDINGS
 
 TRACKED = ("step", "eval", "set")
 _OF_VERDICT = ("fixed", "broken", "p_value")
@@ -22,6 +23,8 @@ class Point:
         if event.kind == "step":
             section, is_judged = "train", data["rollouts"] and data.get("led_by") != "score"
             data["accuracy"] = data["correct"] / data["rollouts"] if is_judged else None
+            if episodes := data.get("episodes"):  # a tracker would join a curve over the steps that had none
+                data["episodes"] = episodes | {"endings": dict.fromkeys(ENDINGS, 0) | episodes["endings"]}
         else:
             section = f"set/{data['set']}" if event.kind == "set" else "eval"
             data["verdict"] = {key: (data.get("verdict") or {}).get(key) for key in _OF_VERDICT}

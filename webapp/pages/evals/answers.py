@@ -9,11 +9,14 @@ from django.core.paginator import Paginator
 from django.http import HttpRequest
 
 from rlcore.rundir import recorded_measures
+from rlcore.rundir.transcript import parting
 from rlcore.stats.gain import CAUSES, main_cause
 from rlcore.stats.measures import Measure
 from webapp.pages.evals.diff import changes, marked
 from webapp.pages.evals.sides import Side
 from webapp.pages.query import pin
+from webapp.pages.run.episode_filters import EpisodeQuery
+from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.evaluations import Comparison, compare_evaluations, ready_of
 from webapp.runs.rows import evaluation_prefills
 
@@ -80,6 +83,18 @@ def _listing(
         pin(request, flagged=None)
     only_noted = request.GET.get("flagged") == "1"
     in_task = [problem for problem, own in shared.items() if task in (None, own)]
+    query = EpisodeQuery(request.GET)
+    episodes = query.wanted
+    if any(episodes):
+        answers = (
+            side.run.answers.filter(episodes.condition, step=side.step, set=side.set) for side in sides
+        )
+        passing = {problem for own in answers for problem in own.values_list("problem_id", flat=True)}
+        if wanted in shared and wanted not in passing:
+            pin(request, **dict.fromkeys(episodes._fields))
+            query, episodes = EpisodeQuery(request.GET), EpisodeFilter()
+        else:
+            in_task = [problem for problem in in_task if problem in passing]
     classes = {
         problem: ["apart"]
         if graders_differ
@@ -112,13 +127,15 @@ def _listing(
         "task": task,
         "noted": len(noted.intersection(in_task)),
         "only_noted": only_noted,
+        "wanted": episodes,
+        "episode_menus": query.menus(sides[-1].run) or query.menus(sides[0].run),
         "filters": [{"name": name, "label": label, "count": counts[name]} for name, label in filters.items()],
         "total": len(classes),
         "show": show,
         "diff": diff,
         "page": page,
         "texts": len(page) * (samples + 1),
-        "problems": _cards(sides, {problem: classes[problem][0] for problem in page}, diff),
+        "problems": _cards(sides, {problem: classes[problem][0] for problem in page}, diff, episodes),
     }
 
 
@@ -155,14 +172,16 @@ def _classes(samples: Sequence[Sequence[Any]], measure: Measure) -> list[str]:
     return found
 
 
-def _cards(sides: Sequence[Side], outcomes: dict[str, str], diff: bool) -> list[dict[str, Any]]:
+def _cards(
+    sides: Sequence[Side], outcomes: dict[str, str], diff: bool, episodes: EpisodeFilter
+) -> list[dict[str, Any]]:
     """For each problem and side, one answer leads and the other samples follow."""
     answers = [_answers(side, list(outcomes)) for side in sides]
     shown = []
     for problem, outcome in outcomes.items():
         telling = {"fixed": (False, True), "broken": (True, False)}.get(outcome, (None, None))
         columns = [
-            _column(side, own[problem], wanted)
+            _column(side, own[problem], wanted, episodes)
             for side, own, wanted in zip(sides, answers, telling, strict=False)
         ]
         card = {
@@ -170,8 +189,11 @@ def _cards(sides: Sequence[Side], outcomes: dict[str, str], diff: bool) -> list[
             "outcome": outcome,
             "label": (_APART | _labels(sides)).get(outcome, "Unscored"),
         }
-        if diff and len(columns) == 2:
-            old, new = (column["lead"] for column in columns)
+        old, new = columns[0]["lead"], columns[-1]["lead"]
+        if diff and old is not new and old.transcript and new.transcript:
+            old.rival, new.rival = (new.transcript, "del"), (old.transcript, "ins")
+            card["remark"] = "The same episode." * (parting(old.transcript, new.transcript) is None)
+        elif diff and old is not new and not (old.transcript or new.transcript):
             removed, added, card["remark"] = changes(old.text, new.text)
             for answer, spans, tag in ((old, removed, "del"), (new, added, "ins")):
                 if answer.text and (removed or added):
@@ -193,11 +215,14 @@ def _answers(side: Side, problems: list[str]) -> dict[str, list[Any]]:
     return found
 
 
-def _column(side: Side, answers: list[Any], wanted: bool | None) -> dict[str, Any]:
-    """The lead is an answer that was written about, or else one that shows the change."""
-    lead = max(
-        answers, key=lambda answer: (bool(answer.note), wanted is not None and answer.correct is wanted)
-    )
+def _column(side: Side, answers: list[Any], wanted: bool | None, episodes: EpisodeFilter) -> dict[str, Any]:
+    """The lead is an answer that the filter finds, that was written about, or else that shows the change."""
+
+    def rank(answer: Any) -> tuple[bool, ...]:
+        passes = all(tag in (answer.tags or "") for tag in episodes.tags)
+        return passes, bool(answer.note), wanted is not None and answer.correct is wanted
+
+    lead = max(answers, key=rank)
     outcomes = [answer.correct for answer in answers]
     others = [answer for answer in answers if answer is not lead]
     return {

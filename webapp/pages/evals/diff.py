@@ -9,11 +9,13 @@ from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
 from rlcore.formats.thinking import split_thinking
+from rlcore.rundir.transcript import Transcript, parting
 
 Spans = list[tuple[int, int]]  # the characters that the other text lacks
 
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[\u3040-\u9fff]|\w+|\S")  # Chinese and Japanese have no spaces
 LONGEST = 8000  # words that are compared; the table has a bit for each pair
+_LONGEST_IN_AN_EPISODE = 12_000  # characters of two texts, which are shown whole if they are marked
 _ALIKE = 0.2  # the share of the shorter text that must be common, or nearly everything would be marked
 
 
@@ -42,6 +44,22 @@ def marked(text: str, spans: Spans, tag: str) -> SafeString:
         if middle
         else reply
     )
+
+
+def parting_marks(own: Transcript, other: Transcript, tag: str) -> tuple[int | None, dict[int, SafeString]]:
+    """The entry at which two episodes part, and those of its `texts` that differ, marked and by index."""
+    index = parting(own, other)
+    if index is None or index >= min(len(own.entries), len(other.entries)):
+        return index, {}
+    marks = {}
+    for at, (text, rival) in enumerate(
+        zip(own.entries[index].texts, other.entries[index].texts, strict=False)
+    ):
+        if len(text) + len(rival) < _LONGEST_IN_AN_EPISODE:
+            # Always from the old to the new, so that both sides agree on what is common.
+            spans = changes(text, rival)[0] if tag == "del" else changes(rival, text)[1]
+            marks |= {at: _marked(text, spans, tag, 0, len(text))} if spans else {}
+    return index, marks
 
 
 def _marked(text: str, spans: Spans, tag: str, done: int, end: int) -> SafeString:

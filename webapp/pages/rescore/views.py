@@ -20,7 +20,7 @@ from webapp.pages.rescore.charts import rescore_charts, survey_charts
 from webapp.pages.rescore.form import RewardForm
 from webapp.pages.rescore.starting import recorded_config, start_rescore, start_survey
 from webapp.pages.run.summaries import header
-from webapp.runs.models import Run
+from webapp.runs.models import Run, Sample
 from webapp.scheduler.models import Job
 
 _PAGE, _EARLIER = 20, 12
@@ -145,12 +145,22 @@ def _page(request: HttpRequest, run: Run, kind: str, context: dict[str, Any]) ->
     )
 
 
+def _played(run: Run, row: dict[str, Any]) -> Sample | None:
+    """A result has only an episode's last turn. The index has the rest, unless the step was redone."""
+    place = {name: row[name] for name in ("step", "sample", "problem_id", "text")}
+    if "group" in row:
+        return run.rollouts.filter(group=row["group"], **place).exclude(episode=None).first()
+    return run.answers.filter(set=row.get("set") or "", **place).exclude(episode=None).first()
+
+
 def _found(request: HttpRequest, run: Run, result: dict[str, Any]) -> dict[str, Any]:
     rows = {name: result.get(name, result["marks"].get(name)) for name in _LISTS}
     names = [name for name in _LISTS if rows[name]]
     show = request.GET.get("show", "")
     show = show if show in names else next(iter(names), "")
     page = Paginator(rows.get(show, []), _PAGE).get_page(request.GET.get("page"))
+    if run.config.has_episodes:
+        page.object_list = [row | {"played": _played(run, row)} for row in page.object_list]
     return {
         "result": result,
         "work": describe_work(result),

@@ -18,6 +18,7 @@ from rlcore.rundir import RunDir
 from rlcore.rundir.exports import table_lines
 from webapp.notes.report import notes_of
 from webapp.notes.views import annotator
+from webapp.pages.run.shading import decoded
 from webapp.runs.models import Answer, Rollout, Run
 
 _EXPORTS = ("metrics", "rollouts", "evals")
@@ -68,18 +69,21 @@ def report_file(run: Run, answers: int = DEFAULT_ANSWERS, with_notes: bool = Tru
 
 def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:
     field = "rejected" if model is Answer and request.GET.get("reply") == "rejected" else "text"
-    found = model.objects.filter(run_id=pk, pk=sample).values_list(field, flat=True).first()
-    if found is None:
+    found: Rollout | Answer = get_object_or_404(model, run_id=pk, pk=sample)
+    if found.transcript:
+        exact = decoded(found.run, found) if isinstance(found, Rollout) else None
+        return HttpResponse(exact or found.transcript.as_text(), _PLAIN)
+    if (written := getattr(found, field)) is None:
         raise Http404
-    return HttpResponse(found, _PLAIN)
+    return HttpResponse(written, _PLAIN)
 
 
 def _table(run: Run, directory: RunDir, what: str, extension: str) -> Iterator[bytes]:
     if what == "evals":
         annotated = annotator(run.answer_notes.all())
-        lines = table_lines(lambda: map(annotated, directory.evals()), what, extension)
+        lines = table_lines(lambda: map(annotated, directory.evals()), what, extension, run.path)
     else:
-        lines = table_lines(getattr(directory, what), what, extension)
+        lines = table_lines(getattr(directory, what), what, extension, run.path)
     # Without the mark, Excel reads the file in the system's legacy encoding.
     return chain([BOM_UTF8], lines) if extension == "csv" else lines
 

@@ -12,6 +12,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from rlcore.errors import UserError
 from webapp.datasets.imports import from_rollouts
+from webapp.pages.run.episode_filters import EpisodeQuery
 from webapp.pages.run.shading import shading
 from webapp.pages.run.summaries import header
 from webapp.runs.models import Rollout, Run
@@ -23,7 +24,7 @@ _COUNTED, _MOST_SAVED = 1000, 100_000
 _PAGE, _LONGEST_PAGE = 24, 48  # between the two, a page ends where a group does
 
 
-class _Query(forms.Form):
+class _Query(EpisodeQuery):
     q = forms.CharField(label="Search", max_length=300, required=False)
     to = forms.IntegerField(label="To step", min_value=0, max_value=10**9, required=False)
     task = forms.CharField(label="Task", max_length=1000, required=False)
@@ -65,6 +66,7 @@ class _Query(forms.Form):
             given.get("from"),
             given.get("to"),
             search=Search.typed(given.get("q", "")),
+            episode=self.wanted,
             **{name: given[name] for name in same if name in given},
         )
 
@@ -96,7 +98,9 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
     counted = finder.find(_COUNTED + 1)
     page = _page(finder, counted, query.cleaned_data.get("after"), query.cleaned_data.get("before"))
     rollouts = list(
-        Rollout.objects.filter(pk__in=[match.id for match in page.matches]).defer("prompt").order_by("pk")
+        Rollout.objects.filter(pk__in=[match.id for match in page.matches])
+        .defer("prompt", "searched")
+        .order_by("pk")
     )
     add_prefills(run, rollouts)
     for rollout in rollouts:
@@ -108,6 +112,8 @@ def explorer(request: HttpRequest, pk: int) -> HttpResponse:
         "chosen": query.cleaned_data,
         "filtered": filters != Filters(),
         "search": filters.search,
+        "wanted": filters.episode,
+        "episode_menus": query.menus(run),
         "texts": 2 * len(rollouts),
         "tasks": list(dict.fromkeys(filter(None, [*run.config.task_labels, filters.task]))),
         "count": min(len(counted), _COUNTED),

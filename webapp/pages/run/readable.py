@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 from itertools import islice
@@ -43,19 +43,36 @@ class Typesetter:
     """Keeps one page's texts within its size, and their formulas within its time."""
 
     def __init__(self, search: Search, texts: int) -> None:
-        self._search, self._texts = search, texts  # how many are expected
+        self.search, self._texts = search, texts  # how many are expected
         self._bytes, self._seconds = _PAGE_BYTES, _FORMULA_SECONDS
 
     def show(self, text: str) -> Shown:
         room = self._bytes // max(self._texts, 8)
         self._texts -= 1
+        return self._show(text, room, True)
+
+    def show_together(self, texts: Sequence[tuple[str, bool]], is_alone: bool) -> list[Shown]:
+        """The texts of an episode, each with whether it may be set. The short ones are never clipped.
+
+        They share the room of two texts, or half of what is left if the episode `is_alone` on its page.
+        """
+        room = self._bytes // 2 if is_alone else 2 * self._bytes // max(self._texts, 8)
+        self._texts -= 2
+        shown: dict[int, Shown] = {}
+        for index in sorted(range(len(texts)), key=lambda index: len(texts[index][0])):
+            (text, may_set), before = texts[index], self._bytes
+            shown[index] = self._show(text, room // (len(texts) - len(shown)), may_set)
+            room -= before - self._bytes
+        return [shown[index] for index in range(len(texts))]
+
+    def _show(self, text: str, room: int, may_set: bool) -> Shown:
         for limit in (room, room // 3, room // _WORST_GROWTH):
             kept, left_out = self._clipped(text, max(_SHORTEST, min(_LONGEST, limit)))
-            spans = list(islice(self._search.spans(kept), _MOST_MARKS))
+            spans = list(islice(self.search.spans(kept), _MOST_MARKS))
             raw = _marked(kept, spans, 0, len(kept))
             if (size := len(raw.encode())) <= room:
                 break
-        rich = "".join(self._set(kept, spans)) if 2 * size <= room else raw
+        rich = "".join(self._set(kept, spans)) if may_set and 2 * size <= room else raw
         differs = rich != raw and size + len(rich.encode()) <= room
         self._bytes -= size + (len(rich.encode()) if differs else 0)
         return Shown(mark_safe(raw), mark_safe(rich) if differs else None, left_out, bool(spans))
@@ -65,7 +82,7 @@ class Typesetter:
         if len(text) <= limit:
             return text, 0
         half = limit // 2
-        match = next((start for start, _ in self._search.spans(text)), 0)
+        match = next((start for start, _ in self.search.spans(text)), 0)
         start = min(match - half // 2, len(text) - limit) if match > half * 0.8 else 0
         return f"{'[…] ' if start else ''}{text[start : start + half]}\n[…]\n{text[-half:]}", len(
             text

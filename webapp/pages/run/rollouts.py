@@ -36,7 +36,7 @@ def by_step(request: HttpRequest, pk: int) -> HttpResponse:
     members = run.rollouts.filter(step=step, group=group).order_by(BEST_FIRST, "sample")
     alone = nearest(request, "sample", range(members.count()), default=-1)
     shown = members if alone < 0 else members.filter(sample=alone)
-    page = Paginator(shown, _ROLLOUTS_SHOWN).get_page(request.GET.get("page"))
+    page = Paginator(shown.defer("searched"), _ROLLOUTS_SHOWN).get_page(request.GET.get("page"))
     rollouts = list(page)
     add_prefills(run, rollouts)
     token = nearest(request, "token", range(max(rollout.length or 0 for rollout in rollouts) or 1), default=0)

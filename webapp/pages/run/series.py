@@ -98,8 +98,10 @@ def _evaluations(run: Run, *kinds: str) -> Evaluations:
 def _of_steps(chart: Chart, columns: dict[Metric, Column]) -> list[_Curve]:
     def read(name: str, path: Metric) -> _Curve:
         values = columns[(*path, chart.key) if chart.key else path]
-        if chart.per_rollout:
-            values = values / columns[*path, "rollouts"]
+        if chart.divisor:
+            values = values / columns[*path, chart.divisor]
+        if chart.count_in:
+            values = np.nan_to_num(values) / columns[chart.count_in]
         return _Curve(name, np.arange(1, len(values)), values[1:])
 
     if chart.only:

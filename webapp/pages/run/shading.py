@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from html import escape
+from itertools import accumulate, chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from webapp.runs.rows import whole_rows
 
 _TOKENS_ON_A_PAGE = 10_000
 _MOST_TOKENS_IN_A_CHARACTER = 8
+_BY_TOKEN = ("token_ids", "logprobs", "entropies", "trainer_logprobs", "teacher_logprobs")
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,7 @@ class Shaded:
     first: int = 0  # the tokens on show
     end: int = 0
     total: int = 0
+    turns: Mapping[int, SafeString] = field(default_factory=dict)  # an episode's, by their messages' places
 
 
 @dataclass(frozen=True)
@@ -138,10 +141,9 @@ def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int,
             note="This group's tokens were not kept: the run keeps them for a sample of its groups "
             "(sampling.token_detail)."
         )
-    if (
-        name in ("entropy", "gap")
-        and row.get("entropies" if name == "entropy" else "trainer_logprobs") is None
-    ):
+    turns = _turns(row) if row.get("ending") else {0: row}
+    measured = {"entropy": "entropies", "gap": "trainer_logprobs"}.get(name)
+    if measured and turns and all(turn.get(measured) is None for turn in turns.values()):
         why = (
             f"is left out of the loss ({row['left_out'].replace('_', ' ')})"
             if row.get("left_out")
@@ -150,18 +152,51 @@ def _shaded(row: Mapping[str, Any], tokenizer: Tokenizer, name: str, first: int,
         return Shaded(
             note=f"{SCALES[name].title} was not measured: this rollout {why}, so the trainer skipped it."
         )
-    total, spans = len(row["token_ids"]), []
+    *starts, total = accumulate((len(turn["token_ids"]) for turn in turns.values()), initial=0)
     end = first = first if first < total else 0
-    for tokens, text in pieces(tokenizer, row["token_ids"], first):
-        values, end = _values(row, tokens), tokens.stop
-        hover = ", ".join(f"{key} {value:.3g}" for key, value in values.items())
-        if end - tokens.start > 1:
-            hover += f", over {end - tokens.start} tokens"
-        shade = _WITH_TEACHER[name].shade(values[name]) if name in values else 4  # it was not finite
-        spans.append(f'<span class="s{shade}" title="{hover}">{escape(text, quote=False)}</span>')
-        if end - first >= room:
-            break
-    return Shaded(mark_safe("".join(spans)), first=first, end=end, total=total)
+    spans: dict[int, list[str]] = {}
+    for start, (place, turn) in zip(starts, turns.items(), strict=True):
+        for tokens, text in pieces(tokenizer, turn["token_ids"], max(0, first - start)):
+            if spans and end - first >= room:
+                break
+            spans.setdefault(place, []).append(_span(turn, tokens, text, name))
+            end = start + tokens.stop
+    html = {place: mark_safe("".join(own)) for place, own in spans.items()}
+    if row.get("ending"):
+        return Shaded(first=first, end=end, total=total, turns=html)
+    return Shaded(html.get(0, mark_safe("")), first=first, end=end, total=total)
+
+
+def _turns(row: Mapping[str, Any]) -> dict[int, Mapping[str, Any]]:
+    """The tokens that the model wrote in an episode, and their values, by the place of each turn."""
+    turns: dict[int, Mapping[str, Any]] = {}
+    for branch in [row, *row.get("branches", ())]:
+        ends = accumulate(segment["length"] for segment in branch["segments"])
+        for segment, end in zip(branch["segments"], ends, strict=True):
+            if segment["trainable"]:
+                own = slice(end - segment["length"], end)
+                turns[segment["message"]] = {key: branch[key][own] for key in _BY_TOKEN if branch.get(key)}
+    return dict(sorted(turns.items()))
+
+
+def _span(row: Mapping[str, Any], tokens: slice, text: str, name: str) -> str:
+    values, count = _values(row, tokens), tokens.stop - tokens.start
+    hover = ", ".join(f"{key} {value:.3g}" for key, value in values.items())
+    if count > 1:
+        hover += f", over {count} tokens"
+    shade = _WITH_TEACHER[name].shade(values[name]) if name in values else 4  # it was not finite
+    return f'<span class="s{shade}" title="{hover}">{escape(text, quote=False)}</span>'
+
+
+def decoded(run: Run, rollout: Rollout) -> str | None:
+    """An episode's text exactly as the model read and wrote it, or None if its tokens cannot be had."""
+    try:
+        tokenizer, [row] = _tokenizer(run), whole_rows(run.path, [rollout])
+        sequences = [[*chain(b["prompt_ids"], b["token_ids"])] for b in [row, *row["branches"]]]  # type: ignore[arg-type]
+    except (UserError, OSError, ValueError, KeyError, TypeError):
+        return None
+    texts = tokenizer.decode_batch(sequences, skip_special_tokens=False)
+    return "\n\n===== The context was rewritten, and is now: =====\n\n".join(texts) or None
 
 
 def _values(row: Mapping[str, Any], tokens: slice) -> dict[str, float]:

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from webapp.pages.run import downloads, explorer, rollouts, views
+from webapp.pages.run import downloads, episodes, explorer, rollouts, views
 from webapp.runs.models import Answer, Rollout
 
 urlpatterns = [
@@ -11,6 +11,8 @@ urlpatterns = [
     path("runs/<int:pk>/explorer/", explorer.explorer, name="explorer"),
     path("runs/<int:pk>/rollouts/<int:sample>.txt", downloads.text, {"model": Rollout}, name="rollout-text"),
     path("runs/<int:pk>/answers/<int:sample>.txt", downloads.text, {"model": Answer}, name="answer-text"),
+    path("runs/<int:pk>/rollouts/<int:sample>/", episodes.whole, {"model": Rollout}, name="rollout-episode"),
+    path("runs/<int:pk>/answers/<int:sample>/", episodes.whole, {"model": Answer}, name="answer-episode"),
     path("runs/<int:pk>/export/<slug:what>.<slug:extension>", downloads.export, name="run-export"),
     path("runs/<int:pk>/report.html", downloads.report, name="run-report"),
     path("runs/<int:pk>/settings/", views.settings, name="run-settings"),

@@ -52,7 +52,12 @@ class QuestionForm(forms.Form):
         steps, tasks = (cast(forms.ChoiceField, self.fields[name]) for name in ("step", "task"))
         steps.choices = [(step, step_label(run, step)) for step in reversed(kept)]
         tasks.choices = [
-            *((index, f"As in training on {label}") for index, label in enumerate(run.config.task_labels)),
+            *enumerate(
+                f"In the wording of {label}, without tools"
+                if task.episode_parts
+                else f"As in training on {label}"
+                for label, task in zip(run.config.task_labels, run.config.tasks, strict=True)
+            ),
             ("", "As typed, with no template"),
         ]
 

@@ -1,8 +1,6 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-from webapp.runs import fulltext
-
 
 class Migration(migrations.Migration):
     dependencies = [("runs", "0003_catalog")]
@@ -36,8 +34,5 @@ class Migration(migrations.Migration):
         migrations.AddField("rollout", "offset", models.PositiveBigIntegerField(null=True)),
         migrations.AddIndex("event", models.Index(fields=["run", "kind", "step"], name="event_step")),
         migrations.AddIndex("rollout", models.Index(fields=["run", "reward"], name="rollout_reward")),
-        migrations.RunPython(
-            lambda _, editor: fulltext.install(editor.connection),
-            lambda _, editor: fulltext.uninstall(editor.connection),
-        ),
+        # This also made the full-text index, which 0010 makes anew over the columns that it adds.
     ]

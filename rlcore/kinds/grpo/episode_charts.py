@@ -1,0 +1,95 @@
+"""The charts of a run whose tasks have tools, an environment or an agent."""
+
+from dataclasses import replace
+
+from rlcore.kinds.display import Chart
+from rlcore.rundir.transcript import ENDINGS
+
+_STEP, _TOOLS, _COUNT = ("episodes",), ("episodes", "tools"), ("episodes", "count")
+_NO_CALLS = "No tool has been called."
+EPISODES = [
+    Chart(
+        "",
+        "Turns",
+        "The model's, in a mean episode. Should settle at what the task needs, clear of the turn limit.",
+        within=_STEP,
+        only="turns",
+        id="turns",
+    ),
+    Chart(
+        "calls",
+        "Calls of each tool",
+        "In a mean episode. One that falls to 0 has been given up: check that the task did not need it.",
+        within=_TOOLS,
+        count_in=_COUNT,
+        empty=_NO_CALLS,
+    ),
+    Chart(
+        "errors",
+        "Errors of each tool",
+        "Share of its calls that fail or have wrong arguments. Should fall; near 100%, it may be broken.",
+        within=_TOOLS,
+        per="calls",
+        format=".0%",
+        empty=_NO_CALLS,
+    ),
+    Chart(
+        "",
+        "Endings",
+        "Share of episodes. Nearly all should finish. A crash or the time limit leaves one unscored.",
+        within=(*_STEP, "endings"),
+        count_in=_COUNT,
+        order=tuple(ENDINGS),
+        format=".0%",
+        id="endings",
+    ),
+    Chart(
+        "",
+        "Tool use",
+        "Share of episodes in which a call reached a tool. Should near 100% where the task needs one.",
+        within=_STEP,
+        only="calling",
+        count_in=_COUNT,
+        format=".0%",
+        id="calling",
+    ),
+    Chart(
+        "",
+        "Invalid calls",
+        "In a mean episode: malformed, of an unknown tool or with wrong arguments. Should fall to 0.",
+        within=_STEP,
+        only="invalid_calls",
+        count_in=_COUNT,
+        id="invalid-calls",
+    ),
+    Chart(
+        "",
+        "Longest wait",
+        "Seconds that the slowest episode spent outside the model. Should stay far below its time limit.",
+        within=_STEP,
+        only="waiting_seconds",
+        extra=True,
+        id="waiting",
+    ),
+    Chart(
+        "",
+        "Branches",
+        "In a mean episode. It is 1 unless a template or an agent rewrites the context, which costs tokens.",
+        within=_STEP,
+        only="branches",
+        extra=True,
+        id="branches",
+    ),
+]
+_REWORDED = {
+    "length": {"healthy": "Mean tokens that the model wrote, over all its turns. Results are not counted."},
+    "unscored": {
+        "title": "Unscored",
+        "healthy": "Share of rollouts lost to a crash, the time limit or a failing verifier. Should be 0.",
+    },
+}
+
+
+def for_episodes(chart: Chart) -> Chart:
+    """One of the usual charts, in words that are true of episodes."""
+    return replace(chart, **_REWORDED.get(chart.key, {}))  # type: ignore[arg-type]
