@@ -13,6 +13,7 @@ from typing import Any
 import tomli_w
 
 from rlcore.config import RunConfig, to_data
+from rlcore.config.episodes import SERVER, is_server
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, NAMES_A_POLICY
 from rlcore.config.overrides import locate
@@ -258,7 +259,15 @@ def without_folders(config: RunConfig) -> dict[str, Any]:
         if key in NAMES_A_POLICY or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
             table, name = locate(data, key)
             table[name] = _short(value)
+    for source in [*data.get("tasks", ()), *data["eval"].get("sets", ())]:
+        source |= {key: _part(source[key]) for key in ("environment", "agent") if source.get(key)}
+        source |= {"tools": list(map(_part, source["tools"]))} if source.get("tools") else {}
     return data
+
+
+def _part(name: str) -> str:
+    """A tool, an environment or an agent. A server's address may be private, or have a key in it."""
+    return f"{SERVER}ADDRESS" if is_server(name) and not name.startswith(SERVER) else _short(name)
 
 
 def _public(config: RunConfig) -> str:

@@ -6,18 +6,20 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from rlcore.config.episodes import BUILT_IN_TOOLS
 from rlcore.config.sources import BUILT_IN
 from rlcore.config.tasks import TaskConfig
 from rlcore.errors import UserError
 from rlcore.formats.markdown import code_block, code_span
 from rlcore.formats.templates import TEMPLATES, Template
+from rlcore.formats.tools import with_tools_described
 from rlcore.kinds.base import Ignored, Setup
 from rlcore.models.qlora import BITSANDBYTES_CONFIG
 from rlcore.rundir import RunDir, current_events, read_rows
 from rlcore.rundir.events import Event
 from rlcore.rundir.records import Ready
 from rlcore.types import Problem
-from rlcore.units import describe_rate
+from rlcore.units import counted, describe_rate
 
 PAIR_SETTINGS = Ignored(
     ("reward_model", "dpo", "*.chosen_column", "*.rejected_column"), "The run reads no preference pairs"
@@ -137,12 +139,22 @@ def card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
         template = TEMPLATES.get(name, TEMPLATES["plain"])
         is_chat = ready.get("chat_template", True) and not template.reminder
         yield f"### {code_span(label)}"
+        if task.agent:
+            yield (
+                "An agent wrote every prompt, and ran any tools. Serve the model, and give that program its "
+                "address. Without it, the scores above do not apply."
+            )
+            continue
+        if task.episode_parts:
+            yield from _episode_usage(run, steps, label, task)
         if row := _generated_row(run, steps, label, task):
             before, question, after = row["prompt"].rpartition(row["question"])
             encoding = _TEXT.format(before=before, after=after, question=question, special=not is_chat)
             yield "Training used this exact text, worked examples included."
         else:
             encoding = _made_up_prompt(task, template, is_chat, config.model.thinking)
+            if task.episode_parts:
+                encoding = _with_tools(encoding)
             yield (
                 "The question is made up. The card holds no rows, worked examples, system prompt, prompt "
                 "format or instruction of the run's own: add those that training had."
@@ -159,14 +171,48 @@ def card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
             yield f"Cut the reply at the first of {code_span(json.dumps(stops))}."
 
 
+def _episode_usage(run: RunDir, steps: list[Event], label: str, task: TaskConfig) -> Iterator[str]:
+    """Users' tools are given by name only, as their descriptions are the users' own wording."""
+    row = next(_rows_of(run, steps, label), {})
+    names = [code_span(tool["function"]["name"]) for tool in row.get("tools", ())]
+    given = ["an environment"] * bool(task.environment) + [f"the tools {', '.join(names)}"] * bool(names)
+    yield (
+        f"It was trained in episodes of up to {counted(task.max_turns, 'turn')}, with "
+        f"{' and '.join(given) or 'tools'}. Its scores were measured so, and it may do far worse without. "
+        "The code below gets only its first turn. Your program must run each call, add the result to the "
+        "conversation, and generate again."
+    )
+    [offer] = with_tools_described([{"role": "system", "content": ""}], [{"name": "..."}])
+    if offer["content"].splitlines()[-1] in row.get("prompt", ""):
+        yield (
+            "Its chat template has no format for tools. So pass none to it, and end the system prompt with "
+            "this, with each tool's JSON schema on a line of its own:"
+        )
+        yield code_block(offer["content"], "text")
+        yield "Send each result as the user's turn, between `<tool_response>` and `</tool_response>`."
+
+
+def _with_tools(encoding: str) -> str:
+    given = (
+        "tools = None  # YOUR TOOLS: the functions or JSON schemas of training, if the template takes them"
+    )
+    offered = encoding.replace("turns, add_generation_prompt", "turns, tools=tools, add_generation_prompt")
+    return encoding if offered == encoding else f"{given}\n{offered}"
+
+
+def _rows_of(run: RunDir, steps: list[Event], label: str) -> Iterator[dict[str, Any]]:
+    with suppress(UserError, LookupError):  # the rows are damaged
+        for event in islice(steps, _STEPS_SEARCHED):
+            yield from (row for row in read_rows(run.path, event) if row["task"] == label)
+
+
 def _generated_row(run: RunDir, steps: list[Event], label: str, task: TaskConfig) -> dict[str, Any] | None:
     """A rollout of a built-in task in its built-in wording, which has nothing of the user's in it."""
     if task.source not in BUILT_IN or task.system or task.instruction:
         return None
-    rows = (row for event in islice(steps, _STEPS_SEARCHED) for row in read_rows(run.path, event))
-    with suppress(UserError, LookupError):  # the rows are damaged
-        return next((row for row in rows if row["task"] == label and row["question"] in row["prompt"]), None)
-    return None
+    if not set(task.episode_parts.values()).issubset(BUILT_IN_TOOLS):
+        return None
+    return next((row for row in _rows_of(run, steps, label) if row["question"] in row["prompt"]), None)
 
 
 def _made_up_prompt(task: TaskConfig, template: Template, is_chat: bool, thinking: bool) -> str:

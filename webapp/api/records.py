@@ -77,7 +77,7 @@ class Alert(_Open):
     seen: str
     fix: str
     steps: list[int] = Field(description="The first and the last that show it.")
-    subject: str = Field(description="The task or evaluation set, when it is about one.")
+    subject: str = Field(description="The task, evaluation set or tool, when it is about one.")
 
 
 class _Graded(BaseModel):

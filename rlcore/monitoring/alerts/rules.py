@@ -90,7 +90,7 @@ class Alert:
     fix: str
     steps: tuple[int, int]  # the first and the last that show it
     show: dict[str, str] = field(default_factory=dict)  # what picks the rollouts that show it
-    subject: str = ""  # the task or evaluation set, when it is about one
+    subject: str = ""  # the task, evaluation set or tool, when it is about one
 
 
 NEARLY_ALL = 0.9
