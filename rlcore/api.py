@@ -14,6 +14,7 @@ from rlcore.config import RunConfig, load_config
 from rlcore.config.objects import config_of
 from rlcore.console.watching import say_finished, watch_attempt
 from rlcore.errors import ConfigError, UserError
+from rlcore.kinds.stages import train_start
 from rlcore.plugins.objects import is_missing, missing
 from rlcore.run import run_attempt, take_part
 from rlcore.rundir import RunDir
@@ -49,7 +50,8 @@ def train(
 
     `config` is a `RunConfig`, a recipe, a TOML file, or a dict of the settings. In a dict, a source may be a
     Dataset, a DataFrame or a list of dicts, and a verifier may be any callable. With `quiet`, there is no
-    preflight, nothing is printed, and no dashboard is told of the run.
+    preflight, nothing is printed, and no dashboard is told of the run. A supervised start is trained first,
+    as a run of its own in `out`/start, and `on_event` hears only of the run that follows it.
     """
     if not isinstance(out, str | os.PathLike):
         raise UserError(f'out is {type(out).__name__}. Give the folder for the run, as in "runs/first".')
@@ -57,6 +59,12 @@ def train(
     with _prepared(config, path) as (settings, rows):
         if absent := [missing(n, key) for key, n in settings.python_objects.items() if is_missing(n)]:
             raise ConfigError(absent)
+
+        def train_first(start: RunConfig, folder: Path) -> None:
+            keep_rows(rows, path, settings)
+            train(start, folder, quiet=quiet)
+
+        settings = train_start(settings, path, train_first)
         if follows():
             from rlcore.distributed.joining import follow
 

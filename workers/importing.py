@@ -23,6 +23,7 @@ from rlcore.kinds import kind_of
 from rlcore.rundir import CONFIG, EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
 from rlcore.system.home import private_folder
 from webapp.runs.doorbell import ring
+from webapp.runs.lineage import origin_of
 from webapp.runs.models import Run
 from workers.ingest import ingest
 from workers.outages import cause_of
@@ -62,7 +63,10 @@ def adopt(path: Path, name: str) -> Run:
             run = _let_go(run)
         run = run or _moved(path, began)
         if not run:
+            origin = origin_of(stored.model.name) if kind_of(stored).is_ours else None
             run = Run.objects.create(
+                parent=origin.run if origin else None,
+                parent_step=origin.step if origin else None,
                 name=name or folder.name[:120],
                 folder=f"imported-{secrets.token_hex(6)}",  # only a key: there is no such folder
                 external_path=str(path),

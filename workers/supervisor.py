@@ -39,6 +39,7 @@ from webapp.scheduler.extending import free_outgrown_checkpoints
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import call_off_extension
 from webapp.scheduler.resuming import CHANGEABLE
+from webapp.scheduler.waiting import awaited_by, why_ended, why_waiting
 from workers.claims import W, Work, held, interrupt, release, signs_of_life, take_back
 from workers.exchange import OUTCOME, PROGRESS, REQUEST
 from workers.gpus import hold
@@ -195,6 +196,8 @@ class _RunSupervisor(_Supervisor[Run]):
 
     def execute(self) -> _Outcome:
         run = self.work
+        if start := self.patiently(lambda: awaited_by(run)):
+            return _Outcome(_QUEUED) if why_waiting(start) else _Outcome(start.status, why_ended(start))
         if run.step and not (run.path / MANIFEST).exists():
             raise UserError(
                 f"The worker does not find its directory, {run.path}. Restore that, or give every worker "

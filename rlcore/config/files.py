@@ -135,7 +135,8 @@ def to_toml(config: RunConfig) -> str:
 def _find_beside(data: dict[str, Any], folder: Path) -> None:
     """A relative path that leads nowhere from the current directory may start from the config's."""
     for key, value in flatten(data).items():
-        if isinstance(value, str) and NAMES_A_FILE.fullmatch(key) and "." in value:
+        may_be_file = NAMES_A_FILE.fullmatch(key) or key == "supervised_start.demonstrations"
+        if isinstance(value, str) and may_be_file and "." in value:
             file = value.rpartition(":")[0] or value
             if not os.path.exists(file) and os.path.isfile(folder / file):  # noqa: PTH110, PTH113 - never raise
                 table, name = locate(data, key)

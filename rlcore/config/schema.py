@@ -8,7 +8,7 @@ from pydantic import Field, ValidationInfo, ValidatorFunctionWrapHandler, field_
 
 from rlcore.config.algorithm import AlgorithmConfig
 from rlcore.config.base import Section, setting
-from rlcore.config.sources import Source, full_model_name
+from rlcore.config.sources import BUILT_IN, Source, full_model_name, full_source_name
 from rlcore.config.tasks import MAX_TOP_K, AnySet, AnyTask, SetConfig, parse_mix, sampled_only, varied_samples
 from rlcore.config.verifiers import TEACHER
 from rlcore.errors import UserError
@@ -575,6 +575,47 @@ class SftConfig(Section):
     )
 
 
+class SupervisedStartConfig(Section):
+    """The `[supervised_start]` table: a supervised run that comes first, and whose model GRPO then trains."""
+
+    steps: int = setting(
+        0,
+        "Supervised steps",
+        "First fine-tune the model for this many steps, as a run of its own. GRPO then starts from that "
+        "run's model. 0 is no supervised start.",
+        basic=True,
+        ge=0,
+        le=10_000_000,
+    )
+    demonstrations: str | None = setting(
+        None,
+        "Demonstrations",
+        "A library dataset, a file or a hub id for the start to train on. When empty, the tasks' worked "
+        "solutions.",
+    )
+    rows_per_step: int = setting(16, "Rows per supervised step", "Rows in each update.", ge=1, le=65_536)
+    learning_rate: float | None = setting(
+        None,
+        "Supervised learning rate",
+        "When empty, 2e-5, or 1e-4 with LoRA. It warms up over a tenth of the steps, and then falls to 0.",
+        gt=0,
+        le=1,
+    )
+    settings: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
+        (),
+        "Other supervised settings",
+        'Whatever else differs in the start, written as for --set: ["sft.max_tokens=8192"].',
+        max_length=100,
+    )
+
+    @field_validator("demonstrations")
+    @classmethod
+    def _in_full(cls, source: str | None) -> str | None:
+        if not (source := (source or "").strip()):
+            return None
+        return source if source in BUILT_IN else full_source_name(source)
+
+
 class RunConfig(Section):
     """Every setting of a run. Its `kind` decides which of them are used."""
 
@@ -597,6 +638,9 @@ class RunConfig(Section):
     model: ModelConfig = Field(title="Model")
     teacher: TeacherConfig = Field(default_factory=TeacherConfig, title="Teacher")
     tasks: tuple[AnyTask, ...] = Field(title="Task", max_length=64)
+    supervised_start: SupervisedStartConfig = Field(
+        default_factory=SupervisedStartConfig, title="Supervised start"
+    )
     sampling: SamplingConfig = Field(default_factory=SamplingConfig, title="Sampling")
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")

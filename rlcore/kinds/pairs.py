@@ -10,7 +10,7 @@ SAMPLING_AND_GRADING = (
     *("*.template", "*.verifier", "*.threshold", "*.verifiers", "*.reward_model", "*.reference_column"),
     *("*.prompt_format", "*.first_option", "*.examples", "*.reward_correct", "*.reward_wrong"),
     *("*.format_bonus", "*.optional", "*.samples", "*.temperature", "*.max_tokens"),
-    *("eval.top_p", "eval.top_k", "*.top_p", "*.top_k"),
+    *("eval.top_p", "eval.top_k", "*.top_p", "*.top_k", "supervised_start"),
 )
 LABELS = {
     "steps": ("Steps", "Updates, each on a fresh batch of pairs."),

@@ -26,6 +26,7 @@ PAIR_SETTINGS = Ignored(
 )
 TEACHER_SETTINGS = Ignored(("teacher",), "The run is no distillation")
 SFT_SETTINGS = Ignored(("sft",), "The run is not supervised")
+START_SETTINGS = Ignored(("supervised_start",), "Only GRPO has a supervised start")
 SETUP = Setup(
     recipe="quickstart",
     given="Problems with a checker",

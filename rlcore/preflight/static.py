@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -22,8 +22,9 @@ from huggingface_hub.utils import httpx
 from rlcore.config import RunConfig, validate
 from rlcore.datasets import NotTaskData
 from rlcore.datasets.source import HUB_ID
-from rlcore.errors import UserError
+from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_of
+from rlcore.kinds.stages import has_start, key_in_whole, start_of
 from rlcore.models.hub import HubUnavailable, find_base, find_model
 from rlcore.models.qlora import settled
 from rlcore.monitoring.trackers.listener import missing_trackers
@@ -59,6 +60,28 @@ def check(config: RunConfig) -> list[Finding]:
 
 def inspect(config: RunConfig, machine: Machine | None = None) -> Report:
     """Every finding, and each task's first prompt. `machine` is a worker's, or by default this one."""
+    report = _inspect(config, machine)
+    if has_start(config) and not any(finding.fatal for finding in report.findings):
+        report.findings = worst_first([*report.findings, *_check_start(config, machine, report.findings)])
+    return report
+
+
+def _check_start(config: RunConfig, machine: Machine | None, known: list[Finding]) -> Iterator[Finding]:
+    """What is wrong with the supervised start alone."""
+    try:
+        findings = _inspect(start_of(config), machine).findings
+    except ConfigError as invalid:
+        yield from (from_error(error, "invalid_config") for error in invalid.errors)
+        return
+    said = {(each.code, each.key) for each in known}
+    for each in findings:
+        key = key_in_whole(config, each.key)
+        # Its own evaluation is a check on the way. The run's is the one that has to be large enough.
+        if each.severity != "info" and (each.code, key) not in said and each.key != "eval.problems":
+            yield replace(each, message=f"In the supervised start: {each.message}", key=key)
+
+
+def _inspect(config: RunConfig, machine: Machine | None) -> Report:
     report, checks = Report(list(check_idle(config))), ROW_CHECKS[kind_of(config).reads]
     if absent := [missing(name, key) for key, name in config.python_objects.items() if is_missing(name)]:
         return Report([from_error(error, "verifier_unavailable") for error in absent])

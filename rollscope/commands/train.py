@@ -7,6 +7,7 @@ from pathlib import Path
 from rlcore import RunConfig, RunDir, UserError, check, load_config, train
 from rlcore.console.messages import finding_lines, result_lines, what_is_kept
 from rlcore.console.progress import InTerminal
+from rlcore.kinds.stages import FOLDER, has_start, train_start
 from rlcore.rundir import evaluations_at, has_results
 from rlcore.system.children import follow_parent
 from rlcore.system.secrets import redact_output
@@ -19,12 +20,23 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
     if follows():  # rank 0 checks, and speaks for all
         train(config, out, quiet=True)
         return
-    run = run_config(config, out, force, resume="" if follow_parent() else "Run the same command to resume.")
+    resume = "" if follow_parent() else "Run the same command to resume."
+
+    def train_first(start: RunConfig, folder: Path) -> None:
+        print(f"First the supervised start, in {folder}.")
+        run_config(start, folder, True, resume, extendable=False)
+        print(f"Now GRPO from its model, in {out}.")
+
+    if has_start(config):
+        if not (force or has_results(out) or has_results(out / FOLDER)):
+            _preflight(config)  # of both runs
+        config, force = train_start(config, out, train_first), True
+    run = run_config(config, out, force, resume)
     for line in result_lines(run):
         print(line)
 
 
-def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir:
+def run_config(config: RunConfig, out: Path, force: bool, resume: str, extendable: bool = True) -> RunDir:
     """Checks a config and runs it, with a progress bar. `resume` is what to say after an interruption."""
     for stop in (signal.SIGINT, signal.SIGTERM):  # a worker may have been started with Ctrl-C ignored
         signal.signal(stop, signal.default_int_handler)
@@ -40,7 +52,8 @@ def run_config(config: RunConfig, out: Path, force: bool, resume: str) -> RunDir
         print(" ".join(filter(None, ["Stopped.", what_is_kept(out), resume])), file=sys.stderr)
         sys.exit(130)
     if not display.attempt:
-        print(f"The run in {out} has already finished." + " To train on, raise `steps`." * bool(config.steps))
+        advice = " To train on, raise `steps`." * bool(config.steps and extendable)
+        print(f"The run in {out} has already finished.{advice}")
     for event in () if config.steps else evaluations_at(out, 0).values():
         if event.attempt != display.attempt:
             display.show(event)

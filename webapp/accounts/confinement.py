@@ -17,6 +17,7 @@ from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_POLICY
 from rlcore.config.sources import BUILT_IN, full_model_name, short_name
 from rlcore.errors import ConfigError, UserError
+from rlcore.kinds.stages import has_start, key_in_whole, start_of
 from rlcore.models.ancestry import base_of
 from rlcore.plugins import is_object, is_python
 from rlcore.system import folders
@@ -36,6 +37,14 @@ _NO_CODE = (
 def confine(config: RunConfig, user: Any) -> None:
     """Raises a ConfigError, with an error for each key at fault. Call it before anything opens the paths."""
     _check(flatten(to_data(config)), user)
+    if has_start(config):
+        start = start_of(config)
+        try:
+            confine(start, user)
+        except ConfigError as refused:
+            raise ConfigError(
+                [UserError(e.message, key_in_whole(config, e.key)) for e in refused.errors]
+            ) from None
 
 
 def confine_verifiers(config: RunConfig, recorded: RunConfig, user: Any) -> None:

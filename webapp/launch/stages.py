@@ -1,20 +1,15 @@
 """From one kind of run to the next: a supervised start for a task that is too hard, and GRPO after it."""
 
-from copy import deepcopy
-from typing import Any
-
 from rlcore.config import to_data
 from rlcore.kinds.eval.config import with_verifiers
 from rlcore.kinds.grpo import GRPO
 from rlcore.kinds.sft import SFT
+from rlcore.kinds.stages import shared_settings
 from webapp.launch.form import RunForm
 from webapp.runs.evaluations import ready_of
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
 
-# What says how a model is asked, judged and held. The rest is one kind's way of training it.
-_SHARED = ("seed", "model", "tasks", "sampling", "eval", "lora", "engine", "hardware", "tracking")
-_OF_A_BATCH = ("prompts_per_step", "group_size")
 _LORA_RATE = 1e-5
 
 
@@ -24,7 +19,7 @@ def supervised_start(form: RunForm) -> tuple[RunForm, str]:
         "These settings now train on the same tasks' solutions, and hold out the same problems. When that "
         "run has finished, its page offers to continue with GRPO."
     )
-    return RunForm(_shared(form.data) | {"kind": SFT.name, "steps": 50}), notice
+    return RunForm(shared_settings(form.data) | {"kind": SFT.name, "steps": 50}), notice
 
 
 def grpo_after(run: Run) -> tuple[RunForm, str]:
@@ -32,7 +27,7 @@ def grpo_after(run: Run) -> tuple[RunForm, str]:
     config, kept = run.config, snapshots(run)
     if not (run.continuable and kept):
         return RunForm({}), f"{run.name} has no finished language model to continue from. Name a model below."
-    data = with_verifiers(_shared(to_data(config)), config, ready_of(run))
+    data = with_verifiers(shared_settings(to_data(config)), config, ready_of(run))
     data["kind"], data["model"]["name"] = GRPO.name, str(kept[max(kept)])
     data |= {"optimizer": {"learning_rate": _LORA_RATE}} if config.lora.rank else {}
     if data["tasks"]:
@@ -40,9 +35,3 @@ def grpo_after(run: Run) -> tuple[RunForm, str]:
     del data["eval"]["problems"]
     notice = f"{run.name} had no problems with a checker. Choose some for Task 1."
     return RunForm(data | {"tasks": [{"source": ""}]}), notice
-
-
-def _shared(data: dict[str, Any]) -> dict[str, Any]:
-    shared = deepcopy({name: data[name] for name in _SHARED if name in data})
-    shared["sampling"] = {k: v for k, v in shared.get("sampling", {}).items() if k not in _OF_A_BATCH}
-    return shared

@@ -7,8 +7,9 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db import transaction
 
-from rlcore.config import RunConfig, to_data
+from rlcore.config import RunConfig, to_data, to_toml
 from rlcore.config.fields import flatten
+from rlcore.kinds.stages import after_start, has_start, start_of
 from rlcore.preflight.findings import Finding
 from webapp.accounts.access import require
 from webapp.accounts.confinement import confine
@@ -60,15 +61,33 @@ def objections(variants: list[Variant]) -> list[Objection]:
 
 @transaction.atomic
 def start(name: str, variants: list[Variant], owner: User) -> list[Run]:
-    """Queues all of the variants or, if a snapshot has gone meanwhile, none."""
+    """Queues all of the variants or, if a snapshot has gone meanwhile, none.
+
+    A supervised start is queued ahead of its run, and is not among those returned.
+    """
     require(owner, "create")
     for each in variants:  # again, so that no caller can forget
         confine(each.config, owner)
     grid = secrets.token_hex(8) if len(variants) > 1 else ""
-    return [
-        enqueue(_name(name, each), each.config, owner, grid=grid, **_pin_parent(each.config))
-        for each in variants
-    ]
+    starts: dict[str, Run] = {}  # by their configs: the runs of a grid that differ only in GRPO share one
+    runs = []
+    for each in variants:
+        config, title = each.config, _name(name, each)
+        if has_start(config):
+            first = start_of(config)
+            if (key := to_toml(first)) not in starts:
+                starts[key] = enqueue(start_name(title), first, owner, **_pin_parent(first))
+            config = after_start(config, starts[key].path)
+            origin = {"parent": starts[key], "parent_step": first.steps}
+        else:
+            origin = _pin_parent(config)
+        runs.append(enqueue(title, config, owner, grid=grid, **origin))
+    return runs
+
+
+def start_name(name: str) -> str:
+    suffix = " (supervised start)"
+    return f"{name[: LONGEST_NAME - len(suffix)]}{suffix}".strip()
 
 
 def _as_checked(config: RunConfig) -> str:

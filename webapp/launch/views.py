@@ -28,7 +28,7 @@ from webapp.launch.prefilling import (
 )
 from webapp.launch.preflight import preflight
 from webapp.launch.stages import grpo_after, supervised_start
-from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start
+from webapp.launch.starting import LONGEST_NAME, objections, stands_in_the_way, start, start_name
 from webapp.runs.models import Run
 from webapp.runs.selection import address
 from webapp.scheduler.models import Job
@@ -57,7 +57,7 @@ def new_run(request: HttpRequest) -> HttpResponse:
         return _page(request, form, name, is_resumed=True, chosen=key, used=key and form.use(key))
     elif action == "supervise":
         form, notice = supervised_start(form)
-        return _page(request, form, f"{name[: LONGEST_NAME - 19]} (supervised start)".strip(), notice=notice)
+        return _page(request, form, start_name(name), notice=notice)
     elif action == "add":
         form.add(key)
     elif action == "remove":

@@ -61,7 +61,9 @@ def owner_of(path: str) -> Run | None:
     parents, runs = Path(os.path.realpath(path)).parents, settings.HOME / "runs"
     # A run's directory may be a link to another disk.
     folders = [folder.name for folder in runs.glob("*") if folder.resolve() in parents]
-    return Run.existing().filter(Q(folder__in=folders) | Q(external_path__in=[*map(str, parents)])).first()
+    owners = Run.existing().filter(Q(folder__in=folders) | Q(external_path__in=[*map(str, parents)]))
+    # The innermost, since a supervised start from the command line lies inside its run's directory.
+    return max(owners.order_by("pk"), key=lambda run: len(run.path.resolve().parts), default=None)
 
 
 def origin_of(model: str) -> Origin | None:

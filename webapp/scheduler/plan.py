@@ -17,6 +17,7 @@ from rlcore.errors import UserError
 from rlcore.units import counted
 from webapp.runs.models import Run, Worker
 from webapp.scheduler.models import Job
+from webapp.scheduler.waiting import awaited_by, why_waiting
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,10 @@ class Placement:
 def plan(fleet: Fleet, asking: str = "") -> Iterator[Placement]:
     """Place each queued run, filling `fleet` up. Of equal workers, the one `asking` wins."""
     ahead: list[set[str]] = []  # for each run that waits, the workers that it waits for
-    for run in Run.managed(Run.Status.QUEUED).only("name", "config_toml"):
+    for run in Run.managed(Run.Status.QUEUED).only("name", "config_toml", "parent", "external_path"):
+        if (start := awaited_by(run)) and (reason := why_waiting(start)):
+            yield Placement(run, reason)
+            continue
         required = requirements_of(run.config_toml)
         able = [host for host in fleet.hosts if len(host.usable(required.gpus)) >= required.gpus]
         if not able:

@@ -24,6 +24,7 @@ from rlcore.rundir.events import storable
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from webapp.scheduler.models import Job
+from webapp.scheduler.waiting import start_of_only, waiting_for
 
 WAKE_TASK = "rollscope.run_queued"
 _REDIS_LIMITS = {"socket_timeout": 2, "socket_connect_timeout": 2}  # it would wait for ever
@@ -38,7 +39,15 @@ def enqueue(name: str, config: RunConfig, owner: User | None, **fields: Any) -> 
 
 
 def request_stop(run: Run, now: bool = False) -> None:
-    """Stop a run. One that is running first saves a checkpoint, unless `now`; any other ends at once."""
+    """Stop a run. One that is running first saves a checkpoint, unless `now`; any other ends at once.
+
+    A run and the supervised start that it waits for stop together.
+    """
+    for each in filter(None, [run, start_of_only(run), *waiting_for(run)]):
+        _stop(each, now)
+
+
+def _stop(run: Run, now: bool) -> None:
     with _locked(run) as this:
         this.filter(status=Run.Status.QUEUED).update(status=Run.Status.STOPPED, ended_at=timezone.now())
         this.filter(status=Run.Status.PAUSED).update(status=Run.Status.STOPPED)
@@ -75,6 +84,8 @@ def request_pause(run: Run) -> None:
     with _locked(run) as this:
         this.filter(status=Run.Status.QUEUED).update(status=Run.Status.PAUSED, ended_at=timezone.now())
         this.filter(status=Run.Status.RUNNING).update(pause_requested=True)
+    if (start := start_of_only(run)) and start.active:
+        request_pause(start)
 
 
 @contextmanager

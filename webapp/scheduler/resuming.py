@@ -14,6 +14,7 @@ from rlcore.units import counted
 from webapp.runs.doorbell import ring
 from webapp.runs.models import Run
 from webapp.scheduler.queue import wake_a_worker
+from webapp.scheduler.waiting import awaited_by, waiting_for
 
 _SETTINGS = {s.key: s for name, table in tables().items() for s in settings_of(table, f"{name}.")}
 _TRAINING = ["optimizer.micro_batch_tokens", "optimizer.gradient_checkpointing", "alerts.stop_on_severe"]
@@ -88,8 +89,23 @@ def resume_run(run: Run, changes: Mapping[str, Any] | None = None) -> None:
     requeue(run, changed(run, changes or {}))
 
 
+@transaction.atomic
 def requeue(run: Run, config: RunConfig) -> None:
-    """Put the run back in its old place in the queue. One that is already there only gets the config."""
+    """Put the run back in its old place in the queue. One that is already there only gets the config.
+
+    So are the supervised start that it waits for, and the runs that wait for it.
+    """
+    start, waiting = awaited_by(run), waiting_for(run)
+    if start and start.status == Run.Status.RUNNING and (start.stop_requested or start.pause_requested):
+        raise UserError(f"Its supervised start, run #{start.pk}, is still saving. Try again in a moment.")
+    _requeue(run, config)
+    run.children.filter(pk__in=[each.pk for each in waiting]).update(parent_step=config.steps)
+    for each in filter(None, [start, *waiting]):
+        if each.resumable:
+            _requeue(each, each.config)
+
+
+def _requeue(run: Run, config: RunConfig) -> None:
     fields: dict[str, Any] = {}
     if to_data(config) != to_data(run.config):
         fields["config_toml"] = to_toml(config)

@@ -28,6 +28,7 @@ DISTILL = replace(
     display=DISPLAY,
     ignores=(
         *(each for each in GRPO.ignores if each is not policy.TEACHER_SETTINGS),
+        policy.START_SETTINGS,
         Ignored(("groups.drop_tied", "groups.refill_tries"), "A teacher has something to say of every group"),
     ),
     setup=replace(

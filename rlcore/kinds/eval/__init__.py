@@ -17,6 +17,7 @@ EVAL = RunKind(
         policy.PAIR_SETTINGS,
         # With no warning, since an evaluation is often made from the config of the run that it evaluates.
         Ignored(("steps", "groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts", "sft")),
+        Ignored(("supervised_start",)),
         Ignored(("teacher",)),  # but for the verifier `teacher`, which comes with a distillation's config
     ),
     setup=policy.SETUP,

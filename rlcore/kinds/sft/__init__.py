@@ -65,6 +65,7 @@ SFT = RunKind(
     ignores=(
         policy.PAIR_SETTINGS,
         policy.TEACHER_SETTINGS,
+        policy.START_SETTINGS,
         Ignored(_OF_ROLLOUTS, "A supervised run trains on no rollouts"),
     ),
     setup=Setup(
