@@ -638,9 +638,6 @@ class RunConfig(Section):
     model: ModelConfig = Field(title="Model")
     teacher: TeacherConfig = Field(default_factory=TeacherConfig, title="Teacher")
     tasks: tuple[AnyTask, ...] = Field(title="Task", max_length=64)
-    supervised_start: SupervisedStartConfig = Field(
-        default_factory=SupervisedStartConfig, title="Supervised start"
-    )
     sampling: SamplingConfig = Field(default_factory=SamplingConfig, title="Sampling")
     groups: GroupsConfig = Field(default_factory=GroupsConfig, title="Group rules")
     algorithm: AlgorithmConfig = Field(default_factory=AlgorithmConfig, title="Algorithm")
@@ -648,6 +645,9 @@ class RunConfig(Section):
     dpo: DpoConfig = Field(default_factory=DpoConfig, title="DPO")
     sft: SftConfig = Field(default_factory=SftConfig, title="Supervised training")
     optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig, title="Optimizer")
+    supervised_start: SupervisedStartConfig = Field(
+        default_factory=SupervisedStartConfig, title="Supervised start"
+    )
     lora: LoraConfig = Field(default_factory=LoraConfig, title="LoRA")
     engine: EngineConfig = Field(default_factory=EngineConfig, title="Engine")
     hardware: HardwareConfig = Field(default_factory=HardwareConfig, title="Hardware")
