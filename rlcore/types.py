@@ -195,8 +195,8 @@ class Episode:
     failure: str = ""  # why it has no score, after a crash or at the time limit
     reward: float | None = None  # the environment's or the agent's own
     state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
-    tools: tuple[dict[str, Any], ...] = ()  # the schemas of those that the model was offered
     pickled: bytes = b""  # the environment, for a reward function's process. It is never stored
+    tools: tuple[dict[str, Any], ...] = ()  # the schemas of those that the model was offered
 
     @property
     def completion(self) -> tuple[Message, ...]:
