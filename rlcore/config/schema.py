@@ -723,6 +723,7 @@ class RunConfig(Section):
         if check := _KIND_CHECKS.get(self.kind):
             check(self)
         _check_graded_by_teacher(self)
+        _check_episodes(self)
         return self
 
     @property
@@ -826,6 +827,15 @@ def _check_graded_by_teacher(config: RunConfig) -> None:
                 "The teacher teaches in any case, and is named only where there is no other verifier. "
                 "Remove it from the list.",
                 f"{key}.verifiers.0.name",
+            )
+
+
+def _check_episodes(config: RunConfig) -> None:
+    for key, source in config.sources.items():
+        if config.has_teacher and (part := next(iter(source.episode_parts), None)):
+            raise UserError(
+                "A teacher scores single answers, and not episodes. Remove this, or train with GRPO.",
+                f"{key}.{part.partition('.')[0]}",
             )
 
 

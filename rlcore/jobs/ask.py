@@ -110,9 +110,9 @@ def _wording(config: RunConfig, index: int | None, question: str) -> tuple[Templ
     if index is None:
         return TEMPLATES["plain"], [], Problem(question, "")
     try:
-        task = open_assignment(config, kind_of(config).reads, index)
+        task = open_assignment(config, kind_of(config).reads, index, reads_only=True)
         sets = [
-            open_assignment(config, kind_of(config).reads, len(config.tasks) + i)
+            open_assignment(config, kind_of(config).reads, len(config.tasks) + i, reads_only=True)
             for i in range(len(config.eval.sets))
         ]
     except UserError as error:

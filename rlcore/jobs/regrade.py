@@ -7,6 +7,7 @@ from rlcore.config import RunConfig
 from rlcore.models.hub import find_model
 from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter
+from rlcore.rollouts.episode_records import recorded_episode
 from rlcore.rollouts.records import grading_fields
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.records import EvalRow
@@ -33,9 +34,8 @@ def regraded(config: RunConfig, set_name: str, rows: Sequence[EvalRow]) -> list[
             written = [
                 (p.problem, p.prefill + row["text"], tuple(row.get("token_ids", ()))) for row, p in own
             ]
-            for (row, _), (problem, text, _), grade in zip(
-                own, written, feeder.grader.grade(written), strict=True
-            ):
+            grades = feeder.grader.grade(written, episodes=[recorded_episode(row) for row, _ in own])
+            for (row, _), (problem, text, _), grade in zip(own, written, grades, strict=True):
                 lenient = grade.score.correct or feeder.grader.leniently_right(problem, text)
                 row |= grading_fields(grade.score, grade.verifier_scores, grade.formatted)
                 row |= {"task": feeder.assignment.label, "lenient_correct": lenient}

@@ -1,12 +1,14 @@
 """Builds what a kind of run needs to sample and grade: its prompts, policy, engine and verifiers."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rlcore.config import RunConfig
-from rlcore.distributed.loading import load_language_model, load_teacher
+from rlcore.distributed.loading import LoadedModel, load_language_model, load_teacher
 from rlcore.distributed.world import World
 from rlcore.engines.choice import Choice, choose_engine
 from rlcore.engines.probe import probe_engine
@@ -14,11 +16,13 @@ from rlcore.kinds.attempt import Attempt
 from rlcore.models.commits import pins
 from rlcore.models.device import choose_device
 from rlcore.models.hub import download, find_model
+from rlcore.models.loading import eos_ids
 from rlcore.models.metadata import load_metadata
 from rlcore.models.policy import Policy
 from rlcore.models.prompts import Prompter
 from rlcore.models.qlora import settled
 from rlcore.models.teacher import about_the_teacher, teacher_config, teacher_prompter
+from rlcore.models.turns import TurnEncoder
 from rlcore.rollouts.collector import Collector
 from rlcore.rollouts.engine import RolloutEngine
 from rlcore.rollouts.reward_models import open_reward_models
@@ -28,6 +32,9 @@ from rlcore.tasks.mix import Feeder, Mix, Notify, make_feeders
 from rlcore.training.trainer import Trainer
 from rlcore.types import Progress
 from rlcore.verifiers.registry import Verifiers
+
+if TYPE_CHECKING:
+    from rlcore.rollouts.player import Player
 
 
 @dataclass(frozen=True)
@@ -124,12 +131,30 @@ def open_sampling(
     try:
         graders = {index: feeder.grader for index, feeder in mix.feeders.items()}
         teacher = Teacher(*loaded, model, trainer.evaluate_other, mix.feeders) if loaded else None
-        yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders, teacher))
+        with _player(config, assignments, model, engine.longest, progress) as player:
+            yield Sampling(mix, trainer, engine, verifiers, Collector(engine, graders, teacher, player))
     except BaseException:
         with suppress(Exception):  # the first error is the one to report
             engine.abandon()
         raise
     engine.close()
+
+
+def _player(
+    config: RunConfig,
+    assignments: Sequence[Assignment],
+    model: LoadedModel[Policy],
+    longest: int,
+    progress: Progress,
+) -> AbstractContextManager["Player | None"]:
+    if not (played := [each for each in assignments if each.offer]):
+        return nullcontext()
+    from rlcore.rollouts.player import open_player  # with a web server, which other runs need not import
+
+    progress("Starting the tools")
+    ends = eos_ids(model.network.model, model.tokenizer)
+    # A copy, since a tokenizer serves one thread at a time.
+    return open_player(played, TurnEncoder(deepcopy(model.tokenizer), ends, config.model.thinking), longest)
 
 
 def _load_teacher(

@@ -25,8 +25,8 @@ _MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 class Prompter:
     def __init__(self, config: RunConfig, tokenizer: Any, context: int | None) -> None:
         self.tokenizer, self.context = tokenizer, context
-        self._sampling, self._thinking = config.sampling, config.model.thinking
-        self.is_chat = bool(tokenizer.chat_template)
+        self._sampling, self.thinking = config.sampling, config.model.thinking
+        self.is_chat, self.stop = bool(tokenizer.chat_template), config.sampling.stop
         limits = (each.max_tokens or 0 for each in config.eval.sets)
         self.longest_completion = max([config.sampling.max_tokens, *limits])
 
@@ -63,7 +63,7 @@ class Prompter:
             task,
             text,
             tuple(self.tokenizer.encode(text, add_special_tokens=adds_bos)),
-            self._sampling.stop + stop,
+            self.stop + stop,
             template.last_line,
             opened_thinking(text.removesuffix(prefill)) + prefill,
             tuple((turn["role"], turn["content"]) for turn in turns),
@@ -87,9 +87,9 @@ class Prompter:
             # transformers raises ValueError when the template rewrites the turn, as some do with thinking.
             with suppress(ValueError):
                 return chat_text(
-                    self.tokenizer, begun, continue_final_message=True, enable_thinking=self._thinking
+                    self.tokenizer, begun, continue_final_message=True, enable_thinking=self.thinking
                 )
-        text = chat_text(self.tokenizer, messages, add_generation_prompt=True, enable_thinking=self._thinking)
+        text = chat_text(self.tokenizer, messages, add_generation_prompt=True, enable_thinking=self.thinking)
         opened = opened_thinking(text)
         return (text.removesuffix(opened) if opened.strip() in prefill else text) + prefill
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.config.sources import LOGGED, MOST_VERIFIERS, Scorer, Source, VerifierConfig, short_name
-from rlcore.config.verifiers import TEACHER
+from rlcore.config.verifiers import ENVIRONMENT, TEACHER
 from rlcore.errors import UserError
 from rlcore.formats.cells import keyword_of
 from rlcore.kinds import kind_of
@@ -14,6 +14,7 @@ from rlcore.plugins import keywords_taken
 from rlcore.rescoring.problems import is_file
 from rlcore.rundir import RunDir, last_ready
 from rlcore.rundir.records import Used
+from rlcore.tasks.episodes import with_own_reward
 from rlcore.types import Problem
 from rlcore.verifiers.grader import with_deciders
 from rlcore.verifiers.identity import identity
@@ -94,7 +95,7 @@ def _settings(record: Mapping[str, Any]) -> dict[str, Any]:
 def _stands(verifier: VerifierConfig, record: Mapping[str, Any], regrade: bool, plugins_only: bool) -> bool:
     """One that cannot be run here can still be weighed by what it paid."""
     if (
-        verifier.name == TEACHER
+        verifier.name in (TEACHER, ENVIRONMENT)
         or verifier.name.startswith(LOGGED)
         or (plugins_only and is_file(verifier.name))
     ):
@@ -114,6 +115,8 @@ def _follows(own: Plan, wanted: Source, task: Plan) -> bool:
 
 def _verifiers(plan: Plan, wanted: Source, sample: Sample) -> tuple[VerifierConfig, ...]:
     """The wanted verifiers, with auto as the run resolved it, and with their deciders."""
+    if any(each.name == ENVIRONMENT for each in plan.old):
+        plan, wanted = replace(plan, source=with_own_reward(plan.source)), with_own_reward(wanted)
     had = plan.source.all_verifiers
     suited = next((old.name for own, old in zip(had, plan.old, strict=False) if own.name == "auto"), None)
     if not suited and any(each.name == "auto" for each in wanted.all_verifiers):

@@ -111,7 +111,9 @@ class Problems:
             tasks = range(len(self._config.tasks)) if index >= len(self._config.tasks) else ()
             plain = upgrade.began_plain(current_events(self._run.path, "ready"))
             earlier = [self._assignment(each) for each in tasks]
-            self._opened[index] = open_assignment(self._config, "problems", index, earlier, None, plain)
+            self._opened[index] = open_assignment(
+                self._config, "problems", index, earlier, None, plain, reads_only=True
+            )
         return self._opened[index]
 
 

@@ -18,6 +18,7 @@ from rlcore.plugins import is_python
 from rlcore.rescoring.comparison import Row, differ
 from rlcore.rescoring.plan import Plan, make_plans
 from rlcore.rescoring.problems import Problems, as_recorded, is_file
+from rlcore.rollouts.episode_records import recorded_episode
 from rlcore.rollouts.records import grading_fields
 from rlcore.rundir import RunDir
 from rlcore.stats.measures import Measure
@@ -126,7 +127,7 @@ class Regrader:
                 for row in own.values()
             ]
             known = [_known(plan, old, problems[row["problem_id"]], row) for row in own.values()]
-            grades = new.grade(responses, known)
+            grades = new.grade(responses, known, list(map(recorded_episode, own.values())))
             self._require_working(plan, list(own.values()), grades)
             graded |= {place: (r[0], grade) for place, r, grade in zip(own, responses, grades, strict=True)}
         return [graded[place] for place in range(len(rows))]

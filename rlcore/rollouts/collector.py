@@ -14,6 +14,7 @@ from rlcore.types import ALL_TOKENS, Completion, Group, Nucleus, Prompt, Request
 from rlcore.verifiers.grader import Grader
 
 if TYPE_CHECKING:
+    from rlcore.rollouts.player import Player
     from rlcore.rollouts.teacher import Teacher
 
 PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the prompts that it has finished
@@ -27,6 +28,7 @@ class Collector:
     engine: Engine
     graders: Mapping[int, Grader]  # by the prompts' task
     teacher: "Teacher | None" = None
+    player: "Player | None" = None  # for the tasks that have episodes
     grading_seconds: float = 0.0  # spent waiting for graders once sampling had ended, so far
 
     @interruptible()
@@ -58,7 +60,11 @@ class Collector:
         ]
         grading, sampled = _Grading(self.graders, prompts), 0
         progress("sampling", 0)
-        with closing(self.engine.generate(requests)) as finished:
+        if self.player and any(map(self.player.plays, prompts)):
+            generating = self.player.generate(self.engine, prompts, requests)
+        else:
+            generating = self.engine.generate(requests)
+        with closing(generating) as finished:
             for index, completions in finished:
                 sampled += 1
                 grading.add(index, completions, more_to_come=sampled < len(prompts))
@@ -133,7 +139,8 @@ class _Grading:
             for i in sampled
             for c in sampled[i]
         ]
-        grades = iter(self._graders[task].grade(written))
+        episodes = [completion.episode for index in sampled for completion in sampled[index]]
+        grades = iter(self._graders[task].grade(written, episodes=episodes))
         for index, completions in sampled.items():
             graded = zip(completions, grades, strict=False)  # takes the next group's worth
             rollouts = tuple(Rollout(c, g.score, g.formatted, g.verifier_scores) for c, g in graded)

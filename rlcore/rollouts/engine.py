@@ -22,6 +22,7 @@ from rlcore.models.weights import shard, whole
 from rlcore.types import Request
 
 _SECONDS_APART = 0.5  # that each rank samples by itself, before they compare notes
+_SECONDS_APART_IN_EPISODES = 0.05  # where a finished turn's tools cannot start until they do
 
 
 class RolloutEngine(Engine):
@@ -43,6 +44,7 @@ class RolloutEngine(Engine):
         self.fast_paths: dict[str, str | None] = {}
         self._tickets = count()
         self._unsent: list[tuple[int, Request]] = []
+        self._apart = _SECONDS_APART
         self._unfinished = 0  # of all the ranks' requests
         self._own: dict[int, int] = {}  # the tickets of this rank's requests, by its engine's tickets
 
@@ -95,9 +97,12 @@ class RolloutEngine(Engine):
     @collective
     def _poll_all(self, new: list[tuple[int, Request]]) -> list[Finished]:
         for ticket, request in new:
-            if ticket % self.world.size == self.world.rank:
+            self._apart = _SECONDS_APART_IN_EPISODES if request.is_continued else self._apart
+            if (
+                ticket if request.affinity is None else request.affinity
+            ) % self.world.size == self.world.rank:
                 self._own[self._engine.submit(request)] = ticket
-        finished, until = [], time.monotonic() + _SECONDS_APART
+        finished, until = [], time.monotonic() + self._apart
         while self._own and time.monotonic() < until:
             finished += [(self._own.pop(own), completions) for own, completions in self._engine.poll()]
         return [each for share in self.world.gather(finished) for each in share]

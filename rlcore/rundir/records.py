@@ -48,6 +48,7 @@ class Used(TypedDict):
     python: dict[str, str]  # the hash of each of the user's files, by the name that the config gives
     modules: dict[str, dict[str, str]]  # and of the local modules that each imports
     graders: list[dict[str, Any]]  # see verifiers/identity.py
+    episodes: NotRequired[dict[str, Any]]  # the `parts` that the config names, and the `tools`' schemas
 
 
 class Ready(TypedDict, total=False):

@@ -5,16 +5,20 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from rlcore.config import RunConfig
+from rlcore.config.episodes import is_server
 from rlcore.config.sources import REWARD_MODEL, Source, VerifierConfig
-from rlcore.config.verifiers import TEACHER
+from rlcore.config.verifiers import ENVIRONMENT, TEACHER
 from rlcore.datasets import Dataset, Summary
 from rlcore.datasets.source import NeedsChoice, RowProgress
+from rlcore.envs.base import Offer, Schema
+from rlcore.envs.opening import describe
 from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python, module_hashes, source_hash
 from rlcore.rundir.records import Used
 from rlcore.tasks import open_demonstrations, open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
+from rlcore.tasks.episodes import names_own_reward, played_like, with_own_reward
 from rlcore.tasks.following import asked_like, bare_reference, columns_taken, open_set, suited_verifier
 from rlcore.types import Problem, Reads, Task
 from rlcore.verifiers.grader import Grader, with_deciders
@@ -35,6 +39,11 @@ class Assignment:
     template_name: str  # still "auto" when it differs from row to row
     like: "Assignment | None" = None  # the task whose wording and worked examples a set borrows
     reference_as: tuple[str, type] | None = None  # the column and type in which a set's rewards expect it
+    offer: Offer | None = None  # what its episodes get. None if a problem has one answer
+
+    @property
+    def tools(self) -> tuple[Schema, ...]:
+        return self.offer.tools if self.offer else ()
 
     @property
     def summary(self) -> Summary | None:
@@ -94,7 +103,8 @@ class Assignment:
     def record(self) -> Used:
         """What the run used, closely enough to tell when any of it has changed."""
         names = [self.config.source, *(verifier.name for verifier in self.verifiers)]
-        return {
+        names += [name for name in self.config.episode_parts.values() if not is_server(name)]
+        used: Used = {
             "source": self.config.source,
             "template": self.template_name,
             "verifiers": [verifier.name for verifier in self.verifiers],
@@ -104,6 +114,9 @@ class Assignment:
             "modules": {name: module_hashes(name) for name in names if is_python(name)},
             "graders": list(map(identity, self.verifiers)),
         }
+        if self.offer:
+            used["episodes"] = {"parts": self.config.episode_parts, "tools": list(self.tools)}
+        return used
 
 
 def open_assignments(
@@ -159,8 +172,12 @@ def open_assignment(
     earlier: Sequence[Assignment] = (),
     progress: RowProgress | None = None,
     plain_only: bool = False,
+    reads_only: bool = False,
 ) -> Assignment:
-    """An evaluation set follows one of the `earlier` tasks, in whatever it does not say itself."""
+    """An evaluation set follows one of the `earlier` tasks, in whatever it does not say itself.
+
+    With `reads_only`, for its problems and their wording, no tool, environment or agent is started.
+    """
     is_set = index >= len(config.tasks)
     key = f"eval.sets.{index - len(config.tasks)}" if is_set else f"tasks.{index}"
     source: Source = [*config.tasks, *config.eval.sets][index]
@@ -171,7 +188,20 @@ def open_assignment(
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
         if reads == "demonstrations" and (rows := open_demonstrations(source, progress)):
             return _demonstrated(Assignment(index, key, label, source, rows, (), source.template), tasks)
-        tasks = [each for each in tasks if each.verifiers]
+    except UserError as error:
+        raise _unreadable(error, key) from error
+    tasks = [each for each in tasks if each.verifiers]
+    source, played = played_like(source, tasks)
+    offer = _offer(source, key, earlier, reads_only)
+    if played:
+        tasks = [played]
+    elif not (source.environment or source.agent):
+        tasks = [each for each in tasks if not (each.config.environment or each.config.agent)]
+    has_reward = bool(offer and offer.has_reward)
+    tasks = [each for each in tasks if has_reward or not names_own_reward(each.config)]
+    if has_reward and all(each.verifier_names == [ENVIRONMENT] for each in tasks):
+        source = with_own_reward(source)
+    try:
         may_follow = any(all(each.is_free for each in task.verifiers) for task in tasks)
         if config.has_teacher and not may_follow and _has_no_answers(source, progress):
             source = source.model_copy(update={"verifier": TEACHER})
@@ -180,12 +210,16 @@ def open_assignment(
         else:
             task, followed = open_task(source, progress, plain_only), None
     except UserError as error:
-        setting = error.setting if isinstance(error, NeedsChoice) else "source"
-        raise UserError(error.message, f"{key}.{setting}") from error
+        raise _unreadable(error, key) from error
+    source = with_own_reward(source) if has_reward else source
     suited = suited_verifier(source, task)
     named = [v.model_copy(update={"name": suited}) if v.name == "auto" else v for v in source.all_verifiers]
     verifiers = with_deciders(named, source.threshold, lambda name: bool(columns_taken(name, task)))
-    opened = Assignment(index, key, label, source, task, verifiers, source.template)
+    opened = Assignment(index, key, label, source, task, verifiers, source.template, offer=offer)
+    if (
+        source.agent and source.template == "auto"
+    ):  # it writes its own prompts, which ask for no format of ours
+        return replace(opened, template_name="plain")
     if followed and any(is_python(each.name) for each in verifiers):
         opened = replace(opened, reference_as=bare_reference(followed.task))
     for other in [followed] if followed else tasks:
@@ -195,3 +229,30 @@ def open_assignment(
     if source.template != "auto":
         return replace(opened, template_name="plain") if is_overruled(source, task, verifiers) else opened
     return replace(opened, template_name=suited_template(source, task, verifiers))
+
+
+def _unreadable(error: UserError, key: str) -> UserError:
+    return UserError(error.message, f"{key}.{error.setting if isinstance(error, NeedsChoice) else 'source'}")
+
+
+class CannotPlay(UserError):
+    """A source's tools, environment or agent cannot be used."""
+
+
+def _offer(source: Source, key: str, earlier: Sequence[Assignment], reads_only: bool) -> Offer | None:
+    offer = None
+    if parts := source.episode_parts:
+        if reads_only:
+            return Offer(has_reward=bool(source.environment or source.agent))
+        try:
+            known = (each.offer for each in earlier if each.config.episode_parts == parts)
+            offer = next(known, None) or describe(source)
+        except UserError as error:
+            raise CannotPlay(error.message, f"{key}.{error.key}") from None
+    if names_own_reward(source) and not (offer and offer.has_reward):
+        raise CannotPlay(
+            f"The verifier {ENVIRONMENT} passes on what an environment's get_reward or an agent returns, and "
+            "there is no such reward here. Name another verifier.",
+            f"{key}.verifiers.0.name" if source.verifiers else f"{key}.verifier",
+        )
+    return offer

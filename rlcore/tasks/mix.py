@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, count, islice
 from random import Random
 from typing import Generic, TypeVar
@@ -17,8 +18,12 @@ from rlcore.config.tasks import SetConfig
 from rlcore.datasets.repeats import COPY, REFERENCE, variant
 from rlcore.errors import UserError
 from rlcore.formats.cells import column_name
+from rlcore.formats.chat import begun_reply, is_templated
+from rlcore.formats.templates import Template
 from rlcore.models.prompts import Prompter, RefusedPrompt
+from rlcore.models.turns import TurnEncoder
 from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.episodes import episode_messages
 from rlcore.types import ALL_TOKENS, Nucleus, Problem, Prompt
 from rlcore.verifiers.grader import Grader
 from rlcore.verifiers.registry import Verifiers
@@ -98,8 +103,34 @@ class Feeder(BaseFeeder):
 
     def prompt_by(self, prompter: Prompter, problem: Problem) -> Prompt:
         template = self.assignment.template(problem)
+        if self.assignment.offer:
+            return self._opening(template, problem)
         examples = [example for example in self.examples if self.assignment.template(example) == template]
         return prompter.prompt(template, problem, examples, self.assignment.index)
+
+    def _opening(self, template: Template, problem: Problem) -> Prompt:
+        """An episode's first prompt, as far as it is known before its environment or agent has a say."""
+        if not self.assignment.config.agent and (begun_reply(problem) or is_templated(problem.question)):
+            raise RefusedPrompt(
+                "an episode begins with messages, and not with templated text or a begun reply"
+            )
+        messages = episode_messages(template, problem)
+        context = self._encoder_of_turns.open(messages, self.assignment.tools, template)
+        turns = tuple((message["role"], message["content"]) for message in messages)
+        return Prompt(
+            problem,
+            self.assignment.index,
+            context.text,
+            context.token_ids,
+            self._prompter.stop,
+            template.last_line,
+            messages=turns,
+        )
+
+    @cached_property
+    def _encoder_of_turns(self) -> TurnEncoder:
+        tokenizer = self._prompter.tokenizer  # which tokens end a turn makes no difference to a first prompt
+        return TurnEncoder(tokenizer, [tokenizer.eos_token_id or 0], self._prompter.thinking)
 
     def _too_long(self) -> str:
         return (
@@ -191,7 +222,7 @@ def pick_examples(
     wanted = config.tasks[assignment.index].examples
     problems: Iterable[Problem] = assignment.task.shuffled(f"examples {config.eval.seed}")
     first = next(assignment.task.shuffled(""), None)
-    if not wanted or not first or assignment.template(first).asks == "reply":
+    if not wanted or not first or assignment.offer or assignment.template(first).asks == "reply":
         return []
     if not (assignment.summary.worked if assignment.summary else first.solution):
         problems = ()

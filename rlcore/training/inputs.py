@@ -60,6 +60,8 @@ def _require_same_source(run: RunDir, label: str, then: Used, now: Used, has_sam
     if (then["template"], then["verifiers"]) != (now["template"], now["verifiers"]):
         old, new = (f"the template {e['template']} and {' and '.join(e['verifiers'])}" for e in (then, now))
         raise _needs_a_fork(run, f"{label} began with {old}, but now gets {new}")
+    if then.get("episodes") != now.get("episodes"):
+        raise _changed(f"The list of tools that {label} offers the model")
     for old_one, new_one in zip(then["graders"], now["graders"], strict=False):
         if old_one.get("judge") != new_one.get("judge"):
             raise _changed("The judge's model, ROLLSCOPE_JUDGE_MODEL,")

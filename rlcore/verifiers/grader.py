@@ -10,12 +10,12 @@ from itertools import chain
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
 from rlcore.config.sources import REWARD_MODEL, Scorer, VerifierConfig, short_name
-from rlcore.config.verifiers import READS_ANSWER, TEACHER, VERIFIERS
+from rlcore.config.verifiers import ENVIRONMENT, READS_ANSWER, TEACHER, VERIFIERS
 from rlcore.formats.answers import last_block, lenient_answers, reply_of
 from rlcore.formats.templates import Template
 from rlcore.plugins import is_python
 from rlcore.stats.measures import Decider, Measure
-from rlcore.types import Problem, Score, Submission, Tokens, VerifierScore
+from rlcore.types import Episode, Problem, Score, Submission, Tokens, VerifierScore
 from rlcore.verifiers.math import is_prose
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
@@ -103,22 +103,35 @@ class Grader:
         here = [check for check in checks if not unavailable(check.config.name)]
         return next(filter(None, (self.verifiers.get(c.config).objection(c.problem) for c in here)), None)
 
-    def grade(self, responses: Sequence[Response], known: Sequence[Known] = ()) -> list[Grade]:
+    def grade(
+        self,
+        responses: Sequence[Response],
+        known: Sequence[Known] = (),
+        episodes: Sequence[Episode | None] = (),
+    ) -> list[Grade]:
         """Each verifier gets all its submissions in one call, so that it can work on them side by side.
 
-        It is not asked for the scores that are `known`.
+        It is not asked for the scores that are `known`, nor of the `episodes` that failed.
         """
         checks = [self.checks(problem) for problem, _, _ in responses]
-        known = known or [{}] * len(responses)
+        episodes = episodes or [None] * len(responses)
+        known = [
+            dict.fromkeys((check.key for check in own), _unscored(episode))
+            if episode and episode.failure
+            else has
+            for own, has, episode in zip(checks, known or [{}] * len(responses), episodes, strict=True)
+        ]
         batches: dict[VerifierConfig, list[Submission]] = defaultdict(list)
         formatted = []
-        for (problem, text, token_ids), own, has in zip(responses, checks, known, strict=True):
+        for (problem, text, token_ids), own, has, episode in zip(
+            responses, checks, known, episodes, strict=True
+        ):
             template, reply = self.template(problem), reply_of(text)
             formatted.append(template.is_formatted(reply))
             for check in own:
                 if check.key not in has:
                     answer = _answer(check.config.name, template, reply)
-                    batches[check.config].append(Submission(check.problem, answer, text, token_ids))
+                    batches[check.config].append(Submission(check.problem, answer, text, token_ids, episode))
         fresh = {config: iter(self.verifiers.get(config).score(batch)) for config, batch in batches.items()}
         scores = [
             [bounded(has.get(each.key) or next(fresh[each.config]), each.config.weight) for each in own]
@@ -157,7 +170,7 @@ class Grader:
     def _decider(self, config: VerifierConfig, name: str = "") -> Decider:
         if config.threshold is not None:
             return Decider(name, config.threshold)
-        if is_python(config.name):
+        if config.is_users:
             return Decider(name, None, self.verifiers.paid.get(config.name, ()))
         return Decider(name, VERIFIERS[config.name].threshold if config.name in VERIFIERS else 1.0)
 
@@ -178,6 +191,10 @@ class Grader:
 def task_measures(config: RunConfig, graders: Mapping[int, Grader]) -> dict[str, Measure]:
     """By the tasks' labels, given the graders of the run's tasks and sets by index."""
     return {label: graders[i].measure for i, label in enumerate(config.task_labels) if i in graders}
+
+
+def _unscored(episode: Episode) -> Score:
+    return Score(None, "timeout" if episode.ending == "time_limit" else "error", None, episode.failure)
 
 
 def _answer(verifier: str, template: Template, reply: str) -> str | None:
@@ -237,7 +254,7 @@ def _deciding(verifiers: Sequence[VerifierConfig], takes_a_column: Callable[[str
 
     if chosen := places(lambda each: each.decides) or places(lambda each: not each.is_free)[:1]:
         return chosen
-    readers = places(lambda each: is_python(each.name) and takes_a_column(each.name))
+    readers = places(lambda v: v.name == ENVIRONMENT or (is_python(v.name) and takes_a_column(v.name)))
     with_threshold = places(lambda each: each.threshold is not None and each.name != REWARD_MODEL)
     has_rivals = readers or places(lambda each: each.name == REWARD_MODEL)
     judges = [] if has_rivals else places(lambda each: each.name == "judge")[:1]
@@ -255,7 +272,7 @@ def describe_deciders(verifiers: Sequence[VerifierConfig]) -> str:
         return "No verifier decides what is correct, so the verdict goes by the mean total reward."
     who = " and ".join(_called(each) for each in deciders)
     sentence = f"{who} decide{'s' * (len(deciders) == 1)} what is correct, so the verdict goes by accuracy"
-    if open_ones := [_called(each) for each in deciders if is_python(each.name) and each.threshold is None]:
+    if open_ones := [_called(each) for each in deciders if each.is_users and each.threshold is None]:
         return (
             f"{sentence}, provided that {' and '.join(open_ones)} pays as pass or fail: two values, the "
             "higher at least 1. Otherwise it goes by the mean total reward."

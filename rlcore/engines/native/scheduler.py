@@ -6,10 +6,11 @@ makes the same batches and rounds in the same way.
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rlcore.engines.native.pages import PAGE, Pages, pages_for
 from rlcore.engines.rows import Row
+from rlcore.types import Request
 
 _READ_AHEAD = 0.25  # of a batch: rows whose prompts are read early, to take a finished row's place at once
 _PAGES_TO_GROW = 2  # left free for each row when another prompt is let in
@@ -17,7 +18,7 @@ _PAGES_TO_GROW = 2  # left free for each row when another prompt is let in
 
 @dataclass(eq=False)
 class Branch:
-    """Rows of one request that have the same tokens so far, and are computed as one."""
+    """Rows that are asked alike and have the same tokens so far, and are computed as one."""
 
     rows: list[Row]
     tokens: list[int]  # with the prompt. While it is running, the cache holds all but the last
@@ -52,12 +53,21 @@ class Scheduler:
         self._waiting: deque[Branch] = deque()
         self._running: list[Branch] = []  # the oldest first
         self._is_full = False  # until a row finishes, another would only be turned out again
+        self._turns: dict[Request, Branch] = {}  # of episodes, queued since the last `admit`
 
     def add(self, rows: list[Row]) -> None:
         """Queue rows of one request that have the same tokens so far."""
         request, most = rows[0].request, self._limits.rows
         # One row alone must always fit.
         self.pages.limit = max(self.pages.limit, pages_for(len(request.prompt_ids) + request.max_tokens))
+        if request.is_continued and len(rows) == 1 and not rows[0].tokens:
+            # Each episode asks for its own turns, but those of a group are often at the same point.
+            alike = self._turns.get(key := replace(request, seed=0))
+            if not alike or len(alike.rows) == most:
+                self._waiting.append(alike := Branch([], list(request.prompt_ids)))
+                self._turns[key] = alike
+            alike.rows.append(rows[0])
+            return
         self._waiting += (
             Branch(rows[i : i + most], [*request.prompt_ids, *rows[0].tokens])
             for i in range(0, len(rows), most)
@@ -70,6 +80,7 @@ class Scheduler:
     def admit(self) -> list[tuple[Branch, int]]:
         """Waiting branches to read now, each with how many of its tokens the cache has already."""
         admitted: list[tuple[Branch, int]] = []
+        self._turns.clear()
         rows, tokens = sum(len(branch.rows) for branch in self._running), 0
         if self._running and (self._is_full or rows >= self._limits.rows):
             return admitted

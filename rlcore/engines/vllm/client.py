@@ -154,8 +154,8 @@ class Streams:
         self._pending.add(self._portal.start_task_soon(self._complete, row))
 
     def finished(self) -> list[Row]:
-        """Wait up to a second for rows to finish."""
-        done, self._pending = wait(self._pending, timeout=1, return_when=FIRST_COMPLETED)
+        """Wait a moment for rows to finish. An episode's next turn may be waiting to be added."""
+        done, self._pending = wait(self._pending, timeout=0.02, return_when=FIRST_COMPLETED)
         # One stream may be silent for long, queued behind the others, so they are watched together.
         if not done and time.monotonic() - self._heard > SILENCE_SECONDS:
             raise self._client.hung()

@@ -1,0 +1,106 @@
+"""An episode that an outside agent leads. Each of its requests is matched to the tokens that it goes on from."""
+
+import json
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+from rlcore.envs.base import Env, Outage, Row
+from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint, Refusal
+from rlcore.models.prompts import RefusedPrompt
+from rlcore.models.turns import Context
+from rlcore.rollouts.transcript import LimitReached, Reply, Transcript
+from rlcore.types import Call, Message
+
+# Past a limit the model has nothing more to say, so that the agent can wind up and give its reward.
+_MOST_EMPTY_REPLIES = 32
+_NO_HISTORY = -1
+
+
+class AgentEpisode:
+    """The histories that an agent sends form a tree, whose nodes are numbered as they are first seen."""
+
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._nodes: dict[tuple[int, str], int] = {}  # by the node before, and the message's gist
+        self._replies: dict[int, list[Reply]] = defaultdict(list)  # that ended at a node
+        self._unanswered: dict[
+            tuple[int, str], tuple[int, float]
+        ] = {}  # by the reply's node and the call's id
+        self._empty_replies = 0
+        self._failure: Exception | None = None
+
+    async def run(self, env: Env, row: Row, endpoint: Endpoint) -> None:
+        try:
+            async with endpoint.episode(self.complete) as (base_url, api_key):
+                await env.solve(row, base_url, api_key)
+        except Outage:
+            if not self._failure and self._transcript.ending == "finished":  # or the limit has tripped it
+                raise
+        if self._failure:
+            raise self._failure
+        if not self._replies and self._transcript.ending == "finished":
+            raise Outage("The agent never asked the model. Give its client the base_url and the api_key.")
+
+    async def complete(self, request: ChatRequest) -> ChatReply:
+        try:
+            node, after, context = self._context(request)
+            reply = await self._transcript.reply(context, after, request.stop, request.max_tokens)
+        except LimitReached:
+            self._empty_replies += 1
+            if self._empty_replies <= _MOST_EMPTY_REPLIES:
+                return ChatReply({"role": "assistant", "content": ""}, is_cut=True)
+            limit = self._transcript.ending
+            raise Refusal(f"The episode has reached its {limit.replace('_', ' ')}.", limit) from None
+        except RefusedPrompt as error:
+            raise Refusal(f"The model's chat template refuses these messages: {error}") from None
+        except Exception as error:  # which an agent that catches errors must not hide
+            self._failure = error
+            raise Refusal(str(error)) from None
+        message, completion = reply.turn.message, reply.completion
+        node = self._nodes.setdefault((node, _gist(message)), len(self._nodes))
+        self._replies[node].append(reply)
+        self._note_calls(node, reply)
+        return ChatReply(message, completion.truncated, len(context.token_ids), len(completion.token_ids))
+
+    def _context(self, request: ChatRequest) -> tuple[int, Reply | None, Context]:
+        """The request's node, the latest of the model's turns that it holds unchanged, and its tokens."""
+        node, held, place = _NO_HISTORY, _NO_HISTORY, 0
+        for index, message in enumerate(request.messages):
+            if (key := (node, _gist(message))) not in self._nodes:
+                self._nodes[key] = len(self._nodes)
+                self._note_result(held, message, self._transcript.add(message))
+            if (node := self._nodes[key]) in self._replies:
+                held, place = node, index
+        encoder = self._transcript.encoder
+        if held == _NO_HISTORY:
+            return node, None, encoder.open(request.messages, request.tools)
+        # Alike replies may differ in their tokens. Each goes on in turn, as when an agent asks for several.
+        self._replies[held].append(after := self._replies[held].pop(0))
+        sent, new = request.messages[place], request.messages[place + 1 :]
+        drops_thinking = after.turn.message.get("reasoning_content") and not sent.get("reasoning_content")
+        if drops_thinking or not new or tuple(after.context.tools) != request.tools:
+            return node, after, encoder.open(request.messages, request.tools)
+        reply = after.turn.message | {key: sent[key] for key in ("tool_calls",) if key in sent}  # its own ids
+        return node, after, encoder.extend(after.context, after.completion, reply, new)
+
+    def _note_calls(self, node: int, reply: Reply) -> None:
+        calls, names = self._transcript.calls, {tool["function"]["name"] for tool in reply.context.tools}
+        for call in reply.turn.message.get("tool_calls", ()):
+            self._unanswered[node, call["id"]] = len(calls), time.monotonic()
+            name = call["function"]["name"]
+            calls.append(Call(name, None) if name in names else Call(None, None, "unknown_tool"))
+        if reply.turn.malformed and not reply.completion.truncated:
+            calls.append(Call(None, None, "malformed"))
+
+    def _note_result(self, held: int, message: Message, place: int) -> None:
+        if found := self._unanswered.pop((held, message.get("tool_call_id", "")), None):
+            (index, asked), calls = found, self._transcript.calls
+            calls[index] = replace(calls[index], message=place, seconds=time.monotonic() - asked)
+
+
+def _gist(message: Message) -> str:
+    """What stays the same when a framework sends a message back, with its own spacing and ids."""
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    content = message["content"].strip() if message["role"] == "assistant" else message["content"]
+    return json.dumps([message["role"], content, calls], sort_keys=True)
