@@ -6,7 +6,8 @@ from rlcore.plugins import is_python
 BUILT_IN_TOOLS = ("calculator", "python")
 NO_TOOLS = "none"  # keeps an evaluation set from taking on its task's tools, environment or agent
 SERVER = "server:"  # begins the name of a server that the operator has configured
-EPISODE_SETTINGS = ("tools", "environment", "agent", "max_turns", "max_result_tokens", "episode_seconds")
+EPISODE_LIMITS = ("max_turns", "max_result_tokens", "episode_seconds")
+EPISODE_SETTINGS = ("tools", "environment", "agent", *EPISODE_LIMITS)
 
 
 def is_server(name: str) -> bool:

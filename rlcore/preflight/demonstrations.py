@@ -1,8 +1,6 @@
 """The checks of a supervised run: its rows' lengths, and which of their tokens are trained on."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from operator import itemgetter
 from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING, Any, cast
@@ -12,6 +10,7 @@ from rlcore.datasets import Dataset
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.preflight import mixing, problems
 from rlcore.preflight.findings import Finding, Report, Sampled, severity_of, share_of
+from rlcore.preflight.previews import shaded
 from rlcore.preflight.rows import check_rows
 from rlcore.tasks.mix import Mix
 from rlcore.types import Problem
@@ -111,18 +110,11 @@ def _preview(
 ) -> dict[str, Any]:
     """One of the report's `prompts`. Each of its `sequences` is stretches of text, trained on or not."""
     lengths, last = [row.length for row in sampled if row.examples] or [first.length], first.examples[-1]
-    sequences = [
-        [
-            {"text": tokenizer.decode([token for token, _ in stretch]), "trained": trained}
-            for trained, stretch in groupby(zip(example.tokens, example.mask, strict=True), itemgetter(1))
-        ]
-        for example in first.examples
-    ]
     return {
         "task": feeder.assignment.label,
         "text": tokenizer.decode(last.tokens),
         "tokens": first.length,
-        "sequences": sequences,
+        "sequences": shaded(first.examples, tokenizer),
         "trained_tokens": sum(len(example.trained) for example in first.examples),
         "reference": first.problem.reference,
         "template": feeder.assignment.template_name,

@@ -22,6 +22,7 @@ _FATAL = (
     "unusable_model",
     "verifier_unavailable",
     "adapter_differs",
+    "cannot_play",
 )
 
 

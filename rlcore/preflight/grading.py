@@ -12,7 +12,7 @@ from rlcore.config.verifiers import READS_ANSWER
 from rlcore.plugins import is_python
 from rlcore.preflight.findings import Finding, severity_of, share_of
 from rlcore.tasks.assignment import Assignment
-from rlcore.types import Problem
+from rlcore.types import Episode, Problem
 from rlcore.verifiers.choice import options_of
 from rlcore.verifiers.code.reference import read_tests, shown_tests
 from rlcore.verifiers.exact import accepted_texts
@@ -45,7 +45,8 @@ def check_references(
     if readable := [problem for problem in problems if problem not in refused]:
         for config in grader.configs:
             yield from _check_own_answers(assignment, readable, replace(grader, configs=[config]))
-        yield from _check_functions(assignment, readable, grader)
+        if not assignment.offer:  # whose functions are tried on an episode
+            yield from check_functions(assignment, readable, grader)
         yield from _check_questions(assignment, readable, grader)
 
 
@@ -106,12 +107,15 @@ def _check_own_answers(assignment: Assignment, problems: list[Problem], grader: 
         )
 
 
-def _check_functions(assignment: Assignment, problems: list[Problem], grader: Grader) -> Iterator[Finding]:
+def check_functions(
+    assignment: Assignment, problems: list[Problem], grader: Grader, episode: Episode | None = None
+) -> Iterator[Finding]:
     trials = [
         (p, assignment.template(p).state(p.reference or "Yes."), (0,)) for p in problems[:_FUNCTION_TRIALS]
     ]
     for config in (config for config in grader.configs if is_python(config.name)):
-        scores = [grade.score for grade in replace(grader, configs=[config]).grade(trials)]
+        grades = replace(grader, configs=[config]).grade(trials, episodes=[episode] * len(trials))
+        scores = [grade.score for grade in grades]
         if all(score.status in ("error", "timeout") for score in scores):
             yield Finding(
                 "error",
@@ -144,7 +148,7 @@ def _program(problem: Problem) -> str | None:
 
 
 def check_deciders(config: RunConfig, task: Assignment) -> Iterator[Finding]:
-    if len(task.verifiers) > 1 or is_python(task.verifiers[0].name):
+    if len(task.verifiers) > 1 or task.verifiers[0].is_users:
         fix = "Nothing to fix."
         if not task.decider:
             fix = "For an accuracy, give the task a threshold."

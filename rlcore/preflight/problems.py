@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.formats.chat import begun_reply, reply_header
+from rlcore.models.conversations import ConversationEncoder
 from rlcore.models.prompts import Prompter
 from rlcore.preflight import mixing, wording
 from rlcore.preflight.findings import Finding, Report, Sampled, from_error, share_of
@@ -61,6 +63,7 @@ def check_tokens(
                 report.findings += _check_lengths(config, feeder, prompts[index], prompter)
     report.findings += _check_thinking(config, mix.first_prompts, prompter)
     report.findings += [*mixing.check_held_out(config, mix), *mixing.check_already_trained(config, mix)]
+    episodes = _rehearse(config, mix, prompter, report)
     for prompt in mix.first_prompts:
         assignment = feeders[prompt.task].assignment
         report.prompts.append(
@@ -74,8 +77,25 @@ def check_tokens(
                 "measure": describe_deciders(assignment.verifiers),
                 **mixing.token_counts(prompts[prompt.task]),
                 "chat": prompter.is_chat and not assignment.template(prompt.problem).reminder,
+                **episodes.get(prompt.task, {}),
             }
         )
+
+
+def _rehearse(config: RunConfig, mix: Mix[Feeder], prompter: Prompter, report: Report) -> dict[int, Any]:
+    """Adds the findings on each source's episodes to the report. Returns their previews, by task."""
+    firsts = {prompt.task: prompt for prompt in (*(each.prompts[0] for each in mix.sets), *mix.first_prompts)}
+    previews: dict[int, Any] = {}
+    for index in sorted(index for index in firsts if mix.feeders[index].assignment.offer):
+        from rlcore.models.metadata import end_token_ids
+        from rlcore.preflight.episodes import rehearse
+
+        tokenizer = prompter.tokenizer
+        ends = end_token_ids(Path(tokenizer.name_or_path), tokenizer)
+        encoder = ConversationEncoder(tokenizer, ends, config.model.thinking)
+        findings, previews[index] = rehearse(config, mix.feeders[index], firsts[index].problem, encoder)
+        report.findings += findings
+    return previews
 
 
 def _is_asked(config: RunConfig, index: int) -> bool:

@@ -9,6 +9,7 @@ from rlcore.preflight.findings import Finding
 from rlcore.stats.measures import MOST_UNSCORED
 
 _LITTLE = 0.25  # of the groups carrying any signal
+_FEW_VALID, _ENOUGH_CALLS = 0.5, 4
 _ALIKE = 1e-3  # a KL that rounding in bfloat16 could make
 
 
@@ -34,14 +35,17 @@ def check_signal(
         scored = count - metrics["unscored"]
         if metrics["unscored"]:
             failure = next(row for row in rows if row["task"] == label and row["score"] is None)
+            is_episodes = failure.get("ending") in ("crash", "time_limit")
             yield Finding(
                 "error" if 2 * scored <= count else "warning",
-                "verifier_fails",
+                "episode_fails" if is_episodes else "verifier_fails",
                 f"{metrics['unscored']} of {count} rollouts of {label} got no score. "
                 f"{failure['explanation']}",
-                "Correct the verifier: an unscored rollout teaches nothing.",
-                f"{key}.verifier",
+                f"Correct {'that' if is_episodes else 'the verifier'}: an unscored rollout teaches nothing.",
+                None if is_episodes else f"{key}.verifier",
             )
+        if "episodes" in metrics:
+            yield from _check_episodes(label, key, metrics)
         if (kl := metrics.get("teacher_kl")) is not None:
             yield _distance(label, kl)
         elif scored >= (1 - MOST_UNSCORED) * count:  # otherwise the rest may be just the right ones
@@ -67,6 +71,32 @@ def check_signal(
                 "Show a worked example, or choose the template that the model already follows.",
                 f"{key}.template",
             )
+
+
+def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterator[Finding]:
+    episodes, rate = metrics["episodes"], metrics["valid_call_rate"]
+    count, made = episodes["count"], round(episodes["calls"] * episodes["count"])
+    if metrics["has_tools"]:
+        words = f"None of {count} episodes of {label} tries to call a tool."
+        if made:
+            words = (
+                f"{made - episodes['invalid_calls']:,} of {made:,} calls of {label} are valid ({rate:.0%}), and "
+                f"{episodes['calling']} of {count} episodes make a valid one."
+            )
+        if (rate or 0) >= _FEW_VALID:
+            yield Finding("info", "valid_calls", words, "Nothing to fix.")
+        else:
+            fix = "Begin with a supervised start on a few worked episodes, or take a model that knows tools."
+            yield Finding("warning", "few_valid_calls", words, fix, f"{key}.tools")
+    for name, use in episodes["tools"].items():
+        if use["errors"] == use["calls"] >= _ENOUGH_CALLS:
+            message = f"All {use['calls']:,} calls of {name} in {label} failed."
+            fix = "Read its errors in the sample. Correct the tool, or describe its arguments better."
+            yield Finding("warning", "tool_always_fails", message, fix, f"{key}.tools")
+    if 2 * (limited := episodes["endings"].get("turn_limit", 0)) > count:
+        message = f"{limited} of {count} episodes of {label} were ended by the turn limit."
+        fix = "Raise it, unless they are meant to end so."
+        yield Finding("warning", "mostly_turn_limit", message, fix, f"{key}.max_turns")
 
 
 def _distance(label: str, kl: float) -> Finding:

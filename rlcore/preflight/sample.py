@@ -33,9 +33,11 @@ from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.footprint import peak_bytes, saved_bytes
 from rlcore.preflight.rates import check_signal
 from rlcore.preflight.shape import read_shape
+from rlcore.rollouts.episode_records import episode_fields, episode_metrics, is_valid
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
+from rlcore.rundir.records import Played
 from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
@@ -129,7 +131,15 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
         own["right_off_format"] += count
         template = sampling.mix.feeders[group.prompt.task].assignment.template(problem)
         own["has_solutions"] = own.get("has_solutions") or bool(worked_reply(problem, template))
-    for metrics in tasks.values():
+    for label, metrics in tasks.items():
+        own_groups = (group for group in groups if config.task_labels[group.prompt.task] == label)
+        if episodes := [r.completion.episode for g in own_groups for r in g.rollouts if r.completion.episode]:
+            calls = [call for episode in episodes for call in episode.calls]
+            metrics["episodes"] = episode_metrics(episodes)
+            metrics["valid_call_rate"] = sum(map(is_valid, calls)) / len(calls) if calls else None
+            metrics["has_tools"] = bool(
+                calls or sampling.mix.feeders[config.task_labels.index(label)].assignment.tools
+            )
         counts = {"pass_rate": "correct", "format_rate": "formatted", "truncation_rate": "truncated"}
         metrics |= {rate: metrics[count] / metrics["rollouts"] for rate, count in counts.items()}
         metrics["signal_rate"] = 1 - metrics["tied_groups"] / metrics["groups"]
@@ -175,7 +185,15 @@ def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress
             by_score = sampling.collector.graders[group.prompt.task].measure.by_score
             rows = [answer_row(0, label, group.prompt, rollout) for rollout in group.rollouts]
             size += scale * sum(len(json_line(row)) + 6 * row["length"] for row in rows)  # with the token ids
-            shown = [{**row, "prompt": group.prompt.text, "reward": row["score"]} for row in rows]
+            shown = [
+                {
+                    **row,
+                    "prompt": group.prompt.text,
+                    "reward": row["score"],
+                    **episode_fields(r.completion.episode),
+                }
+                for row, r in zip(rows, group.rollouts, strict=True)
+            ]
             groups.append(_shown(shown, [label] if by_score else []))
     estimate = {
         "step_seconds": 0,
@@ -190,7 +208,8 @@ def _shown(rows: Sequence[Mapping[str, Any]], by_score: Container[str]) -> dict[
     """Of one group."""
     problem = {key: rows[0][key] for key in ("task", "question", "reference", "prompt")}
     problem["led_by"] = "score" if problem["task"] in by_score else "accuracy"
-    return problem | {"rollouts": [{key: row[key] for key in _SHOWN} for row in rows]}
+    shown = [*_SHOWN, *(key for key in Played.__annotations__ if key in rows[0] and key != "branches")]
+    return problem | {"rollouts": [{key: row[key] for key in shown} for row in rows]}
 
 
 def _time_update(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) -> float:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from rlcore.config import RunConfig
 from rlcore.config.base import Section
+from rlcore.config.episodes import EPISODE_LIMITS
 from rlcore.config.fields import LISTS
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.kinds import kind_of
@@ -33,7 +34,15 @@ def check_idle(config: RunConfig) -> Iterator[Finding]:
                 stray += [f"{at}.verifiers.{index}.{name}" for name in ("model", "label", "reads")]
         if source.all_verifiers[0].name == REWARD_MODEL:
             replaced += [f"{at}.reward_correct", f"{at}.reward_wrong"]
+    limits = [
+        f"{at}.{name}"
+        for at, source in config.sources.items()
+        for name in EPISODE_LIMITS
+        if not source.episode_parts
+        and (at.startswith("tasks") or not any(t.episode_parts for t in config.tasks))
+    ]
     for keys, why in (
+        (limits if kind.uses("*.max_turns") else [], "Only tools, an environment or an agent make episodes"),
         (stray, "Only the verifier reward_model takes a model, given beside its name"),
         (replaced, "A reward model's score is the reward itself"),
     ):

@@ -40,7 +40,7 @@ from rlcore.preflight.reward_models import check_reward_models, reward_model_byt
 from rlcore.preflight.rows import check_reading
 from rlcore.preflight.settings import check_idle, check_lora
 from rlcore.preflight.teacher import check_teacher
-from rlcore.tasks.assignment import Assignment, may_go_without, open_assignment
+from rlcore.tasks.assignment import Assignment, CannotPlay, may_go_without, open_assignment
 from rlcore.verifiers.registry import Verifiers
 
 if TYPE_CHECKING:
@@ -140,7 +140,8 @@ def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) 
         except UserError as error:
             is_hub_silent |= isinstance((error.__cause__ or error).__context__, httpx.TimeoutException)
             is_other_data = isinstance(error.__cause__, NotTaskData)
-            findings.append(from_error(error, "not_task_data" if is_other_data else "unreadable_source"))
+            code = "not_task_data" if is_other_data else "unreadable_source"
+            findings.append(from_error(error, "cannot_play" if isinstance(error, CannotPlay) else code))
             continue
         if lack := assignment.lack(machine.lacks, opened):
             key = f"{assignment.key}.verifier"

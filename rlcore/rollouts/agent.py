@@ -1,4 +1,4 @@
-"""An episode that an outside agent leads. Each of its requests is matched to the tokens that it goes on from."""
+"""An episode that an outside agent leads. Each request is matched to the tokens that it goes on from."""
 
 import json
 import time

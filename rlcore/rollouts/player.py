@@ -31,7 +31,7 @@ from rlcore.types import Completion, Prompt, Request
 _MOST_EPISODES = 512  # at once. Each may have a process
 _CHARACTERS_A_TOKEN = 32  # more than any text has, so that a result is cut by its tokens
 # Turns that are ready together are read in one pass, and computed once for as long as they are alike. So the
-# engine waits this long for the next one, but when it has other work, no longer than a share of its last step.
+# engine waits this long for the next one or, when it has other work, at most a share of its last step.
 _PATIENCE_SECONDS, _PATIENCE_SHARE, _MOST_PATIENCE = 0.02, 0.25, 10
 
 

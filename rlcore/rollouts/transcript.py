@@ -39,7 +39,7 @@ class LimitReached(Exception):
 
 
 class Clock:
-    """Counts an episode's time only while it is not sampling, which takes longer the more episodes there are."""
+    """Counts an episode's time but for its sampling, which takes longer the more episodes there are."""
 
     def __init__(self, seconds: float) -> None:
         self.waited, self._seconds = 0.0, seconds
@@ -113,7 +113,7 @@ class Transcript:
         stop: tuple[str, ...] = (),
         most: int | None = None,
     ) -> Reply:
-        """Sample the model's turn. What the context adds to the reply that it comes `after` counts as spent."""
+        """Sample a turn. What its context adds to the reply that it comes `after` counts as spent."""
         tokens = context.token_ids
         if not self._asked:
             self._prompt = context.text
@@ -169,7 +169,7 @@ class Transcript:
         if prompt_tokens > (most := self.limits.longest - self._request.max_tokens):
             raise Outage(
                 f"The episode's first prompt has {prompt_tokens:,} tokens, and there is room for {most:,}. "
-                "Raise sampling.max_prompt_tokens as far as the model's context allows, or shorten the prompt."
+                "Raise sampling.max_prompt_tokens as far as the model's context allows, or shorten it."
             )
 
     def _reached(self, limit: Ending) -> LimitReached:

@@ -35,7 +35,7 @@ def episode_row(problem: Problem, messages: Sequence[Message]) -> dict[str, Any]
 
 
 def with_own_reward(source: Source) -> Source:
-    """The source with its environment's or agent's reward among its verifiers. On auto, that is all it has."""
+    """The source with its environment's or agent's reward among its verifiers. On auto, it has no other."""
     if names_own_reward(source):
         return source
     if (source.verifier, source.verifiers) == ("auto", ()):

@@ -23,6 +23,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
         hurry()
     sampled: dict[str, Any] = {}
     rows: list[dict[str, Any]] = []
+    episodes: list[dict[str, Any]] = []
     try:
         config = load_config(source, overrides)
     except UserError as error:
@@ -33,6 +34,7 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
     else:
         inspected = inspect(config)
         findings, rows = inspected.findings, [each for each in inspected.prompts if "sequences" in each]
+        episodes = [each for each in inspected.prompts if "episode" in each]
         if with_sample and not any(finding.fatal for finding in findings):
             from rlcore.preflight.sample import sample
 
@@ -44,10 +46,15 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
     errors_found = sum(finding.severity == "error" for finding in findings)
     if as_json:
         report = {"findings": list(map(asdict, findings))} | ({"sample": sampled} if sampled else {})
-        sys.stdout.buffer.write(json_line(report | ({"rows": rows} if rows else {})))
+        shown = {name: each for name, each in (("rows", rows), ("episodes", episodes)) if each}
+        sys.stdout.buffer.write(json_line(report | shown))
     else:
         for row in rows:
-            _print_row(row, sys.stdout.isatty())
+            title = f"The first row of {row['task']}. Its {row['trained_tokens']:,} trained tokens are"
+            _print_sequences(title, row["sequences"], sys.stdout.isatty())
+        for row in episodes:
+            title = f"An episode of {row['task']}, with made-up turns. The trained tokens are"
+            _print_sequences(title, row["episode"], sys.stdout.isatty())
         _print_sample(sampled)
         for finding in findings:
             place = f" at {finding.key}" if finding.key else ""
@@ -59,11 +66,11 @@ def run_check(source: str, overrides: list[str], with_sample: bool, as_json: boo
         sys.exit(f"Preflight found {counted(errors_found, 'error')}.")
 
 
-def _print_row(row: dict[str, Any], shaded: bool) -> None:
-    """A supervised run's first row. A row's control characters do not reach the terminal."""
+def _print_sequences(title: str, sequences: list[list[dict[str, Any]]], shaded: bool) -> None:
+    """A row's control characters do not reach the terminal."""
     start, end, how = ("\x1b[7m", "\x1b[0m", "shaded") if shaded else ("⟦", "⟧", "between ⟦ and ⟧")
-    print(f"The first row of {row['task']}. Its {row['trained_tokens']:,} trained tokens are {how}.\n")
-    for sequence in row["sequences"]:
+    print(f"{title} {how}.\n")
+    for sequence in sequences:
         for part in sequence:
             text = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in part["text"])
             print(f"{start}{text}{end}" if part["trained"] else text, end="")
@@ -81,7 +88,11 @@ def _print_sample(sampled: dict[str, Any]) -> None:
             mark = {True: "right", False: "wrong", None: "unscored"}[rollout["correct"]]
             if (group["led_by"] == "score" or rollout["correct"] is None) and rollout["score"] is not None:
                 mark = f"{rollout['score']:+.3g}"
-            print(f"  {mark:8} {_short(rollout['text'])}")
+            played = ""
+            if "ending" in rollout:
+                turns, calls = counted(rollout["turns"], "turn"), counted(len(rollout["calls"]), "call")
+                played = f"  ({turns}, {calls}, {rollout['ending'].replace('_', ' ')})"
+            print(f"  {mark:8} {_short(rollout['text'])}{played}")
     cost = sampled["estimate"]
     step = f"{duration(cost['step_seconds'])} a step and " if cost["step_seconds"] else ""
     print(
