@@ -80,8 +80,8 @@ def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterato
         words = f"None of {count} episodes of {label} tries to call a tool."
         if made:
             words = (
-                f"{made - episodes['invalid_calls']:,} of {made:,} calls of {label} are valid ({rate:.0%}), and "
-                f"{episodes['calling']} of {count} episodes make a valid one."
+                f"{made - episodes['invalid_calls']:,} of {made:,} calls of {label} are valid ({rate:.0%}), "
+                f"and {episodes['calling']} of {count} episodes make a valid one."
             )
         if (rate or 0) >= _FEW_VALID:
             yield Finding("info", "valid_calls", words, "Nothing to fix.")

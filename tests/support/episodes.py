@@ -2,7 +2,9 @@
 
 import json
 import math
+import textwrap
 
+import pytest
 import torch
 import transformers
 from tokenizers import Tokenizer
@@ -64,3 +66,37 @@ def episode_config(folder, turns, task, rows=None, chat_template=tiny.CHAT_TEMPL
     for name, table in tables.items():
         data[name] = data.get(name, {}) | table if isinstance(table, dict) else table
     return validate(data)
+
+
+def branches(row):
+    """A stored episode's sequences, each with whether each of its tokens is the model's."""
+    for each in (row, *row["branches"]):
+        yield each, [segment["trainable"] for segment in each["segments"] for _ in range(segment["length"])]
+
+
+def assert_token_exact(rows, model_folder, temperature=1.0):
+    """The model's tokens have the log-probs that the stock model gives them, in the stored context."""
+    stock = transformers.AutoModelForCausalLM.from_pretrained(model_folder)
+    for row in rows:
+        turns = []
+        for branch, mask in branches(row):
+            with torch.no_grad():
+                exact = tiny.plain_logprobs(stock, branch["prompt_ids"], branch["token_ids"], temperature)
+            expected = (exact * torch.tensor(mask)).tolist()
+            assert branch["logprobs"] == pytest.approx(expected, abs=2e-4)
+            if branch["trainer_logprobs"]:
+                assert branch["trainer_logprobs"] == pytest.approx(expected, abs=2e-4)
+            turns += [segment["message"] for segment in branch["segments"] if segment["trainable"]]
+        assert sorted(turns) == row["replies"]
+        assert row["turns"] == len(turns) > 0
+
+
+def write_code(folder, code, name="own.py"):
+    """A user's file, in which `note(text)` adds a line to what `notes(folder)` returns."""
+    head = f"def note(text):\n    with open({str(folder / 'notes')!r}, 'a') as file:\n"
+    (folder / name).write_text(f"{head}        file.write(f'{{text}}\\n')\n\n{textwrap.dedent(code)}")
+    return folder / name
+
+
+def notes(folder):
+    return (folder / "notes").read_text().splitlines() if (folder / "notes").exists() else []

@@ -1,0 +1,128 @@
+"""Runs whose episodes an outside agent leads, through the real `openai` client and a real framework."""
+
+import json
+
+import httpx2
+import pytest
+
+from tests.support.episodes import assert_token_exact, call, episode_config, notes, write_code
+from tests.support.runs import train
+
+ANSWERS = {"Answer: 7": 1, "Answer: 3": 1}
+HEAD = """
+import asyncio, json, openai
+
+TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
+
+def asked(row):
+    return [{"role": "user", "content": [{"type": "text", "text": row["question"]}]}]
+"""
+
+
+def play(folder, code, turns=ANSWERS, **task):
+    task = {"agent": f"{write_code(folder, HEAD + code)}:solve", "template": "auto", **task}
+    config = episode_config(folder, turns, task)
+    rows = list(train(config, folder / "run").rollouts())
+    assert_token_exact([row for row in rows if row["turns"]], config.model.name)
+    return rows
+
+
+def test_an_agent_that_streams_and_calls_tools_stays_in_one_branch(tmp_path):
+    code = """
+def solve(row, base_url, api_key):
+    note(json.dumps([base_url, api_key]))
+    client, messages = openai.OpenAI(base_url=base_url, api_key=api_key), asked(row)
+    while True:
+        ask = {"model": "gpt", "messages": messages, "tools": TOOLS, "temperature": 0, "top_p": 0.01}
+        with client.chat.completions.stream(**ask, stream_options={"include_usage": True}) as stream:
+            stream.until_done()
+            choice = stream.current_completion_snapshot.choices[0]
+        if not choice.message.tool_calls:
+            return float(choice.message.content == "Answer: 3")
+        [made] = choice.message.tool_calls
+        assert (choice.finish_reason, json.loads(made.function.arguments)) == ("tool_calls", {"at": 1})
+        messages += [choice.message, {"role": "tool", "tool_call_id": made.id, "content": "seen"}]
+"""
+    rows = play(tmp_path, code, {call("look", at=1): 5, **ANSWERS})
+
+    assert {row["ending"] for row in rows} == {"finished", "turn_limit"}
+    for row in rows:
+        assert row["branches"] == []
+        assert row["reward"] == (row["text"] == "Answer: 3")  # its own, and not the reference's
+        assert [row["conversation"][each["message"]]["content"] for each in row["calls"]] == ["seen"] * (
+            row["turns"] - bool(row["text"])
+        )
+    addresses, keys = zip(*map(json.loads, notes(tmp_path)), strict=True)
+    assert len(set(keys)) == len(rows)
+    assert addresses[0].startswith("http://127.0.0.1:")
+    stored = b"".join(each.read_bytes() for each in (tmp_path / "run").rglob("*.json*"))
+    assert not any(key.encode() in stored for key in keys)
+    with pytest.raises(httpx2.ConnectError):
+        httpx2.get(f"{addresses[0]}/models", trust_env=False)
+
+
+def test_concurrent_calls_and_a_summary_branch_and_the_verifier_grades_the_last_turn(tmp_path):
+    code = """
+async def solve(row, base_url, api_key):
+    client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key)
+
+    async def ask(messages, **options):
+        return (await client.chat.completions.create(model="m", messages=messages, **options)).choices[0].message
+
+    first, cut = await asyncio.gather(ask(asked(row)), ask(asked(row), stop=":"))
+    assert cut.content == "Answer"
+    second = await ask([*asked(row), cut, {"role": "user", "content": "Go on."}])
+    await ask([{"role": "system", "content": f"So far: {second.content}"}, *asked(row)])
+"""
+    rows = play(tmp_path, code)
+    assert {(row["turns"], len(row["branches"]), row["ending"]) for row in rows} == {(4, 2, "finished")}
+    assert {(row["text"], row["reward"]) for row in rows} == {("Answer: 7", 1), ("Answer: 3", 0)}
+    for row in rows:  # the turn that the stop string ended has no end token of the model's
+        assert row["length"] == 7
+
+
+def test_an_agent_that_fails_is_unscored_and_one_that_never_ends_is_ended(tmp_path):
+    code = """
+def solve(row, base_url, api_key):
+    client = openai.OpenAI(base_url=base_url, api_key=api_key)
+    reply = client.chat.completions.create(model="m", messages=asked(row)).choices[0].message.content
+    if "3" in reply:
+        raise RuntimeError(f"gave up with {api_key}")
+    while True:
+        client.chat.completions.create(model="m", messages=asked(row))
+"""
+    rows = play(tmp_path, code, max_turns=2)
+    assert {(row["ending"], row["turns"], row["reward"] is None) for row in rows} == {
+        ("crash", 1, True),
+        ("turn_limit", 2, False),
+    }
+    assert "gave up with [hidden]" in next(row["explanation"] for row in rows if row["ending"] == "crash")
+
+
+@pytest.mark.slow
+def test_smolagents_runs_unchanged(tmp_path):
+    code = '''
+from smolagents import OpenAIServerModel, ToolCallingAgent, tool
+
+@tool
+def look(at: int) -> str:
+    """Looks.
+
+    Args:
+        at: Where.
+    """
+    return "seen"
+
+def solve(row, base_url, api_key):
+    model = OpenAIServerModel("policy", api_base=base_url, api_key=api_key)
+    agent = ToolCallingAgent([look], model, max_steps=3, verbosity_level=-1)
+    return float(agent.run(row["question"]) == row["answer"])
+'''
+    turns = {call("look", at=1): 1, call("final_answer", answer="7"): 1, call("final_answer", answer="3"): 1}
+    task = {"agent": f"{write_code(tmp_path, code)}:solve", "template": "auto"}
+    config = episode_config(tmp_path, turns, task, sampling={"max_prompt_tokens": 6000})
+    rows = list(train(config, tmp_path / "run").rollouts())
+
+    assert_token_exact(rows, config.model.name)
+    assert {row["reward"] for row in rows} == {0, 1}
+    assert max(row["turns"] for row in rows) > 1

@@ -1,0 +1,85 @@
+"""What preflight says of episodes."""
+
+import json
+
+import pytest
+
+from rlcore.preflight.sample import sample
+from rlcore.preflight.static import inspect
+from tests.support.episodes import call, episode_config, notes, write_code
+
+SUM = call("calculator", expression="3+4")
+ANSWERS = {"Answer: 7": 1, "Answer: 3": 1}
+CODE = '''
+import urllib.request, json
+
+class Door:
+    def reset(self, **row):
+        return " It is red."
+
+    def delete(self, path: str, force: bool) -> str:
+        """Deletes a file."""
+        note("deleted")
+
+    def on_reply(self, text):
+        note("replied")
+
+class Stuck:
+    def reset(self, level):
+        pass
+
+def solve(row, base_url, api_key):
+    body = json.dumps({"messages": [{"role": "user", "content": "Think. " * 400}]}).encode()
+    headers = {"Authorization": f"Bearer {api_key}"}
+    urllib.request.urlopen(urllib.request.Request(f"{base_url}/chat/completions", body, headers))
+
+def idle(row, base_url, api_key):
+    return 1
+'''
+
+
+def report_of(folder, **task):
+    path = write_code(folder, CODE)
+    named = {key: f"{path}:{name}" if key in ("agent", "environment") else name for key, name in task.items()}
+    return inspect(episode_config(folder, ANSWERS, named))
+
+
+def test_it_shows_a_whole_episode_and_calls_no_tool(tmp_path):
+    report = report_of(tmp_path, environment="Door")
+    [[parts]] = [prompt["episode"] for prompt in report.prompts]
+
+    trained = [part["text"].removesuffix("</s>") for part in parts if part["trained"]]
+    assert trained == [call("delete", path="...", force=True), "(a reply)", "Answer: 7"]
+    assert "It is red." in parts[0]["text"]
+    assert "Deletes a file." in parts[0]["text"]
+    assert "(its result)" in parts[2]["text"]
+    assert notes(tmp_path) == []
+    assert not [each for each in report.findings if each.severity == "error"]
+
+
+@pytest.mark.parametrize(
+    ("task", "code", "words"),
+    [
+        ({"environment": "Stuck"}, "episode_fails", "level"),
+        ({"agent": "idle"}, "episode_fails", "never asked the model"),
+        ({"agent": "solve"}, "prompts_too_long", "begins with a prompt of 2,"),
+        ({"environment": "Dor"}, "cannot_play", "Door"),
+        ({"tools": ["calculator"], "verifier": "environment"}, "cannot_play", "no such reward"),
+    ],
+)
+def test_an_episode_that_cannot_be_played_is_an_error(tmp_path, task, code, words):
+    [error] = [each for each in report_of(tmp_path, **task).findings if each.severity == "error"]
+    assert error.code == code
+    assert words in str(error)
+
+
+def test_the_sample_gives_the_share_of_valid_calls(tmp_path):
+    turns = {SUM: 1, call("abacus"): 3, **ANSWERS}
+    result = sample(episode_config(tmp_path, turns, {"tools": ["calculator"]}), lambda *_: None)
+
+    calls = [each for group in result["groups"] for row in group["rollouts"] for each in row["calls"]]
+    share = sum(each["tool"] == "calculator" for each in calls) / len(calls)
+    assert 0 < share == result["tasks"]["lucky.jsonl"]["valid_call_rate"]
+    [finding] = [each for each in result["findings"] if each["code"] == "few_valid_calls"]
+    assert f"({share:.0%})" in finding["message"]
+    assert json.loads(json.dumps(result))["groups"][0]["rollouts"][0]["conversation"]
