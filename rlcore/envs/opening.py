@@ -9,7 +9,7 @@ from rlcore.config.episodes import BUILT_IN_TOOLS, is_server
 from rlcore.config.sources import Source
 from rlcore.envs.base import Env, Offer, Outcome, Provider, Result, Row
 from rlcore.errors import UserError
-from rlcore.plugins import is_python, keywords_taken
+from rlcore.plugins import is_python
 from rlcore.system.event_loop import EventLoop
 
 _BUILT_IN = {"calculator": "calculator:Calculator", "python": "interpreter:Interpreter"}
@@ -45,10 +45,7 @@ class Providers(Provider):
         functions = [name for name in tools if name not in _BUILT_IN and not is_server(name)]
         own = None if is_server(source.environment or "") else source.environment
         if functions or own or source.agent:
-            rewards = (each.name for each in source.all_verifiers if is_python(each.name))
-            keeps_copy = bool(own) and any(
-                "environments" in keywords_taken(name, offered=True) for name in rewards
-            )
+            keeps_copy = bool(own) and any(is_python(each.name) for each in source.all_verifiers)
             key = "agent" if source.agent else "environment" if own else "tools"
             self._add(key, "hosted:Hosted", functions, own, source.agent, keeps_copy=keeps_copy)
         if source.environment and not own:

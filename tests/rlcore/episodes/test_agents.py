@@ -67,7 +67,8 @@ async def solve(row, base_url, api_key):
     client = openai.AsyncOpenAI(base_url=base_url, api_key=api_key)
 
     async def ask(messages, **options):
-        return (await client.chat.completions.create(model="m", messages=messages, **options)).choices[0].message
+        reply = await client.chat.completions.create(model="m", messages=messages, **options)
+        return reply.choices[0].message
 
     first, cut = await asyncio.gather(ask(asked(row)), ask(asked(row), stop=":"))
     assert cut.content == "Answer"
