@@ -13,6 +13,7 @@ from hypothesis import settings
 from rlcore.config import to_data, validate
 from rlcore.config.verifiers import VERIFIERS
 from rlcore.preflight import static
+from rlcore.system.home import SERVERS, home
 from tests import tiny
 from tests.support.rewards import write_rewards
 from tests.support.runs import train
@@ -206,6 +207,13 @@ def _preflight_in_this_process(request, monkeypatch):
 
     if not request.node.get_closest_marker("preflight_process"):
         monkeypatch.setattr(subprocess, "run", here)
+
+
+@pytest.fixture(autouse=True)
+def _no_servers_are_left_configured():
+    file = home() / SERVERS
+    yield
+    file.unlink(missing_ok=True)
 
 
 def pytest_collection_finish():

@@ -5,10 +5,11 @@ import stat
 from contextlib import suppress
 from pathlib import Path
 
+SERVERS = "servers.toml"
 FOLDERS = ("runs", "datasets", "merged", "hub", "hashes", "kept", "imported")
 # The home folder itself stays as its owner made it: a vLLM server that runs as another user reads vllm/.
 _OURS = ("secret-key", "rollscope.sqlite3*", "broker.sqlite3*", *FOLDERS)
-_THE_USERS = ("data", "models", "plugins")
+_THE_USERS = ("data", "models", "plugins", SERVERS)
 
 
 def home() -> Path:
