@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 
-from rlcore.envs.base import Outage, Outcome
+from rlcore.envs.base import Outage, Outcome, Schema
 from rlcore.models.turns import Context, Turn, TurnEncoder
 from rlcore.types import Branch, Call, Completion, Ending, Episode, Message, Request, Segment, Tokens
 
@@ -100,6 +100,7 @@ class Transcript:
         self._asked: Counter[bytes] = Counter()  # how often a turn has begun from each context
         self._spent = 0  # tokens
         self._prompt = self._text = ""
+        self._tools: tuple[Schema, ...] = ()
 
     def add(self, message: Message) -> int:
         """Returns its place in the conversation."""
@@ -144,7 +145,7 @@ class Transcript:
         turn = self.encoder.parse(context, completion)
         self._replies.append(place := self.add(turn.message))
         self._keep(tokens, replace(completion.segments[0], message=place))
-        self._text = turn.text
+        self._text, self._tools = turn.text, tuple(context.tools)
         return Reply(context, completion, turn, place)
 
     def completion(self, outcome: Outcome, failure: str = "") -> Completion:
@@ -161,6 +162,7 @@ class Transcript:
             outcome.reward,
             outcome.state,
             outcome.pickled,
+            self._tools,
         )
         finish = "length" if self.ending == "token_limit" else "stop"
         return Completion(branches[0].segments if branches else (), self._text, finish, episode)
