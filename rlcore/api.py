@@ -49,9 +49,10 @@ def train(
     """Train in the directory `out`. An unfinished run there is resumed, and a larger `steps` extends it.
 
     `config` is a `RunConfig`, a recipe, a TOML file, or a dict of the settings. In a dict, a source may be a
-    Dataset, a DataFrame or a list of dicts, and a verifier may be any callable. With `quiet`, there is no
-    preflight, nothing is printed, and no dashboard is told of the run. A supervised start is trained first,
-    as a run of its own in `out`/start, and `on_event` hears only of the run that follows it.
+    Dataset, a DataFrame or a list of dicts, and a verifier, a tool, an environment or an agent may be the
+    object itself. With `quiet`, there is no preflight, nothing is printed, and no dashboard is told of the
+    run. A supervised start is trained first, as a run of its own in `out`/start, and `on_event` hears only of
+    the run that follows it.
     """
     if not isinstance(out, str | os.PathLike):
         raise UserError(f'out is {type(out).__name__}. Give the folder for the run, as in "runs/first".')

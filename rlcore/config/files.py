@@ -19,7 +19,9 @@ from rlcore.config.validate import validate
 from rlcore.errors import UserError, suggest
 
 MAX_CONFIG_BYTES = 1_000_000
-NAMES_A_FILE = re.compile(r"(tasks|eval\.sets)\.\d+\.(source|verifier|verifiers\.\d+\.name)")
+NAMES_A_FILE = re.compile(
+    r"(tasks|eval\.sets)\.\d+\.(source|verifier|verifiers\.\d+\.name|tools(\.\d+)?|environment|agent)"
+)
 NAMES_A_MODEL = re.compile(r"(tasks|eval\.sets)\.\d+\.(reward_model|verifiers\.\d+\.model)")
 NAMES_A_POLICY = ("model.name", "teacher.name")
 
@@ -132,9 +134,18 @@ def to_toml(config: RunConfig) -> str:
     return tomli_w.dumps(to_data(config))
 
 
+def each_value(data: dict[str, Any]) -> dict[str, Any]:
+    """Config data by dotted key, with a key for each tool."""
+    values = {}
+    for key, value in flatten(data).items():
+        is_tools = key.endswith(".tools") and isinstance(value, list)
+        values |= {f"{key}.{index}": tool for index, tool in enumerate(value)} if is_tools else {key: value}
+    return values
+
+
 def _find_beside(data: dict[str, Any], folder: Path) -> None:
     """A relative path that leads nowhere from the current directory may start from the config's."""
-    for key, value in flatten(data).items():
+    for key, value in each_value(data).items():
         may_be_file = NAMES_A_FILE.fullmatch(key) or key == "supervised_start.demonstrations"
         if isinstance(value, str) and may_be_file and "." in value:
             file = value.rpartition(":")[0] or value

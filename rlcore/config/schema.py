@@ -782,13 +782,13 @@ class RunConfig(Section):
 
     @property
     def python_objects(self) -> dict[str, str]:
-        """The names of its verifiers that were given as Python objects, which no run stores, by key."""
-        return {
-            f"{key}.verifiers.{index}.name" if source.verifiers else f"{key}.verifier": each.name
-            for key, source in self.sources.items()
-            for index, each in enumerate(source.all_verifiers)
-            if is_object(each.name)
-        }
+        """The names of what it was given as Python objects, whose code no run stores, by key."""
+        names = {}
+        for key, source in self.sources.items():
+            for index, each in enumerate(source.all_verifiers):
+                names[f"{key}.verifiers.{index}.name" if source.verifiers else f"{key}.verifier"] = each.name
+            names |= {f"{key}.{part}": name for part, name in source.episode_parts.items()}
+        return {key: name for key, name in names.items() if is_object(name)}
 
     @property
     def task_labels(self) -> list[str]:

@@ -15,7 +15,7 @@ from rlcore.kinds.eval.config import evaluation_of, for_evaluating
 from rlcore.models.adapters import is_adapter
 from rlcore.models.commits import commits_of, pinned
 from rlcore.models.loading import for_short_job
-from rlcore.plugins.objects import function_name, is_missing
+from rlcore.plugins.objects import function_name, is_missing, role
 from rlcore.run import run_attempt
 from rlcore.rundir import RunDir, current_events, evaluations_at, last_ready, read_rows, recorded_measures
 from rlcore.rundir.events import Event, storable
@@ -43,8 +43,10 @@ def try_to_score(run: RunDir, step: int, folder: Path, progress: Progress) -> tu
 def _score(run: RunDir, step: int, folder: Path, progress: Progress) -> SavedScore:
     if not (firsts := evaluations_at(run.path, 0)):
         raise UserError(f"The run held out no {kind_of(run.config).unit}s.")
-    if absent := next(filter(is_missing, run.config.python_objects.values()), None):
-        raise UserError(f"The reward {function_name(absent)} was a Python object, and a run stores no code.")
+    for key, name in run.config.python_objects.items():
+        if is_missing(name):
+            what = f"The {role(key)} {function_name(name)}"
+            raise UserError(f"{what} was a Python object, and a run stores no code.")
     saved_in = "float32" if is_adapter(folder) else json.loads((folder / "config.json").read_bytes())["dtype"]
     config = _config(run.config, folder, saved_in)
     with TemporaryDirectory(prefix="rollscope-eval-") as out, claim_directory(Path(out), config) as evaluated:

@@ -15,7 +15,7 @@ import tomli_w
 from rlcore.config import RunConfig, to_data
 from rlcore.config.episodes import SERVER, is_server
 from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, NAMES_A_POLICY
+from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, NAMES_A_POLICY, each_value
 from rlcore.config.overrides import locate
 from rlcore.errors import UserError
 from rlcore.formats.markdown import code_block, code_span
@@ -255,7 +255,7 @@ def without_folders(config: RunConfig) -> dict[str, Any]:
     for model in (data["model"], data["teacher"]):
         if origin := "name" in model and hub_origin(model["name"]):
             model["name"], model["revision"] = origin
-    for key, value in flatten(data).items():
+    for key, value in each_value(data).items():
         if key in NAMES_A_POLICY or NAMES_A_MODEL.fullmatch(key) or NAMES_A_FILE.fullmatch(key):
             table, name = locate(data, key)
             table[name] = _short(value)
@@ -280,4 +280,6 @@ def _public(config: RunConfig) -> str:
 
 
 def _short(name: str) -> str:
+    if is_server(name) and not name.startswith(SERVER):  # its address may be private, or hold a key
+        return f"{SERVER}NAME"
     return Path(name).name if Path(name).is_absolute() else name

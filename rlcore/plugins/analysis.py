@@ -11,7 +11,15 @@ from rlcore.plugins import objects, source
 from rlcore.plugins.names import Code, locate
 
 # What every reward function is offered, whatever the columns of its rows.
-NOT_COLUMNS = {"prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric"}
+NOT_COLUMNS = {
+    "prompts",
+    "completions",
+    "completion_ids",
+    "trainer_state",
+    "log_extra",
+    "log_metric",
+    "environments",
+}
 
 
 def local_modules(code: Code) -> dict[str, Path]:
@@ -30,21 +38,22 @@ def local_modules(code: Code) -> dict[str, Path]:
     return {path.relative_to(roots[0]).as_posix(): path for path in inside}
 
 
-def module_hashes(name: str) -> dict[str, str]:
+def module_hashes(name: str, kind: source.Kind | None = None) -> dict[str, str]:
     if objects.is_object(name):
         return dict(objects.find(name).parts)
-    modules = local_modules(locate(name))
+    modules = local_modules(locate(name, kind))
     return {file: hashlib.sha256(source.read(path)).hexdigest() for file, path in modules.items()}
 
 
-def keywords_taken(name: str) -> frozenset[str]:
-    """The keywords that a reward function may read, beyond those that every function is offered.
+def keywords_taken(name: str, offered: bool = False) -> frozenset[str]:
+    """The keywords that a reward function may read, with those that all are offered only if `offered`.
 
     They are its parameters, and what it looks up in **kwargs. Where its definition does not show that, as
     for a wrapped function, they are every parameter and lookup in the code that it can reach.
     """
+    left_out = set() if offered else NOT_COLUMNS
     if objects.is_object(name):
-        return objects.find(name).keywords
+        return objects.find(name).keywords - left_out
     attribute, modules = _reward_source(name)
     definitions: dict[str, list[ast.AST]] = {}
     for module in modules:
@@ -57,7 +66,34 @@ def keywords_taken(name: str) -> frozenset[str]:
             taken = None
     if taken is None:
         taken = set(_mentioned(attribute.partition(".")[0], definitions))
-    return frozenset(taken - NOT_COLUMNS)
+    return frozenset(taken - left_out)
+
+
+def columns_read(name: str) -> frozenset[str] | None:
+    """The columns that an environment's `reset` may read, spelled as in the row or as Python names.
+
+    None where it could be any, as it can for an agent, a server and a name that leads nowhere.
+    """
+    try:
+        if objects.is_object(name):
+            return objects.find(name).columns
+        code = locate(name, "environment")
+        module = ast.parse(code.content)
+    except (UserError, SyntaxError, ValueError):  # starting the environment says so
+        return None
+    attribute = source.defining_file(code.module, code.attribute)[1] if code.module else code.attribute
+    # A factory may choose among classes, and a base from another file may come first with a reset of its own.
+    while (kind := source.classes(module).get(attribute)) and attribute not in source.assigned(module):
+        if reset := source.functions(ast.Module(kind.body, [])).get("reset"):
+            return None if reset.decorator_list else columns_shown(reset)
+        module.body.remove(kind)
+        attribute = ast.unparse(kind.bases[0]) if kind.bases else ""
+    return None
+
+
+def columns_shown(reset: source.Function | ast.Lambda) -> frozenset[str] | None:
+    shown = keywords_shown(reset)
+    return None if shown is None else frozenset(shown - {"self"})
 
 
 def _reward_source(name: str) -> tuple[str, list[ast.Module]]:

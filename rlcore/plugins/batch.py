@@ -1,5 +1,6 @@
 """A batch of submissions, as the keyword arguments that TRL gives a reward function."""
 
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -8,13 +9,13 @@ from typing import Any, ClassVar
 from rlcore.formats.cells import keyword_of
 from rlcore.formats.chat import begun_reply
 from rlcore.formats.thinking import channels
-from rlcore.types import Problem, Submission
+from rlcore.types import Message, Problem, Submission
 
 
 class Watched(dict[str, Any]):
     """A message that notes when its content is read."""
 
-    read: ClassVar[set[str]] = set()  # of "prompts" and "completions"
+    read: ClassVar[set[str]] = set()  # of "prompts", "completions" and, from a `Conversation`, "text"
 
     def __getitem__(self, key: str) -> Any:
         self._note(key)
@@ -29,6 +30,44 @@ class Watched(dict[str, Any]):
             self.read.add("completions" if super().get("role") == "assistant" else "prompts")
 
 
+class Turn(Watched):
+    """A message of an episode's completion, which notes when any part of it is read."""
+
+    def __contains__(self, key: object) -> bool:
+        self._note("")
+        return super().__contains__(key)
+
+    def _note(self, key: str) -> None:
+        self.read.add("completions")
+
+
+class Conversation(list[Message]):
+    """An episode's messages, which note when they are treated as text in a way that need not raise."""
+
+    def __init__(self, messages: Iterable[Message] = (), kind: type[Message] = dict) -> None:
+        super().__init__(kind(deepcopy(message)) for message in messages)
+
+    def __contains__(self, value: object) -> bool:
+        self._note(isinstance(value, str))
+        return super().__contains__(value)
+
+    def __eq__(self, other: object) -> bool:
+        self._note(isinstance(other, str))
+        return super().__eq__(other)
+
+    def __float__(self) -> float:
+        self._note(True)
+        raise TypeError("a list of messages is not a number")
+
+    def __getattr__(self, name: str) -> Any:
+        self._note(not name.startswith("_") and hasattr(str, name))
+        raise AttributeError(f"'list' object has no attribute '{name}'")
+
+    def _note(self, as_text: bool) -> None:
+        if as_text:
+            Watched.read.add("text")
+
+
 @dataclass(frozen=True)
 class Batch:
     """The submissions for one call of a reward function, with the columns and the step that it may take."""
@@ -37,6 +76,11 @@ class Batch:
     columns: tuple[str, ...]
     step: int
     max_steps: int
+    takes_environments: bool = False  # the function then gets that keyword for single answers too
+
+    @property
+    def has_episodes(self) -> bool:
+        return any(submission.episode for submission in self.submissions)
 
     @property
     def shape_is_open(self) -> bool:
@@ -44,7 +88,7 @@ class Batch:
         return any(_prompt_column(submission.problem) is None for submission in self.submissions)
 
     def keywords(self, messages: bool) -> dict[str, Any]:
-        """`messages` is the shape for the rows that leave it open."""
+        """`messages` is the shape for episodes, and for the rows that leave it open."""
         problems = [submission.problem for submission in self.submissions]
         # Spelled as the source has them, and as Python names. The former win a clash.
         spellings = {keyword_of(name): name for name in self.columns} | {name: name for name in self.columns}
@@ -79,6 +123,11 @@ class Batch:
 def _exchange(submission: Submission, messages: bool) -> tuple[Any, Any]:
     problem = submission.problem
     prompt, reply = _prompt_column(problem), _reply(submission)
+    if (episode := submission.episode) and messages:
+        before = episode.conversation[: len(episode.conversation) - len(episode.completion)]
+        return Conversation(before), Conversation(episode.completion, Turn)
+    if episode:
+        return problem.asks if prompt is None else deepcopy(prompt), reply["content"]
     if isinstance(prompt, list):
         return deepcopy(prompt), [reply]
     if prompt is None and messages:

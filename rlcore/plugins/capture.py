@@ -1,10 +1,12 @@
-"""Makes a verifier of any callable: a function, a lambda, a closure, a partial or an object."""
+"""Gives a name to any callable: a function, a lambda, a closure, a partial, an object or a class."""
 
+import hashlib
 import inspect
 import io
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -13,37 +15,70 @@ from typing import Any
 import cloudpickle
 
 from rlcore.errors import UserError
-from rlcore.plugins.analysis import NOT_COLUMNS, keywords_shown, strings_in
+from rlcore.plugins.analysis import columns_shown, keywords_shown, strings_in
 from rlcore.plugins.definitions import Definition, definition, nested
 from rlcore.plugins.fingerprint import CACHED, LOCKS, Fingerprint, fingerprint
 from rlcore.plugins.objects import PythonObject, register
+from rlcore.plugins.source import HOOKS
 
 _PICKLED_FILE = "<dynamic-code>"  # what cloudpickle puts in place of a function's file
 
 
 def verifier_name(function: Callable[..., Any]) -> str:
     """The name by which a config can use the callable, as it is now, for as long as this process lives."""
-    name = _called(function)
     if inspect.isclass(function):
+        name = _called(function)
         raise UserError(f"{name} is a class. Give an instance of it, as in {name}().")
-    try:
-        found, content = _pickled(function, name)
-    except RecursionError:
-        raise UserError(f"{name} uses a value that is nested too deeply. Make that inside it.") from None
+    [found], content = _pickled([function], "grades")
+    return register(_described(function, found, content))
+
+
+def episode_names(callables: Sequence[Callable[..., Any]]) -> list[str]:
+    """The same for tools, environments and agents. They travel together, and so still share variables."""
+    fingerprints, content = _pickled(callables, "runs episodes")
+    names = []
+    for place, (each, found) in enumerate(zip(callables, fingerprints, strict=True)):
+        digest = hashlib.sha256(repr([found.digest, _docstrings(each, found)]).encode()).hexdigest()
+        given = replace(_described(each, found, content), place=place, digest=digest, columns=_columns(each))
+        names.append(register(given))
+    return names
+
+
+def _described(function: Any, found: Fingerprint, content: bytes) -> PythonObject:
     strings = [text for code, node in found.functions for text in _strings(code, node)] + found.texts
-    return register(
-        PythonObject(
-            attribute=name,
-            content=content,
-            place=0,
-            import_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
-            digest=found.digest,
-            parts=found.parts,
-            keywords=frozenset(_keywords(function, found, strings) - NOT_COLUMNS),
-            strings=tuple(strings),
-            files=frozenset([_PICKLED_FILE, *(code.co_filename for code, _ in found.functions)]),
-        )
+    return PythonObject(
+        attribute=_called(function),
+        content=content,
+        place=0,
+        import_path=tuple(str(Path(folder).absolute()) for folder in sys.path),
+        digest=found.digest,
+        parts=found.parts,
+        keywords=frozenset(_keywords(function, found, strings)),
+        columns=None,
+        strings=tuple(strings),
+        files=frozenset([_PICKLED_FILE, *(code.co_filename for code, _ in found.functions)]),
     )
+
+
+def _docstrings(function: Any, found: Fingerprint) -> list[str]:
+    """Those that the model may be shown: a tool's own, or those of the methods that could be tools."""
+    while isinstance(function, partial):
+        function = function.func
+    texts = [] if inspect.isclass(function) else [function.__doc__]
+    for code, _ in found.functions:
+        is_method = "." in code.co_qualname.rpartition("<locals>.")[2]
+        if is_method and not code.co_name.startswith("_") and code.co_name not in HOOKS:
+            texts += code.co_consts[:1]
+    return [inspect.cleandoc(text) for text in texts if isinstance(text, str)]
+
+
+def _columns(maker: Any) -> frozenset[str] | None:
+    while isinstance(maker, partial):
+        maker = maker.func
+    code = getattr(getattr(maker, "reset", None), "__code__", None) if inspect.isclass(maker) else None
+    if code and not code.co_flags & (inspect.CO_VARKEYWORDS | inspect.CO_VARARGS):
+        return frozenset(_parameters(code) - {"self"})
+    return columns_shown(node) if code and (node := definition(code)) else None
 
 
 def _called(function: Any) -> str:
@@ -54,23 +89,35 @@ def _called(function: Any) -> str:
     return re.sub(r"\W+", "_", name.strip("<>"))[:80] or "reward"
 
 
-def _pickled(function: Any, name: str) -> tuple[Fingerprint, bytes]:
+def _pickled(functions: Sequence[Any], purpose: str) -> tuple[list[Fingerprint], bytes]:
     """The user's own modules go as they are in memory, since their files may differ from that.
 
-    Those that hold what cannot be pickled, such as a client, are left for the grading process to import.
+    Those that hold what cannot be pickled, such as a client, are left for the child process to import.
     """
     for by_value in (True, False):
-        found = fingerprint(function, by_value)
+        fingerprints = [_fingerprint(each, by_value) for each in functions]
+        modules = {module for each in fingerprints for module in each.modules if by_value}
         try:
-            return found, _dumps((function,), found.modules if by_value else ())
+            return fingerprints, _dumps(tuple(functions), modules)
         except Exception as error:  # an object's own __reduce__ may raise anything
             cause = error
-    culprit = next((each for each, value in found.variables.items() if not _can_pickle(value)), None)
+    place = next((place for place, each in enumerate(functions) if not _can_pickle(each)), 0)
+    variables = fingerprints[place].variables
+    culprit = next((each for each, value in variables.items() if not _can_pickle(value)), None)
     what = f"uses {culprit}, which cannot" if culprit else "cannot"
     raise UserError(
-        f"{name} {what} be sent to the process that grades ({cause!s:.200}). "
+        f"{_called(functions[place])} {what} be sent to the process that {purpose} ({cause!s:.200}). "
         f"Make {culprit or 'what it uses'} inside the function, or in a function under @functools.cache."
     )
+
+
+def _fingerprint(function: Any, by_value: bool) -> Fingerprint:
+    try:
+        return fingerprint(function, by_value)
+    except RecursionError:
+        raise UserError(
+            f"{_called(function)} uses a value that is nested too deeply. Make that inside it."
+        ) from None
 
 
 def _can_pickle(value: Any) -> bool:

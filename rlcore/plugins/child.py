@@ -16,6 +16,7 @@ from typing import Any
 
 from rlcore.errors import UserError
 from rlcore.plugins.batch import Batch, Watched
+from rlcore.plugins.copies import restored
 from rlcore.plugins.loading import FAILURES, Given, describe, load
 from rlcore.plugins.names import Code
 from rlcore.plugins.rows import as_plain
@@ -84,6 +85,9 @@ def _scores(batch: Batch, messages: bool, logged: list[tuple[str, float]]) -> li
                     logged.append((redact(str(name))[:80], float(number)))
 
     keywords = batch.keywords(messages) | {"log_extra": log_extra, "log_metric": log_metric}
+    if batch.has_episodes or (batch.takes_environments and "environments" not in keywords):
+        episodes = [submission.episode for submission in batch.submissions]
+        keywords["environments"] = [each and restored(each.pickled, each.state) for each in episodes]
     parameters = inspect.signature(_function).parameters.values()
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     if missing := [each.name for each in named if each.default is each.empty and each.name not in keywords]:

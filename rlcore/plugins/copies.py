@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,12 +14,11 @@ from typing import Any
 import cloudpickle
 
 from rlcore.plugins.loading import FAILURES, files_run, module_of
-from rlcore.plugins.rows import as_plain
-from rlcore.system.secrets import redact
+from rlcore.system.secrets import HIDDEN, redact
 
 STATE_CHARACTERS = 32_000  # every episode's is stored
 COPY_BYTES = 4 * 1024**2  # every episode's is in memory until it is graded
-_SMALL = 1024  # an attribute of this size is not crowded out by large ones
+_KEY = re.compile(r"(api|access|auth|secret|private)[_-]?(key|token)$|^authorization$", re.I | re.M)
 
 
 class StandIn(SimpleNamespace):
@@ -26,25 +26,28 @@ class StandIn(SimpleNamespace):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"the environment's {name} was not stored: a run keeps only small attributes that JSON can hold"
+            f"the environment's {name} was not kept: a run stores only small attributes that JSON can hold"
         )
 
 
 def state_of(environment: Any) -> dict[str, Any]:
-    """Its attributes that JSON can hold, without secrets. The largest are left out until the rest fit."""
-    encoder, texts = json.JSONEncoder(default=_plain, allow_nan=False), {}
-    for name, value in _attributes(environment).items():
+    """Its attributes that JSON can hold, without secrets. The largest are left out until the rest fit.
+
+    So is what JSON would change, such as a tuple: a reward must fail on that, and not give another score.
+    """
+    classes = reversed(type(environment).__mro__)
+    defaults = {
+        name: value for kind in classes for name, value in vars(kind).items() if _is_default(name, value)
+    }
+    state, sizes = {}, {}
+    for name, value in (defaults | _attributes(environment)).items():
         with suppress(*FAILURES):
-            text = ""
-            for piece in encoder.iterencode(value):
-                if len(text := text + piece) > STATE_CHARACTERS:
-                    break
-            else:
-                texts[name] = text
-    kept = _smallest({name: len(name) + len(text) for name, text in texts.items()}, STATE_CHARACTERS)
-    state = {name: json.loads(text) for name, text in texts.items() if name in kept}
+            if (stored := json.loads(text := _json(value))) == value:
+                state[name], sizes[name] = stored, len(name) + len(text)
+    kept = _smallest(sizes, STATE_CHARACTERS)
+    state = {name: value for name, value in state.items() if name in kept}
     everything = "\n".join(_strings(state))
-    return state if redact(everything) == everything else _redacted(state)
+    return state if redact(everything) == everything and not _KEY.search(everything) else _redacted(state)
 
 
 def pickled_copy(environment: Any) -> bytes:
@@ -60,7 +63,7 @@ def pickled_copy(environment: Any) -> bytes:
     for name, value in attributes.items():
         with suppress(*FAILURES):
             sizes[name] = len(_dumps(environment, kind, {name: value})) - least
-    kept = _smallest(sizes, COPY_BYTES - least - _SMALL)
+    kept = _smallest(sizes, COPY_BYTES - least - 1024)
     with suppress(*FAILURES):
         return _dumps(environment, kind, {name: each for name, each in attributes.items() if name in kept})
     return b""
@@ -88,6 +91,13 @@ class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO, environment: Any) -> None:
         super().__init__(file)
         self._environment = environment
+
+    def reducer_override(self, value: Any) -> Any:
+        """Refuses an open file, which cloudpickle would read whole, and a large array before it is copied."""
+        is_array = hasattr(type(value), "nbytes")
+        if isinstance(value, io.TextIOWrapper) or (is_array and value.nbytes > COPY_BYTES):
+            raise OverflowError
+        return super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> str | None:
         """An attribute may lead back to the environment, as a bound method does."""
@@ -136,10 +146,25 @@ def _smallest(sizes: dict[str, int], room: int) -> set[str]:
     return {name for name in sorted(sizes, key=sizes.__getitem__) if (room := room - sizes[name]) >= 0}
 
 
-def _plain(value: Any) -> Any:
-    if getattr(value, "nbytes", 0) > 8 * STATE_CHARACTERS:  # as a list it would take far more memory
-        raise OverflowError
-    return as_plain(value)
+def _is_default(name: str, value: Any) -> bool:
+    """Whether a class's attribute may be one that an episode starts from, and not a table or a prompt."""
+    is_short = value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < 80)
+    return is_short and not name.startswith("_")
+
+
+def _json(value: Any) -> str:
+    text = io.StringIO()
+    for piece in json.JSONEncoder(default=_number, allow_nan=False).iterencode(value):
+        if text.tell() + len(piece) > STATE_CHARACTERS:
+            raise OverflowError
+        text.write(piece)
+    return text.getvalue()
+
+
+def _number(value: Any) -> Any:
+    if getattr(value, "shape", None) != ():
+        raise TypeError
+    return value.item()  # numpy and torch
 
 
 def _strings(value: Any) -> list[str]:
@@ -152,7 +177,10 @@ def _strings(value: Any) -> list[str]:
 
 def _redacted(value: Any) -> Any:
     if isinstance(value, dict):
-        return {redact(key): _redacted(each) for key, each in value.items()}
+        return {
+            redact(key): HIDDEN if isinstance(each, str) and _KEY.search(key) else _redacted(each)
+            for key, each in value.items()
+        }
     if isinstance(value, list):
         return [_redacted(each) for each in value]
     return redact(value) if isinstance(value, str) else value

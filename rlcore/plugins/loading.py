@@ -24,7 +24,11 @@ files_run: dict[str, Code] = {}  # by the names of their modules in this process
 
 def find(name: str, kind: Kind) -> Given:
     """The code behind a name, for a child process to load."""
-    return objects.find(name) if objects.is_object(name) else locate(name, kind)
+    return (
+        objects.find(name, "tools" if kind == "tool" else kind)
+        if objects.is_object(name)
+        else locate(name, kind)
+    )
 
 
 def load(given: Given) -> Any:

@@ -20,11 +20,17 @@ from rlcore.system.home import home
 PREFIX = "plugin:"
 _SPELLING = re.compile(r"plugin:.+|.+\.py:[\w.]+")
 _GROUPS: dict[Kind, str] = {kind: f"rollscope.{kind}s" for kind in get_args(Kind)}
+# A model chooses a tool's arguments, so a name must not reach a function that was never meant for that.
+_LISTED_IF = {
+    "tool": "a tool. Give it a docstring, and type hints for its parameters and its result",
+    "environment": "an environment. Name a class that has reset in that file, or a function that makes it",
+    "agent": "an agent. Define it with (row, base_url, api_key)",
+}
 
 
 @dataclass(frozen=True)
 class Plugin:
-    """A reward or task function that is installed, as menus list it."""
+    """A function or a class that is installed, as menus list it."""
 
     name: str
     kind: Kind
@@ -49,9 +55,9 @@ def available() -> list[Plugin]:
     plugins = []
     for stem, path in _files().items():
         with suppress(UserError):  # it is reported when one of the file's functions is asked for
-            for name, function in source.functions(source.parse(path)).items():
-                if not name.startswith("_") and (kind := source.kind_of(function)):
-                    plugins.append(Plugin(f"{PREFIX}{stem}.{name}", kind, source.summary(function)))
+            module = source.parse(path)
+            for name, kind in source.kinds(module).items():
+                plugins.append(Plugin(f"{PREFIX}{stem}.{name}", kind, source.summary(module, name)))
     for kind, group in _GROUPS.items():
         plugins += [Plugin(PREFIX + each.name, kind, _summary(each)) for each in _installed(group)]
     return sorted(plugins, key=lambda plugin: plugin.name)
@@ -67,7 +73,7 @@ def locate(name: str, kind: Kind | None = None) -> Code:
     """`kind` chooses between two entry points of one name."""
     if not _SPELLING.fullmatch(name):
         raise UserError(f'{name} names no Python function. Write it as "file.py:function" or "plugin:NAME".')
-    return _plugin(name, kind) if name.startswith(PREFIX) else _in_file(name)
+    return _plugin(name, kind) if name.startswith(PREFIX) else _in_file(name, kind)
 
 
 def _installed(group: str) -> EntryPoints:
@@ -81,7 +87,7 @@ def _entry_points(group: str, *_: object) -> EntryPoints:
     return entry_points(group=group)
 
 
-def _in_file(name: str) -> Code:
+def _in_file(name: str, kind: Kind | None) -> Code:
     file, _, attribute = name.rpartition(":")
     path = Path(file)
     try:
@@ -95,8 +101,12 @@ def _in_file(name: str) -> Code:
                 ) from None
         raise
     if not source.may_define(module, attribute.partition(".")[0]):
-        fix = _fix(attribute, source.functions(module), "Define it there.")
-        raise UserError(f"{path} has no function {attribute}. {fix}")
+        what = "class" if kind == "environment" else "function"
+        known = [
+            *(source.classes(module) if kind in (None, "environment") else ()),
+            *source.functions(module),
+        ]
+        raise UserError(f"{path} has no {what} {attribute}. {_fix(attribute, known, 'Define it there.')}")
     return Code(path, source.read(path), attribute)
 
 
@@ -107,7 +117,9 @@ def _plugin(name: str, kind: Kind | None) -> Code:
     # define themselves: it never becomes a path, or reaches something that a file imports.
     if (path := _files().get(stem)) and not attribute.startswith("_"):
         module = source.parse(path)
-        if attribute in [*source.functions(module), *source.assigned(module)]:
+        if attribute in [*source.functions(module), *source.classes(module), *source.assigned(module)]:
+            if kind in _LISTED_IF and source.kinds(module).get(attribute) != kind:
+                raise UserError(f"{name} is not listed as {_LISTED_IF[kind]}.")
             return Code(path, source.read(path), attribute)
     for group in [_GROUPS[kind]] if kind else _GROUPS.values():
         for entry in _installed(group).select(name=wanted):
@@ -127,7 +139,7 @@ def _files() -> dict[str, Path]:
 def _summary(entry: EntryPoint) -> str:
     try:
         path, name = source.defining_file(entry.module, entry.attr)
-        return source.summary(source.functions(source.parse(path)).get(name))
+        return source.summary(source.parse(path), name)
     except UserError:
         return ""
 

@@ -1,7 +1,7 @@
-"""The reward functions that this process was given as Python objects, by their verifier names.
+"""The rewards, tools, environments and agents that this process was given as Python objects, by name.
 
 A name, such as "python:correct@3fa9c1d2e4b5a6f7", ends in the function's identity. It is all that a run
-stores of the function, so only a process that is given the same function again can grade with it.
+stores of the function, so only a process that is given the same function again can run it.
 """
 
 import pickle
@@ -19,7 +19,7 @@ _SPELLING = re.compile(r"python:(\w+)@[0-9a-f]{16}")
 
 @dataclass(frozen=True)
 class PythonObject:
-    """A callable, pickled for a grading process, with what is known of it without running it."""
+    """A callable, pickled for a child process, with what is known of it without running it."""
 
     attribute: str  # what the user calls it
     content: bytes  # a tuple, of it and those that may share variables with it
@@ -28,6 +28,7 @@ class PythonObject:
     digest: str
     parts: Mapping[str, str]  # the digests of what it uses, by name, each before whatever uses it
     keywords: frozenset[str]  # that it may read
+    columns: frozenset[str] | None  # that an environment's reset may read, if they are known
     strings: tuple[str, ...]
     files: frozenset[str]  # of the user's own code, as tracebacks name them
 
@@ -40,12 +41,12 @@ _given: dict[str, PythonObject] = {}
 
 
 def is_object(name: str) -> bool:
-    """Whether the verifier was given as a Python object, in this process or another."""
+    """Whether it was given as a Python object, in this process or another."""
     return bool(_SPELLING.fullmatch(name))
 
 
 def is_missing(name: str) -> bool:
-    """Whether the verifier is a Python object that this process was not given, and so cannot start."""
+    """Whether it is a Python object that this process was not given, and so cannot start."""
     return is_object(name) and name not in _given
 
 
@@ -58,17 +59,25 @@ def register(given: PythonObject) -> str:
     return given.name
 
 
+def role(key: str | None) -> str:
+    """What the setting with that key takes an object as."""
+    parts = (key or "").split(".")
+    return next(
+        (each.removesuffix("s") for each in ("tools", "environment", "agent") if each in parts), "reward"
+    )
+
+
 def missing(name: str, key: str | None = None) -> UserError:
     return UserError(
-        f"The reward {function_name(name)} was given as a Python object, and a run stores no code. Give it "
-        "to rlcore.train again, or save it in a file and name FILE.py:function or a plugin in its place.",
+        f"The {role(key)} {function_name(name)} was given as a Python object, and a run stores no code. Give "
+        "it to rlcore.train again, or save it in a file and name FILE.py:function or a plugin in its place.",
         key,
     )
 
 
-def find(name: str) -> PythonObject:
+def find(name: str, key: str | None = None) -> PythonObject:
     if name not in _given:
-        raise missing(name)
+        raise UserError(missing(name, key).message)
     return _given[name]
 
 

@@ -1,6 +1,7 @@
 """What can be learnt of users' Python by reading it, without running any of it."""
 
 import ast
+import re
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -12,6 +13,7 @@ Kind = Literal["reward", "task", "tool", "environment", "agent"]
 HOOKS = ("reset", "get_reward", "on_reply", "close")  # an environment's other public methods are tools
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 _REEXPORTS = 8
+_NOT_ROWS = re.compile(r"(str|int|float|bool|dict|None)\b|list\[(str|int|float)\]")
 
 
 def read(path: Path) -> bytes:
@@ -60,18 +62,70 @@ def may_define(module: ast.Module, name: str) -> bool:
     return False
 
 
-def kind_of(function: Function) -> Kind | None:
-    """None for a function that can be called as neither, such as one that a reward function uses."""
+def classes(module: ast.Module) -> dict[str, ast.ClassDef]:
+    return {node.name: node for node in module.body if isinstance(node, ast.ClassDef)}
+
+
+def kinds(module: ast.Module) -> dict[str, Kind]:
+    """What each public name can serve as. A helper, such as one that a reward function uses, is left out."""
+    found: dict[str, Kind] = {}
+    for name in [*functions(module), *classes(module), *assigned(module)]:
+        if name.startswith("_"):
+            continue
+        if reset_of(module, name):
+            found[name] = "environment"
+        elif name in functions(module) and (kind := _kind_of(functions(module)[name])):
+            found[name] = kind
+    return found
+
+
+def _kind_of(function: Function) -> Kind | None:
     arguments = function.args
-    positional = [*arguments.posonlyargs, *arguments.args]
-    names = {argument.arg for argument in [*positional, *arguments.kwonlyargs]}
-    if arguments.kwarg or names & {"completions", "completion_ids"}:
+    parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
+    names = {each.arg for each in parameters}
+    if {"base_url", "api_key"} <= names:
+        return "agent"
+    if arguments.kwarg or names & {"completions", "completion_ids", "environments"}:
         return "reward"
-    return "task" if len(arguments.defaults) == len(positional) and all(arguments.kw_defaults) else None
+    is_described = ast.get_docstring(function) and all(each.annotation for each in parameters)
+    if not _needs_no_arguments(function):
+        return "tool" if is_described else None
+    gives_no_rows = function.returns and _NOT_ROWS.match(ast.unparse(function.returns))
+    return "tool" if is_described and gives_no_rows else "task"
 
 
-def summary(function: Function | None) -> str:
-    return ((function and ast.get_docstring(function)) or "").partition("\n")[0]
+def _needs_no_arguments(function: Function) -> bool:
+    arguments = function.args
+    return len(arguments.defaults) == len(arguments.posonlyargs + arguments.args) and all(
+        arguments.kw_defaults
+    )
+
+
+def reset_of(module: ast.Module, name: str, depth: int = _REEXPORTS) -> Function | None:
+    """The `reset` of the environment that a class, a factory or a partial makes, where this file shows it."""
+    made: list[ast.expr | None] = []
+    if kind := classes(module).get(name):
+        if own := functions(ast.Module(kind.body, [])).get("reset"):
+            return own
+        made = [*kind.bases]
+    elif (function := functions(module).get(name)) and _needs_no_arguments(function):
+        calls = [node.value for node in ast.walk(function) if isinstance(node, ast.Return)]
+        made = [*(each.func for each in calls if isinstance(each, ast.Call)), function.returns]
+    for statement in module.body:
+        match statement:
+            case ast.Assign(
+                [ast.Name(target)],
+                ast.Call(ast.Name("partial") | ast.Attribute(attr="partial"), [maker, *_])
+                | ast.Lambda(body=ast.Call(maker)),
+            ) if target == name:
+                made = [maker]
+    resets = (reset_of(module, each.id, depth - 1) for each in made if depth and isinstance(each, ast.Name))
+    return next(filter(None, resets), None)
+
+
+def summary(module: ast.Module, name: str) -> str:
+    node = functions(module).get(name) or classes(module).get(name)
+    return ((node and ast.get_docstring(node)) or "").partition("\n")[0]
 
 
 def defining_file(module: str, name: str) -> tuple[Path, str]:

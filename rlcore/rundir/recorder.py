@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any, Literal, overload
 
 from rlcore.config import RunConfig, to_data, to_toml
-from rlcore.config.fields import flatten
+from rlcore.config.files import each_value
 from rlcore.config.imported import ImportedConfig
 from rlcore.errors import UserError
 from rlcore.plugins import module_hashes
-from rlcore.plugins.objects import function_name, is_missing, is_object
+from rlcore.plugins.objects import function_name, is_missing, is_object, role
 from rlcore.rundir import (
     CONFIG,
     DRAFTS,
@@ -202,7 +202,7 @@ def _begin(run: Path) -> int:
 
 
 def _require_same(run: RunDir, config: RunConfig) -> None:
-    stored, given = flatten(to_data(run.config)), flatten(to_data(config))
+    stored, given = each_value(to_data(run.config)), each_value(to_data(config))
     differences = [
         _difference(run, key, stored.get(key, "not set"), given.get(key, "not set"))
         for key in {**stored, **given}
@@ -229,7 +229,7 @@ def _difference(run: RunDir, key: str, stored: Any, given: Any) -> str:
     then = next((used["modules"][old] for used in sources if old in used["modules"]), {})
     now = {} if is_missing(new) else module_hashes(new)
     part = next((name for name, digest in now.items() if then.get(name, digest) != digest), None)
-    changed = f"the reward {function_name(new)} ({key}) has changed"
+    changed = f"the {role(key)} {function_name(new)} ({key}) has changed"
     return f"{changed}, since {part}, which it uses, is different" if part else changed
 
 

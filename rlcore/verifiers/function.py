@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from rlcore.errors import UserError
-from rlcore.plugins import objects
+from rlcore.plugins import keywords_taken, objects
 from rlcore.plugins.batch import Batch
-from rlcore.plugins.names import locate
+from rlcore.plugins.loading import find
 from rlcore.plugins.rows import IMPORT_SECONDS
 from rlcore.system.pool import Process
 from rlcore.types import Score, Submission
@@ -18,6 +18,7 @@ from rlcore.verifiers.base import Verifier
 
 SECONDS, SECONDS_EACH = 30.0, 3.0  # for a call, and more for each of its completions
 _MOST_LOGGED = 200_000  # only training takes them, and other callers may grade without end
+_MOST_TRIED = 32
 Result = dict[str, Any]  # of plugins.child.score_batch
 
 
@@ -36,31 +37,47 @@ class FunctionVerifier(Verifier):
         self.step = 0  # the function sees these as trainer_state.global_step and .max_steps
         self.max_steps = 0
         self.logged: deque[tuple[str, float]] = deque(maxlen=_MOST_LOGGED)  # not by trial calls
-        self._code = objects.find(name) if objects.is_object(name) else locate(name, "reward")
+        self._code = find(name, "reward")
+        self._takes_environments = "environments" in keywords_taken(name, offered=True)
         self._seconds, self._step_size = seconds, step_size
         self._name = self._code.attribute
         self._process = Process("rlcore.plugins.child")
         self._lock = threading.Lock()
         self._columns: dict[str, None] = {}  # all seen so far: in some batch no row may have one
         self._wants_messages: bool | None = None
+        self._wants_transcripts: bool | None = None  # the same of episodes
         self._start()
 
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        if not submissions:
-            return []
+        """Single answers go in one call and episodes in another, since their shapes may differ."""
         with self._lock:
             self._columns |= {name: None for submission in submissions for name in submission.problem.columns}
-            batch = Batch(tuple(submissions), tuple(self._columns), self.step, self.max_steps)
-            try:
-                result = self._in_its_shape(batch)
-            except _Lost as lost:
-                return [lost.score] * len(submissions)
-            if result["raised"] and len(submissions) > 1:
-                return self._without_culprits(batch) or self._counted(result)
-            return self._counted(result)
+            answers = iter(self._score([each for each in submissions if not each.episode]))
+            episodes = iter(self._score([self._light(each) for each in submissions if each.episode]))
+        return [next(episodes if each.episode else answers) for each in submissions]
 
     def close(self) -> None:
         self._process.kill()
+
+    def _score(self, submissions: Sequence[Submission]) -> list[Score]:
+        if not submissions:
+            return []
+        batch = Batch(
+            tuple(submissions), tuple(self._columns), self.step, self.max_steps, self._takes_environments
+        )
+        try:
+            result = self._in_episodes_shape(batch) if batch.has_episodes else self._in_its_shape(batch)
+        except _Lost as lost:
+            return [lost.score] * len(submissions)
+        if result["raised"] and len(submissions) > 1:
+            return self._without_culprits(batch) or self._counted(result)
+        return self._counted(result)
+
+    def _light(self, submission: Submission) -> Submission:
+        """Without what the function cannot use. Loading an environment's copy may import its file."""
+        assert submission.episode
+        pickled = submission.episode.pickled if self._takes_environments else b""
+        return replace(submission, episode=replace(submission.episode, branches=(), pickled=pickled))
 
     def _counted(self, result: Result) -> list[Score]:
         self.logged += result["logged"]
@@ -96,12 +113,34 @@ class FunctionVerifier(Verifier):
         self._wants_messages = True
         return as_messages
 
+    def _in_episodes_shape(self, batch: Batch) -> Result:
+        """Gives messages, as TRL does. A function that treats them as text gets the last turn's."""
+        if self._wants_transcripts is not None:
+            return self._call(batch, self._wants_transcripts)
+        as_messages = self._call(batch, True)
+        if "completions" in as_messages["read"]:
+            self._wants_transcripts = True
+        elif as_messages["mistyped"] or "text" in as_messages["read"]:
+            as_text = self._call(batch, False)
+            # One answer may trip it up as text too, as when a pattern finds no match.
+            if not as_text["mistyped"] or self._takes_text(batch):
+                self._wants_transcripts = False
+                return as_text
+        return as_messages
+
+    def _takes_text(self, batch: Batch) -> bool:
+        """Whether it can score some episode's text."""
+        alone = (replace(batch, submissions=(each,)) for each in batch.submissions[:_MOST_TRIED])
+        return any(not self._call(each, False)["mistyped"] for each in alone)
+
     def _without_culprits(self, batch: Batch) -> list[Score] | None:
         """Finds the completions that raise, within one more time limit, and scores the others.
 
         The others go in one call, since a reward may depend on the rest of its group.
         """
         deadline, messages = time.monotonic() + self._limit(batch), bool(self._wants_messages)
+        if batch.has_episodes:
+            messages = self._wants_transcripts is not False
         culprits = {}
         try:
             for index, submission in enumerate(batch.submissions):

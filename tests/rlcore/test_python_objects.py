@@ -1,11 +1,8 @@
 """Rewards that are given as Python objects: what they are known by, and how they grade."""
 
-import itertools
-import linecache
 import os
 import subprocess
 import sys
-import textwrap
 from importlib import import_module
 
 import pytest
@@ -17,18 +14,7 @@ from rlcore.plugins.analysis import strings_used
 from rlcore.plugins.capture import verifier_name
 from rlcore.types import Problem, Submission
 from rlcore.verifiers.registry import Verifiers
-
-CELLS = itertools.count()
-
-
-def cell(source, names=None, has_source=True):
-    """Runs code as a notebook does, and returns its variables."""
-    source, file = textwrap.dedent(source), f"<cell {next(CELLS)}>"
-    if has_source:
-        linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
-    names = {"__name__": "__main__"} if names is None else names
-    exec(compile(source, file, "exec"), names)
-    return names
+from tests.support.cells import cell
 
 
 def named(source, **options):

@@ -44,7 +44,7 @@ def obstacle(run: Run) -> str:
     if not run.kind.trains:
         return "An evaluation has no steps to add to. Start another one."
     if run.config.python_objects:
-        return "Its rewards were given from Python. Call rlcore.train again, with a larger steps."
+        return "Its rewards or tools were given from Python. Call rlcore.train again, with a larger steps."
     if run.external_path:
         return "It is trained outside the dashboard. Repeat the command that started it, with a larger steps."
     if run.status == Run.Status.RUNNING:

@@ -70,7 +70,7 @@ def on_resuming(run: Run) -> str:
 def obstacle(run: Run) -> str:
     """Why the run can be neither resumed nor changed, or "" if it can."""
     if run.config.python_objects:
-        return "Its rewards were given from Python, so it is resumed from there: call rlcore.train again."
+        return "Its rewards or tools were given from Python, so it is resumed there: call rlcore.train again."
     if run.external_path:
         return "It is trained outside the dashboard. To resume it, repeat the command that started it."
     if run.status == Run.Status.RUNNING:

@@ -88,7 +88,8 @@ class Episode(ABC):
     def _unwind(self) -> None:  # noqa: B027 - only a process has a loop of its own
         """Cancel an async call that was interrupted."""
 
-    def _wait_for_exit(self) -> None:  # noqa: B027 - a thread cannot be killed
+    @abstractmethod
+    def _wait_for_exit(self) -> None:
         """Give up on code that does not end."""
 
     @abstractmethod
@@ -181,6 +182,13 @@ class ThreadEpisode(Episode):
         if self._is_busy and not (self._future and self._future.cancel()):
             thread = ctypes.c_ulong(self._thread.ident or 0)
             ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, ctypes.py_object(Interrupted))
+
+    def _wait_for_exit(self) -> None:
+        self._closed.wait()
+        self._thread.join(_UNWIND_SECONDS / 2)
+        if self._thread.is_alive():
+            with suppress(OSError):
+                self._socket.sendall(reply(self._number, "stuck", "was ended"))
 
     def _exit(self) -> None:
         with self._socket, suppress(OSError):

@@ -38,6 +38,7 @@ class Forker:
         everything = gc.get_objects() if len(files) > len(self._read) else []
         self._written = [each for each in everything if type(each) in writers]
         self._flush()  # or each fork would write it again
+        seed_all(0)  # numpy imports its random module at first use, which each fork would repeat
         gc.freeze()  # a collection in a fork would copy every page
 
     def after_fork(self, seed: int) -> None:

@@ -7,6 +7,7 @@ that it would under TRL. That takes seconds to import, and refuses a function wi
 import inspect
 import json
 import re
+import typing
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import partial
@@ -46,7 +47,8 @@ def tool_schema(name: str, tool: Callable[..., Any]) -> Schema:
     if not (inspect.isroutine(function) or hasattr(function, "__wrapped__")):  # a callable object
         function = type(function).__call__
         docstring = inspect.cleandoc(function.__doc__ or "") or docstring
-    names = getattr(inspect.unwrap(function), "__globals__", {})
+    # A pickled function has lost the globals that only its hints name.
+    names = vars(typing) | getattr(inspect.unwrap(function), "__globals__", {})
     described = _descriptions(_section(docstring, "Args:\n", "Returns:|Raises:") or "", parameters)
     properties = {
         each.name: _described(_hinted(each.annotation, names), described.get(each.name))

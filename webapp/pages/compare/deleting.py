@@ -21,8 +21,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.cache import never_cache
 
 from rlcore.config import to_data
-from rlcore.config.fields import flatten
-from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL
+from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, each_value
 from rlcore.imported import COPIES
 from rlcore.models.ancestry import base_of
 from rlcore.rundir.finals import earlier_finals, final_notes
@@ -198,7 +197,7 @@ def _named(run: Run) -> Iterator[tuple[str, str]]:
     adapters = [config.model.name, *teachers, *(snapshots(run).values() if config.lora.rank else ())]
     for base in dict.fromkeys(filter(None, map(base_of, adapters))):
         yield base, "has it as the base of a LoRA adapter"
-    for key, value in flatten(to_data(config)).items():
+    for key, value in each_value(to_data(config)).items():
         if NAMES_A_MODEL.fullmatch(key):
             yield value, "takes its reward from it"
         elif NAMES_A_FILE.fullmatch(key):

@@ -1,0 +1,140 @@
+"""What a reward function gets of an episode: its messages, and its environment."""
+
+import asyncio
+from dataclasses import replace
+from textwrap import dedent
+
+import pytest
+
+from rlcore.plugins import keywords_taken
+from rlcore.plugins.copies import COPY_BYTES
+from rlcore.types import Episode, Problem, Submission
+from rlcore.verifiers.function import FunctionVerifier
+from tests.support.hosted import episode, started
+
+PROBLEM = Problem("Which?", "7", columns={"prompt": "Which?", "answer": "7"})
+ASKED = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Which?"}]
+CALLS = [{"type": "function", "function": {"name": "look", "arguments": {}}}]
+
+
+def played(text, **fields):
+    turns = [
+        {"role": "assistant", "content": "", "tool_calls": CALLS},
+        {"role": "tool", "name": "look", "content": "7"},
+        {"role": "assistant", "content": text},
+    ]
+    return Submission(PROBLEM, text, text, episode=Episode((*ASKED, *turns), (2, 4), "finished", **fields))
+
+
+@pytest.fixture
+def reward(tmp_path):
+    verifiers = []
+
+    def written(source, file="rewards.py"):
+        (tmp_path / file).write_text(dedent(source))
+        verifiers.append(FunctionVerifier(f"{tmp_path / file}:reward"))
+        return verifiers[-1]
+
+    yield written
+    for verifier in verifiers:
+        verifier.close()
+
+
+def values(verifier, *submissions):
+    return [
+        score.explanation if score.value is None else score.value for score in verifier.score(submissions)
+    ]
+
+
+def test_an_episode_is_messages_and_a_single_answer_keeps_its_shape(reward):
+    verifier = reward(f"""
+        def reward(prompts, completions, environments):
+            assert environments == [None] * len(prompts)
+            assert prompts[0] == ("Which?" if isinstance(completions[0], str) else {ASKED})
+            return [len(each) for each in completions]
+    """)
+    assert values(verifier, played("seven"), Submission(PROBLEM, "seven", "seven"), played("")) == [3, 5, 3]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        '"7" in each',
+        'each == "7"',
+        'each.strip().endswith("7")',
+        're.search(r"\\d", each).group() == "7"',
+        "forgiving(lambda: float(each) == 7)",
+        'each[-1]["content"] == "7" and "7" not in each',
+        'any("tool_calls" in turn for turn in each) and each[-1].get("content") == "7"',
+    ],
+)
+def test_a_function_gets_the_last_turns_text_only_if_it_treats_an_episode_as_text(reward, expression):
+    verifier = reward(f"""
+        import re
+        def forgiving(check):
+            try:
+                return check()
+            except Exception:
+                return False
+        def reward(completions, **kwargs):
+            return [{expression} for each in completions]
+    """)
+    assert values(verifier, played("7"), played("no"), played("8"))[::2] == [1, 0]
+    assert values(verifier, played("8"), played("7")) == [0, 1]
+
+
+GAME = """
+import dataclasses, threading
+import numpy
+
+@dataclasses.dataclass
+class Move:
+    to: int
+
+class Game:
+    bonus = 0.5
+
+    def reset(self, **row):
+        self.moves, self.score, self.place = [Move(2)], numpy.int64(3), (1, 2)
+        self.lock, self.file, self.again = threading.Lock(), open(__file__), self._total
+        self.table, self.log = numpy.zeros(10**6), "x" * 10**5
+
+    @property
+    def best(self):
+        return self.moves[-1].to
+
+    def _total(self):
+        return self.score + self.bonus
+"""
+READS = """
+def reward(environments, **kwargs):
+    assert not any(hasattr(each, name) for each in environments for name in ("lock", "file", "table"))
+    return [each.best * 10 + each.again() + len(each.log) for each in environments]
+"""
+
+
+def outcome_of(name):
+    async def play():
+        async with started(environment=name, keeps_copy=True) as provider, episode(provider, {}) as env:
+            return await env.outcome()
+
+    return asyncio.run(play())
+
+
+def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(reward, tmp_path):
+    same_file = reward(
+        GAME + "def reward(environments): return [type(each) is Game for each in environments]", "math.py"
+    )
+    outcome = outcome_of(f"{tmp_path}/math.py:Game")
+    assert outcome.state == {"bonus": 0.5, "score": 3}
+    assert len(outcome.pickled) < COPY_BYTES
+    fresh = played("7", state=outcome.state, pickled=outcome.pickled)
+    stored = replace(fresh, episode=replace(fresh.episode, pickled=b""))
+    assert values(same_file, fresh) == [1]
+    elsewhere = reward(READS)
+    assert values(elsewhere, fresh) == [100_023.5]
+    assert "the environment's best was not kept" in values(elsewhere, stored)[0]
+    plain = reward("def reward(**kw): return [e.score + e.bonus for e in kw['environments']]", "plain.py")
+    assert values(plain, fresh, stored) == [3.5, 3.5]
+    name = f"{tmp_path}/plain.py:reward"
+    assert (keywords_taken(name), keywords_taken(name, offered=True)) == (set(), {"environments"})
