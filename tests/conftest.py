@@ -15,6 +15,7 @@ from rlcore.config.verifiers import VERIFIERS
 from rlcore.preflight import static
 from rlcore.system.home import SERVERS, home
 from tests import tiny
+from tests.support.played import play
 from tests.support.rewards import write_rewards
 from tests.support.runs import train
 from webapp.accounts.links import owner_link
@@ -176,6 +177,12 @@ def imitating(lucky, tmp_path_factory):
 def imitator(imitating, tmp_path_factory):
     """The finished run of `imitating`."""
     return train(imitating, tmp_path_factory.mktemp("imitator"))
+
+
+@pytest.fixture(scope="session")
+def played(tmp_path_factory):
+    """A finished run with every sort of episode."""
+    return play(tmp_path_factory.mktemp("played"))
 
 
 @pytest.fixture

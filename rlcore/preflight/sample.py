@@ -208,7 +208,10 @@ def _shown(rows: Sequence[Mapping[str, Any]], by_score: Container[str]) -> dict[
     """Of one group."""
     problem = {key: rows[0][key] for key in ("task", "question", "reference", "prompt")}
     problem["led_by"] = "score" if problem["task"] in by_score else "accuracy"
-    shown = [*_SHOWN, *(key for key in Played.__annotations__ if key in rows[0] and key != "branches")]
+    shown = [
+        *_SHOWN,
+        *(key for key in Played.__annotations__ if key in rows[0] and key not in ("branches", "tools")),
+    ]
     return problem | {"rollouts": [{key: row[key] for key in shown} for row in rows]}
 
 

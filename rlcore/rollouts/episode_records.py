@@ -17,6 +17,10 @@ def episode_fields(episode: Episode | None) -> Played:
         "conversation": episode.conversation,
         "replies": episode.replies,
         "calls": [vars(call) | {"seconds": round(call.seconds, 4)} for call in episode.calls],
+        "rewritten": [
+            next(segment.message or 0 for segment in branch.segments if segment.trainable)
+            for branch in episode.branches[1:]
+        ],
         "ending": episode.ending,
         "waiting_seconds": round(episode.waiting_seconds, 4),
         "episode_reward": episode.reward,

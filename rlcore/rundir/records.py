@@ -289,6 +289,7 @@ class Played(TypedDict, total=False):
     conversation: Sequence[dict[str, Any]]
     replies: Sequence[int]  # the places of the model's turns in the conversation
     calls: list[dict[str, Any]]  # the fields of `types.Call`
+    rewritten: list[int]  # the places of the turns that begin the further branches
     ending: str
     waiting_seconds: float
     episode_reward: float | None

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from rlcore.formats.thinking import split_thinking
+from rlcore.rundir.records import Played
 from rlcore.types import Message
 from rlcore.units import counted
 
@@ -26,7 +27,7 @@ ERRORS = {
 }
 LIMITS = {"turn_limit": "max_turns", "token_limit": "sampling.max_tokens", "time_limit": "episode_seconds"}
 NO_TOOL = "(none)"  # in a filter, in place of a tool's name: no call reached any
-_FIELDS = ("turns", "conversation", "replies", "calls", "ending", "waiting_seconds", "episode_reward")
+_FIELDS = [key for key in Played.__annotations__ if key not in ("branches", "tools")]
 
 
 @dataclass(frozen=True)
@@ -86,22 +87,14 @@ class Entry:
         return "\n".join(lines)
 
 
-def played(row: Mapping[str, Any]) -> dict[str, Any] | None:
-    """All that a transcript needs of a row, which leaves out its tokens. None for a single answer."""
-    if not row.get("ending"):
-        return None
-    turns = ([s["message"] for s in each["segments"] if "message" in s] for each in row.get("branches") or ())
-    rewritten = row.get("rewritten") or [own[0] for own in turns if own]
-    return {key: row.get(key) for key in (*_FIELDS, "environment")} | {"rewritten": rewritten}
-
-
 def transcript_of(row: Mapping[str, Any]) -> "Transcript | None":
-    return Transcript(fields) if (fields := played(row)) else None
+    """None if the row is that of a single answer."""
+    return Transcript({key: row.get(key) for key in _FIELDS}) if row.get("ending") else None
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """An episode, given its `played` fields."""
+    """An episode, given the fields of its row other than its tokens."""
 
     fields: Mapping[str, Any]
 
@@ -119,7 +112,7 @@ class Transcript:
             if message["role"] == "assistant" and not thinking:
                 thinking, text = split_thinking(text)
             exchanges = tuple(_exchanges(message, results, unanswered if place in turns else []))
-            marks = turns.get(place), place < start, place in self.fields["rewritten"]
+            marks = turns.get(place), place < start, place in (self.fields["rewritten"] or ())
             entries.append(Entry(place, message["role"], text, thinking, exchanges, *marks))
         return entries
 

@@ -3,6 +3,7 @@
 from rlcore.config import to_data, validate
 from tests.support.episodes import call, episode_config
 from tests.support.runs import train
+from tests.tiny import write_rows
 
 MARKUP = "<script>alert(1)</script> **zebra** $x^2$ `code`"
 TURNS = {
@@ -14,6 +15,7 @@ TURNS = {
     "Answer: 7": 2,
     "Answer: 3": 1,
 }
+_SET = {"name": "shelf", "samples": 2}
 _CODE = f'''
 import json, urllib.request
 
@@ -47,13 +49,20 @@ def solve(row, base_url, api_key):
 
 def played_config(folder, **tables):
     (code := folder / "library.py").write_text(_CODE)
-    task = {"tools": ["calculator"], "environment": f"{code}:Library", "max_turns": 8, "max_result_tokens": 700}
+    task = {
+        "tools": ["calculator"],
+        "environment": f"{code}:Library",
+        "max_turns": 8,
+        "max_result_tokens": 700,
+    }
     sampling = {"prompts_per_step": 6, "group_size": 4, "max_tokens": 4000, "max_prompt_tokens": 2000}
-    tables = {"steps": 2, "sampling": sampling, "eval": {"problems": 8}} | tables
+    tables = {"steps": 2, "sampling": sampling, "eval": {"problems": 0}} | tables
     data = to_data(episode_config(folder, TURNS, task | {"name": "library", "count": 16}, **tables))
     plain = {key: data["tasks"][0][key] for key in ("source", "template")} | {"count": 4}
     others = [plain | {"name": "agent", "agent": f"{code}:solve"}, plain | {"name": "single"}]
-    return validate(data | {"tasks": [*data["tasks"], *others]})
+    rows = [{"question": f"Name a lucky number, <i>{word}</i>.", "answer": "7"} for word in ("a", "b", "c")]
+    held_out = {"sets": [task | _SET | {"source": write_rows(folder / "shelf.jsonl", rows)}]}
+    return validate(data | {"tasks": [*data["tasks"], *others], "eval": data["eval"] | held_out})
 
 
 def play(folder):

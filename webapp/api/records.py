@@ -100,12 +100,13 @@ class _Graded(BaseModel):
     scores: list[dict[str, Any]] | None = Field(description="Each verifier's, when there are several.")
     sample: int
     ending: str | None = Field(
-        None, description=f"One of: {', '.join(ENDINGS)}. Only an episode has this and the next seven."
+        None, description=f"One of: {', '.join(ENDINGS)}. Only an episode has this and the next eight."
     )
     turns: int | None = Field(None, description="The model's. `text` is the last of them.")
     conversation: list[dict[str, Any]] | None = Field(None, description="Every message, from the prompt on.")
     replies: list[int] | None = Field(None, description="The places of the model's turns in it.")
     calls: list[dict[str, Any]] | None = None
+    rewritten: list[int] | None = Field(None, description="Those that were sampled in a rewritten context.")
     waiting_seconds: float | None = None
     episode_reward: float | None = None
     environment: dict[str, Any] | None = None

@@ -61,9 +61,10 @@ def transcript(sample: Sample | dict[str, Any]) -> Transcript | None:
 @register.simple_tag(takes_context=True)
 def laid_out(context: Context, episode: Transcript, sample: Any, tokens: Shaded | None = None) -> Layout:
     """A view may say that the episode is `alone`, which `entries` to show, and what filter is `wanted`."""
-    wanted, marks = context.get("wanted"), {}
+    wanted = context.get("wanted")
     focus = Focus(
         is_whole=bool(context.get("alone")),
+        ends=8 if isinstance(sample, dict) else Focus.ends,  # there is no page to load the rest from
         entries=context.get("entries"),
         wanted=wanted if isinstance(wanted, EpisodeFilter) else EpisodeFilter(),
         shaded=tokens.turns if isinstance(tokens, Shaded) else {},

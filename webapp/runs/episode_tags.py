@@ -9,7 +9,7 @@ from django.db.models import Q
 
 from rlcore.rundir.transcript import ERRORS, NO_TOOL
 
-ERROR_FILTERS = {"any": "Any error", "none": "No error", **ERRORS, "invalid": "Any invalid call"}
+ERROR_FILTERS = {"any": "Some error", "none": "No error", **ERRORS, "invalid": "Invalid call"}
 
 
 class EpisodeFilter(NamedTuple):

@@ -11,7 +11,7 @@ EPISODES = [
     Chart(
         "",
         "Turns",
-        "The model's, in a mean episode. Should settle at what the task needs, clear of the turn limit.",
+        "Mean turns in an episode. Should settle at what the task needs, clear of the turn limit.",
         within=_STEP,
         only="turns",
         id="turns",
@@ -19,7 +19,7 @@ EPISODES = [
     Chart(
         "calls",
         "Calls of each tool",
-        "In a mean episode. One that falls to 0 has been given up: check that the task did not need it.",
+        "Mean calls in an episode. Should not fall to 0 for a tool that the task needs.",
         within=_TOOLS,
         count_in=_COUNT,
         empty=_NO_CALLS,
@@ -56,7 +56,7 @@ EPISODES = [
     Chart(
         "",
         "Invalid calls",
-        "In a mean episode: malformed, of an unknown tool or with wrong arguments. Should fall to 0.",
+        "Per episode: malformed, of an unknown tool or with wrong arguments. Should fall to 0.",
         within=_STEP,
         only="invalid_calls",
         count_in=_COUNT,
@@ -74,7 +74,7 @@ EPISODES = [
     Chart(
         "",
         "Branches",
-        "In a mean episode. It is 1 unless a template or an agent rewrites the context, which costs tokens.",
+        "Per episode. It is 1 unless a template or an agent rewrites the context, which costs tokens.",
         within=_STEP,
         only="branches",
         extra=True,

@@ -51,10 +51,14 @@ def parting_marks(own: Transcript, other: Transcript, tag: str) -> tuple[int | N
     index = parting(own, other)
     if index is None or index >= min(len(own.entries), len(other.entries)):
         return index, {}
-    marks = {}
-    for at, (text, rival) in enumerate(
-        zip(own.entries[index].texts, other.entries[index].texts, strict=False)
-    ):
+    entry, rivals, marks = own.entries[index], other.entries[index], {}
+    alike = 2  # the thinking and the text; then each call, for as long as both have the same ones
+    for call, rival_call in zip(entry.exchanges, rivals.exchanges, strict=False):
+        if (call.name, dict(call.arguments).keys()) != (rival_call.name, dict(rival_call.arguments).keys()):
+            alike += 1  # its name
+            break
+        alike += 2 + 2 * len(call.arguments)
+    for at, (text, rival) in enumerate(zip(entry.texts[:alike], rivals.texts, strict=False)):
         if len(text) + len(rival) < _LONGEST_IN_AN_EPISODE:
             # Always from the old to the new, so that both sides agree on what is common.
             spans = changes(text, rival)[0] if tag == "del" else changes(rival, text)[1]

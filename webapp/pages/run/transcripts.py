@@ -13,11 +13,7 @@ from webapp.pages.run.readable import Shown, Typesetter
 from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.search import Search
 
-_FIRST, _LAST, _FOUND = (
-    2,
-    2,
-    2,
-)  # the entries that a list shows: at each end, and of those that a filter finds
+_FOUND = 2  # entries that a list shows of those that a search or a filter finds
 _MOST_ENTRIES, _MOST_CALLS, _MOST_ARGUMENTS = 200, 100, 30
 _CALLS_IN_A_LIST = 6  # of one turn
 _LONG, _LONG_LINES, _PREVIEW, _PREVIEW_LINES = 600, 10, 240, 3
@@ -29,6 +25,7 @@ class Focus:
     """What the reader has come for, which is shown however long the episode is."""
 
     is_whole: bool = False
+    ends: int = 2  # the entries that a list shows at each end
     entries: range | None = None  # only these, for a page that has the others
     wanted: EpisodeFilter = field(default_factory=EpisodeFilter)
     shaded: Mapping[int, SafeString] = field(default_factory=dict)  # tokens, by their message's place
@@ -98,17 +95,17 @@ def _chosen(entries: list[Entry], focus: Focus, search: Search) -> set[int]:
         return set(focus.entries[:_MOST_ENTRIES])
     start = sum(entry.is_prompt for entry in entries)
     played = range(start, len(entries))
-    chosen = set(range(start)[-_MOST_ENTRIES if focus.is_whole else -_FIRST :])
+    chosen = set(range(start)[-_MOST_ENTRIES if focus.is_whole else -focus.ends :])
     if focus.shaded:
         shaded = [index for index in played if entries[index].place in focus.shaded]
         return chosen | set(range(shaded[0], shaded[-1] + 1))
     if focus.is_whole:
-        return chosen | {*played[:_MOST_ENTRIES], *played[-_LAST:]}
+        return chosen | {*played[:_MOST_ENTRIES], *played[-focus.ends :]}
     if focus.is_compared:  # what both have is left out
         at = len(entries) if focus.parting is None else focus.parting
-        chosen |= set(range(at, len(entries))[:_FIRST]) | set(played[-1:])
+        chosen |= set(range(at, len(entries))[: focus.ends]) | set(played[-1:])
     else:
-        chosen |= {*played[:_FIRST], *played[-_LAST:]}
+        chosen |= {*played[: focus.ends], *played[-focus.ends :]}
     chosen |= set(islice((index for index in played if _is_found(entries[index], focus, search)), _FOUND))
     # A link in place of one entry would save nothing.
     lone = {index for index in played if {index - 1, index + 1} <= chosen}

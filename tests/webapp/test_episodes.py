@@ -1,0 +1,225 @@
+"""The pages, filters and exports of a real run with episodes."""
+
+import csv
+import json
+import math
+import re
+import shutil
+from html import escape, unescape
+
+import pytest
+
+from rlcore import RunDir, UserError
+from rlcore.config import to_toml
+from rlcore.datasets.demonstrations import read_messages
+from rlcore.datasets.run_demonstrations import RunDemonstrations
+from rlcore.datasets.run_pairs import RunPairs
+from rlcore.kinds.card import model_card
+from rlcore.monitoring.trackers.points import Point
+from rlcore.report.curves import curves_of
+from rlcore.report.page import report_html
+from rlcore.rundir import current_events
+from rlcore.rundir.exports import table_lines
+from rlcore.rundir.transcript import transcript_of
+from tests.support.played import MARKUP
+from webapp.pages.run.downsampling import Window
+from webapp.pages.run.series import chart_data, sections_of
+from webapp.runs.episode_tags import tags_of
+from webapp.scheduler.queue import enqueue
+from workers.ingest import ingest
+
+
+@pytest.fixture
+def run(db, played):
+    run = enqueue("Played", played.config, None)
+    shutil.copytree(played.path, run.path)
+    ingest(run)
+    return run
+
+
+@pytest.fixture(scope="module")
+def rows(played):
+    return list(played.rollouts())
+
+
+def place(row):
+    return row["step"], row["group"], row["sample"]
+
+
+def stored(run, row):
+    return run.rollouts.get(step=row["step"], group=row["group"], sample=row["sample"])
+
+
+def longest(rows):
+    return max(rows, key=lambda row: row.get("turns", 0))
+
+
+def turns_in(page):
+    return [int(number) for number in re.findall(r">Turn (\d+)<", page.text)]
+
+
+def calls(row, tool=None):
+    return [call for call in row.get("calls", ()) if tool in (None, call["tool"])]
+
+
+FILTERS = {
+    "tool=lookup": lambda r: calls(r, "lookup"),
+    "tool=(none)": lambda r: "ending" in r and not any(call["tool"] for call in calls(r)),
+    "error=any": lambda r: any(call["error"] for call in calls(r)),
+    "error=none": lambda r: "ending" in r and not any(call["error"] for call in calls(r)),
+    "error=invalid": lambda r: any(call["tool"] is None for call in calls(r)),
+    "tool=explode&error=exception": lambda r: calls(r, "explode"),
+    "tool=lookup&error=any": lambda r: False,
+    "tool=look": lambda r: False,
+    "ending=turn_limit": lambda r: r.get("ending") == "turn_limit",
+    "ending=finished&tool=calculator": lambda r: r.get("ending") == "finished" and calls(r, "calculator"),
+    "q=zebra": lambda r: calls(r, "lookup"),
+    'q="shelf fell"': lambda r: calls(r, "explode"),
+    "q=tool_call_id": lambda r: False,
+}
+
+
+def test_each_filter_finds_what_a_scan_would(run, owner, played, rows):
+    for query, passes in FILTERS.items():
+        expected = [place(row) for row in rows if passes(row)]
+        items = owner.get(f"/api/runs/{run.pk}/rollouts?{query}").json()["items"]
+        assert list(map(place, items)) == expected, query
+        assert owner.get(f"/runs/{run.pk}/explorer/?{query}").context["count"] == len(expected)
+        if not query.startswith("q="):
+            answers = [row for row in played.evals() if passes(row)]
+            assert owner.get(f"/api/runs/{run.pk}/evals?{query}").json()["count"] == len(answers)
+            page = owner.get(f"/runs/{run.pk}/evaluation/?{query}")
+            assert {each["id"] for each in page.context["problems"]} == {a["problem_id"] for a in answers}
+    assert sum(any(map(passes, rows)) for passes in FILTERS.values()) >= 8
+    assert owner.get(f"/api/runs/{run.pk}/rollouts?error=oops").json()["error"]["code"] == "invalid_request"
+    assert "<b>Ending</b> was ignored" in owner.get(f"/runs/{run.pk}/explorer/?ending=x").text
+
+
+def test_a_list_leaves_out_the_middle_and_can_load_it(run, owner, rows):
+    row = longest(rows)
+    url, count = stored(run, row).episode_url, row["turns"]
+    group = owner.get(f"/runs/{run.pk}/rollouts/?step={row['step']}&group={row['group']}")
+    start, stop = re.search(rf'hx-get="{url}\?from=(\d+)&amp;to=(\d+)"', group.text).groups()
+    middle = owner.get(url, {"from": start, "to": stop}, headers={"HX-Request": "true"})
+    assert turns_in(middle) == list(range(3, count - 1)) != []
+    assert turns_in(owner.get(url, follow=True)) == list(range(1, count + 1))
+    answer = run.answers.first()
+    assert len(turns_in(owner.get(answer.episode_url))) == answer.transcript.fields["turns"]
+
+
+def test_what_a_tool_returns_stays_text(run, owner, played):
+    page = owner.get(f"/runs/{run.pk}/explorer/?tool=lookup").text
+    assert escape(MARKUP) in page
+    assert "The model did not get the last" in page
+    others = [owner.get(f"/runs/{run.pk}/{tab}").text for tab in ("", "evaluation/")]
+    assert not any("<script>alert" in html for html in (page, *others, report_html(played)))
+    assert "Turn 1" in report_html(played)
+    assert "<mark>zebra</mark>" in owner.get(f"/runs/{run.pk}/explorer/?q=zebra").text
+
+
+@pytest.mark.parametrize("task", ["library", "agent"])
+def test_only_the_models_tokens_are_shaded_in_every_branch(run, owner, rows, task):
+    row = longest(row for row in rows if row["task"] == task)
+    page = owner.get(stored(run, row).episode_url, {"shade": "probability"}, follow=True).text
+    drawn = [
+        logprob
+        for branch in (row, *row["branches"])
+        for logprob, is_own in zip(
+            branch["logprobs"],
+            (each["trainable"] for each in branch["segments"] for _ in range(each["length"])),
+            strict=True,
+        )
+        if is_own
+    ]
+    assert re.findall(r'title="probability ([^,"]+)', page) == [f"{math.exp(each):.3g}" for each in drawn]
+    assert page.count("The context was rewritten") == (task == "agent")
+    raw = owner.get(stored(run, row).text_url).text
+    assert raw.startswith(row["prompt"])
+    assert ("In summary" in raw) == (task == "agent")
+
+
+def test_a_review_folds_what_two_episodes_share_and_marks_where_they_part(run, owner, rows):
+    fields = transcript_of(longest(rows)).fields
+    changed = json.loads(json.dumps(fields))
+    changed["conversation"][fields["replies"][3]]["content"] += " Otherwise"
+    for step, own in ((0, fields), (2, changed)):
+        run.answers.filter(step=step).update(episode=json.dumps(own), tags=tags_of(own))
+    page = owner.get(f"/runs/{run.pk}/evaluation/")
+    card = page.text.split("data-sample")[1]
+    assert card.count("3 shared turns") == card.count("They part here") == 2
+    assert re.search(r"They part here.*?>Turn (\d+)<", card, re.DOTALL)[1] == "4"
+    assert re.findall("<ins>(.*?)</ins>", card) == ["Otherwise"]
+
+
+def test_the_dashboard_the_report_and_trackers_have_the_same_numbers(run, played, rows):
+    drawn, events = chart_data(run, Window())["curves"], current_events(played.path, "step")
+    for chart in sections_of(run)["Episodes"]:
+        ours = {each["name"]: [y for y in each["y"] if y is not None] for each in drawn[chart.id]}
+        assert ours == {c.name: pytest.approx(c.values, rel=1e-3) for c in curves_of(chart, events)}
+    first = [row for row in rows if row["step"] == 1 and "ending" in row]
+    lookups = sum(len(calls(row, "lookup")) for row in first)
+    assert {c["name"]: c["y"][0] for c in drawn["calls"]}["lookup"] == pytest.approx(
+        lookups / len(first), 1e-3
+    )
+    assert {c["name"]: c["latest"] for c in drawn["errors"]} == {"calculator": 0, "explode": 1, "lookup": 0}
+    scalars = Point.of(events[0]).scalars
+    assert (scalars["train/episodes/tools/lookup/calls"], scalars["train/episodes/endings/crash"]) == (
+        lookups,
+        0,
+    )
+
+
+def test_a_run_without_episodes_has_none_of_this(indexed, owner):
+    assert "Episodes" not in sections_of(indexed)
+    assert 'name="ending"' not in owner.get(f"/runs/{indexed.pk}/explorer/").text
+    assert owner.get(indexed.rollouts.first().episode_url).status_code == 404
+
+
+def test_exports_carry_whole_episodes(run, owner, played, rows):
+    single_first = sorted(rows, key=lambda row: "ending" in row)
+    lines = b"".join(table_lines(single_first.copy, "rollouts", "csv", played.path)).decode()
+    read = list(csv.DictReader(lines.splitlines(keepends=True)))
+    assert [json.loads(row["conversation"] or "null") for row in read] == [
+        row.get("conversation") for row in single_first
+    ]
+    items = owner.get(f"/api/runs/{run.pk}/rollouts?tokens=true").json()["items"]
+    for key in ("conversation", "calls", "ending", "segments", "branches", "rewritten"):
+        assert [item[key] for item in items] == [row.get(key) for row in rows]
+
+
+def test_demonstrations_are_whole_episodes_with_their_tools_and_pairs_are_refused(played, rows):
+    chosen = RunDemonstrations(played, [place(row) for row in rows if "ending" in row])
+    saved = list(map(json.loads, chosen))
+    sound = [
+        row["conversation"]
+        for row in rows
+        if row["task"] == "library" and row["ending"] == "finished" and all(c["tool"] for c in calls(row))
+    ]
+    assert all(line["messages"] in sound for line in saved)
+    assert all(each in [line["messages"] for line in saved] for each in sound)
+    assert {tool["function"]["name"] for tool in saved[0]["tools"]} == {"calculator", "explode", "lookup"}
+    assert any(message["role"] == "tool" for line in saved for message in read_messages(line["messages"], ""))
+    assert "whose context was rewritten" in chosen.account()
+
+    pairs = RunPairs(played, True)
+    assert all("library is open" not in line.decode() for line in list(pairs))
+    assert "the rollouts are episodes" in "".join(pairs.account())
+
+
+def test_pairs_of_a_run_with_only_episodes_are_refused_at_once(run, played):
+    only = played.config.model_copy(update={"tasks": played.config.tasks[:2]})
+    (run.path / "config.toml").write_text(to_toml(only))
+    with pytest.raises(UserError, match="rollouts are episodes"):
+        RunPairs(RunDir(run.path), True)
+
+
+def test_the_model_page_and_the_card_say_that_it_had_tools(run, owner, played):
+    page = unescape(owner.get(f"/runs/{run.pk}/model/").text)
+    assert "In the wording of library, without tools" in page
+    assert "As in training on single" in page
+    card = model_card(played, 2)
+    assert re.search("episodes of up to 8 turns, with an environment and the tools .*`lookup`", card)
+    assert "You can call these tools" in card
+    assert "An agent wrote every prompt" in card
+    assert "Look a word up" not in card
+    assert str(played.path.parent) not in card + report_html(played)
