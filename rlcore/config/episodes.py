@@ -20,6 +20,12 @@ def is_server(name: str) -> bool:
     return name.startswith((SERVER, "http://", "https://", "ws://", "wss://"))
 
 
+def holds_key(name: str) -> bool:
+    """Whether it is an address with a password, a query, or something like a key in its path."""
+    rest = name.partition("://")[2]
+    return bool(re.search("[@?#]", rest) or _LIKE_A_KEY.search(rest.partition("/")[2]))
+
+
 def check_address(name: str) -> None:
     """A config is stored, exported and shown, so no address in it may hold a key. No error quotes one."""
     if name.startswith(SERVER) and not SERVER_NAME.fullmatch(name.removeprefix(SERVER)):
@@ -31,7 +37,7 @@ def check_address(name: str) -> None:
         is_whole = bool(parts.hostname) and parts.port != 0 and name.isprintable() and " " not in name
     except ValueError:
         is_whole = False
-    if re.search("[@?#]", name) or (is_whole and _LIKE_A_KEY.search(parts.path)):
+    if holds_key(name):
         raise ValueError(
             "This address may hold a password or a key, which would be stored with the run. Put it in "
             "servers.toml in ROLLSCOPE_HOME, and write server:NAME here."

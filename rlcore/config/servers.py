@@ -84,7 +84,7 @@ def available(kind: ServerKind) -> dict[str, str]:
 
 
 def configured(name: str, kind: ServerKind) -> Server:
-    """The table for server:NAME as it is written. Only the machine that trains needs its variables."""
+    """The table for server:NAME, with its variables not yet filled in."""
     if (table := _tables().get(name.removeprefix(SERVER))) is None:
         known = available(kind)
         fix = suggest(name, known) if known else f"Describe it in {home() / SERVERS}."

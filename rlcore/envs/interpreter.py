@@ -41,9 +41,11 @@ _LOST = "The interpreter was restarted, and its variables are lost."
 
 
 class Interpreter(Provider):
-    def __init__(self, seconds: float = SECONDS, memory_bytes: int | None = None) -> None:
+    def __init__(
+        self, seconds: float = SECONDS, memory_bytes: int | None = None, tries_sandbox: bool = True
+    ) -> None:
         """`seconds` is the CPU time for each call, and `memory_bytes` what all episodes may keep together."""
-        self.seconds = seconds
+        self.seconds, self.tries_sandbox = seconds, tries_sandbox
         self.memory_bytes = memory_bytes or psutil.virtual_memory().available // 2
         self.sessions: set[_Session] = set()
         self.idle: list[Sandbox] = []
@@ -53,7 +55,9 @@ class Interpreter(Provider):
         self.threads = ThreadPoolExecutor(min(max(2, cores), 16), "sandbox")
 
     async def start(self) -> Offer:
-        if problem := await asyncio.wrap_future(self.threads.submit(sandbox_problem, "python tool")):
+        if self.tries_sandbox and (
+            problem := await _finished(self.threads.submit(sandbox_problem, "python tool"))
+        ):
             raise UserError(problem)
         raise_file_limit()
         self.places = asyncio.Semaphore(

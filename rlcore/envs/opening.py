@@ -20,7 +20,7 @@ def describe(source: Source) -> Offer:
     """What the source's episodes get. Its providers are started to be asked, and closed again."""
 
     async def ask() -> Offer:
-        providers = Providers(source)
+        providers = Providers(source, makes_calls=False)
         try:
             return await providers.start()
         finally:
@@ -33,13 +33,16 @@ def describe(source: Source) -> Offer:
 class Providers(Provider):
     """All of one source's. A `UserError` of theirs has the key of the setting within the source's table."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, makes_calls: bool = True) -> None:
+        """With no calls to make it needs no sandbox, which a dashboard may lack and its workers have."""
         self._parts: list[tuple[str, Provider]] = []  # the last has the environment or the agent, if any
         self._owners: dict[str, int] = {}  # by the tool's name
         tools = [name for key, name in source.episode_parts.items() if key.startswith("tools")]
         for name in tools:
             if name in _BUILT_IN:
-                self._add("tools", _BUILT_IN[name])
+                self._add(
+                    "tools", _BUILT_IN[name], **({"tries_sandbox": makes_calls} if name == "python" else {})
+                )
             elif is_server(name):
                 self._add("tools", "mcp:McpServer", name)
         functions = [name for name in tools if name not in _BUILT_IN and not is_server(name)]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rlcore.config.episodes import EPISODE_SETTINGS
 from rlcore.stats.length_baselines import describe_baselines
 from rlcore.units import describe_rate
 
@@ -11,6 +12,7 @@ SAMPLING_AND_GRADING = (
     *("*.prompt_format", "*.first_option", "*.examples", "*.reward_correct", "*.reward_wrong"),
     *("*.format_bonus", "*.optional", "*.samples", "*.temperature", "*.max_tokens"),
     *("eval.top_p", "eval.top_k", "*.top_p", "*.top_k", "supervised_start"),
+    *(f"*.{name}" for name in EPISODE_SETTINGS),
 )
 LABELS = {
     "steps": ("Steps", "Updates, each on a fresh batch of pairs."),

@@ -91,7 +91,7 @@ def _seconds(assignment: Assignment) -> float:
 
 
 async def _open(assignment: Assignment, problem: Problem) -> _Opening:
-    providers, env = Providers(assignment.config), Env()
+    providers, env = Providers(assignment.config, makes_calls=False), Env()
     messages = episode_messages(assignment.template(problem), problem)
     row = episode_row(problem, messages)
     try:

@@ -144,7 +144,7 @@ def _open_sources(config: RunConfig, machine: Machine, findings: list[Finding]) 
             findings.append(from_error(error, "cannot_play" if isinstance(error, CannotPlay) else code))
             continue
         if lack := assignment.lack(machine.lacks, opened):
-            key = f"{assignment.key}.verifier"
+            key = assignment.lacking_key(machine.lacks)
             if may_go_without(config, assignment, opened):
                 left_out = UserError(f"The optional task {assignment.label} will be left out. {lack}", key)
                 findings.append(from_error(left_out, "task_left_out", "warning"))

@@ -90,7 +90,9 @@ class Assignment:
         }
 
     def lack(self, lacks: Mapping[str, str], earlier: Sequence["Assignment"]) -> str | None:
-        """Why one of its verifiers cannot run, given what a machine lacks."""
+        """Why one of its verifiers cannot run, or its python tool, given what a machine lacks."""
+        if "python" in self.config.tools and "code" in lacks:
+            return f"The python tool uses the code verifier's sandbox. {lacks['code']}"
         lack = next((lacks[name] for name in self.verifier_names if name in lacks), None)
         in_use = [each.model for other in earlier for each in other.reward_models.values()]
         if lack and in_use and self.verifier_names == ["judge"] and not self.config.verifiers:
@@ -99,6 +101,10 @@ class Assignment:
                 f"{REWARD_MODEL} and {self.key}.reward_model to {in_use[0]}."
             )
         return lack
+
+    def lacking_key(self, lacks: Mapping[str, str]) -> str:
+        """The setting that `lack` is about."""
+        return f"{self.key}.{'tools' if 'python' in self.config.tools and 'code' in lacks else 'verifier'}"
 
     def record(self) -> Used:
         """What the run used, closely enough to tell when any of it has changed."""
@@ -137,7 +143,7 @@ def open_assignments(
         elif may_go_without(config, assignment, opened):
             notify(f"The optional task {label} is left out. {lack}")
         else:
-            raise UserError(lack, f"{assignment.key}.verifier")
+            raise UserError(lack, assignment.lacking_key(lacks))
     return opened
 
 

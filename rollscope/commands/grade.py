@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from rlcore.config.sources import REWARD_MODEL, VerifierConfig, full_verifier_name
-from rlcore.config.verifiers import TEACHER, VERIFIERS
+from rlcore.config.verifiers import ENVIRONMENT, TEACHER, VERIFIERS
 from rlcore.datasets import read_rows
 from rlcore.errors import UserError
 from rlcore.formats.cells import DECODER, cell_text, column_name, plain, to_json, unpacked
@@ -35,8 +35,8 @@ def run_grade(
         name = full_verifier_name(verifier)
     except ValueError as error:
         raise UserError(str(error), "--verifier") from None
-    if name in ("auto", TEACHER):  # a teacher scores tokens, in a run
-        usable = ", ".join(each for each in VERIFIERS if each != TEACHER)
+    if name in ("auto", TEACHER, ENVIRONMENT):  # these score tokens and episodes, in a run
+        usable = ", ".join(each for each in VERIFIERS if each not in (TEACHER, ENVIRONMENT))
         raise UserError(f"Name the verifier. Use one of: {usable}.", "--verifier")
     if name != REWARD_MODEL and (model or label or reads):
         raise UserError("--model, --label and --reads are for --verifier reward_model. Leave them out.")

@@ -165,3 +165,15 @@ def test_the_verifiers_page_reads_a_sentence_or_says_what_it_looked_for(visit, p
     page.get_by_label("Template").select_option("boxed")
     press(page, "Grade")
     expect(page.locator("#result")).to_contain_text('looked for "\\boxed{…}"')
+
+
+def test_an_episodes_limits_show_once_a_tool_is_ticked(page, visit):
+    visit("/runs/new/")
+    page.get_by_text("Tools, environment or agent").click()
+    expect(page.get_by_label("Turn limit")).to_be_hidden()
+    page.get_by_role("checkbox", name="calculator").check()
+    page.get_by_label("Turn limit").fill("3")
+    page.reload()
+    expect(page.get_by_role("checkbox", name="calculator")).to_be_checked()
+    expect(page.get_by_label("Turn limit")).to_have_value("3")
+    assert_accessible(page)

@@ -98,4 +98,4 @@ def test_a_mistake_in_grading_is_one_line_and_no_output(verifier, row, message, 
 
 def test_grades_help_lists_every_verifier():
     words = rollscope_here("grade", "--help").stdout.split()
-    assert [name for name in VERIFIERS if f"{name}," not in words] == ["teacher"]  # it reads no text
+    assert [name for name in VERIFIERS if f"{name}," not in words] == ["teacher", "environment"]  # no text

@@ -1,9 +1,12 @@
-"""Keeps the paths in a config from a form or the API inside the folders that its sender may read."""
+"""Keeps the paths in a config from a form or the API inside the folders that its sender may read.
+
+Its code and its servers must be ones that the operator has installed or configured.
+"""
 
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +15,8 @@ from typing import Any
 from django.conf import settings
 from huggingface_hub import constants as hub
 
-from rlcore.config import RunConfig, to_data
+from rlcore.config import RunConfig, servers, to_data
+from rlcore.config.episodes import SERVER, is_server
 from rlcore.config.fields import flatten
 from rlcore.config.files import NAMES_A_POLICY
 from rlcore.config.sources import BUILT_IN, full_model_name, short_name
@@ -22,6 +26,7 @@ from rlcore.models.ancestry import base_of
 from rlcore.plugins import is_object, is_python
 from rlcore.system import folders
 from rlcore.system.folders import is_inside, real
+from rlcore.system.home import SERVERS
 from webapp.accounts.access import allows
 from webapp.runs.models import Run
 
@@ -32,11 +37,15 @@ _NO_CODE = (
     "The dashboard runs Python only from its plugins folder or an installed package. "
     "Put the file in the plugins folder of ROLLSCOPE_HOME, and choose the function here."
 )
+_NO_ADDRESS = (
+    "The dashboard connects only to servers that its operator has configured. "
+    "Describe this one in servers.toml in ROLLSCOPE_HOME, and choose it here as server:NAME."
+)
 
 
 def confine(config: RunConfig, user: Any) -> None:
     """Raises a ConfigError, with an error for each key at fault. Call it before anything opens the paths."""
-    _check(flatten(to_data(config)), user)
+    _check(flatten(to_data(config)), user, episode_refusals(config))
     if has_start(config):
         start = start_of(config)
         try:
@@ -45,6 +54,29 @@ def confine(config: RunConfig, user: Any) -> None:
             raise ConfigError(
                 [UserError(e.message, key_in_whole(config, e.key)) for e in refused.errors]
             ) from None
+
+
+def episode_refusals(config: RunConfig) -> list[UserError]:
+    """For each tool, environment or agent that is named by a file, an address or an unknown server."""
+    reasons: dict[str, list[str]] = {}
+    for place, source in config.sources.items():
+        for part, name in source.episode_parts.items():
+            setting = part.partition(".")[0]
+            if why := _refuse_episode_part(setting, name):
+                reasons.setdefault(f"{place}.{setting}", []).append(why)
+    return [UserError(" ".join(dict.fromkeys(each)), key) for key, each in reasons.items()]
+
+
+def _refuse_episode_part(setting: str, name: str) -> str | None:
+    if name.startswith(SERVER):
+        try:
+            servers.configured(name, "mcp" if setting == "tools" else "openenv")
+        except UserError as error:
+            return error.message
+        return None
+    if is_server(name):
+        return _NO_ADDRESS
+    return refuse_code(name, setting.removesuffix("s")) if is_python(name) else None
 
 
 def confine_verifiers(config: RunConfig, recorded: RunConfig, user: Any) -> None:
@@ -73,21 +105,21 @@ def confine_hub_ids(data: dict[str, Any], user: Any) -> None:
     _check({k: v for k, v in values if isinstance(v, str) and v[:1] != "/" and not is_python(v)}, user)
 
 
-def refuse_code(name: str) -> str | None:
+def refuse_code(name: str, noun: str = "reward") -> str | None:
     """Why the dashboard does not run the Python function of that name, if it does not."""
     if is_object(name):
         return (
-            f"The reward {short_name(name)} was given from Python, and a run stores no code. Save it in a "
+            f"The {noun} {short_name(name)} was given from Python, and a run stores no code. Save it in a "
             "file in the plugins folder of ROLLSCOPE_HOME, and choose that plugin in its place."
         )
     return None if name.startswith("plugin:") else _NO_CODE
 
 
-def _check(values: dict[str, Any], user: Any) -> None:
+def _check(values: dict[str, Any], user: Any, known: Sequence[UserError] = ()) -> None:
     reach = _Reach(user)
     errors = [UserError(why, key) for key, value in values.items() if (why := _refusal(key, value, reach))]
-    if errors:
-        raise ConfigError(errors)
+    if errors or known:
+        raise ConfigError([*errors, *known])
 
 
 def _refusal(key: str, value: Any, reach: "_Reach") -> str | None:
@@ -168,7 +200,7 @@ def _links(folder: Path) -> Iterator[Path]:
 
 def _is_secret(path: Path) -> bool:
     home = settings.HOME
-    files: list[str | Path] = [home / "secret-key", *home.glob("*.sqlite3*")]
+    files: list[str | Path] = [home / "secret-key", home / SERVERS, *home.glob("*.sqlite3*")]
     files += [hub.HF_TOKEN_PATH, hub.HF_STORED_TOKENS_PATH]
     if (database := settings.DATABASES["default"])["ENGINE"].endswith("sqlite3"):
         files += [f"{database['NAME']}{ending}" for ending in ("", "-wal", "-shm", "-journal")]

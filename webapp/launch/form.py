@@ -13,6 +13,7 @@ from django.utils.text import capfirst, get_text_list
 
 from rlcore.config import RECIPES, RunConfig, load_config, to_data, validate
 from rlcore.config.base import Section
+from rlcore.config.episodes import EPISODE_LIMITS
 from rlcore.config.fields import Setting, flatten, item_class, settings_of, tables
 from rlcore.config.files import NAMES_A_MODEL
 from rlcore.config.overrides import as_text, expand_mix, locate, parse_value
@@ -21,9 +22,9 @@ from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_named
 from rlcore.kinds.base import RunKind
 from rlcore.plugins import is_object, is_python
-from webapp.accounts.confinement import refuse_code
-from webapp.launch.fieldsets import Field, Fieldset, is_of_reward_model, names_verifier
-from webapp.launch.menus import Menu, reward_model_menu, source_menu, verifier_menu
+from webapp.accounts.confinement import episode_refusals, refuse_code
+from webapp.launch.fieldsets import Field, Fieldset, episode_setting, is_of_reward_model, names_verifier
+from webapp.launch.menus import Menu, episode_menus, reward_model_menu, source_menu, verifier_menu
 
 Table = dict[str, Any]
 
@@ -35,6 +36,13 @@ _WHEN_EMPTY = {
     "lora.targets": "Every linear layer",
     "hardware.gpus": "One, if there is any",
     "engine.memory_fraction": "From the free memory",
+}
+
+# The schema's help speaks of files and addresses, which the form does not take.
+_EPISODE_HELP = {
+    "tools": "What the model may call. Add your own to the plugins folder, or to servers.toml.",
+    "environment": "A class from the plugins folder, or an OpenEnv server from servers.toml.",
+    "agent": "A program from the plugins folder, which plays each episode with its own tools.",
 }
 
 
@@ -97,6 +105,7 @@ class RunForm:
             if (key.endswith(".source") or names_verifier(key)) and is_python(value)
             if (why := refuse_code(value))
         ]
+        self.errors += episode_refusals(config)
         return None if self.errors else config
 
     def add(self, key: str) -> None:
@@ -238,6 +247,10 @@ class RunForm:
             menu = self._reward_model_menu if NAMES_A_MODEL.fullmatch(key) else menu
             value = values.get(key, setting.default)
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
+            if (name := episode_setting(key)) and name not in EPISODE_LIMITS:
+                menu = self._episode_menus[name]
+                hint = "None" if key.startswith("tasks.") else "As in a task with such rows"
+                setting = replace(setting, help=_EPISODE_HELP[name])
             return Field(setting, value, errors.get(key), hint, menu)
 
         settings = self.kind.settings(section, prefix)
@@ -252,8 +265,17 @@ class RunForm:
         return reward_model_menu()
 
     @cached_property
+    def _episode_menus(self) -> dict[str, Menu]:
+        return episode_menus()
+
+    @property
+    def _may_have_environment(self) -> bool:
+        return self.kind.uses("*.environment")
+
+    @cached_property
     def _verifier_menu(self) -> Menu:
-        return {"Suited to the data": {"auto": "auto"}} | verifier_menu(self.kind.uses("teacher"))
+        offered = verifier_menu(self.kind.uses("teacher"), self._may_have_environment)
+        return {"Suited to the data": {"auto": "auto"}} | offered
 
 
 def _tables_in(value: Any) -> list[dict[str, Any]]:
@@ -294,6 +316,8 @@ def posted_table(post: QueryDict, section: type[Section], prefix: str) -> dict[s
     # The page hides a reward model's settings beside any other verifier, but still sends them.
     if not any(names_verifier(each.key) and post.get(each.key) == REWARD_MODEL for each in settings):
         settings = [each for each in settings if not is_of_reward_model(each.key)]
+    if prefix.startswith("tasks.") and not any(post.get(prefix + name) for name in _EPISODE_HELP):
+        settings = [each for each in settings if not episode_setting(each.key)]  # so are an episode's limits
     values = {each.key.removeprefix(prefix): _posted_value(post, each) for each in settings}
     return {name: value for name, value in values.items() if value is not None}
 
@@ -311,7 +335,7 @@ def _posted_value(post: QueryDict, setting: Setting) -> Any:
     texts = [text.strip() for text in post.getlist(setting.key)]
     if not any(texts):
         return None
-    if setting.kind == "span":
+    if setting.kind == "span" or episode_setting(setting.key) == "tools":
         return texts
     return parse_value(texts[0]) if setting.kind == "strings" else texts[0]
 

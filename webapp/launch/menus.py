@@ -1,10 +1,12 @@
-"""The sources and verifiers that a page may offer. Code comes only from what the administrator installed."""
+"""The sources, tools and verifiers that a page may offer. Code and servers are only ever the operator's."""
 
 from django import forms
 
 from rlcore import plugins
+from rlcore.config import servers
+from rlcore.config.episodes import BUILT_IN_TOOLS, NO_TOOLS, SERVER
 from rlcore.config.sources import BUILT_IN, HelpfulReplies
-from rlcore.config.verifiers import TEACHER, VERIFIERS
+from rlcore.config.verifiers import ENVIRONMENT, TEACHER, VERIFIERS
 from rlcore.datasets import library, offers_demonstrations, offers_pairs
 from rlcore.datasets.demonstrations import offers_problems
 from rlcore.kinds.reward_model import REWARD_MODEL
@@ -14,6 +16,11 @@ from webapp.runs.models import Run
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
 
 _REWARD_MODELS_OFFERED = 200  # the newest
+TOOL_SUMMARIES = {
+    "calculator": "Exact arithmetic.",
+    "python": "An interpreter in a sandbox.",
+    NO_TOOLS: "Single answers, even if the tasks have episodes.",
+}
 _OFFERS = {"problems": offers_problems, "pairs": offers_pairs, "demonstrations": offers_demonstrations}
 
 
@@ -30,9 +37,28 @@ def source_menu(reads: str = "problems") -> Menu:
     }
 
 
-def verifier_menu(has_teacher: bool = False) -> Menu:
-    names = (name for name in VERIFIERS if has_teacher or name != TEACHER)
+def verifier_menu(has_teacher: bool = False, has_environment: bool = False) -> Menu:
+    """Two verifiers read no text, and only pass on what a teacher or an environment says."""
+    offered = {TEACHER: has_teacher, ENVIRONMENT: has_environment}
+    names = (name for name in VERIFIERS if offered.get(name, True))
     return {"Built in": {name: name for name in names}, "Plugins": _plugins("reward")}
+
+
+def episode_menus() -> dict[str, Menu]:
+    """By the setting's name. A tool has its summary in place of a label."""
+    tools = {each.name: each.summary for each in plugins.available() if each.kind == "tool"}
+    games = {name: name.removeprefix(SERVER) for name in servers.available("openenv")}
+    return {
+        "tools": {
+            "Built in": {name: TOOL_SUMMARIES[name] for name in BUILT_IN_TOOLS},
+            "Plugins": tools,
+            "MCP servers": {
+                name: about or "An MCP server." for name, about in servers.available("mcp").items()
+            },
+        },
+        "environment": {"Plugins": _plugins("environment"), "OpenEnv servers": games},
+        "agent": {"Plugins": _plugins("agent")},
+    }
 
 
 def reward_model_menu() -> Menu:

@@ -6,6 +6,7 @@ rollouts/teacher.py scores the tokens, and algo/advantages.py makes advantages o
 from dataclasses import replace
 from typing import Any
 
+from rlcore.config.episodes import EPISODE_SETTINGS
 from rlcore.kinds import policy
 from rlcore.kinds.base import Ignored
 from rlcore.kinds.distill.display import DISPLAY
@@ -29,6 +30,7 @@ DISTILL = replace(
     ignores=(
         *(each for each in GRPO.ignores if each is not policy.TEACHER_SETTINGS),
         policy.START_SETTINGS,
+        Ignored(tuple(f"*.{name}" for name in EPISODE_SETTINGS), "A teacher scores only single answers"),
         Ignored(("groups.drop_tied", "groups.refill_tries"), "A teacher has something to say of every group"),
     ),
     setup=replace(

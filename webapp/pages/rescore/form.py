@@ -39,6 +39,10 @@ class RewardForm(RunForm):
         return form
 
     @property
+    def _may_have_environment(self) -> bool:
+        return any(table.get("environment") or table.get("agent") for table in sources_in(self.data).values())
+
+    @property
     def rewards(self) -> list[Fieldset]:
         """A fieldset for each source that has verifiers, under the source's name."""
         sources = sources_in(self.data)

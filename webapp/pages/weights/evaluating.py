@@ -77,7 +77,10 @@ class EvaluationForm(RewardModelFields):
             cast(forms.ChoiceField, self.fields[name]) for name in ("step", "source", "verifier")
         )
         usual: dict[str, Any] = {"": "As in the run" if self.follows_run else "Suited to the data"}
-        every = verifier_menu(bool(run and run.config.has_teacher))
+        every = verifier_menu(
+            bool(run and run.config.has_teacher),
+            bool(run and any(s.environment or s.agent for s in run.config.sources.values())),
+        )
         offered = {group: options for group, options in every.items() if options}
         verifiers.choices = usual | offered
         menu: dict[str, Any] = {group: options for group, options in source_menu().items() if options}
