@@ -259,11 +259,11 @@ def _gemma_value(text: str, at: int) -> tuple[Any, int]:
     return items if closing == "}" else list(items.values()), at + 1
 
 
-HERMES = CallFormat("<tool_call>", partial(_read_json, "</tool_call>"), ("<tool_response>",))
+HERMES = CallFormat("<tool_call>", partial(_read_json, "</tool_call>"))
 LFM2 = CallFormat(r"<\|tool_call_start\|>", partial(_read_python, "<|tool_call_end|>"))
 _HEADER = r"(?:\A|<\|start\|>assistant)"
 FORMATS = {
-    "hermes": HERMES,  # Qwen2.5, Qwen3, SmolLM3, and the plain format
+    "hermes": HERMES,  # Qwen2.5, Qwen3, SmolLM3
     "qwen_xml": CallFormat(  # Qwen3.5, Qwen3-Coder, Nemotron 3
         "<tool_call>",
         _Tags(
@@ -272,7 +272,6 @@ FORMATS = {
             "</function>",
             "</tool_call>",
         ),
-        ("<tool_response>",),
     ),
     "glm": CallFormat(
         "<tool_call>",
@@ -281,7 +280,7 @@ FORMATS = {
             r"<arg_key>(?P<key>[^<>]+)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
             "</tool_call>",
         ),
-        ("<|observation|>", "<tool_response>"),
+        ("<|observation|>",),
     ),
     "llama": CallFormat(  # its calls are bare JSON, which only the keys tell from an answer in JSON
         r'<\|python_tag\|>|(?:(?m:^)|(?<=\});)[ \t]*(?=\{\s*(?:"type":\s*"function",\s*)?'
@@ -312,7 +311,6 @@ FORMATS = {
             r'<param name="(?P<key>[^"]+)">(<!\[CDATA\[)?(?P<value>.*?)(?(2)\]\]>)</param>',
             "</function>",
         ),
-        ("<tool_response>",),
     ),
     "deepseek": CallFormat(
         "<\uff5cDSML\uff5c calls>",

@@ -69,12 +69,20 @@ def with_results_as_text(
     return turns
 
 
-def with_turns_merged(messages: Sequence[Message]) -> list[Message]:
-    """The conversation with the texts of one role that follow each other as the paragraphs of one turn."""
+def with_descriptions(tools: Sequence[Any]) -> list[Any]:
+    """The tools with the parts of a schema that are optional, but that some templates need."""
+    empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
+    return [tool | {"function": empty | tool["function"]} if "function" in tool else tool for tool in tools]
+
+
+def with_turns_alternating(messages: Sequence[Message]) -> list[Message]:
+    """The conversation with one role's adjacent texts joined, and no user's turn right after a result."""
     turns: list[Message] = []
     for message in messages:
         if turns and turns[-1]["role"] == message["role"] != "tool" and "tool_calls" not in turns[-1]:
             message = message | {"content": f"{turns.pop()['content']}\n\n{message['content']}"}
+        elif turns and (turns[-1]["role"], message["role"]) == ("tool", "user"):
+            turns.append({"role": "assistant", "content": ""})
         turns.append(message)
     return turns
 

@@ -14,7 +14,7 @@ from rlcore.formats.thinking import MARKERS
 from rlcore.types import Tokens
 
 _SEAM = "RollscopeSeam7f3a9c"  # letters and digits, which no template escapes or trims
-MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+_UNUSUAL = re.compile(r"[^ -~\n]")
 _TAG = re.compile(r"[<\[\u25c1\u2329\u3008].+[>\]\u25b7\u232a\u3009]")
 _CONTROL = re.compile(r"[|\uff5c]|tool|arg_", re.IGNORECASE)
 _ASKED_FOR = re.compile(r"think|tool|function|arg_", re.IGNORECASE)  # tags that instructions mention
@@ -30,6 +30,7 @@ class Markers:
 
     def __init__(self, tokenizer: Any, written: Iterable[str] = ()) -> None:
         self._tokenizer, template = tokenizer, str(tokenizer.chat_template)
+        self._normalizer = tokenizer.backend_tokenizer.normalizer if tokenizer.is_fast else None
         added = tokenizer.added_tokens_decoder
         self.ids: dict[str, int] = {token.content: number for number, token in added.items()}
         self.special = {t.content for t in added.values() if t.special} | set(tokenizer.all_special_tokens)
@@ -49,7 +50,7 @@ class Markers:
 
     def split(self, text: str) -> str:
         """The same text, which will be tokenised with no control token."""
-        return self._tokens.sub(rf"\g<0>{_SEAM}", _whole(text))
+        return self._split(self._tokens, text)
 
     def guard(self, text: str) -> str:
         """The text with no marker of any kind."""
@@ -58,7 +59,7 @@ class Markers:
     def guard_instruction(self, text: str) -> str:
         """As `guard`, but it may mention tags such as <think>, unless they are special tokens."""
         tokens, texts = self._in_prompts
-        return tokens.sub(rf"\g<0>{_SEAM}", texts.sub(r"\g<0>\\", _whole(text)))
+        return self._split(tokens, texts.sub(r"\g<0>\\", text))
 
     def visible(self, text: str) -> str:
         """Without the special tokens that a completion's text leaves out."""
@@ -72,6 +73,14 @@ class Markers:
         """The tokens of text that goes on from other text, and so gets no leading space."""
         return tuple(token for each in text.split(_SEAM) for token in self._following(each))
 
+    def _split(self, tokens: re.Pattern[str], text: str) -> str:
+        text = text.encode(errors="replace").decode()  # tokenizers refuse half a surrogate pair
+        text = tokens.sub(rf"\g<0>{_SEAM}", text.replace(_SEAM, _SEAM[0] + _SEAM + _SEAM[1:]))
+        # A tokenizer may turn wide brackets into plain ones, or drop characters, before it looks for tokens.
+        if self._normalizer and _UNUSUAL.search(text) and tokens.search(self._normalizer.normalize_str(text)):
+            return _UNUSUAL.sub(rf"{_SEAM}\g<0>{_SEAM}", text)
+        return text
+
     def _following(self, text: str) -> list[int]:
         for before in ("0", "\n", "a", "."):
             known, both = self._encode(before), self._encode(before + text)
@@ -81,11 +90,6 @@ class Markers:
 
     def _encode(self, text: str, adds_bos: bool = False) -> list[int]:
         return self._tokenizer.encode(text, add_special_tokens=adds_bos, verbose=False)
-
-
-def _whole(text: str) -> str:
-    """Without halves of surrogate pairs, which tokenizers refuse."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _first_characters(markers: Iterable[str]) -> re.Pattern[str]:

@@ -19,7 +19,7 @@ from rlcore.types import Problem, Prompt
 # Some chat templates write today's date, which would change the prompts mid-run. This is Llama 3's default.
 _FIXED_DATE = {"date_string": "26 Jul 2024", "strftime_now": date(2024, 7, 26).strftime}
 _PROBE = "ROLLSCOPE"
-_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
+MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
 class Prompter:
@@ -76,10 +76,10 @@ class Prompter:
         if header := reply_header(text):
             if self.is_chat:
                 return header[0].strip() in self._probed
-            return all(marker in self._added_tokens for marker in _MARKER.findall(header[0]))
+            return all(marker in self._added_tokens for marker in MARKER.findall(header[0]))
         # It may end before the reply's header, but has then opened and closed a turn.
-        own = set(_MARKER.findall(self._probed))
-        return text.startswith(tuple(own)) and len(own & set(_MARKER.findall(text))) > 1
+        own = set(MARKER.findall(self._probed))
+        return text.startswith(tuple(own)) and len(own & set(MARKER.findall(text))) > 1
 
     def _chat(self, messages: Messages, prefill: str) -> str:
         if prefill:
@@ -104,7 +104,7 @@ class Prompter:
     def _turn_change(self) -> str:
         """What the chat template writes between a question and its reply, unless that is only words."""
         between = before_thinking(self._probed.rpartition(_PROBE)[2])
-        return between.rstrip() if _PROBE in self._probed and _MARKER.search(between) else ""
+        return between.rstrip() if _PROBE in self._probed and MARKER.search(between) else ""
 
     @cached_property
     def _added_tokens(self) -> set[str]:

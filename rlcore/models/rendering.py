@@ -6,26 +6,27 @@ What a template can do is found by rendering small probes, never from the model'
 import re
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import takewhile
 from typing import Any
 
 from rlcore.formats.calls import FORMATS, HERMES, LFM2, CallFormat, Function, Parameters
 from rlcore.formats.templates import TEMPLATES, Template
-from rlcore.formats.thinking import MARKERS, tagged_thinking
+from rlcore.formats.thinking import MARKERS, before_thinking, split_thinking, tagged_thinking
 from rlcore.formats.tools import (
     json_calls,
     one_call_a_turn,
     python_calls,
     with_call_ids,
     with_calls_as_text,
+    with_descriptions,
     with_results_as_text,
     with_tools_described,
-    with_turns_merged,
+    with_turns_alternating,
 )
-from rlcore.models.markers import MARKER, Markers
-from rlcore.models.prompts import RefusedPrompt, chat_text, plain_text
+from rlcore.models.markers import Markers
+from rlcore.models.prompts import MARKER, RefusedPrompt, chat_text, plain_text
 from rlcore.models.tree import common_length
 from rlcore.types import Message
 
@@ -51,7 +52,8 @@ class Calling:
     write: Callable[[Sequence[Function]], str] = json_calls
 
 
-PLAIN = Calling(HERMES, json_calls([_FUNCTION]))
+# A model that was never taught this format may go on to invent the result.
+PLAIN = Calling(replace(HERMES, hands_over=("<tool_response>",)), json_calls([_FUNCTION]))
 
 
 class Renderer:
@@ -141,14 +143,11 @@ class Renderer:
             return chat_text(
                 self.tokenizer, turns, tools=list(tools) or None, enable_thinking=thinking, **options
             )
-        except (
-            RefusedPrompt,
-            TypeError,
-            ValueError,
-            LookupError,
-        ) as error:  # a template fails as programs do
-            if len(merged := with_turns_merged(messages)) < len(messages):  # some insist that roles alternate
-                return self.render(merged, tools, thinking, **options)
+        except Exception as error:  # a template is a program, and fails like one
+            if (alternating := with_turns_alternating(messages)) != messages:
+                return self.render(alternating, tools, thinking, **options)
+            if (described := with_descriptions(tools)) != list(tools):
+                return self.render(messages, described, thinking, **options)
             raise RefusedPrompt(str(error)) from None
 
     @cached_property
@@ -166,11 +165,22 @@ class Renderer:
     def end_of_reply(self) -> int | None:
         """The token with which the template ends a last reply, whether or not sampling stops at it."""
         with suppress(RefusedPrompt):
-            tokens = self.markers.encode(self.render([ASKED, PROBE_REPLY]).rpartition(PROBE)[2])
-            special = {self.markers.ids.get(text) for text in self.markers.special}
+            tail = self.render([ASKED, PROBE_REPLY]).rpartition(PROBE)[2]
+            tokens = self.tokenizer.encode(tail, add_special_tokens=False)
+            special = {
+                number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special
+            }
             ending = [t for t in tokens if t in self._ends] or [t for t in reversed(tokens) if t in special]
             return ending[0] if ending else None
         return None
+
+    @cached_property
+    def reply_header(self) -> str:
+        """What opens a reply, if that begins with a special token."""
+        with suppress(RefusedPrompt):
+            header = before_thinking(self._probe([ASKED]).removeprefix(self.render([ASKED])))
+            return header if header.startswith(tuple(self.markers.special)) else ""
+        return ""
 
     @cached_property
     def takes_thinking(self) -> bool:
@@ -213,9 +223,12 @@ class Renderer:
         return after[next(cut, start) :]
 
     def _reading(self, reply: str, form: type) -> Calling | None:
+        for end in {*self._ends, self.end_of_reply} - {None}:
+            reply = reply.partition(self.tokenizer.decode([end]) or PROBE)[0]
         for each in (*FORMATS.values(), *self._tokenizers_format(reply)):
             found = re.search(each.opening, reply)
-            if found and each.parse(reply, _TOOLS).calls == (_FUNCTION,):
+            is_whole = found and not split_thinking(reply[: found.start()])[1].strip()
+            if found and is_whole and each.parse(reply, _TOOLS).calls == (_FUNCTION,):
                 example = reply[found.start() : each.read(reply, found, {})[1]]
                 return Calling(each, example.strip(), form)
         return None

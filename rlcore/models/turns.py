@@ -45,6 +45,7 @@ class TurnEncoder:
         self.tokenizer, self._ends, self._thinking = tokenizer, frozenset(ends), thinking
         self._renderer = Renderer(tokenizer, ends)
         self._markers = self._renderer.markers
+        self._has_channels = channels(str(tokenizer.chat_template)) is not None
 
     def open(
         self, messages: Sequence[Message], tools: Sequence[Any] = (), template: Template = TEMPLATES["plain"]
@@ -69,10 +70,15 @@ class TurnEncoder:
     def parse(self, context: Context, completion: Completion) -> Turn:
         """The message that the completion is. It never raises, whatever was sampled."""
         opened, calling = _opened(context), self._renderer.calling(context.template)
-        parsed = Parsed("")
-        if context.tools:
-            parsed = calling.format.parse(opened + self._written(context, completion)[0], context.tools)
+        parsed, (written, ending) = Parsed(""), self._written(context, completion)
         whole = opened + completion.text
+        # After a result, some of Gemma's templates leave it to the model to open its turn again.
+        if (header := self._renderer.reply_header) and written.startswith(header):
+            written, whole = written.removeprefix(header), whole.removeprefix(self._markers.visible(header))
+        if context.tools:
+            parsed = calling.format.parse(opened + written, context.tools)
+            if not parsed.calls and not parsed.problem and ending.startswith(calling.format.hands_over):
+                parsed = replace(parsed, problem="the turn waits for a result, but has no call")
         if parsed.problem:
             message = self._message(context, self._markers.visible(parsed.text))
             message["content"] += parsed.attempt
@@ -144,13 +150,13 @@ class TurnEncoder:
     def _message(self, context: Context, text: str) -> Message:
         """Thinking is set apart where the template has a place for it. Elsewhere it is part of the text."""
         is_chat = self._renderer.is_chat(context.template)
-        if split := channels(text):
+        if self._has_channels and (split := channels(text)):
             thought, text = split
         elif is_chat and self._renderer.takes_thinking and (tagged := tagged_thinking(text)):
             thought, text = tagged[1].strip("\n"), tagged[3].lstrip("\n")
         else:
-            thought, text = "", text if is_chat else text.removeprefix(" ")
-        text = re.sub(r"\A ?to=user<\|message\|>", "", text)
+            thought, text = "", text.removeprefix(" ")  # a template that wants the space writes it
+        text = re.sub(r"\A ?to=(?:user|commentary)<\|message\|>", "", text)
         return {"role": "assistant", "content": text} | (
             {"reasoning_content": thought} if thought.strip() else {}
         )
@@ -167,8 +173,8 @@ class TurnEncoder:
         before, found, after = text.partition(_END)
         if not found or not (before := unguarded(before)).startswith(context.text):
             return None
-        opened = _opened(context)
-        if _drops_thinking(opened + completion.text, opened + before[len(context.text) :]):
+        said = self.parse(context, completion).text
+        if self._drops_thinking(said, _opened(context) + before[len(context.text) :]):
             return None
         if calls and (after := self._after_calls(context, after)) is None:
             return None
@@ -182,13 +188,22 @@ class TurnEncoder:
         if last is None:
             return self._markers.encode_following(after)
         tokens, usual = self._markers.encode_following(after), self._renderer.end_of_reply
-        if not self._renderer.is_chat(context.template):
-            return None if last in self._ends else tokens  # in plain text, an end token ends the document
+        if usual is None or not self._renderer.is_chat(context.template):
+            # Turns have no end of their own. The token would end the document, or in GLM open another turn.
+            return None if last in self._ends else tokens
         if last == usual:  # the template ends an earlier turn otherwise than the last
             return tokens[tokens.index(last) + 1 :] if self._ends_turn(tokens, last) else None
         if ending == "<|eom_id|>" and tokens[:1] == (usual,):  # Llama's other end of turn
             return tokens[1:]
         return tokens
+
+    def _drops_thinking(self, sampled: str, rendered: str) -> bool:
+        """Whether the stand-in's rendering lacks the thinking that was sampled, even if that was empty."""
+        if self._has_channels and (split := channels(sampled)):
+            return bool(split[0]) and _THOUGHT not in rendered
+        if tagged := tagged_thinking(sampled):
+            return _THOUGHT not in rendered if tagged[1].strip() else not split_thinking(rendered)[0]
+        return False
 
     def _ends_turn(self, tokens: Tokens, end: int) -> bool:
         """Whether only markers come before the end token."""
@@ -225,12 +240,3 @@ def _stand_in(reply: Message) -> Message:
     calls = [call | {"function": call["function"] | {"arguments": {}}} for call in earlier]
     calls.append(last | {"function": last["function"] | {"arguments": {"KEY": _END}}})
     return message | {"tool_calls": calls}
-
-
-def _drops_thinking(sampled: str, rendered: str) -> bool:
-    """Whether the stand-in's rendering lacks the thinking that was sampled, even if that was empty."""
-    if split := channels(sampled):
-        return bool(split[0]) and _THOUGHT not in rendered
-    if tagged := tagged_thinking(sampled):
-        return _THOUGHT not in rendered if tagged[1].strip() else not split_thinking(rendered)[0]
-    return False

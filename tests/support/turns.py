@@ -13,10 +13,11 @@ from rlcore.engines.rows import Row, Sampler
 from rlcore.types import Request
 
 _MARKERS = re.compile(
-    r"""<[|｜](?:[\w▁]+|")[|｜]>|<\|\w+>|<\w+\|>|<\w+_of_turn>|\[/?[A-Z_]{4,}\]|</?(?:think|tool_call|tool_response)>"""  # noqa: RUF001
+    r'<[|\uff5c](?:[\w\u2581]+|")[|\uff5c]>|<\|\w+>|<\w+\|>|<\w+_of_\w+>|\[/?[A-Z_]{4,}\]'
+    r"|</?(?:think|tool_call|tool_response)>|</assistant>"
 )
 _NOT_SPECIAL = re.compile(r"</?(?:think|tool_call|tool_response)>")  # as in Qwen3's tokenizer
-_END_OF_TURN = r"im_end|eot_id|<turn\||end_of_turn|return|<\|eot\||END_OF_TURN|end.of.sentence|end_sampling"
+_END_OF_TURN = r"im_end|eot|<turn|end_of_|/assistant|return|END_OF_TURN|end.of.sentence|end_sampling"
 
 
 def template_folder():
