@@ -72,24 +72,27 @@ class Renderer:
     def prompt(
         self, messages: Sequence[Message], tools: Sequence[Any], template: Template, thinking: bool
     ) -> str:
-        """The text after which the model writes its next turn, for `markers` to tokenise."""
-        turns, tools = self.adapted(self.guarded(messages, template), self.guarded_tools(tools), template)
+        """The text after which the model writes its next turn, given `guarded` messages and tools."""
+        turns, tools = self.adapted(messages, tools, template)
         if not self.is_chat(template):
             return plain_text(turns, template, "")
         return self.render(turns, tools, thinking, add_generation_prompt=True)
 
     def guarded(
-        self, messages: Sequence[Message], template: Template, trusts_replies: bool = False
+        self, messages: Sequence[Message], template: Template, start: int = 0, trusts_replies: bool = False
     ) -> list[Message]:
-        """The messages, such that their text cannot become a marker."""
+        """The messages from `start` on, such that their text cannot become a marker.
+
+        With `trusts_replies`, the assistant's text keeps its markers, as it would if it had been sampled.
+        """
         labels = None if self.is_chat(template) else _labels(template)
 
         def guard(text: str) -> str:
             return self.markers.guard(labels.sub(r"\g<0>\\", text) if labels else text)
 
         opening = list(takewhile(lambda each: each["role"] in ("system", "developer", "user"), messages))
-        turns = [_mapped(self.markers.guard_instruction, each) for each in opening]
-        for message in messages[len(opening) :]:
+        turns = [_mapped(self.markers.guard_instruction, each) for each in opening[start:]]
+        for message in messages[max(start, len(opening)) :]:
             content, is_reply = message.get("content") or "", message["role"] == "assistant"
             rest = {key: value for key, value in message.items() if key != "content"}
             if is_reply and trusts_replies:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import Any
 
@@ -15,7 +15,7 @@ from rlcore.models.rendering import Renderer
 from rlcore.types import Completion, Message, Tokens
 
 _THOUGHT, _END = "RollscopeThought5d1e", "RollscopeEnd5d1e"
-_SHORTEST_CUT = 8  # characters for each token that `cut` first tries
+_TOKEN_CHARACTERS = 8  # more than in an average token
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,9 @@ class Context:
     stop: tuple[str, ...] = ()
     stop_ids: tuple[int, ...] = ()
     template: Template = TEMPLATES["plain"]
+    # The messages and tools with their markers made harmless, which is done once for each.
+    guarded: tuple[Message, ...] = field(default=(), repr=False)
+    guarded_tools: tuple[dict[str, Any], ...] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,9 @@ class TurnEncoder:
         if not messages:
             raise RefusedPrompt("there are no messages")
         is_chat = self._renderer.is_chat(template)
-        text = self._renderer.prompt(messages, tools, template, self._thinking)
+        guarded = tuple(self._renderer.guarded(messages, template))
+        guarded_tools = tuple(self._renderer.guarded_tools(tools))
+        text = self._renderer.prompt(guarded, guarded_tools, template, self._thinking)
         stop, stop_ids = list(() if is_chat else template.stop), []
         if is_chat and self._renderer.end_of_reply is not None:
             stop_ids.append(self._renderer.end_of_reply)
@@ -65,7 +70,17 @@ class TurnEncoder:
                 stop.append(marker)
         tokens = self._markers.encode(text, adds_bos=not is_chat)
         own = tuple(sorted(set(stop_ids) - self._ends))
-        return Context(tuple(messages), tuple(tools), tokens, unguarded(text), tuple(stop), own, template)
+        return Context(
+            tuple(messages),
+            tuple(tools),
+            tokens,
+            unguarded(text),
+            tuple(stop),
+            own,
+            template,
+            guarded,
+            guarded_tools,
+        )
 
     def parse(self, context: Context, completion: Completion) -> Turn:
         """The message that the completion is. It never raises, whatever was sampled."""
@@ -102,13 +117,15 @@ class TurnEncoder:
         Raises `RefusedPrompt` if the template refuses the new messages.
         """
         messages = (*context.messages, reply, *new)
-        text = self._renderer.prompt(messages, context.tools, context.template, self._thinking)
-        added = self._added(context, completion, reply, new)
+        latest = self._renderer.guarded(messages, context.template, start=len(context.messages))
+        text = self._prompt(context, latest)
+        added = self._added(context, completion, latest[0], latest[1:])
         if added is None:
             tokens = self._markers.encode(text, adds_bos=not self._renderer.is_chat(context.template))
         else:
             tokens = context.token_ids + completion.token_ids + added
-        return replace(context, messages=messages, token_ids=tokens, text=unguarded(text))
+        guarded = (*context.guarded, *latest)
+        return replace(context, messages=messages, token_ids=tokens, text=unguarded(text), guarded=guarded)
 
     def cut(self, text: str, tokens: int) -> str:
         """The start of the text that makes at most so many tokens of a result."""
@@ -118,7 +135,7 @@ class TurnEncoder:
         def fits(length: int) -> bool:
             return len(self._markers.encode_following(self._markers.guard(text[:length]))) <= tokens
 
-        low, high = 0, min(len(text), max(tokens, 1) * _SHORTEST_CUT)
+        low, high = 0, min(len(text), max(tokens, 1) * _TOKEN_CHARACTERS)
         while fits(high):  # a huge text is never tokenised whole
             if high == len(text):
                 return text
@@ -127,6 +144,10 @@ class TurnEncoder:
             middle = (low + high) // 2
             low, high = (middle, high) if fits(middle) else (low, middle)
         return text[:low]
+
+    def _prompt(self, context: Context, guarded: Sequence[Message]) -> str:
+        messages = (*context.guarded, *guarded)
+        return self._renderer.prompt(messages, context.guarded_tools, context.template, self._thinking)
 
     def _written(self, context: Context, completion: Completion) -> tuple[str, str]:
         """The turn with its special tokens, and the end token or stop string that follows it, if any."""
@@ -156,10 +177,9 @@ class TurnEncoder:
             thought, text = tagged[1].strip("\n"), tagged[3].lstrip("\n")
         else:
             thought, text = "", text.removeprefix(" ")  # a template that wants the space writes it
-        text = re.sub(r"\A ?to=(?:user|commentary)<\|message\|>", "", text)
-        return {"role": "assistant", "content": text} | (
-            {"reasoning_content": thought} if thought.strip() else {}
-        )
+        text = re.sub(r"\A ?to=(?:user|commentary)<\|message\|>", "", text)  # Muse's header
+        thinking = {"reasoning_content": thought} if thought.strip() else {}
+        return {"role": "assistant", "content": text, **thinking}
 
     def _added(
         self, context: Context, completion: Completion, reply: Message, new: Sequence[Message]
@@ -168,17 +188,17 @@ class TurnEncoder:
         calls = reply.get("tool_calls") or []
         if len(calls) > 1 and not self._renderer.takes_several_calls:
             return None
-        messages = (*context.messages, _stand_in(reply), *new)
-        text = self._renderer.prompt(messages, context.tools, context.template, self._thinking)
-        before, found, after = text.partition(_END)
+        before, found, after = self._prompt(context, [_stand_in(reply), *new]).partition(_END)
         if not found or not (before := unguarded(before)).startswith(context.text):
             return None
         said = self.parse(context, completion).text
         if self._drops_thinking(said, _opened(context) + before[len(context.text) :]):
             return None
-        if calls and (after := self._after_calls(context, after)) is None:
-            return None
+        following = self._after_calls(context, after) if calls else after
+        return None if following is None else self._joining(context, completion, following)
 
+    def _joining(self, context: Context, completion: Completion, after: str) -> Tokens | None:
+        """The tokens of what the template writes after a reply, less any end of turn that was sampled."""
         last, ending = self._end_token(context, completion), self._written(context, completion)[1]
         if ending.strip() and after.lstrip().startswith(ending.lstrip()):
             after = after.lstrip()
