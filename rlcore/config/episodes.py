@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
 
-BUILT_IN_TOOLS = ("calculator", "python")
+BUILT_IN_TOOLS = ("calculator", "python", "price")
 NO_TOOLS = "none"  # keeps an evaluation set from taking on its task's tools, environment or agent
 SERVER = "server:"  # begins the name of a server that the operator has configured
 EPISODE_LIMITS = ("max_turns", "max_result_tokens", "episode_seconds")

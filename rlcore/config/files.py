@@ -47,6 +47,11 @@ RECIPES = {
     for recipe in [
         Recipe("quickstart", "Quickstart", "A 135M model learns easy arithmetic. A few minutes on a laptop."),
         Recipe(
+            "tools",
+            "Tools",
+            "After a supervised start, a 135M model learns to use two tools in turn. Minutes on a laptop.",
+        ),
+        Recipe(
             "sum-digits", "Sum digits", "Qwen3-0.6B adds up digits, at the published settings. Best on a GPU."
         ),
         Recipe(

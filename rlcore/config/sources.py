@@ -114,6 +114,25 @@ def verifier_setting(default: str) -> Any:
     )
 
 
+def _instruction(default: str | None) -> Any:
+    return setting(
+        default,
+        "Instruction",
+        "Takes the place of the template's own. It must still ask for the template's answer format.",
+        long=True,
+    )
+
+
+def _tools(default: tuple[str, ...]) -> Any:
+    return setting(
+        default,
+        "Tools",
+        'What the model may call, as in ["calculator", "python"]: built in, your own function, or an MCP '
+        "server.",
+        max_length=128,
+    )
+
+
 def _threshold() -> Any:
     return setting(
         None,
@@ -224,20 +243,9 @@ class Source(Section):
     name: str | None = setting(
         None, "Name", "What charts and verdicts call it; the source's name when empty.", max_length=80
     )
-    instruction: str | None = setting(
-        None,
-        "Instruction",
-        "Takes the place of the template's own. It must still ask for the template's answer format.",
-        long=True,
-    )
+    instruction: str | None = _instruction(None)
     system: str | None = setting(None, "System prompt", "Comes before every problem.", long=True)
-    tools: tuple[ToolName, ...] = setting(
-        (),
-        "Tools",
-        'What the model may call, as in ["calculator", "python"]: built in, your own function, or an MCP '
-        "server.",
-        max_length=128,
-    )
+    tools: tuple[ToolName, ...] = _tools(())
     environment: str | None = setting(
         None, "Environment", "Your own class, whose methods are tools, or an OpenEnv server."
     )
@@ -397,6 +405,22 @@ class ArithmeticChain(Source):
     stop_above: int = setting(900, "Stop above", "A chain ends early once its value is above this.", ge=1)
 
 
+class Shopping(Source):
+    """The built-in task of looking up a price with one tool, and working with it in another."""
+
+    template: TemplateName = template_setting("answer_line")
+    verifier: VerifierName = verifier_setting("math")
+    instruction: str | None = _instruction('Use the tools, then write "Answer:" and the result.')
+    tools: tuple[ToolName, ...] = _tools(("price", "calculator"))
+    two_calls: float = setting(
+        1.0,
+        "Share with two calls",
+        "The share of problems that need a price and then a sum. The others need only one of the two.",
+        ge=0,
+        le=1,
+    )
+
+
 class PythonFunctions(Source):
     """The built-in task of writing small Python functions."""
 
@@ -425,6 +449,7 @@ class HelpfulReplies(Source):
 BUILT_IN: dict[str, type[Source]] = {
     "arithmetic_chain": ArithmeticChain,
     "sum_digits": SumDigits,
+    "shopping": Shopping,
     "python_functions": PythonFunctions,
     "constrained_writing": ConstrainedWriting,
     "open_questions": OpenQuestions,

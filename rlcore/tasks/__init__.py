@@ -9,6 +9,7 @@ from rlcore.datasets.source import RowProgress
 from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
+from rlcore.tasks.shopping import shopping
 from rlcore.tasks.writing import constrained_writing, helpful_reply, open_question
 from rlcore.types import Task
 
@@ -73,4 +74,6 @@ def open_task(config: sources.Source, progress: RowProgress | None = None, plain
         return Generated(partial(sum_digits, config))
     if isinstance(config, sources.ArithmeticChain):
         return Generated(partial(arithmetic_chain, config))
+    if isinstance(config, sources.Shopping):
+        return Generated(partial(shopping, config))
     return Generated(_WITHOUT_SETTINGS[config.source])
