@@ -33,7 +33,7 @@ def watch(command: Sequence[str], enough: Callable[[], bool] = bool, gpu: bool =
         child = psutil.Popen(command, stdout=log, stderr=log)
         while child.poll() is None and not enough():
             with suppress(psutil.Error):
-                peak = max(peak, _on_gpus() if gpu else _resident(child))
+                peak = max(peak, _on_gpus() if gpu else resident(child))
             time.sleep(_LOOK_SECONDS)
         seconds = time.time() - started
         if child.poll() is None:
@@ -65,7 +65,7 @@ def free_port() -> str:
         return str(listener.getsockname()[1])
 
 
-def _resident(process: psutil.Process) -> int:
+def resident(process: psutil.Process) -> int:
     return sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
 
 

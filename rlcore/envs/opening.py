@@ -12,7 +12,11 @@ from rlcore.errors import UserError
 from rlcore.plugins import is_python
 from rlcore.system.event_loop import EventLoop
 
-_BUILT_IN = {"calculator": "calculator:Calculator", "python": "interpreter:Interpreter"}
+_BUILT_IN = {
+    "calculator": "calculator:Calculator",
+    "python": "interpreter:Interpreter",
+    "price": "price:PriceList",
+}
 assert set(_BUILT_IN) == set(BUILT_IN_TOOLS)
 
 

@@ -209,7 +209,9 @@ def _rows_of(run: RunDir, steps: list[Event], label: str) -> Iterator[dict[str, 
 
 def _generated_row(run: RunDir, steps: list[Event], label: str, task: TaskConfig) -> dict[str, Any] | None:
     """A rollout of a built-in task in its built-in wording, which has nothing of the user's in it."""
-    if task.source not in BUILT_IN or task.system or task.instruction:
+    if task.source not in BUILT_IN or task.system:
+        return None
+    if task.instruction not in (None, BUILT_IN[task.source].model_fields["instruction"].default):
         return None
     if not set(task.episode_parts.values()).issubset(BUILT_IN_TOOLS):
         return None

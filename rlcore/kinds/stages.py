@@ -45,7 +45,8 @@ def start_of(config: RunConfig) -> RunConfig:
     data["sampling"] = {k: v for k, v in data["sampling"].items() if SFT.uses(f"sampling.{k}")}
     data["tasks"] = [{k: v for k, v in task.items() if SFT.uses(f"tasks.0.{k}")} for task in data["tasks"]]
     if start.demonstrations:
-        data["tasks"] = [{"source": start.demonstrations}]
+        tools = {task.tools for task in config.tasks}  # for rows that call them without describing them
+        data["tasks"] = [{"source": start.demonstrations, "tools": tools.pop() if len(tools) == 1 else ()}]
         data["eval"] = {"problems": 0}  # a few rows may be all there are, and GRPO's step 0 measures them
     data["eval"]["every"] = 0
     data["sft"] = {"rows_per_step": start.rows_per_step}

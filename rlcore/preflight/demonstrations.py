@@ -1,5 +1,6 @@
 """The checks of a supervised run: its rows' lengths, and which of their tokens are trained on."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median_low
@@ -72,13 +73,38 @@ def _check_refused(feeder: "DemonstrationFeeder", rows: Sequence[Problem], taken
 
 
 def _check_solved(feeder: "DemonstrationFeeder", rows: Sequence["Demonstrated"]) -> Iterator[Finding]:
-    if unsolved := sum(not row.examples for row in rows):
+    if feeder.assignment.offer:
+        yield from _check_calls(feeder, rows)
+    elif unsolved := sum(not row.examples for row in rows):
         yield Finding(
             severity_of(unsolved, len(rows)),
             "no_solutions",
             f"There is no worked solution for {share_of(unsolved, len(rows), feeder.assignment)}.",
             'Put one in a "solution" column, or take another source.',
             f"{feeder.assignment.key}.source",
+        )
+
+
+def _check_calls(feeder: "DemonstrationFeeder", rows: Sequence["Demonstrated"]) -> Iterator[Finding]:
+    assignment = feeder.assignment
+    given = [row.problem.demonstration for row in rows if row.problem.demonstration]
+    if given and assignment.tools and not any(m.get("tool_calls") for each in given for m in each.messages):
+        yield Finding(
+            "error",
+            "no_calls",
+            f"No row of {assignment.label} calls a tool, so the model would learn to skip the task's tools.",
+            "Take conversations with calls, or remove the tools.",
+            f"{assignment.key}.tools",
+        )
+    if lacks := Counter(row.lack for row in rows if not row.examples):
+        yield Finding(
+            severity_of(lacks.total(), len(rows)),
+            "no_calls",
+            f"There is no episode to train on for {share_of(lacks.total(), len(rows), assignment)}. They are "
+            f"left out when {lacks.most_common(1)[0][0]}.",
+            'Write calls into a solution as <<48/2=24>> for the calculator or <<tool("argument")=result>>, '
+            "or train on conversations with calls.",
+            f"{assignment.key}.source",
         )
 
 

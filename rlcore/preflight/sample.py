@@ -27,6 +27,7 @@ from rlcore.kinds.ranking import pair_row
 from rlcore.kinds.reward_model import run as reward_model
 from rlcore.kinds.sampling import Sampling, open_sampling
 from rlcore.kinds.sft.run import open_student
+from rlcore.kinds.stages import has_start
 from rlcore.models.loading import for_short_job
 from rlcore.models.qlora import settled
 from rlcore.preflight.findings import Finding, worst_first
@@ -41,7 +42,7 @@ from rlcore.rundir.records import Played
 from rlcore.system.home import home
 from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.demonstrations import Demonstrated, worked_reply
+from rlcore.tasks.demonstrations import Demonstrated, has_solution
 from rlcore.tasks.mix import EvalSet, Mix
 from rlcore.tasks.pairs import PairPrompt
 from rlcore.training.trainer import Trainer
@@ -50,6 +51,18 @@ from rlcore.verifiers.grader import task_measures
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 _GROUPS, _GROUPS_PER_TASK = 8, 3
+_BEFORE_START = Finding(
+    "info",
+    "before_start",
+    "These samples are from the model as it is before its supervised start, so they do not show what GRPO "
+    "will have to work with. The estimate is for GRPO alone.",
+    "Nothing to fix.",
+)
+_OF_ANY_MODEL = (
+    "episode_fails",
+    "verifier_fails",
+    "disk_too_small",
+)  # what a supervised start would not mend
 _SHOWN = (
     "prefill",
     "text",
@@ -129,8 +142,8 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     for group, count in zip(groups, lenient, strict=True):
         own, problem = tasks[config.task_labels[group.prompt.task]], group.prompt.problem
         own["right_off_format"] += count
-        template = sampling.mix.feeders[group.prompt.task].assignment.template(problem)
-        own["has_solutions"] = own.get("has_solutions") or bool(worked_reply(problem, template))
+        assignment = sampling.mix.feeders[group.prompt.task].assignment
+        own["has_solutions"] = own.get("has_solutions") or has_solution(assignment, problem)
     for label, metrics in tasks.items():
         own_groups = (group for group in groups if config.task_labels[group.prompt.task] == label)
         if episodes := [r.completion.episode for g in own_groups for r in g.rollouts if r.completion.episode]:
@@ -147,9 +160,11 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     row_bytes = sum(len(json_line(row)) for row in rows) / len(rows)
     estimate = _estimate(config, sampling, groups, sampling_seconds, updating_seconds, row_bytes)
     findings = [*check_signal(config, tasks, rows), *_check_disk(estimate["disk_bytes"])]
+    if has_start(config):
+        findings = [_BEFORE_START, *(each for each in findings if each.code in _OF_ANY_MODEL)]
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
-        "supervised_start": any(each.code == "too_hard" for each in findings)
+        "supervised_start": any(each.code in ("too_hard", "few_valid_calls") for each in findings)
         and all(metrics["has_solutions"] for metrics in tasks.values()),
         "tasks": tasks,
         "estimate": estimate,

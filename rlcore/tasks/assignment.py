@@ -193,7 +193,12 @@ def open_assignment(
         if reads == "pairs":
             return Assignment(index, key, label, source, open_pairs(source, progress), (), "plain")
         if reads == "demonstrations" and (rows := open_demonstrations(source, progress)):
-            return _demonstrated(Assignment(index, key, label, source, rows, (), source.template), tasks)
+            # Its tools are described to the conversations that bring none of their own.
+            offer = _offer(source, key, earlier, reads_only)
+            opened = Assignment(index, key, label, source, rows, (), source.template, offer=offer)
+            return _demonstrated(opened, tasks)
+    except CannotPlay:
+        raise
     except UserError as error:
         raise _unreadable(error, key) from error
     tasks = [each for each in tasks if each.verifiers]

@@ -12,7 +12,9 @@ from rlcore.formats.templates import Template
 from rlcore.models.conversations import ConversationEncoder
 from rlcore.models.prompts import Prompter
 from rlcore.tasks.assignment import Assignment
+from rlcore.tasks.episodes import episode_messages
 from rlcore.tasks.mix import Feeder, Notify, longest_prompt
+from rlcore.tasks.worked_episodes import NoEpisode, worked_episode
 from rlcore.types import Demonstration, Example, Message, Problem, Prompt
 from rlcore.verifiers.registry import Verifiers
 
@@ -25,6 +27,7 @@ class Demonstrated(Prompt):
     """A prompt with the reply that it should get. `token_ids` end where the first trained token begins."""
 
     examples: tuple[Example, ...]  # none for a problem with no solution, which can only be evaluated
+    lack: str = NO_SOLUTION  # why there are none
 
     @property
     def length(self) -> int:
@@ -57,6 +60,12 @@ class DemonstrationFeeder(Feeder):
         if problem.demonstration:
             examples = self._encoded(problem.demonstration, template)
             asked = Prompt(problem, self.assignment.index, "", examples[0].tokens[: examples[0].trained[0]])
+        elif self.assignment.offer:
+            asked = super().prompt(problem)
+            try:
+                examples = self._played(problem, template)
+            except NoEpisode as why:
+                return Demonstrated(**vars(asked), examples=(), lack=str(why))
         else:
             asked, reply = super().prompt(problem), worked_reply(problem, template)
             examples = [self._solved(asked, template, reply)] if reply else []
@@ -66,9 +75,15 @@ class DemonstrationFeeder(Feeder):
 
     def _encoded(self, given: Demonstration, template: Template) -> list[Example]:
         if given.messages:
-            return self._encoder.encode(_worded(given.messages, template), given.tools)
+            own, like = self.assignment.tools, self.assignment.like
+            tools = given.tools or own or (like.tools if like else ())
+            return self._encoder.encode(_worded(given.messages, template), tools)
         is_turn = self._prompter.takes_as_is(given.before)
         return [self._encoder.encode_continuation(given.before, given.text, is_turn)]
+
+    def _played(self, problem: Problem, template: Template) -> list[Example]:
+        opening, turns = episode_messages(template, problem), solved_episode(self.assignment, problem)
+        return self._encoder.encode([*opening, *turns], self.assignment.tools, len(opening), template)
 
     def _solved(self, asked: Prompt, template: Template, reply: str) -> Example:
         problem = asked.problem
@@ -81,7 +96,7 @@ class DemonstrationFeeder(Feeder):
     def _unfit(self, prompt: Prompt) -> str | None:
         assert isinstance(prompt, Demonstrated)
         if self.needs_examples and not prompt.examples:
-            return NO_SOLUTION
+            return prompt.lack
         if prompt.length > self.most_tokens:
             is_context = self.most_tokens == self._encoder.context
             fix = "the model's whole context" if is_context else "raise sft.max_tokens; no row is ever cut"
@@ -100,6 +115,26 @@ def demonstration_feeders(
     notify: Notify,
 ) -> dict[int, DemonstrationFeeder]:
     return {each.index: DemonstrationFeeder(config, each, encoder, verifiers, notify) for each in assignments}
+
+
+def solved_episode(assignment: Assignment, problem: Problem) -> list[Message]:
+    """The turns that solve the problem with the source's tools. Raises `NoEpisode` if there are none."""
+    source = assignment.config
+    if source.environment or source.agent:
+        raise NoEpisode("an environment or an agent plays them, which no solution can stand in for")
+    turns = worked_episode(problem, assignment.template(problem), assignment.tools)
+    if sum(each["role"] == "assistant" for each in turns) > source.max_turns:
+        raise NoEpisode(f"their solution takes over {source.max_turns} turns (raise the task's max_turns)")
+    return turns
+
+
+def has_solution(assignment: Assignment, problem: Problem) -> bool:
+    """Whether a supervised run could train on the problem."""
+    if not assignment.offer:
+        return bool(worked_reply(problem, assignment.template(problem)))
+    with suppress(NoEpisode):
+        return bool(solved_episode(assignment, problem))
+    return False
 
 
 def worked_reply(problem: Problem, template: Template) -> str | None:

@@ -1,19 +1,22 @@
 """One press of Start queues a supervised start and the run that follows it."""
 
+import shutil
 import threading
 
 import pytest
 
 from rlcore import RunDir
-from rlcore.config import to_toml
+from rlcore.config import to_data, to_toml, validate
 from rlcore.rundir import last_ready
+from tests.support.episodes import episode_config
 from tests.support.form import imported, submit
+from tests.support.runs import train
 from webapp.launch.grid import Variant
 from webapp.launch.starting import start
 from webapp.runs.lineage import chain
 from webapp.runs.models import Run
 from webapp.scheduler.plan import placement_of
-from webapp.scheduler.queue import request_pause, request_stop
+from webapp.scheduler.queue import enqueue, request_pause, request_stop
 from webapp.scheduler.resuming import resume_run
 from workers.claims import claim_next, release
 from workers.supervisor import supervise
@@ -112,3 +115,16 @@ def test_the_start_is_confined_as_the_run_is(owner, vary, table, words):
     [error] = page.context["form"].errors
     assert (error.key, words in error.message) == (f"supervised_start.{next(iter(table))}", True)
     assert not Run.objects.exists()
+
+
+def test_the_tools_stay_from_the_offer_of_a_start_to_the_offer_of_grpo(owner, tmp_path):
+    rows = [{"question": f"Add {i}.", "answer": f"<<{i}+1={i + 1}>>\n#### {i + 1}"} for i in range(4)]
+    config = episode_config(tmp_path, {"Answer: 5": 1}, {"tools": ["calculator"], "max_turns": 3}, rows)
+    offered = submit(owner, imported(owner, to_toml(config)), "supervise").context["form"].config()
+    assert (offered.kind, offered.tasks) == ("sft", config.tasks)
+    done = train(validate(to_data(offered) | {"steps": 1, "sft": {"rows_per_step": 1}}), tmp_path / "out")
+    row = enqueue("Start", done.config, None)
+    shutil.copytree(done.path, row.path)
+    supervise(claim_next("test"), threading.Event())
+    after = owner.get(f"/runs/new/?continue={row.pk}").context["form"].config()
+    assert (after.kind, after.tasks) == ("grpo", config.tasks)
