@@ -50,9 +50,6 @@ def _without_objects(config: RunConfig, run: RunDir) -> dict[str, Any]:
         table["template"] = then["template"] if then else table["template"]
         for each, key in [(table, "verifier"), *((own, "name") for own in table.get("verifiers", []))]:
             each[key] = "judge" if is_object(each[key]) else each[key]  # it too needs no reference
-        table["tools"] = [name for name in table.get("tools", []) if not is_object(name)]
-        for key in [key for key in ("environment", "agent") if is_object(table.get(key, ""))]:
-            del table[key]
     return data
 
 

@@ -280,6 +280,6 @@ def _public(config: RunConfig) -> str:
 
 
 def _short(name: str) -> str:
-    if is_server(name) and not name.startswith(SERVER):  # its address may be private, or hold a key
+    if is_server(name) and not name.startswith(SERVER):  # its address may be private
         return f"{SERVER}NAME"
     return Path(name).name if Path(name).is_absolute() else name

@@ -111,7 +111,7 @@ class _Unpickler(pickle.Unpickler):
 
     def environment(self) -> Any:
         kind = self.load() or StandIn
-        base = next(each for each in kind.__mro__ if each.__module__ in ("builtins", "types"))
+        base: Any = next(each for each in kind.__mro__ if each.__module__ in ("builtins", "types"))
         self._made = base.__new__(kind)
         for name, value in self.load().items():
             with suppress(AttributeError):

@@ -83,9 +83,10 @@ def _kind_of(function: Function) -> Kind | None:
     arguments = function.args
     parameters = [*arguments.posonlyargs, *arguments.args, *arguments.kwonlyargs]
     names = {each.arg for each in parameters}
-    if {"base_url", "api_key"} <= names:
+    takes_a_batch = names & {"completions", "completion_ids", "environments"}
+    if {"base_url", "api_key"} <= names and not takes_a_batch:
         return "agent"
-    if arguments.kwarg or names & {"completions", "completion_ids", "environments"}:
+    if arguments.kwarg or takes_a_batch:
         return "reward"
     is_described = ast.get_docstring(function) and all(each.annotation for each in parameters)
     if not _needs_no_arguments(function):

@@ -18,7 +18,7 @@ from rlcore.envs.hosted.schemas import tool_schema
 from rlcore.errors import UserError
 from rlcore.formats.cells import keyword_of, whole
 from rlcore.plugins.copies import pickled_copy, state_of
-from rlcore.plugins.loading import FAILURES, Given, describe, load
+from rlcore.plugins.loading import Given, describe, load
 from rlcore.plugins.source import HOOKS
 from rlcore.system.secrets import hide, redact, without_keys
 from rlcore.types import CallError
@@ -96,7 +96,7 @@ class Calls:
     def reset(self, row: dict[str, Any]) -> str | None:
         parameters = inspect.signature(self.environment.reset).parameters.values()
         spelled = {keyword_of(name): value for name, value in row.items()} | row
-        keywords = {}
+        keywords: dict[str, Any] = {}
         for each in parameters:
             if each.kind is each.VAR_KEYWORD:
                 keywords |= {name: value for name, value in row.items() if name != "self"}
@@ -124,7 +124,7 @@ class Calls:
                 text = _blocks_text(result) or str(result)
             except Interrupted:
                 raise
-            except (*FAILURES, KeyboardInterrupt) as raised:
+            except BaseException as raised:
                 text, error = str({"error": redact(str(raised))}), "exception"
         head = text[: characters + _LONGEST_KEY]  # so that the cut leaves no half of a key
         shown = whole(without_keys(head))
@@ -158,6 +158,9 @@ class Calls:
             print(outage, file=sys.stderr)
         self.environment, self._tools = None, {}  # so that what it holds, such as a folder, is given up
 
+    def failure(self, what: str, error: BaseException) -> str:
+        return whole(f"{what} raised {describe(error, *self._loaded.named.all)}.")
+
     def _has(self, method: str) -> bool:
         return callable(getattr(self.environment, method, None))
 
@@ -169,8 +172,8 @@ class Calls:
             return self._finished(function(*arguments))
         except Interrupted:
             raise
-        except (*FAILURES, KeyboardInterrupt) as error:
-            raise Outage(whole(f"{what} raised {describe(error, *self._loaded.named.all)}.")) from None
+        except BaseException as error:
+            raise Outage(self.failure(what, error)) from None
 
     def _message(self, method: str, call: Callable[[], Any]) -> str | None:
         name = self._method(method)

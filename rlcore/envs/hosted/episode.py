@@ -9,18 +9,19 @@ import signal
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from queue import SimpleQueue
 from typing import Any, ClassVar
 
 from rlcore.envs.base import Outage
 from rlcore.envs.hosted.calls import Calls, Interrupted, Loaded
-from rlcore.envs.hosted.forking import Forker, kill_descendants
+from rlcore.envs.hosted.forking import Forker, kill_descendants, seed_all
 from rlcore.envs.hosted.frames import CLOSE_SECONDS, read_frame, reply
 
 _UNWIND_SECONDS = 1.0  # for a call that was interrupted, before close() is run beside it
+_TURN_SECONDS = 0.5
 
 
 class Episode(ABC):
@@ -36,7 +37,7 @@ class Episode(ABC):
 
     def serve(self) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
-        with suppress(Interrupted, OSError):
+        with suppress(SystemExit, OSError):
             while (request := self._next_request()) and not self._is_ending:
                 self._socket.sendall(self._answer(request))
         self._unwind()
@@ -45,18 +46,20 @@ class Episode(ABC):
         self._exit()
 
     def _answer(self, request: bytes) -> bytes:
-        self._is_busy = True
         try:
             method, arguments = pickle.loads(request)
-            if method in ("offer", "reset"):
-                self._is_busy = False  # half an environment could not be closed
-                self._calls.make_environment()
+            with self._beginning() if method == "reset" else nullcontext():
+                self._calls.make_environment()  # not interrupted, since half of one could not be closed
                 self._is_busy = True
-            if self._is_ending:
-                raise Interrupted
-            return reply(self._number, "ok", getattr(self._calls, method)(*arguments))
+                if self._is_ending:
+                    raise Interrupted
+                return reply(self._number, "ok", getattr(self._calls, method)(*arguments))
         except Outage as outage:
             return reply(self._number, "failed", str(outage))
+        except Interrupted:
+            raise
+        except BaseException as error:  # from a property, say. The environment must still be closed
+            return reply(self._number, "failed", self._calls.failure("The episode", error))
         finally:
             self._is_busy = False
 
@@ -81,6 +84,10 @@ class Episode(ABC):
     def _finished(self, result: Any) -> Any:
         """The result of a call, whether or not the function is async."""
         return self._await(result) if inspect.isawaitable(result) else result
+
+    def _beginning(self) -> AbstractContextManager[None]:
+        """Is around the making and the reset of the environment."""
+        return nullcontext()
 
     def _next_request(self) -> bytes:
         return self._requests.get()
@@ -164,14 +171,28 @@ class ThreadEpisode(Episode):
     """Runs the user's code on a thread of the host, and async code on the one loop that all of them share."""
 
     _loop: ClassVar[asyncio.AbstractEventLoop | None] = None
+    _resetting = threading.Lock()
 
-    def start(self) -> None:
+    def start(self, seed: int) -> None:
+        self._seed = seed
         if ThreadEpisode._loop is None:
             ThreadEpisode._loop = asyncio.new_event_loop()
             threading.Thread(target=_run_for_ever, args=[ThreadEpisode._loop], daemon=True).start()
         self._future: Future[Any] | None = None
         self._thread = threading.Thread(target=self.serve, daemon=True)
         self._thread.start()
+
+    @contextmanager
+    def _beginning(self) -> Iterator[None]:
+        """Resets take turns, so that each draws from its own seed. A slow one is not waited for."""
+        has_turn = self._resetting.acquire(timeout=_TURN_SECONDS)
+        try:
+            if has_turn:
+                seed_all(self._seed)
+            yield
+        finally:
+            if has_turn:
+                self._resetting.release()
 
     def _await(self, result: Awaitable[Any]) -> Any:
         assert self._loop
@@ -189,6 +210,7 @@ class ThreadEpisode(Episode):
         if self._thread.is_alive():
             with suppress(OSError):
                 self._socket.sendall(reply(self._number, "stuck", "was ended"))
+            self._exit()
 
     def _exit(self) -> None:
         with self._socket, suppress(OSError):

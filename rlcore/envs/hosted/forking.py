@@ -13,6 +13,7 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -26,6 +27,7 @@ class Forker:
     """What the user's import left in this process. `before` are the files that were open before it."""
 
     def __init__(self, before: dict[int, os.stat_result]) -> None:
+        _finish_imports()
         known = {(each.st_dev, each.st_ino) for each in before.values()}
         opened = {fd: each for fd, each in open_files().items() if (each.st_dev, each.st_ino) not in known}
         self.obstacle = _obstacle(opened)  # why a fork is not safe
@@ -39,6 +41,7 @@ class Forker:
         self._written = [each for each in everything if type(each) in writers]
         self._flush()  # or each fork would write it again
         seed_all(0)  # numpy imports its random module at first use, which each fork would repeat
+        self._generators = _generators()
         gc.freeze()  # a collection in a fork would copy every page
 
     def after_fork(self, seed: int) -> None:
@@ -53,6 +56,13 @@ class Forker:
                 os.close(own)
         if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
             torch.set_num_threads(1)  # OpenMP would wait for threads that a fork does not have
+        for generator in self._generators:  # or every episode would draw the same numbers from it
+            if isinstance(generator, random.Random):
+                generator.seed(f"{seed} {generator.random()}")
+            elif hasattr(generator, "manual_seed"):
+                generator.manual_seed(hash((seed, generator.initial_seed())) % 2**63)
+            else:
+                generator.state = type(generator)([seed % 2**64, generator.random_raw()]).state
         seed_all(seed)
 
     def before_exit(self) -> None:
@@ -81,6 +91,26 @@ def _obstacle(opened: dict[int, os.stat_result]) -> str:
     if any(stat.S_ISSOCK(each.st_mode) or stat.S_ISFIFO(each.st_mode) for each in opened.values()):
         return "its import opens a connection"  # forks would read each other's answers
     return ""
+
+
+def _finish_imports() -> None:
+    """Import what a client imports only when it is first made, or each fork would. It connects to nothing."""
+    if openai := sys.modules.get("openai"):
+        with suppress(Exception), openai.OpenAI(api_key="unused", base_url="http://127.0.0.1") as client:
+            _ = client.chat.completions
+
+
+def _generators() -> list[Any]:
+    """The random generators that the import has made: Python's, numpy's and torch's."""
+    kinds: tuple[type, ...] = (random.Random,)
+    everything = gc.get_objects()
+    if numpy := sys.modules.get("numpy"):
+        kinds += (numpy.random.BitGenerator,)
+    if torch := sys.modules.get("torch"):  # its generators are listed only by what holds them
+        kinds += (torch.Generator,)
+        everything += gc.get_referents(*everything)
+    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)} - {random.SystemRandom}
+    return list({id(each): each for each in everything if type(each) in wanted}.values())
 
 
 def open_files() -> dict[int, os.stat_result]:

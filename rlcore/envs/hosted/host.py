@@ -159,7 +159,7 @@ class Host:
         ours, theirs = socket.socketpair()
         pid = 0
         if self._forker is None:
-            ThreadEpisode(number, theirs, self._loaded).start()
+            ThreadEpisode(number, theirs, self._loaded).start(seed)
         else:
             with theirs:
                 if (pid := os.fork()) == 0:

@@ -231,7 +231,7 @@ class _Host:
             reader, self._writer = await asyncio.open_connection(sock=ours)
             process = await asyncio.create_subprocess_exec(
                 *[sys.executable, "-P", "-m", "rlcore.envs.hosted.host"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=2,
                 env=_environment(),
                 start_new_session=True,  # Ctrl-C is for the trainer, which then closes each episode

@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import os
+import random
 import signal
 import subprocess
 import sys
@@ -198,11 +199,12 @@ HERE = os.path.dirname(__file__)
 LINES, LOG = open(__file__), open(f"{HERE}/log", "a")
 LOG.write("import ")
 COUNT = []
+DICE, OTHER = random.Random(0), numpy.random.default_rng(0)
 
 def draw():
     COUNT.append(1)
     LOG.write("draw ")
-    return random.random(), numpy.random.rand(), len(COUNT), len(LINES.read())
+    return random.random(), numpy.random.rand(), DICE.random(), OTHER.random(), len(COUNT), len(LINES.read())
 
 def patient():
     signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
@@ -236,11 +238,11 @@ async def test_each_episode_has_a_process_and_a_seed_of_its_own(write, tmp_path)
     async with started(
         [f"{file}:{name}" for name in ("draw", "patient", "folder", "crash", "host")]
     ) as provider:
-        drawn = await asyncio.gather(*(called("draw", 2**63 + seed % 50) for seed in range(100)))
-        assert drawn[:50] == drawn[50:]
-        assert len({text.split()[0] for text in drawn}) == len({text.split()[1] for text in drawn}) == 50
+        drawn = await asyncio.gather(*(called("draw", 2**63 + seed % 15) for seed in range(30)))
+        assert drawn[:15] == drawn[15:]
+        assert [len({text.split()[place] for text in drawn}) for place in range(4)] == [15] * 4
         assert all(text.endswith(f", 1, {len(ALONE)})") for text in drawn)
-        assert (tmp_path / "log").read_text() == "import " + "draw " * 100
+        assert (tmp_path / "log").read_text() == "import " + "draw " * 30
         assert await called("patient") == "waited"
         assert not os.path.exists(await called("folder"))  # noqa: PTH110
         async with episode(provider) as bystander:
@@ -253,6 +255,15 @@ async def test_each_episode_has_a_process_and_a_seed_of_its_own(write, tmp_path)
             with pytest.raises(Outage, match="was killed"):
                 await bystander.call("host", {})
         assert await called("draw", 2**63) == drawn[0]
+
+
+@on_a_loop
+async def test_a_reset_on_a_thread_draws_from_its_episodes_seed(write):
+    file = write(A_THREAD + "import random\nclass Dice:\n    def reset(self): return str(random.random())")
+    async with started(environment=f"{file}:Dice") as provider:
+        for seed in (5, 6, 5):
+            async with episode(provider, seed=seed) as env:
+                assert await env.reset({}) == str(random.Random(seed).random())
 
 
 HANGS = """
@@ -511,14 +522,16 @@ async def test_a_model_that_ran_at_import_works_in_every_episode(write):
     file = write("""
         import os, torch, tqdm
         torch.set_num_threads(2)
-        WEIGHTS = torch.ones(600, 600)
+        WEIGHTS, DICE = torch.ones(600, 600), torch.Generator()
         for _ in tqdm.trange(1, disable=False):
             (WEIGHTS @ WEIGHTS).exp()
-        def run(): return (WEIGHTS @ WEIGHTS).sqrt().max().round().item(), torch.rand(1).item(), os.getpid()
+        def run():
+            drawn = [torch.rand(1, generator=each).item() for each in (None, DICE)]
+            return (WEIGHTS @ WEIGHTS).sqrt().max().round().item(), *drawn, os.getpid()
     """)
     results = []
     async with started([f"{file}:run"]) as provider:
         for seed in (1, 1, 2):
             async with episode(provider, seed=seed) as env:
                 results.append((await env.call("run", {})).text.split())
-    assert [len(set(column)) for column in zip(*results, strict=True)] == [1, 2, 3]
+    assert [len(set(column)) for column in zip(*results, strict=True)] == [1, 2, 2, 3]

@@ -5,16 +5,17 @@ import hashlib
 
 import pytest
 
+import rlcore
 from rlcore.config import load_config
 from rlcore.config.objects import config_of
 from rlcore.errors import UserError
 from rlcore.kinds.card import without_folders
 from rlcore.plugins import available, columns_read, module_hashes, source_hash
 from rlcore.plugins.names import locate
-from rlcore.rundir.recorder import claim_directory
 from rlcore.types import Episode, Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 from tests.support.cells import cell
+from tests.support.episodes import call, save_speaker
 from tests.support.hosted import episode, started
 
 LAB = '''
@@ -101,7 +102,7 @@ def test_files_are_found_beside_the_config_and_shared_without_their_folders(lab)
         model.name = "owner/model"
         [[tasks]]
         source = "sum_digits"
-        tools = ["calculator", "lab.py:lookup", "http://127.0.0.1:1/mcp?key=private"]
+        tools = ["calculator", "lab.py:lookup", "http://127.0.0.1:1/mcp"]
         environment = "lab.py:Vault"
         [[tasks]]
         source = "sum_digits"
@@ -184,20 +185,37 @@ def test_a_notebooks_objects_are_played_and_still_share_their_variables():
         verifier.close()
 
 
-def test_a_run_resumes_only_with_the_same_code_and_descriptions(tmp_path):
-    with claim_directory(tmp_path, notebook_config()):
-        pass
-    assert notebook_config("# again\n" + NOTEBOOK) == notebook_config()
+@pytest.mark.slow
+def test_a_run_of_objects_goes_on_only_with_the_same_code_and_descriptions(tmp_path):
+    model = save_speaker(tmp_path / "model", {call("note", text="a"): 1, call("read"): 1, "Done.": 1})
+
+    def train(source, steps):
+        names = cell(source + "Desk.notes = ()")
+        task = {"tools": [names["note"]], "environment": names["Desk"], "verifier": names["reward"]}
+        rows = [{"prompt": f"Desk {n}.", "code": n} for n in range(8)]
+        config = {
+            "steps": steps,
+            "model": {"name": model},
+            "tasks": [{"source": rows, "max_turns": 3, **task}],
+            "sampling": {"prompts_per_step": 2, "group_size": 6, "max_tokens": 1500},
+            "eval": {"problems": 0},
+        }
+        return rlcore.train(config, tmp_path / "run", quiet=True)
+
+    train(NOTEBOOK, 1)
     for old, new, changed in [
-        ("Remember it.", "Keep it.", r"the tool note \(tasks.0.tools.1\)"),
-        ("Read the notes.", "Read.", "the environment Desk"),
-        ("[], 2", "[], 3", "the environment Desk"),
+        ("Remember it.", "Keep it.", r"the tool note \(tasks.0.tools.0\) has changed"),
+        ("Read the notes.", "Read.", r"the environment Desk \(tasks.0.environment\) has changed"),
+        ("[], 2", "[], 3", r"environment\) has changed, since PRIZE"),
     ]:
-        with (
-            pytest.raises(UserError, match=f"{changed}.* has changed"),
-            claim_directory(tmp_path, notebook_config(NOTEBOOK.replace(old, new))),
-        ):
-            pass
+        with pytest.raises(UserError, match=changed):
+            train(NOTEBOOK.replace(old, new), 2)
+    rollouts = list(train("# again\n" + NOTEBOOK, 2).rollouts())
+    assert {row["step"] for row in rollouts} == {1, 2}
+    for row in rollouts:
+        read = [turn["content"] for turn in row["conversation"] if turn.get("name") == "read"]
+        assert row["reward"] == 2 * "".join(read[-1:]).count("a")
+    assert any(row["reward"] for row in rollouts)
 
 
 def test_an_object_that_cannot_serve_is_refused_by_its_key():

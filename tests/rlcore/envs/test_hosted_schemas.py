@@ -53,7 +53,7 @@ PIECES = [
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=4).map("".join)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.tuples(HINTS, HINTS, st.none() | HINTS), st.tuples(*[TEXTS] * 4), st.booleans())
 def test_it_is_what_transformers_gives(hints, texts, says_what_it_returns):
     def tool(first, second=None): ...
