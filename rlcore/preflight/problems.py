@@ -8,7 +8,6 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.formats.chat import begun_reply, reply_header
-from rlcore.models.conversations import ConversationEncoder
 from rlcore.models.prompts import Prompter
 from rlcore.preflight import mixing, wording
 from rlcore.preflight.findings import Finding, Report, Sampled, from_error, share_of
@@ -87,6 +86,7 @@ def _rehearse(config: RunConfig, mix: Mix[Feeder], prompter: Prompter, report: R
     firsts = {prompt.task: prompt for prompt in (*(each.prompts[0] for each in mix.sets), *mix.first_prompts)}
     previews: dict[int, Any] = {}
     for index in sorted(index for index in firsts if mix.feeders[index].assignment.offer):
+        from rlcore.models.conversations import ConversationEncoder
         from rlcore.models.metadata import end_token_ids
         from rlcore.preflight.episodes import rehearse
 
