@@ -255,6 +255,7 @@ class Example:
     # Whether each token is trained on. It is empty for a classifier, which scores the text as a whole.
     mask: tuple[bool, ...] = ()
     types: Tokens | None = None  # which of its two texts each token is from, for an encoder that takes that
+    is_branch: bool = False  # one of an episode's several, which share most of their tokens
 
     @classmethod
     def completing(cls, prompt: Tokens, completion: Tokens) -> Self:

@@ -56,13 +56,21 @@ def common_length(first: Tokens | str, second: Tokens | str) -> int:
 
 
 def pack(
-    sequences: Sequence[Tokens], budget: int, *, shared: bool = True, free_prefix: bool = False
+    sequences: Sequence[Tokens],
+    budget: int,
+    *,
+    shared: bool = True,
+    free_prefix: bool = False,
+    stretches: bool = False,
 ) -> list[list[int]]:
     """Split the sequences' indices into batches that each compute at most `budget` tokens.
 
     Sequences that share most go together. Unshared ones are padded to the batch's longest.
     A sequence over the budget gets a batch to itself. With `free_prefix`, what all of a batch's sequences
     begin with does not count, so that a prefix that fills the budget is still computed once for several.
+
+    A batch that `stretches` may also grow to twice what its sequences begin with. No prefix is then computed
+    again for fewer tokens than its own, which keeps the cost of a long chain of branches linear.
     """
     order = sorted(range(len(sequences)), key=lambda i: sequences[i] if shared else len(sequences[i]))
     batches: list[list[int]] = [[]]
@@ -73,8 +81,9 @@ def pack(
             size += len(sequence) - (common_length(sequences[batch[-1]], sequence) if batch else 0)
         else:
             size = len(sequence) * (len(batch) + 1)
-        free = common_length(sequences[batch[0]], sequence) if batch and shared and free_prefix else 0
-        if batch and size - free > budget:
+        is_needed = batch and shared and (free_prefix or stretches)
+        prefix = common_length(sequences[batch[0]], sequence) if is_needed else 0
+        if batch and size - free_prefix * prefix > budget and size > 2 * stretches * prefix:
             batches.append([index])
             size = len(sequence)
         else:

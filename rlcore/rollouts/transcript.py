@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 
-from rlcore.envs.base import Outage, Outcome, Schema
+from rlcore.envs.base import Outage, Outcome
 from rlcore.models.turns import Context, Turn, TurnEncoder
 from rlcore.types import Branch, Call, Completion, Ending, Episode, Message, Request, Segment, Tokens
 
@@ -99,8 +99,8 @@ class Transcript:
         self._branches: list[_Growing] = []
         self._asked: Counter[bytes] = Counter()  # how often a turn has begun from each context
         self._spent = 0  # tokens
-        self._prompt = self._text = ""
-        self._tools: tuple[Schema, ...] = ()
+        self._first: Context | None = None
+        self._text = ""  # of the latest turn
 
     def add(self, message: Message) -> int:
         """Returns its place in the conversation."""
@@ -117,7 +117,7 @@ class Transcript:
         """Sample a turn. What its context adds to the reply that it comes `after` counts as spent."""
         tokens = context.token_ids
         if not self._asked:
-            self._prompt = context.text
+            self._first = context
             self._require_room(len(tokens))
         if self._asked.total() >= self.limits.turns:
             raise self._reached("turn_limit")
@@ -145,7 +145,7 @@ class Transcript:
         turn = self.encoder.parse(context, completion)
         self._replies.append(place := self.add(turn.message))
         self._keep(tokens, replace(completion.segments[0], message=place))
-        self._text, self._tools = turn.text, tuple(context.tools)
+        self._text = turn.text
         return Reply(context, completion, turn, place)
 
     def completion(self, outcome: Outcome, failure: str = "") -> Completion:
@@ -156,13 +156,13 @@ class Transcript:
             self.ending,
             tuple(self.calls),
             branches,
-            self._prompt,
-            self.clock.waited,
-            failure,
-            outcome.reward,
-            outcome.state,
-            outcome.pickled,
-            self._tools,
+            prompt=self._first.text if self._first else "",
+            tools=tuple(self._first.tools) if self._first else (),
+            waiting_seconds=self.clock.waited,
+            failure=failure,
+            reward=outcome.reward,
+            state=outcome.state,
+            pickled=outcome.pickled,
         )
         finish = "length" if self.ending == "token_limit" else "stop"
         return Completion(branches[0].segments if branches else (), self._text, finish, episode)

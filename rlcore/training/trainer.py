@@ -23,7 +23,7 @@ from rlcore.errors import MicroBatchTooLarge, UserError
 from rlcore.models.network import Checkpointing, Network
 from rlcore.models.provenance import stamp
 from rlcore.models.sizing import BYTES_TO_COME, Activations
-from rlcore.models.tree import pack
+from rlcore.models.tree import PrefixTree, pack
 from rlcore.models.weights import Perturbation, shard, whole
 from rlcore.system.disk import publish, remove
 from rlcore.system.heap import reusing_freed_memory
@@ -49,6 +49,8 @@ class Trainer:
         # Off a GPU the budget is only a guess, and a cautious one, until memory has run out.
         is_guess = activations.spare is None and not settings.micro_batch_tokens
         self._guessed_tokens = self.micro_batch_tokens if is_guess else None
+        self._chosen_tokens = None if settings.micro_batch_tokens else self.micro_batch_tokens
+        self._has_branches = False  # among the examples that are being computed
         # A sequence that is longer than this is checkpointed, even if the others are not.
         self._longest_kept = sys.maxsize if activations.spare is None else activations.tokens_that_fit(False)
         self.optimizer = torch.optim.AdamW(
@@ -174,6 +176,7 @@ class Trainer:
     def _compute(self, network: Network, examples: Sequence[E], objective: Objective[E, R]) -> Report[R]:
         """Add up the gradient over every rank's micro-batches. When memory runs out, try smaller ones."""
         sequences = [objective.computed(network, example) for example in examples]
+        self._has_branches = any(example.is_branch for example in examples)
         while True:
             try:
                 with reusing_freed_memory():
@@ -225,11 +228,18 @@ class Trainer:
             self.micro_batch_tokens,
             shared=self.model.network.computes_tokens_once,
             free_prefix=self.micro_batch_tokens == self._guessed_tokens,
+            stretches=self._stretches,
         )
         return [[indices[i] for i in batch] for batch in batches]
 
+    @property
+    def _stretches(self) -> bool:
+        """Whether a micro-batch may outgrow the budget, which is ours and has not run out of memory."""
+        return self._has_branches and self.micro_batch_tokens == self._chosen_tokens
+
     def _is_checkpointed(self, sequences: Sequence[Tokens], indices: list[int]) -> bool:
-        longest = max(len(sequences[index]) for index in indices)
+        own = [sequences[index] for index in indices]
+        longest = len(PrefixTree.of(own)) if self._stretches else max(map(len, own))
         return self.checkpoints_layers or (self._may_checkpoint and longest > self._longest_kept)
 
     def _halve(self, sequences: Sequence[Tokens]) -> bool:

@@ -293,3 +293,12 @@ def test_a_diverged_model_is_named_as_such(tokenizer):
     policy.model.lm_head.weight.data[0, 0] = torch.nan
     with pytest.raises(UserError, match="diverged"):
         sample(policy, tokenizer, [Request((3,), 2, 1.0, 2)])
+
+
+def test_the_turns_of_alike_episodes_are_computed_once_and_keep_their_own_random_numbers(policy, tokenizer):
+    turns = [Request(STEM, 1, 0.3, 6, seed=seed, is_continued=True) for seed in range(8)]
+    alone = [sample(policy, tokenizer, [turn])[0][0].token_ids for turn in turns]
+    widths = passes_of(policy)
+    assert [each.token_ids for [each] in sample(policy, tokenizer, turns)] == alone
+    distinct = {tokens[:end] for tokens in alone for end in range(1, len(tokens))}
+    assert sum(widths) == len(STEM) + len(distinct) < len(STEM) + sum(map(len, alone)) - 8

@@ -187,3 +187,12 @@ def test_experts_with_float32_weights_compute_in_the_runs_dtype():
     products = [each for each in profile.events() if each.name == "aten::_grouped_mm"]
     assert {each.input_dtypes[1] for each in products} == {"c10::BFloat16"}
     assert policy.model.model.layers[0].mlp.experts.down_proj.grad.any()
+
+
+@pytest.mark.parametrize("marker", [0, 9])  # which puts the longest branch first, or last
+@pytest.mark.parametrize("turns", [4, 40, 400])
+def test_a_chain_of_branches_costs_a_few_times_its_distinct_tokens_however_long(turns, marker):
+    chain = [(5,) * 60 * turn + (marker,) * 20 for turn in range(1, turns + 1)]
+    sizes = [len(PrefixTree.of([chain[i] for i in batch])) for batch in pack(chain, 256, stretches=True)]
+    assert sum(sizes) < 3 * len(PrefixTree.of(chain))
+    assert max(sizes) <= max(256, 2 * len(chain[-1]))

@@ -223,6 +223,7 @@ def _batch(config: RunConfig, groups: Sequence[Group], keys: list[tuple[int, int
             batch[g, i, b] = PolicyExample(
                 branch.prompt_ids + branch.token_ids,
                 (False,) * len(branch.prompt_ids) + branch.mask,
+                is_branch=b > 0,
                 advantage=rollout.advantage,
                 weight=weight,
                 sampler_logprobs=branch.trained_logprobs,

@@ -2,16 +2,22 @@
 
 import os
 import signal
+import sys
 import threading
-import time
 from collections import Counter
 
+import psutil
 import pytest
 import torch
 import transformers
 
-import rlcore
 from rlcore import UserError
+from rlcore.config import to_toml
+from rlcore.distributed.world import World
+from rlcore.engines.native.pages import PAGE
+from rlcore.kinds.sampling import open_sampling
+from rlcore.tasks.assignment import open_assignments
+from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 from tests.support.episodes import (
     assert_token_exact,
@@ -22,6 +28,7 @@ from tests.support.episodes import (
     write_code,
 )
 from tests.support.runs import interrupt_at, train, weights
+from tests.support.system import wait_for
 
 SUM = call("calculator", expression="3+4")
 ANSWERS = {"Answer: 7": 1, "Answer: 3": 1}
@@ -86,7 +93,7 @@ def test_a_rewritten_history_branches_and_an_episode_counts_once_in_the_gradient
             loss -= advantage * logprobs[torch.tensor(mask)].sum() / (row["length"] * len(kept))
     loss.backward()
     norm = torch.cat([each.grad.flatten() for each in stock.parameters()]).norm()
-    assert run.metrics()[0]["grad_norm"] == pytest.approx(float(norm), rel=1e-3)
+    assert next(iter(run.metrics()))["grad_norm"] == pytest.approx(float(norm), rel=1e-3)
 
 
 def test_mistakes_go_back_to_the_model_and_count_as_turns(tmp_path):
@@ -153,6 +160,8 @@ class Vault:
     def knock(self) -> str:
         """Knocks."""
         self.tries += 1
+        while os.path.exists(__file__.replace("own.py", "hold")):
+            time.sleep(0.05)
         if self.fate == "hangs":
             time.sleep(600)
         if self.fate == "dies":
@@ -199,10 +208,10 @@ def test_an_environment_talks_back_gives_the_reward_and_is_rescored_from_its_sta
     )
     assert before == after  # so that the verdict is paired on what the environment drew, too
     assert len(set(before)) == 4
-    assert run.verdict()["summary"]
+    assert run.verdict()["led_by"] == "accuracy"
 
     changed = sum(bool(row["calls"]) for row in rows)
-    rescored = rlcore.rescore(run.path, [f"tasks.0.verifier={tmp_path}/own.py:tries"])
+    rescored = run.rescore([f"tasks.0.verifier={tmp_path}/own.py:tries"])
     assert (rescored["rollouts"], rescored["changed"]) == (16, changed)
     assert Counter(notes(tmp_path))["opened"] == 24
 
@@ -239,9 +248,7 @@ def test_stopping_closes_every_environment(tmp_path):
     config = vault_config(tmp_path, ["hangs"] * 4, {call("knock"): 1})
 
     def stop():
-        deadline = time.monotonic() + 100
-        while notes(tmp_path).count("opened") < 8 and time.monotonic() < deadline:
-            time.sleep(0.05)
+        wait_for(lambda: notes(tmp_path).count("opened") == 8)
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=stop, daemon=True).start()
@@ -334,3 +341,44 @@ def test_two_ranks_play_and_train_as_one_does(tmp_path):
             [e[key] for e in one.metrics()], abs=1e-4
         )
     assert weights(two.model_path) != weights(tmp_path / "speaker")
+
+
+def test_a_turn_reads_only_what_is_new(tmp_path):
+    config = episode_config(tmp_path, {SUM: 1}, CALCULATOR | {"max_turns": 12})
+    assignments, read = open_assignments(config, "problems", {}, print), []
+    with (
+        Verifiers(config) as graders,
+        open_sampling(config, assignments, graders, World(), print, print) as own,
+    ):
+        embedding = own.trainer.model.network.model.get_input_embeddings()
+        embedding.register_forward_hook(lambda _, given, __: read.append(given[0].numel()))
+        [group] = own.collector.collect(own.mix.draw(1), 1, 1.0, 1500, "seed", print)
+
+    [branch] = group.rollouts[0].completion.episode.branches
+    assert len(branch.segments) == 2 * 12 - 1
+    assert (
+        sum(read) <= len(branch.prompt_ids + branch.token_ids) + 11 * PAGE
+    )  # a part of a page is read again
+
+
+@pytest.mark.slow
+def test_a_killed_run_closes_its_environments_and_resumes_with_each_step_once(tmp_path):
+    config = vault_config(tmp_path, ["calm"] * 8, steps=8, checkpoint={"every": 1})
+    (tmp_path / "run.toml").write_text(to_toml(config))
+    command = [sys.executable, "-m", "rollscope", "train", tmp_path / "run.toml", "--out", tmp_path / "run"]
+    with psutil.Popen([*command, "--force"]) as process:
+        try:
+            wait_for(lambda: notes(tmp_path).count("closed") >= 16)
+            (tmp_path / "hold").touch()
+            wait_for(lambda: notes(tmp_path).count("opened") > notes(tmp_path).count("closed"))
+            children = process.children(recursive=True)
+        finally:
+            process.kill()
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
+    assert notes(tmp_path).count("closed") == notes(tmp_path).count("opened")
+
+    (tmp_path / "hold").unlink()
+    resumed, whole = (train(config, tmp_path / name) for name in ("run", "whole"))
+    assert [(r["step"], r["token_ids"]) for r in resumed.rollouts()] == [
+        (r["step"], r["token_ids"]) for r in whole.rollouts()
+    ]
