@@ -9,7 +9,7 @@ from rlcore.config.episodes import BUILT_IN_TOOLS, is_server
 from rlcore.config.sources import Source
 from rlcore.envs.base import Env, Offer, Outcome, Provider, Result, Row
 from rlcore.errors import UserError
-from rlcore.plugins import is_python
+from rlcore.plugins import is_python, keywords_taken
 from rlcore.system.event_loop import EventLoop
 
 _BUILT_IN = {
@@ -18,6 +18,11 @@ _BUILT_IN = {
     "price": "price:PriceList",
 }
 assert set(_BUILT_IN) == set(BUILT_IN_TOOLS)
+
+
+def reads_environments(verifier: str) -> bool:
+    """Whether it is a reward function that may look at `environments`."""
+    return is_python(verifier) and "environments" in keywords_taken(verifier, offered=True)
 
 
 def describe(source: Source) -> Offer:
@@ -52,7 +57,7 @@ class Providers(Provider):
         functions = [name for name in tools if name not in _BUILT_IN and not is_server(name)]
         own = None if is_server(source.environment or "") else source.environment
         if functions or own or source.agent:
-            keeps_copy = bool(own) and any(is_python(each.name) for each in source.all_verifiers)
+            keeps_copy = bool(own) and any(reads_environments(each.name) for each in source.all_verifiers)
             key = "agent" if source.agent else "environment" if own else "tools"
             self._add(key, "hosted:Hosted", functions, own, source.agent, keeps_copy=keeps_copy)
         if source.environment and not own:

@@ -7,6 +7,7 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.config.sources import LOGGED, MOST_VERIFIERS, Scorer, Source, VerifierConfig, short_name
 from rlcore.config.verifiers import ENVIRONMENT, TEACHER
+from rlcore.envs.opening import reads_environments
 from rlcore.errors import UserError
 from rlcore.formats.cells import keyword_of
 from rlcore.kinds import kind_of
@@ -133,6 +134,8 @@ def _verifiers(plan: Plan, wanted: Source, sample: Sample) -> tuple[VerifierConf
     named = [v.model_copy(update={"name": suited}) if v.name == "auto" else v for v in wanted.all_verifiers]
 
     def takes_a_column(name: str) -> bool:
+        if wanted.environment and reads_environments(name):
+            return True
         if not (taken := keywords_taken(name) - _NO_COLUMNS):  # also when its code is no longer at hand
             return any(old.name == name and old.decides and old.scorer in plan.standing for old in plan.old)
         if taken & _ALWAYS_OFFERED:

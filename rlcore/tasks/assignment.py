@@ -11,7 +11,7 @@ from rlcore.config.verifiers import ENVIRONMENT, TEACHER
 from rlcore.datasets import Dataset, Summary
 from rlcore.datasets.source import NeedsChoice, RowProgress
 from rlcore.envs.base import Offer, Schema
-from rlcore.envs.opening import describe
+from rlcore.envs.opening import describe, reads_environments
 from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.plugins import is_python, module_hashes, source_hash
@@ -225,7 +225,7 @@ def open_assignment(
     source = with_own_reward(source) if has_reward else source
     suited = suited_verifier(source, task)
     named = [v.model_copy(update={"name": suited}) if v.name == "auto" else v for v in source.all_verifiers]
-    verifiers = with_deciders(named, source.threshold, lambda name: bool(columns_taken(name, task)))
+    verifiers = with_deciders(named, source.threshold, partial(_knows_the_answer, source, task))
     opened = Assignment(index, key, label, source, task, verifiers, source.template, offer=offer)
     if (
         source.agent and source.template == "auto"
@@ -240,6 +240,10 @@ def open_assignment(
     if source.template != "auto":
         return replace(opened, template_name="plain") if is_overruled(source, task, verifiers) else opened
     return replace(opened, template_name=suited_template(source, task, verifiers))
+
+
+def _knows_the_answer(source: Source, task: Task, function: str) -> bool:
+    return bool(columns_taken(function, task) or (source.environment and reads_environments(function)))
 
 
 def _unreadable(error: UserError, key: str) -> UserError:
