@@ -12,7 +12,8 @@ MARK = "\ue000"  # starts each made-up word; a private-use character, which FTS5
 _BINS, _WIDEST = 16, 64  # reward bins in each unit, and on each side of zero
 
 # Without punctuation, PostgreSQL splits words as FTS5 does, and does not skip what looks like a tag.
-POSTGRES_WORDS = "regexp_replace({}, '[[:punct:]]+', ' ', 'g')"
+# In some locales, the symbols are not punctuation.
+POSTGRES_WORDS = "regexp_replace({}, '[[:punct:]<>$+=^`|~]+', ' ', 'g')"
 _POSTGRES_TEXT = "left(coalesce(searched, text) || ' ' || question, 150000)"  # a tsvector holds 1 MB
 POSTGRES_VECTOR = f"to_tsvector('simple', {POSTGRES_WORDS.format(_POSTGRES_TEXT)})"
 POSTGRES_TAGS = "string_to_array(tags, ' ')"

@@ -68,7 +68,7 @@ class EpisodeRules:
         if not (now := _Tally.of(window)).count:
             return
         yield from _crashes(now)
-        yield from _limits(now, first and _Tally.of(first))
+        yield from _limits(now, _Tally.of(first) if first else None)
         if not now.is_enough:
             return
         yield from _failing_tools(now)

@@ -51,7 +51,8 @@ def parting_marks(own: Transcript, other: Transcript, tag: str) -> tuple[int | N
     index = parting(own, other)
     if index is None or index >= min(len(own.entries), len(other.entries)):
         return index, {}
-    entry, rivals, marks = own.entries[index], other.entries[index], {}
+    entry, rivals = own.entries[index], other.entries[index]
+    marks: dict[int, SafeString] = {}
     alike = 2  # the thinking and the text; then each call, for as long as both have the same ones
     for call, rival_call in zip(entry.exchanges, rivals.exchanges, strict=False):
         if (call.name, dict(call.arguments).keys()) != (rival_call.name, dict(rival_call.arguments).keys()):

@@ -69,7 +69,7 @@ def report_file(run: Run, answers: int = DEFAULT_ANSWERS, with_notes: bool = Tru
 
 def text(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:
     field = "rejected" if model is Answer and request.GET.get("reply") == "rejected" else "text"
-    found: Rollout | Answer = get_object_or_404(model, run_id=pk, pk=sample)
+    found = get_object_or_404(model, run_id=pk, pk=sample)
     if found.transcript:
         exact = decoded(found.run, found) if isinstance(found, Rollout) else None
         return HttpResponse(exact or found.transcript.as_text(), _PLAIN)

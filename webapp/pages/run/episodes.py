@@ -14,7 +14,7 @@ from webapp.runs.models import Answer, Rollout, Run
 @vary_on_headers("HX-Request")
 def whole(request: HttpRequest, pk: int, sample: int, model: type[Rollout | Answer]) -> HttpResponse:
     run = get_object_or_404(Run.existing(), pk=pk)
-    found: Rollout | Answer = get_object_or_404(model, run=run, pk=sample)
+    found = get_object_or_404(model, run=run, pk=sample)
     if not (episode := found.transcript):
         raise Http404
     context = {"sample": found, "episode": episode, "alone": True}

@@ -68,7 +68,8 @@ def lay_out(episode: Transcript, focus: Focus, typesetter: Typesetter) -> Layout
     entries = episode.entries
     chosen = _chosen(entries, focus, typesetter.search)
     texts: list[Text] = []
-    prompt, items = [], []
+    prompt: list[dict[str, Any]] = []
+    items: list[dict[str, Any]] = []
     for is_shown, members in groupby(focus.entries or range(len(entries)), chosen.__contains__):
         indices = list(members)
         if not is_shown:
