@@ -90,7 +90,8 @@ class AlgorithmConfig(Section):
         2.0,
         "Importance cap",
         "With vLLM or bfloat16 the sampler differs a little from the trainer. Each token's loss is weighted "
-        "by the ratio of their probabilities, up to this. 0 turns that off.",
+        "by the ratio of their probabilities, up to this. 0 turns that off, unless the run samples "
+        "ahead.",
         ge=0,
     )
     updates_per_batch: int = setting(

@@ -149,6 +149,14 @@ class SamplingConfig(Section):
     stop: tuple[Annotated[str, Field(min_length=1)], ...] = setting(
         (), "Stop strings", 'A completion also ends at any of these, as in ["\\n\\n", "Question:"].'
     )
+    ahead: int = setting(
+        0,
+        "Steps ahead",
+        "On a vLLM server, sample this many steps ahead while the trainer updates. Rollouts then come from "
+        "weights that are this many steps old, which the loss corrects for.",
+        ge=0,
+        le=8,
+    )
     token_detail: float = setting(
         1.0,
         "Token detail kept",
@@ -734,6 +742,12 @@ class RunConfig(Section):
         return "cpu" if self.hardware.cpu_processes > 1 else self.model.device
 
     @property
+    def importance_cap(self) -> float:
+        """`algorithm.importance_cap`, which cannot be off where rollouts come from older weights."""
+        usual = AlgorithmConfig.model_fields["importance_cap"].default
+        return self.algorithm.importance_cap or (usual if self.sampling.ahead else 0.0)
+
+    @property
     def has_teacher(self) -> bool:
         """Whether it is a distillation, or an evaluation that may measure the KL to a teacher."""
         return bool(self.teacher.name) and self.kind in ("distill", "eval")
@@ -854,6 +868,11 @@ def _check_distillation(config: RunConfig) -> None:
         raise UserError(
             "With a teacher every group teaches, so none is replaced. Use 0.", "groups.refill_tries"
         )
+    if config.sampling.ahead:
+        raise UserError(
+            "The teacher scores on the trainer's devices, so a distillation cannot sample ahead. Use 0.",
+            "sampling.ahead",
+        )
     _check_grpo(config)
 
 
@@ -866,6 +885,12 @@ def _check_grpo(config: RunConfig) -> None:
     ]:
         if value > most:
             raise UserError(f"{value} is more than the {what}. Use at most {most}.", key)
+    if config.sampling.ahead and config.engine.mode != "server":
+        raise UserError(
+            "Only a separate vLLM server can sample while the model is being updated. Set engine.mode to "
+            "server, or this to 0.",
+            "sampling.ahead",
+        )
     if config.groups.refill_tries and not config.groups.drop_tied:
         raise UserError(
             "Only dropped groups are refilled. Turn on groups.drop_tied, or use 0.", "groups.refill_tries"

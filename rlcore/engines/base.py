@@ -1,7 +1,7 @@
 """What every engine does: it takes requests at any time, and hands each back when it has finished."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from itertools import count
 from typing import Any
 
@@ -27,6 +27,10 @@ class Engine(ABC):
     @abstractmethod
     def weights_updated(self, version: int) -> None:
         """Sample from the trainer's current weights from now on."""
+
+    def stage_weights(self, version: int) -> Callable[[], None]:
+        """`weights_updated` in two parts: copy the weights now, and sample from them after the later call."""
+        raise NotImplementedError("only a server samples while the trainer's weights change")
 
     def sleep(self) -> None:  # noqa: B027 - not every engine holds any
         """Leave the device's memory to the trainer, until the next `weights_updated`."""

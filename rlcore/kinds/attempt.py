@@ -28,7 +28,7 @@ from rlcore.system.stopping import held
 from rlcore.tasks.assignment import Assignment, open_assignments
 from rlcore.tasks.mix import Mix
 from rlcore.training.inputs import describe_inputs, describe_model, require_same_inputs
-from rlcore.training.loop import Loop, Resumed
+from rlcore.training.loop import Loop, Resumed, TakeStep
 from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.verifiers.registry import unavailable_verifiers
 
@@ -86,7 +86,7 @@ class Attempt:
         trainer: Trainer,
         mix: Mix,
         evaluator: Evaluator,
-        step: Callable[[int], None],
+        step: TakeStep,
         resumed: Callable[[int | None], None] = lambda step: None,
     ) -> None:
         """Take the remaining steps, and save the model. `resumed` gets the checkpoint's step before that."""

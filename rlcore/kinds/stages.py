@@ -22,7 +22,7 @@ TABLE = "supervised_start"
 FOLDER = "start"  # in the GRPO run's directory, where the command line and Python train the start
 # What says how a model is asked, judged and held. The rest is one kind's way of training it.
 _SHARED = ("seed", "model", "tasks", "sampling", "eval", "lora", "engine", "hardware", "tracking")
-_OF_A_BATCH = ("prompts_per_step", "group_size")
+_OF_A_BATCH = ("prompts_per_step", "group_size", "ahead")
 _OF_MEMORY = ("micro_batch_tokens", "gradient_checkpointing")
 _KEYS = {"steps": "steps", "sft.rows_per_step": "rows_per_step", "optimizer.learning_rate": "learning_rate"}
 

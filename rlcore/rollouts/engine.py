@@ -19,6 +19,7 @@ from rlcore.models.loading import eos_ids, longest_sequence
 from rlcore.models.policy import Policy
 from rlcore.models.sizing import BYTES_TO_COME
 from rlcore.models.weights import shard, whole
+from rlcore.system.stopping import raise_if_cancelled
 from rlcore.types import Request
 
 _SECONDS_APART = 0.5  # that each rank samples by itself, before they compare notes
@@ -35,9 +36,7 @@ class RolloutEngine(Engine):
         self.longest = min(longest_sequence(config), context or sys.maxsize)
         self.exact = model.network.compute_dtype == torch.float32
         # In float32 the native engine is the trainer's own model, and there is no gap to correct.
-        self.importance_cap = (
-            0.0 if self.exact and choice.name == "native" else config.algorithm.importance_cap
-        )
+        self.importance_cap = 0.0 if self.exact and choice.name == "native" else config.importance_cap
         self._is_single = world.size == 1 or choice.name == "vllm-server"
         self._notify: Callable[[str], None] = lambda message: None
         self._engine: Engine
@@ -60,6 +59,7 @@ class RolloutEngine(Engine):
         return ticket
 
     def poll(self) -> list[Finished]:
+        raise_if_cancelled()
         if self._is_single:
             return self._engine.poll()
         unsent, self._unsent = self._unsent, []
@@ -80,6 +80,10 @@ class RolloutEngine(Engine):
             for name, value in self._model.weights.trained.items():
                 copies[name].copy_(whole(value.detach()))  # in place, where CUDA graphs read it
         self._engine.weights_updated(version)
+
+    @collective
+    def stage_weights(self, version: int) -> Callable[[], None]:
+        return self._engine.stage_weights(version)
 
     @collective
     def sleep(self) -> None:

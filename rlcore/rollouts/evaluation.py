@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -102,6 +102,11 @@ class Evaluator(ABC):
 @dataclass(frozen=True)
 class PolicyEvaluator(Evaluator):
     collector: Collector
+    catch_up_engine: Callable[[], None] = lambda: None  # waits for one that samples ahead
+
+    def _evaluate(self, step: int, chosen: EvalSet) -> None:
+        self.catch_up_engine()
+        super()._evaluate(step, chosen)
 
     def _particulars(self, chosen: EvalSet, rows: Sequence[Any]) -> Particulars:
         templates = (self.mix.feeders[p.task].assignment.template(p.problem) for p in chosen.prompts)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -49,6 +50,7 @@ _MAY_CHANGE = (
     "checkpoint.keep_best",
     "checkpoint.snapshots",
     "sampling.token_detail",
+    "sampling.ahead",  # it needs a server, so it must be free to change with the engine
     "engine.",
     "hardware.",
     "tracking.",
@@ -98,6 +100,7 @@ class Recorder:
         self.drafts = self.path / DRAFTS  # whatever it publishes or removes passes through here
         self.listeners = [listener] if listener else []
         self._last_progress = ("", 0.0, 0.0)
+        self._writing = threading.RLock()  # a thread that samples ahead may have a notice
 
     @overload
     def record(
@@ -124,12 +127,13 @@ class Recorder:
         if self.drafts.is_file():
             raise Superseded(self.run)
         fields: dict[str, Any] = {"kind": kind, "time": time.time(), "step": step, "rows": None}
-        if rows is not None:
-            content = b"".join(map(json_line, rows))
-            fields |= {"rows": self._append(ROWS, content, durable=True), "checksum": zlib.crc32(content)}
-        self._append(EVENTS, json_line({**fields, "data": data}), durable=kind != "progress")
-        for listener in self.listeners:
-            listener(Event(**fields, data=storable(data), attempt=self.attempt))
+        with self._writing:
+            if rows is not None:
+                content = b"".join(map(json_line, rows))
+                fields |= {"rows": self._append(ROWS, content, durable=True), "checksum": zlib.crc32(content)}
+            self._append(EVENTS, json_line({**fields, "data": data}), durable=kind != "progress")
+            for listener in self.listeners:
+                listener(Event(**fields, data=storable(data), attempt=self.attempt))
 
     def store_problems(self, problems: Iterable[tuple[str, str, Problem]]) -> None:
         """Store those that the run has not met, each given after its task's label and its id."""

@@ -87,6 +87,7 @@ class Ready(TypedDict, total=False):
     micro_batch_tokens: int
     gradient_checkpointing: bool
     corrected: bool
+    ahead: int  # `sampling.ahead`, which may differ from one attempt to the next
     data_order: str  # see models/provenance.py
     extension: Extension
     loss: dict[str, Any]
@@ -186,6 +187,8 @@ class PolicyStep(Step, Outcomes, SamplerGap, MasteryRecord):
     use: dict[str, int]
     grading_seconds: NotRequired[float]
     syncing_seconds: NotRequired[float]
+    staleness: NotRequired[int]  # with `sampling.ahead`, like the next
+    ahead_seconds: NotRequired[float]
     tasks: NotRequired[dict[str, TaskOutcomes]]
     logged: NotRequired[dict[str, float | None]]  # the means of what reward functions gave `log_metric`
     measures: NotRequired[list[dict[str, Any]]]

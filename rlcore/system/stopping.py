@@ -42,6 +42,27 @@ class Stop:
 
 
 _held: Stop | None = None
+_this_thread = threading.local()
+
+
+def is_asked() -> bool:
+    return bool(_held and _held.asked)
+
+
+@contextmanager
+def cancelled_by(event: threading.Event) -> Iterator[None]:
+    """Let the event end this thread's work, as a signal does the main thread's."""
+    _this_thread.cancelled = event
+    try:
+        yield
+    finally:
+        del _this_thread.cancelled
+
+
+def raise_if_cancelled() -> None:
+    """For a loop that may wait for long in a thread that no signal reaches."""
+    if (event := getattr(_this_thread, "cancelled", None)) and event.is_set():
+        raise StopAsked
 
 
 @contextmanager

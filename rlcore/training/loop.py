@@ -24,6 +24,9 @@ from rlcore.training.inputs import require_same_model
 from rlcore.training.retention import Checkpoints, Snapshots
 from rlcore.training.trainer import Trainer
 
+# Takes the step. If later steps may have drawn their problems, it returns `Mix.drawn` as of its own.
+TakeStep = Callable[[int], int | None]
+
 
 @dataclass(frozen=True)
 class Resumed:
@@ -66,7 +69,7 @@ class Loop:
         self.mix.skip_to(drawn_until(run, step))
         return Resumed(step, fresh_optimizer=True)
 
-    def run(self, steps_done: int, take_step: Callable[[int], None]) -> None:
+    def run(self, steps_done: int, take_step: TakeStep) -> None:
         """Take the remaining steps. The attempt must have recorded that it is ready.
 
         A stop, a pause or a severe alert saves a checkpoint and the weights of the last step, and raises.
@@ -87,8 +90,8 @@ class Loop:
             with suppress(stopping.StopAsked):
                 while done < self.config.steps and not self._stops(stop):
                     tokens, started = self.trainer.micro_batch_tokens, time.monotonic()
-                    take_step(done + 1)
-                    done, drawn = done + 1, self.mix.drawn
+                    own = take_step(done + 1)
+                    done, drawn = done + 1, self.mix.drawn if own is None else own
                     forget_shapes(self.trainer.model.network.device)
                     self._mention_halving(done, tokens)
                     # First, so that an interrupted evaluation costs no training.

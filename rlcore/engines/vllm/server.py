@@ -77,13 +77,22 @@ class ServerEngine(RowEngine):
             streams.close()
 
     def weights_updated(self, version: int) -> None:
-        with self._same_server():
-            if self._setup.weights.adapter:
-                self._push_adapter()
-            else:
-                self._changed = True
-                self._push(self._setup.weights)
-        self._version = version
+        self.stage_weights(version)()
+
+    def stage_weights(self, version: int) -> Callable[[], None]:
+        weights = self._setup.weights
+        folder = self._written(weights.save) if weights.adapter else self._written_whole(weights)
+
+        def load() -> None:
+            with self._same_server():
+                if weights.adapter:
+                    self._load_adapter(folder)
+                else:
+                    self._changed = True
+                    self._load_whole(folder)
+            self._version = version
+
+        return load
 
     def close(self) -> None:
         try:
@@ -113,10 +122,12 @@ class ServerEngine(RowEngine):
         # Not from the server's own files: they lack a tied output layer, which might stay as it is.
         base = self._setup.weights.base
         model, _ = read_model(base, "auto")
-        self._push(Weights(model, base))
+        self._load_whole(self._written_whole(Weights(model, base)))
 
-    def _push(self, weights: Weights) -> None:
-        folder = self._written(lambda folder: write_tensors(weights, folder, getattr(torch, self.dtype)))
+    def _written_whole(self, weights: Weights) -> Path:
+        return self._written(lambda folder: write_tensors(weights, folder, getattr(torch, self.dtype)))
+
+    def _load_whole(self, folder: Path) -> None:
         try:
             self._load(
                 "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
@@ -124,8 +135,7 @@ class ServerEngine(RowEngine):
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def _push_adapter(self) -> None:
-        folder = self._written(self._setup.weights.save)
+    def _load_adapter(self, folder: Path) -> None:
         self._drop_adapter()
         self._load("/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
         self._adapter = folder
@@ -190,3 +200,7 @@ class _Bystander(Engine):
 
     def weights_updated(self, version: int) -> None:
         deque(self._weights.tensors(), maxlen=0)
+
+    def stage_weights(self, version: int) -> Callable[[], None]:
+        self.weights_updated(version)
+        return lambda: None

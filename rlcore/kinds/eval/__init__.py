@@ -18,6 +18,7 @@ EVAL = RunKind(
         # With no warning, since an evaluation is often made from the config of the run that it evaluates.
         Ignored(("steps", "groups", "algorithm", "optimizer", "lora", "checkpoint", "alerts", "sft")),
         Ignored(("supervised_start",)),
+        Ignored(("sampling.ahead",)),
         Ignored(("teacher",)),  # but for the verifier `teacher`, which comes with a distillation's config
     ),
     setup=policy.SETUP,

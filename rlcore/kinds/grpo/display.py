@@ -136,6 +136,28 @@ _SKIPPED = Chart(
     format=",.3~r",
 )
 
+_AHEAD = [
+    Chart(
+        "staleness",
+        "Staleness",
+        "Updates since the weights that sampled. Climbs to the steps ahead, at the start and after a resume.",
+        format=".2~f",
+    ),
+    Chart(
+        "ahead_seconds",
+        "Sampling beside the update",
+        "Seconds that the server took, and that the trainer waited for it. The difference is time saved.",
+        curves=(("sampling", "ahead_seconds"), ("waiting", "sampling_seconds")),
+        extra=True,
+    ),
+]
+_WHEN_STALE = {
+    "logprob_gap": "The older weights that sampled, against the trainer. Grows with staleness, then levels.",
+    "ratio_error": "Mean ratio of the larger probability to the smaller. Grows with staleness.",
+    "sampler_kl": "How far the model has moved since it sampled. Grows with staleness and the learning rate.",
+    "capped_fraction": "Share whose importance weight hit the cap. Should stay under a few percent.",
+}
+
 
 def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str]) -> Sections:
     """A mix adds its tasks' curves, and each evaluation set has a chart of its own."""
@@ -165,6 +187,10 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
         stability = [chart for chart in stability if chart.key != "formatted"]  # no format is asked for
     plays = any(task.episode_parts for task in config.tasks)
     stability = list(map(for_episodes, stability)) if plays else stability
+    if config.sampling.ahead or ready.get("ahead"):
+        stability = [replace(c, healthy=_WHEN_STALE.get(c.key, c.healthy)) for c in stability]
+        place = 1 + [chart.key for chart in stability].index("logprob_gap")
+        stability[place:place] = _AHEAD
     swapped = ("logprob_gap", "length") if _may_have_a_gap(config, ready) else ()
     return {
         "Learning": [*learning, held_out],

@@ -1,11 +1,13 @@
 """A GRPO step: draw problems, sample, grade, compute advantages, update, record.
 
 A distillation takes the same step. Its collector has a teacher, whose log-probs become advantages.
+With `sampling.ahead`, `Grpo.sample` runs for later steps beside the update: see `ahead.py`.
 """
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
 
 from rlcore.algo.advantages import compute_advantages
 from rlcore.algo.loss import PolicyExample, PolicyObjective, token_weights
@@ -13,11 +15,14 @@ from rlcore.algo.objective import Logprobs
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.kinds.attempt import Attempt
+from rlcore.kinds.grpo.ahead import Ahead
 from rlcore.kinds.sampling import Sampling, sampling_for
+from rlcore.rollouts.collector import PhaseProgress
 from rlcore.rollouts.evaluation import PolicyEvaluator
 from rlcore.rollouts.records import Key, Update, rollout_rows, step_metrics, task_metrics, thinned
 from rlcore.rundir import current_events, recorded_measures
-from rlcore.stats.measures import to_record
+from rlcore.rundir.records import MasteryRecord
+from rlcore.stats.measures import Measures, to_record
 from rlcore.tasks.mastery import Mastery
 from rlcore.training.trainer import Trainer, learning_rate
 from rlcore.types import Group
@@ -32,30 +37,47 @@ Batch = dict[Key, PolicyExample]  # what one optimizer step trains on
 def run(attempt: Attempt) -> None:
     with sampling_for(attempt) as sampling:
         grpo = Grpo(attempt, sampling)
-        evaluator = PolicyEvaluator(attempt.config, sampling.mix, attempt.recorder, sampling.collector)
-        attempt.train(sampling.trainer, sampling.mix, evaluator, grpo.step, grpo.resumed)
+        evaluator = PolicyEvaluator(
+            attempt.config, sampling.mix, attempt.recorder, sampling.collector, grpo.before_evaluating
+        )
+        with grpo.ahead or nullcontext():
+            attempt.train(sampling.trainer, sampling.mix, evaluator, grpo.step, grpo.resumed)
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A step's groups, with how the problems and the verifiers stood then. Sampling may have moved on."""
+
+    groups: list[Group]
+    drawn: int
+    left_out: int
+    measures: Measures
+    mastery: MasteryRecord
+    logged: dict[str, float]
+    seconds: float
+    grading_seconds: float
 
 
 class Grpo:
     """The step, and what it remembers from one to the next."""
 
     def __init__(self, attempt: Attempt, sampling: Sampling) -> None:
-        self.attempt, self.config, self.recorder, self.sampling = (
-            attempt,
-            attempt.config,
-            attempt.recorder,
-            sampling,
-        )
-        self._mastery = Mastery(sampling.mix, self.config.groups.skip_mastered, self.config.seed)
+        config, recorder = attempt.config, attempt.recorder
+        self.attempt, self.config, self.recorder, self.sampling = attempt, config, recorder, sampling
+        lag = config.sampling.ahead
+        self.ahead = Ahead(self.sample, lag, config.steps, sampling.engine, recorder) if lag else None
+        self._mastery = Mastery(sampling.mix, config.groups.skip_mastered, config.seed)
+        self._steps_done = 0
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
         self._logged_names: list[str] = []  # all that `log_metric` has been given
 
-    def step(self, step: int) -> None:
-        config, sampling = self.config, self.sampling
-        collector, engine = sampling.collector, sampling.engine
+    def sample(self, step: int, progress: PhaseProgress) -> Sampled:
+        """The first half of a step, which leaves the trainer alone, and so can run ahead of it."""
+        config, sampling, collector = self.config, self.sampling, self.sampling.collector
         started, graded = time.perf_counter(), collector.grading_seconds
 
+        sampling.verifiers.step = step - 1
         sampling.verifiers.take_logged()  # that was an evaluation's
         groups: list[Group] = []
         for draw in range(1 + config.groups.refill_tries):  # further draws replace groups that teach nothing
@@ -68,39 +90,61 @@ class Grpo:
                 config.sampling.temperature,
                 config.sampling.max_tokens,
                 seed=f"{config.seed} {step} {draw}",
-                progress=lambda phase, _: self.recorder.progress(f"Step {step}: {phase}"),
+                progress=progress,
                 nucleus=config.sampling.nucleus,
             )
             groups += [compute_advantages(group, config) for group in scored]
-        sampled = time.perf_counter()
+
+        measures = task_measures(config, collector.graders)
+        by_score = {
+            i for i, label in enumerate(config.task_labels) if label in measures and measures[label].by_score
+        }
+        return Sampled(
+            groups,
+            sampling.mix.drawn,
+            sampling.mix.left_out,
+            measures,
+            self._mastery.end_step(groups, by_score) if config.groups.skip_mastered else {},
+            sampling.verifiers.take_logged(),
+            time.perf_counter() - started,
+            collector.grading_seconds - graded,
+        )
+
+    def step(self, step: int) -> int:
+        config, trainer, engine = self.config, self.sampling.trainer, self.sampling.engine
+        started = time.perf_counter()
+        if self.ahead:
+            sampled, staleness = self.ahead.take(step)
+        else:
+            sampled = self.sample(step, lambda phase, _: self.recorder.progress(f"Step {step}: {phase}"))
+        groups, measures, ready = sampled.groups, sampled.measures, time.perf_counter()
 
         self.recorder.progress(f"Step {step}: updating the model")
         engine.sleep()
-        update = update_policy(config, sampling.trainer, groups, step, engine.importance_cap)
+        update = update_policy(config, trainer, groups, step, engine.importance_cap)
         updated = time.perf_counter()
-        engine.weights_updated(step)
-        sampling.verifiers.step = step
+        (self.ahead or engine).weights_updated(step)
+        self._steps_done = step
 
-        metrics = step_metrics(groups, update, sampled - started, time.perf_counter() - sampled)
-        metrics["grading_seconds"] = collector.grading_seconds - graded
+        metrics = step_metrics(groups, update, ready - started, time.perf_counter() - ready)
+        metrics["grading_seconds"] = min(sampled.grading_seconds, ready - started)
         metrics["syncing_seconds"] = time.perf_counter() - updated
-        metrics["micro_batch_tokens"] = sampling.trainer.micro_batch_tokens
-        metrics["problems_left_out"] = sampling.mix.left_out
-        measures = task_measures(config, collector.graders)
+        if self.ahead:
+            metrics["staleness"], metrics["ahead_seconds"] = staleness, sampled.seconds
+        metrics["micro_batch_tokens"] = trainer.micro_batch_tokens
+        metrics["problems_left_out"] = sampled.left_out
         metrics["tasks"] = task_metrics(config.task_labels, groups, measures)
         if any(len(task.verifiers) > 1 or task.all_verifiers[0].is_reward for task in config.tasks):
             metrics["measures"] = to_record(measures)  # which the config alone does not tell
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
-        if config.groups.skip_mastered:
-            scored_tasks = {i for i, label in enumerate(config.task_labels) if measures[label].by_score}
-            metrics.update(self._mastery.end_step(groups, scored_tasks))
-            if step == 1 and len(scored_tasks) == len(config.tasks):
+            if step == 1 and config.groups.skip_mastered:
                 self.recorder.notice(
                     "groups.skip_mastered skips nothing here, because the rewards are scores with no right "
                     "answer. It needs a verifier that says which answers are correct."
                 )
-        if logged := self._logged():
+        metrics.update(sampled.mastery)
+        if logged := self._logged(sampled.logged):
             metrics["logged"] = logged
         rows = rollout_rows(step, config.task_labels, groups, update)
         share, labels = config.sampling.token_detail, config.task_labels
@@ -108,15 +152,24 @@ class Grpo:
         self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in asked)
         self.recorder.record("step", metrics, step, (thinned(row, share, config.seed) for row in rows))
         self._watch_verifiers(step, groups)
+        return sampled.drawn
+
+    def before_evaluating(self) -> None:
+        """Bring the engine and the verifiers to the latest step, and have them to ourselves."""
+        if self.ahead:
+            self.ahead.catch_up()
+        self.sampling.verifiers.step = self._steps_done
 
     def resumed(self, step: int | None) -> None:
         """Bring the engine and the verifiers to the checkpoint of the step, or with None to the start."""
         sampling, config = self.sampling, self.config
-        sampling.verifiers.step = step or 0
+        self._steps_done = step or 0
         sampling.check_engine(self.attempt, step or 0)
         self.attempt.facts.update(
             {"corrected": bool(sampling.engine.importance_cap), "loss": asdict(config.algorithm.loss)}
         )
+        if self.ahead:
+            self.attempt.facts["ahead"] = config.sampling.ahead
         # What a user's function has paid so far decides which of its scores are correct.
         events = current_events(self.recorder.run, "step", "eval", "set") if step is not None else []
         for event in events if config.groups.skip_mastered else ():
@@ -130,9 +183,9 @@ class Grpo:
                 if measure and (kind == "set") == (index >= len(config.tasks)):
                     feeder.grader.remember(measure)
 
-    def _logged(self) -> dict[str, float | None]:
+    def _logged(self, means: dict[str, float]) -> dict[str, float | None]:
         """With every name so far, so that the latest step tells which charts the run has."""
-        means, known = self.sampling.verifiers.take_logged(), self._logged_names
+        known = self._logged_names
         new = [name for name in means if name not in known]
         if len(known) <= _MOST_LOGGED_NAMES < len(known) + len(new):
             self.recorder.notice(f"log_metric keeps {_MOST_LOGGED_NAMES} names, and leaves out any others.")

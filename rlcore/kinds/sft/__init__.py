@@ -8,7 +8,7 @@ from rlcore.kinds.sft.display import DISPLAY
 
 _OF_ROLLOUTS = (
     *("groups", "algorithm", "sampling.prompts_per_step", "sampling.group_size", "sampling.token_detail"),
-    *("*.reward_correct", "*.reward_wrong", "*.format_bonus"),
+    *("sampling.ahead", "*.reward_correct", "*.reward_wrong", "*.format_bonus"),
 )
 _LABELS = {
     "steps": ("Steps", "Updates, each on a fresh batch of rows."),

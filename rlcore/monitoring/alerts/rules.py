@@ -252,6 +252,10 @@ def repetition(now: Window, first: Window | None) -> Alert | None:
 
 def logprob_gap(now: Window, first: Window | None) -> Alert | None:
     """NeMo RL's thresholds, on the median step: in bfloat16 one odd token can carry a step's mean."""
+    # Where older weights sampled, the gap is what has been learned since.
+    now = Window([row for row in now.rows if not row.get("staleness")])
+    if not now.rows:
+        return None
     gap, ratio, kl = (now.median(key) or 0 for key in ("logprob_gap", "ratio_error", "sampler_kl"))
     is_corrected = now.rows[-1].get("capped_fraction") is not None
     # Sound bfloat16 comes near a KL of 1e-3, and the importance weights are there for that much.
@@ -269,6 +273,25 @@ def logprob_gap(now: Window, first: Window | None) -> Alert | None:
         "native, and then model.dtype float32. If the gap stays, this model's generation is at fault: take "
         "another.",
         now.steps,
+        {"shade": "gap"},
+    )
+
+
+def too_stale(now: Window, first: Window | None) -> Alert | None:
+    stale = Window([row for row in now.rows if row.get("staleness")])
+    if not stale.is_full or (share := stale.median("capped_fraction") or 0) < 0.05:
+        return None
+    # A cap near 1 is reached by any change at all.
+    if (gap := stale.median("logprob_gap") or 0) < 0.25:
+        return None
+    return Alert(
+        "too_stale",
+        "warning",
+        "Sampling runs too far ahead",
+        f"In {stale}, log-probs had moved by {gap:.2g} a token since they were sampled, and the importance "
+        f"weights of {share:.0%} of tokens hit the cap, so the update is only partly corrected.",
+        "Stop the run and resume it with a lower sampling.ahead, or fork it with a lower learning rate.",
+        stale.steps,
         {"shade": "gap"},
     )
 
@@ -314,6 +337,7 @@ FOR_THE_RUN = (
     reward_without_correctness,
     repetition,
     logprob_gap,
+    too_stale,
     verifier_failures,
     non_finite,
 )
