@@ -149,7 +149,7 @@ def test_refills_and_skips_lose_no_problem_over_a_resume_and_an_extension(ahead,
     train(ahead(1, steps=5, **changes), tmp_path / "run")
     run = train(config := ahead(2, steps=8, **changes), tmp_path / "run")
 
-    steps = run.metrics()
+    steps = list(run.metrics())
     assert [row["staleness"] for row in steps] == [0, 1, 0, 1, 1, 0, 1, 2]
     assert sum(row["skipped"] for row in steps) > 0
     assert max(row["groups"] for row in steps) > config.sampling.prompts_per_step
@@ -178,7 +178,7 @@ def test_later_steps_are_sampled_during_an_update_and_a_stop_does_not_wait_for_t
         train(ahead(1, tasks=[task], eval={"problems": 0}), tmp_path / "run", on_event=listen)
     [checkpoint] = current_events(tmp_path / "run", "checkpoint")
     assert (checkpoint.step, checkpoint.data["drawn"]) == (2, 8)
-    assert len(RunDir(tmp_path / "run").metrics()) == 2
+    assert [row["step"] for row in RunDir(tmp_path / "run").metrics()] == [1, 2]
 
 
 def test_it_needs_a_server_and_no_teacher(vary):
