@@ -24,6 +24,7 @@ from rlcore.rollouts.episode import converse, play
 from rlcore.rollouts.transcript import Limits, Transcript
 from rlcore.system.connections import affordable_connections
 from rlcore.system.event_loop import EventLoop
+from rlcore.system.stopping import raise_if_cancelled
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.episodes import episode_messages, episode_row
 from rlcore.types import Completion, Prompt, Request
@@ -181,12 +182,19 @@ class Player:
 def _arrivals(inbox: _Inbox, patience: float | None) -> Iterator[_Wanted | _Ended | Exception]:
     """What has come, and what follows it closely. With None there is nothing else to do but wait for it."""
     if patience is None:
-        yield inbox.get()
+        yield _next(inbox)
     patience = _PATIENCE_SECONDS if patience is None else min(patience, _PATIENCE_SECONDS)
     until = time.monotonic() + _MOST_PATIENCE * patience
     with suppress(Empty):
         while True:
             yield inbox.get(timeout=max(0, min(patience, until - time.monotonic())))
+
+
+def _next(inbox: _Inbox) -> _Wanted | _Ended | Exception:
+    while True:
+        raise_if_cancelled()  # no signal reaches a thread that samples ahead
+        with suppress(Empty):
+            return inbox.get(timeout=0.1)
 
 
 def _deliver(answers: Sequence[tuple[asyncio.Future[Completion], Completion]]) -> None:

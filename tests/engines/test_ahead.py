@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import threading
 
 import pytest
 import torch
@@ -16,6 +17,7 @@ from rlcore.kinds import kind_of
 from rlcore.monitoring.alerts.rules import Window, logprob_gap, too_stale
 from rlcore.rundir import current_events, current_snapshots, read_rows
 from tests import tiny
+from tests.support.episodes import notes, write_code
 from tests.support.runs import interrupt_at, train
 from tests.support.system import wait_for
 
@@ -30,6 +32,27 @@ def right(completions, answer, trainer_state, **_):
     while (here / f"hold-{step}").exists():
         time.sleep(0.02)
     return [float(len(str(each)) % 2) for each in completions]
+"""
+ASKS_AGAIN = """
+import asyncio, pathlib
+
+class Again:
+    def reset(self, **_):
+        note("opened")
+        self.sevens = 0
+
+    async def on_reply(self, text):
+        self.sevens += "7" in text
+        if (pathlib.Path(__file__).parent / "hang").exists():
+            note("hanging")
+            await asyncio.sleep(1000)
+        return "Again."
+
+    def get_reward(self):
+        return self.sevens
+
+    def close(self):
+        note("closed")
 """
 
 
@@ -54,7 +77,8 @@ def rollouts(run):
 
 
 def versions(run):
-    return [{s["policy_version"] for row in rows for s in row["segments"]} for rows in rollouts(run).values()]
+    steps = ([each for row in rows for each in row["segments"]] for rows in rollouts(run).values())
+    return [{each["policy_version"] for each in segments if each["trainable"]} for segments in steps]
 
 
 def problems(run):
@@ -179,6 +203,30 @@ def test_later_steps_are_sampled_during_an_update_and_a_stop_does_not_wait_for_t
     [checkpoint] = current_events(tmp_path / "run", "checkpoint")
     assert (checkpoint.step, checkpoint.data["drawn"]) == (2, 8)
     assert [row["step"] for row in RunDir(tmp_path / "run").metrics()] == [1, 2]
+
+
+@real
+def test_an_episodes_turns_have_one_version_and_a_stop_closes_those_sampled_ahead(ahead, tmp_path):
+    rows = tiny.write_rows(tmp_path / "rows.jsonl", [{"prompt": "Name lucky number."}] * 50)
+    task = {"source": rows, "environment": f"{write_code(tmp_path, ASKS_AGAIN)}:Again", "max_turns": 3}
+    sampling = {"prompts_per_step": 2, "group_size": 3, "max_tokens": 100}
+
+    def stop_once_one_hangs():
+        wait_for(lambda: "hanging" in notes(tmp_path))
+        os.kill(os.getpid(), signal.SIGINT)
+
+    def listen(event):
+        if (event.kind, event.step) == ("step", 3):
+            (tmp_path / "hang").touch()
+            threading.Thread(target=stop_once_one_hangs, daemon=True).start()
+
+    config = ahead(1, sampling, tasks=[task], eval={"problems": 0})
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "run", on_event=listen)
+    run = RunDir(tmp_path / "run")
+    assert max(row["turns"] for row in run.rollouts()) > 1
+    assert versions(run)[:3] == [{0}, {0}, {1}]
+    assert notes(tmp_path).count("opened") == notes(tmp_path).count("closed")
 
 
 def test_it_needs_a_server_and_no_teacher(vary):
