@@ -37,8 +37,10 @@ ASKS_AGAIN = """
 import asyncio, pathlib
 
 class Again:
-    def reset(self, **_):
+    def __init__(self):
         note("opened")
+
+    def reset(self, **_):
         self.sevens = 0
 
     async def on_reply(self, text):
