@@ -20,7 +20,7 @@ class Setting:
     key: str
     title: str
     help: str
-    kind: Literal["text", "lines", "integer", "number", "switch", "choice", "span", "strings"]
+    kind: Literal["text", "lines", "integer", "number", "switch", "choice", "span", "strings", "table"]
     choices: tuple[str, ...]
     default: Any  # None when the setting is required, or has no value unless given
     basic: bool
@@ -54,6 +54,8 @@ def settings_of(section: type[Section], prefix: str = "") -> Iterator[Setting]:
         kinds[str] = "lines" if field.json_schema_extra["long"] else "text"
         if get_origin(annotation) is tuple:
             kinds[annotation] = "strings" if ... in get_args(annotation) else "span"
+        if get_origin(annotation) is dict:
+            kinds[annotation] = "table"
         yield Setting(
             key=prefix + name,
             title=str(field.title),

@@ -77,6 +77,16 @@ def _index(node: Any, part: str, key: str) -> Any:
 def as_text(value: Any) -> str:
     if isinstance(value, list | tuple):
         return json.dumps(value, ensure_ascii=False, default=str) if value else ""
+    if isinstance(value, dict):
+        return _inline(value) if value else ""
     if isinstance(value, float):
         return repr(value).removesuffix(".0").replace("e-0", "e-")
     return "" if value is None else str(value)
+
+
+def _inline(value: Any) -> str:
+    """As TOML on one line."""
+    if isinstance(value, dict):
+        cells = (f"{k if k.isidentifier() else json.dumps(k)} = {_inline(v)}" for k, v in value.items())
+        return f"{{{', '.join(cells)}}}"
+    return json.dumps(value, ensure_ascii=False, default=str)

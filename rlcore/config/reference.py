@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from rlcore.config.fields import Setting, settings_of, tables
 from rlcore.config.schema import RunConfig
-from rlcore.config.sources import BUILT_IN, DatasetSource, Source, VerifierConfig
+from rlcore.config.sources import BUILT_IN, GYM, DatasetSource, Source, VerifierConfig
 from rlcore.config.tasks import SetConfig, TaskConfig, table_class
 
 _INTRODUCTION = """# Settings
@@ -47,7 +47,7 @@ def reference() -> str:
         _table("`[[tasks.verifiers]]` and `[[eval.sets.verifiers]]`", settings_of(VerifierConfig)),
         _table("With a dataset as the source", _added(DatasetSource, Source)),
     ]
-    for source in BUILT_IN:
+    for source in (*BUILT_IN, f"{GYM}NAME"):
         own = _added(table_class(TaskConfig, {"source": source}), TaskConfig)
         sections.append(_table(f'With `source = "{source}"`', own))
     sections += [_table(f"`[{name}]`", settings_of(table)) for name, table in tables().items()]

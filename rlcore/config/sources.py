@@ -1,5 +1,6 @@
 """Where problems come from, and how they are asked and graded: what tasks and evaluation sets share."""
 
+import json
 import os
 from collections.abc import Callable
 from functools import partial
@@ -10,15 +11,25 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rlcore.config.base import Section, Span, setting
 from rlcore.config.episodes import NO_TOOLS, check_agent, check_environment, check_tool, is_server
-from rlcore.config.verifiers import ENVIRONMENT, REWARD_MODEL, TEACHER, VERIFIERS
+from rlcore.config.verifiers import ENVIRONMENT, REASONING_GYM, REWARD_MODEL, TEACHER, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
 from rlcore.plugins.objects import function_name, is_object
 
 TemplateName = Literal[
-    "auto", "answer_tag", "boxed", "answer_line", "choice", "code", "plain", "rlzero_math", "rlzero_code"
+    "auto",
+    "answer_tag",
+    "boxed",
+    "answer_line",
+    "answer_element",
+    "choice",
+    "code",
+    "plain",
+    "rlzero_math",
+    "rlzero_code",
 ]
 LOGGED = "logged:"  # begins the name of a reward that is known only from another trainer's logs
+GYM = f"{REASONING_GYM}:"  # begins the name of a source that is one of its generators
 MOST_VERIFIERS = 16
 Scorer = tuple[object, ...]
 _DATA_SUFFIXES = (".jsonl", ".json", ".ndjson", ".gz", ".csv", ".tsv", ".txt", ".parquet", ".xlsx", ".xls")
@@ -51,8 +62,10 @@ def full_source_name(source: str) -> str:
         raise ValueError("This names a reward function. Give it as a verifier.")
     if is_python(source):
         return _python_name(source)
-    if source.startswith("library:"):
+    if source.startswith(("library:", GYM)):
         return source
+    if source.replace("-", "_").partition(":")[0] == REASONING_GYM:
+        raise ValueError(f"Name one of its generators, as in {GYM}leg_counting.")
     if "/" not in source and "." not in source:
         raise ValueError(
             f"There is no built-in task named {source}. {suggest(source, BUILT_IN)} "
@@ -72,8 +85,8 @@ def full_model_name(name: str) -> str:
 
 def short_name(name: str) -> str:
     """A source or verifier as tables and charts call it."""
-    if name.startswith(LOGGED):
-        return name.removeprefix(LOGGED)
+    if name.startswith((LOGGED, GYM)):
+        return name.partition(":")[2]
     if is_object(name):
         return function_name(name)
     if is_python(name):
@@ -329,7 +342,7 @@ class Source(Section):
     @property
     def origin(self) -> dict[str, Any]:
         """The settings that decide which problems there are."""
-        own = BUILT_IN.get(self.source, DatasetSource)
+        own = source_class(self.source)
         return self.model_dump(include={"source"} | set(own.model_fields) - set(Source.model_fields))
 
 
@@ -446,6 +459,30 @@ class HelpfulReplies(Source):
     """The built-in preference pairs."""
 
 
+class _Options(dict[str, Any]):
+    """A table in a config, which is frozen and can be hashed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self))
+
+
+class ReasoningGym(Source):
+    """One of reasoning-gym's generators, which scores its own problems."""
+
+    template: TemplateName = template_setting("answer_element")
+    verifier: VerifierName = verifier_setting(REASONING_GYM)
+    options: dict[str, Any] | None = setting(
+        None, "Options", "The generator's own settings, as in {min_animals = 2, max_animals = 4}.", basic=True
+    )
+
+    @field_validator("options", mode="plain", json_schema_input_type=dict[str, Any] | None)
+    @classmethod
+    def _a_table(cls, options: Any) -> dict[str, Any] | None:
+        if options and not isinstance(options, dict):
+            raise ValueError("Write a table, as in {min_animals = 2, max_animals = 4}.")
+        return _Options(json.loads(json.dumps(options, default=str))) if options else None
+
+
 BUILT_IN: dict[str, type[Source]] = {
     "arithmetic_chain": ArithmeticChain,
     "sum_digits": SumDigits,
@@ -455,3 +492,7 @@ BUILT_IN: dict[str, type[Source]] = {
     "open_questions": OpenQuestions,
     "helpful_replies": HelpfulReplies,
 }
+
+
+def source_class(source: str) -> type[Source]:
+    return ReasoningGym if source.startswith(GYM) else BUILT_IN.get(source, DatasetSource)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, SerializeAsAny, ValidationInfo, create_model, field_validator
 
 from rlcore.config.base import setting
-from rlcore.config.sources import BUILT_IN, DatasetSource, Source
+from rlcore.config.sources import BUILT_IN, GYM, Source, source_class
 
 S = TypeVar("S", bound=Source)
 
@@ -120,13 +120,13 @@ _PUBLISHED_REWARDS = {
 
 def table_class(role: type[S], table: Any) -> type[S]:
     """The class of a task's or set's table: the role's settings together with its source's."""
-    source = str(table.get("source")) if isinstance(table, dict) else None
-    return _combined(role, source if source in BUILT_IN else None)
+    source = str(table.get("source")) if isinstance(table, dict) else ""
+    return _combined(role, source if source in BUILT_IN else GYM if source.startswith(GYM) else None)
 
 
 @cache
 def _combined(role: Any, source: str | None) -> Any:
-    kind = BUILT_IN.get(source or "", DatasetSource)
+    kind = source_class(source or "")
     defaults = _PUBLISHED_REWARDS.get(source or "", {})
     fields: dict[str, Any] = {
         name: (Annotated[float, role.model_fields[name]], default)
@@ -138,7 +138,7 @@ def _combined(role: Any, source: str | None) -> Any:
 
 # Made now and named here, so that a config can be pickled for another process.
 for _role in (TaskConfig, SetConfig):
-    for _source in (None, *BUILT_IN):
+    for _source in (None, GYM, *BUILT_IN):
         globals()[_combined(_role, _source).__name__] = _combined(_role, _source)
 
 

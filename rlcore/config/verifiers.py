@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rlcore.formats.templates import Asks
 
 REWARD_MODEL, TEACHER, ENVIRONMENT = "reward_model", "teacher", "environment"
+REASONING_GYM = "reasoning_gym"
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ VERIFIERS = {
     "choice": BuiltIn("choice:ChoiceVerifier", "answer", "choice"),
     "code": BuiltIn("code.verifier:CodeVerifier", "program", "code", ("seconds",), probe="sandbox_problem"),
     "instructions": BuiltIn("instructions:InstructionsVerifier"),
+    REASONING_GYM: BuiltIn(
+        "gym:GymVerifier", "answer", "answer_element", ("seconds",), probe="missing_package"
+    ),
     "judge": BuiltIn(
         "judge:JudgeVerifier",
         settings=("seconds", "rubric"),

@@ -70,10 +70,14 @@ def ends_with_answer_line(text: str) -> bool:
     return bool(_ANSWER_LABEL.match(line) and last_answer_line(line))
 
 
-def _last_element(text: str) -> str | None:
+def last_element(text: str) -> str | None:
     """What the last <answer> holds. A stop string may have taken its closing tag."""
     _, tag, after = text.rpartition(_ELEMENT)
     return after.partition("</answer>")[0].strip() or None if tag else None
+
+
+def ends_with_element(text: str) -> bool:
+    return text.count(_ELEMENT) == 1 and text.rstrip().endswith("</answer>") and bool(last_element(text))
 
 
 def _hashes_at(text: str) -> int:
@@ -103,7 +107,7 @@ def labelled_or_bare(text: str) -> str | None:
     places = {
         last_box: box,
         last_tag: text.rfind(_TAG),
-        _last_element: text.rfind(_ELEMENT),
+        last_element: text.rfind(_ELEMENT),
         last_answer_line: max(lines, default=-1),
         _after_hashes: _hashes_at(text),
     }

@@ -96,6 +96,14 @@ TEMPLATES = {
         marker="boxed",
     ),
     "answer_line": _ANSWER_LINE,
+    "answer_element": Template(
+        "answer",
+        "Work step by step, then give only the result between <answer> and </answer>.",
+        "<answer>%</answer>",
+        answers.last_element,
+        answers.ends_with_element,
+        marker="<answer>",
+    ),
     "choice": replace(
         _ANSWER_LINE,
         instruction='Choose one option, and give its letter on a last line that starts with "Answer:".',

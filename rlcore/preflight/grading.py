@@ -87,7 +87,7 @@ def _check_own_answers(assignment: Assignment, problems: list[Problem], grader: 
     written = [
         (problem, assignment.template(problem).state(_one_answer(check.config.name, check.problem)), ())
         for problem, check in single
-        if check.config.name in READS_ANSWER
+        if check.config.name in READS_ANSWER and check.problem.reference  # a puzzle may have many answers
     ]
     programs = [(problem, _program(problem)) for problem, check in single if check.config.name == "code"]
     written += [(problem, f"```python\n{code}\n```", ()) for problem, code in programs if code][

@@ -40,10 +40,12 @@ _DIED = Outcome("error", "the grading process died")
 class Pool:
     """Spreads calls of the module's `handle` over several processes. `seconds` is CPU time."""
 
-    def __init__(self, module: str, seconds: float, memory_bytes: int) -> None:
+    def __init__(
+        self, module: str, seconds: float, memory_bytes: int, environment: Mapping[str, str] | None = None
+    ) -> None:
         self._seconds = seconds
         size = min(8, os.cpu_count() or 1)
-        self._processes = [Process(module, memory_bytes) for _ in range(size)]
+        self._processes = [Process(module, memory_bytes, environment) for _ in range(size)]
         # Last in, first out, so that a process is started only when the running ones are busy.
         self._idle: LifoQueue[Process] = LifoQueue()
         for process in self._processes:

@@ -9,6 +9,7 @@ from rlcore.datasets.source import RowProgress
 from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
+from rlcore.tasks.gym import GymTask
 from rlcore.tasks.shopping import shopping
 from rlcore.tasks.writing import constrained_writing, helpful_reply, open_question
 from rlcore.types import Task
@@ -70,6 +71,8 @@ def open_task(config: sources.Source, progress: RowProgress | None = None, plain
             'helpful_replies makes preference pairs, for a run with kind = "dpo" or "reward_model". '
             "Its questions alone are the task open_questions."
         )
+    if isinstance(config, sources.ReasoningGym):
+        return GymTask(config)
     if isinstance(config, sources.SumDigits):
         return Generated(partial(sum_digits, config))
     if isinstance(config, sources.ArithmeticChain):

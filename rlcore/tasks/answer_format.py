@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import islice
 
 from rlcore.config.sources import Source, VerifierConfig
-from rlcore.config.verifiers import default_template
+from rlcore.config.verifiers import REASONING_GYM, default_template
 from rlcore.formats.chat import is_templated
 from rlcore.formats.templates import TEMPLATES
 from rlcore.plugins import is_python
@@ -60,6 +60,8 @@ def suited_template(source: Source, task: Task, verifiers: Sequence[VerifierConf
     usual = "auto" if verifier == PER_ROW else default_template(verifier)
     if usual == "plain":
         return usual
+    if verifier == REASONING_GYM and not (source.system or source.instruction):
+        return _rewarded_template(verifiers, usual) or usual  # its questions describe what goes in the tags
     problems = list(islice(task.shuffled("format"), _SAMPLE))
     names = {row_template(source, verifiers, problem) for problem in problems}
     if names == {"plain"} and verifier != PER_ROW:

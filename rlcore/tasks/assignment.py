@@ -20,6 +20,7 @@ from rlcore.tasks import open_demonstrations, open_pairs, open_task
 from rlcore.tasks.answer_format import is_overruled, row_template, suited_template
 from rlcore.tasks.episodes import names_own_reward, played_like, with_own_reward
 from rlcore.tasks.following import asked_like, bare_reference, columns_taken, open_set, suited_verifier
+from rlcore.tasks.gym import BadOptions
 from rlcore.types import Problem, Reads, Task
 from rlcore.verifiers.grader import Grader, with_deciders
 from rlcore.verifiers.identity import identity
@@ -115,7 +116,7 @@ class Assignment:
             "template": self.template_name,
             "verifiers": [verifier.name for verifier in self.verifiers],
             "rows": self.task.size,
-            "sha256": self.summary.sha256 if self.summary else None,
+            "sha256": getattr(self.summary or self.task, "sha256", None),
             "python": {name: source_hash(name) for name in names if is_python(name)},
             "modules": {name: module_hashes(name) for name in names if is_python(name)},
             "graders": list(map(identity, self.verifiers)),
@@ -247,7 +248,7 @@ def _knows_the_answer(source: Source, task: Task, function: str) -> bool:
 
 
 def _unreadable(error: UserError, key: str) -> UserError:
-    return UserError(error.message, f"{key}.{error.setting if isinstance(error, NeedsChoice) else 'source'}")
+    return UserError(error.message, f"{key}.{error.setting if isinstance(error, NeedsChoice | BadOptions) else 'source'}")
 
 
 class CannotPlay(UserError):

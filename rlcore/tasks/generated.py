@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from random import Random
 
 from rlcore.config.sources import ArithmeticChain, SumDigits
@@ -19,17 +20,21 @@ class Generated:
     size: None = None
 
     def shuffled(self, seed: str) -> Iterator[Problem]:
-        random = Random(seed)
-        seen: set[str] = set()
-        repeats = 0
-        while repeats < _EXHAUSTED_AFTER:
-            problem = self.make(random)
-            if problem.question in seen:
-                repeats += 1
-            else:
-                repeats = 0
-                seen.add(problem.question)
-                yield problem
+        return distinct(map(self.make, repeat(Random(seed))))
+
+
+def distinct(problems: Iterator[Problem]) -> Iterator[Problem]:
+    """Each question of an endless stream once, until it has no new ones."""
+    seen: set[str] = set()
+    repeats = 0
+    while repeats < _EXHAUSTED_AFTER:
+        problem = next(problems)
+        if problem.question in seen:
+            repeats += 1
+        else:
+            repeats = 0
+            seen.add(problem.question)
+            yield problem
 
 
 def sum_digits(config: SumDigits, random: Random) -> Problem:

@@ -246,6 +246,9 @@ class RunForm:
             menu = self._verifier_menu if names_verifier(key) else menu
             menu = self._reward_model_menu if NAMES_A_MODEL.fullmatch(key) else menu
             value = values.get(key, setting.default)
+            if setting.kind == "table":  # whose keys `values` has one by one
+                holder, name = locate(self.data, key)
+                value = holder.get(name)
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
             if (name := episode_setting(key)) and name not in EPISODE_LIMITS:
                 menu = self._episode_menus[name]
@@ -337,7 +340,7 @@ def _posted_value(post: QueryDict, setting: Setting) -> Any:
         return None
     if setting.kind == "span" or episode_setting(setting.key) == "tools":
         return texts
-    return parse_value(texts[0]) if setting.kind == "strings" else texts[0]
+    return parse_value(texts[0]) if setting.kind in ("strings", "table") else texts[0]
 
 
 def _switched(listed: str, table: Table, source: str, recipe: str, earlier: Table) -> tuple[Table, Table]:
@@ -347,6 +350,7 @@ def _switched(listed: str, table: Table, source: str, recipe: str, earlier: Tabl
     The settings that the user left alone take the new source's defaults.
     """
     own = _own(listed, table, recipe, earlier)
+    own.pop("options", None)  # each generator has its own
     return _of_recipe(listed, source, recipe) | _fitting(listed, own, source), own
 
 

@@ -125,7 +125,7 @@ class Grid:
 
 
 def _can_vary(setting: Setting) -> bool:
-    return setting.key != "kind" and setting.kind not in ("lines", "strings")
+    return setting.key != "kind" and setting.kind not in ("lines", "strings", "table")
 
 
 def _label(values: dict[str, str]) -> str:

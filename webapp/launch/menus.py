@@ -5,12 +5,13 @@ from django import forms
 from rlcore import plugins
 from rlcore.config import servers
 from rlcore.config.episodes import BUILT_IN_TOOLS, NO_TOOLS, SERVER
-from rlcore.config.sources import BUILT_IN, HelpfulReplies
+from rlcore.config.sources import BUILT_IN, GYM, HelpfulReplies
 from rlcore.config.verifiers import ENVIRONMENT, TEACHER, VERIFIERS
 from rlcore.datasets import library, offers_demonstrations, offers_pairs
 from rlcore.datasets.demonstrations import offers_problems
 from rlcore.kinds.reward_model import REWARD_MODEL
 from rlcore.units import percent
+from rlcore.verifiers.gym import generator_names
 from webapp.runs.models import Run
 
 Menu = dict[str, dict[str, str]]  # the label of each value, by group
@@ -34,6 +35,7 @@ def source_menu(reads: str = "problems") -> Menu:
         "Library": _datasets(suited),
         "Prompts of pairs, for a reward model or the judge": _datasets(prompts),
         "Plugins": _plugins("task"),
+        "reasoning-gym": {GYM + name: name for name in (generator_names() if reads == "problems" else ())},
     }
 
 

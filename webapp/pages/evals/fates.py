@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from rlcore.config.sources import BUILT_IN
+from rlcore.config.sources import DatasetSource
 from rlcore.config.verifiers import READS_ANSWER
 from rlcore.verifiers.exact import normalised
 from rlcore.verifiers.math.numbers import read_number
@@ -153,7 +153,7 @@ def _doubtable(run: Run, set_name: str) -> dict[str, str]:
         if label in graders
         else "math"
         for label, source in zip(labels, sources, strict=True)
-        if source.source not in BUILT_IN
+        if isinstance(source, DatasetSource)
     }
 
 
