@@ -248,7 +248,9 @@ def _knows_the_answer(source: Source, task: Task, function: str) -> bool:
 
 
 def _unreadable(error: UserError, key: str) -> UserError:
-    return UserError(error.message, f"{key}.{error.setting if isinstance(error, NeedsChoice | BadOptions) else 'source'}")
+    return UserError(
+        error.message, f"{key}.{error.setting if isinstance(error, NeedsChoice | BadOptions) else 'source'}"
+    )
 
 
 class CannotPlay(UserError):

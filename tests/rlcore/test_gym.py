@@ -29,7 +29,9 @@ def config_of(name, **settings):
 
 
 def problems(name, count=1, seed="", **settings):
-    return list(islice(open_assignment(config_of(name, **settings), "problems", 0).task.shuffled(seed), count))
+    return list(
+        islice(open_assignment(config_of(name, **settings), "problems", 0).task.shuffled(seed), count)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +104,12 @@ def test_the_names_that_are_offered_are_those_that_it_registers():
         ("codeio", None, "source", "outside any sandbox"),
         ("leg_counting", {"max_animal": 3}, "options", "Did you mean max_animals"),
         ("leg_counting", {"max_animals": "few"}, "options", "max_animals cannot be 'few'"),
-        ("leg_counting", {"min_animals": 9, "max_animals": 2}, "options", "refuses these options: max_animals"),
+        (
+            "leg_counting",
+            {"min_animals": 9, "max_animals": 2},
+            "options",
+            "refuses these options: max_animals",
+        ),
         ("leg_counting", {"seed": 1}, "options", "run's seed decides"),
     ],
 )
