@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from rlcore.config import to_data, to_toml, validate
+from rlcore.config.episodes import BUILT_IN_TOOLS
 from rlcore.preflight.machine import this_machine
 from rlcore.preflight.static import inspect
 from rlcore.system.home import private_folder
@@ -53,11 +54,13 @@ def with_task(config, **settings):
 def test_the_form_offers_what_is_installed_and_takes_what_is_ticked(owner):
     page = owner.get(URL)
     tools = re.findall(r'name="tasks.0.tools" value="(.*?)"', page.text)
-    assert tools == ["calculator", "python", "plugin:shop.lookup", "server:wiki"]
+    assert tools == [*BUILT_IN_TOOLS, "plugin:shop.lookup", "server:wiki"]
     assert all(f'<option value="{name}"' in page.text for name in ("server:game", "plugin:shop.solve"))
     assert (KEY in page.text, "<b>word" in page.text) == (False, False)
     assert not exported(owner, page).has_episodes
-    ticked = submit(owner, page, "refresh", {"tasks.0.tools": tools[::3], "tasks.0.max_turns": "2"})
+    ticked = submit(
+        owner, page, "refresh", {"tasks.0.tools": [tools[0], tools[-1]], "tasks.0.max_turns": "2"}
+    )
     [task] = exported(owner, ticked).tasks
     assert (task.tools, task.max_turns) == (("calculator", "server:wiki"), 2)
 

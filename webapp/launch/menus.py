@@ -20,6 +20,7 @@ _REWARD_MODELS_OFFERED = 200  # the newest
 TOOL_SUMMARIES = {
     "calculator": "Exact arithmetic.",
     "python": "An interpreter in a sandbox.",
+    "price": "Looks up a price, for the task shopping.",
     NO_TOOLS: "Single answers, even if the tasks have episodes.",
 }
 _OFFERS = {"problems": offers_problems, "pairs": offers_pairs, "demonstrations": offers_demonstrations}
