@@ -1,6 +1,6 @@
 """Users' own rewards, tasks, tools, environments and agents. Their code runs only in child processes."""
 
-from rlcore.plugins.analysis import columns_read, keywords_taken, module_hashes
+from rlcore.plugins.analysis import keywords_taken, module_hashes
 from rlcore.plugins.names import Plugin, available, is_python, source_hash
 from rlcore.plugins.objects import is_missing, is_object
 from rlcore.plugins.rows import task_rows
@@ -8,7 +8,6 @@ from rlcore.plugins.rows import task_rows
 __all__ = [
     "Plugin",
     "available",
-    "columns_read",
     "is_missing",
     "is_object",
     "is_python",

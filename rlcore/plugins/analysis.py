@@ -69,33 +69,6 @@ def keywords_taken(name: str, offered: bool = False) -> frozenset[str]:
     return frozenset(taken - left_out)
 
 
-def columns_read(name: str) -> frozenset[str] | None:
-    """The columns that an environment's `reset` may read, spelled as in the row or as Python names.
-
-    None where it could be any, as it can for an agent, a server and a name that leads nowhere.
-    """
-    try:
-        if objects.is_object(name):
-            return objects.find(name).columns
-        code = locate(name, "environment")
-        module = ast.parse(code.content)
-    except (UserError, SyntaxError, ValueError):  # starting the environment says so
-        return None
-    attribute = source.defining_file(code.module, code.attribute)[1] if code.module else code.attribute
-    # A factory may choose among classes, and a base from another file may come first with a reset of its own.
-    while (kind := source.classes(module).get(attribute)) and attribute not in source.assigned(module):
-        if reset := source.functions(ast.Module(kind.body, [])).get("reset"):
-            return None if reset.decorator_list else columns_shown(reset)
-        module.body.remove(kind)
-        attribute = ast.unparse(kind.bases[0]) if kind.bases else ""
-    return None
-
-
-def columns_shown(reset: source.Function | ast.Lambda) -> frozenset[str] | None:
-    shown = keywords_shown(reset)
-    return None if shown is None else frozenset(shown - {"self"})
-
-
 def _reward_source(name: str) -> tuple[str, list[ast.Module]]:
     """A reward function's name in its file, and that file and its local modules, parsed."""
     try:

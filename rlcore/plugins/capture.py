@@ -15,7 +15,7 @@ from typing import Any
 import cloudpickle
 
 from rlcore.errors import UserError
-from rlcore.plugins.analysis import columns_shown, keywords_shown, strings_in
+from rlcore.plugins.analysis import keywords_shown, strings_in
 from rlcore.plugins.definitions import Definition, definition, nested
 from rlcore.plugins.fingerprint import CACHED, LOCKS, Fingerprint, fingerprint
 from rlcore.plugins.objects import PythonObject, register
@@ -39,7 +39,7 @@ def episode_names(callables: Sequence[Callable[..., Any]]) -> list[str]:
     names = []
     for place, (each, found) in enumerate(zip(callables, fingerprints, strict=True)):
         digest = hashlib.sha256(repr([found.digest, _docstrings(each, found)]).encode()).hexdigest()
-        given = replace(_described(each, found, content), place=place, digest=digest, columns=_columns(each))
+        given = replace(_described(each, found, content), place=place, digest=digest)
         names.append(register(given))
     return names
 
@@ -54,7 +54,6 @@ def _described(function: Any, found: Fingerprint, content: bytes) -> PythonObjec
         digest=found.digest,
         parts=found.parts,
         keywords=frozenset(_keywords(function, found, strings)),
-        columns=None,
         strings=tuple(strings),
         files=frozenset([_PICKLED_FILE, *(code.co_filename for code, _ in found.functions)]),
     )
@@ -70,15 +69,6 @@ def _docstrings(function: Any, found: Fingerprint) -> list[str]:
         if is_method and not code.co_name.startswith("_") and code.co_name not in HOOKS:
             texts += code.co_consts[:1]
     return [inspect.cleandoc(text) for text in texts if isinstance(text, str)]
-
-
-def _columns(maker: Any) -> frozenset[str] | None:
-    while isinstance(maker, partial):
-        maker = maker.func
-    code = getattr(getattr(maker, "reset", None), "__code__", None) if inspect.isclass(maker) else None
-    if code and not code.co_flags & (inspect.CO_VARKEYWORDS | inspect.CO_VARARGS):
-        return frozenset(_parameters(code) - {"self"})
-    return columns_shown(node) if code and (node := definition(code)) else None
 
 
 def _called(function: Any) -> str:

@@ -28,7 +28,6 @@ class PythonObject:
     digest: str
     parts: Mapping[str, str]  # the digests of what it uses, by name, each before whatever uses it
     keywords: frozenset[str]  # that it may read
-    columns: frozenset[str] | None  # that an environment's reset may read, if they are known
     strings: tuple[str, ...]
     files: frozenset[str]  # of the user's own code, as tracebacks name them
 

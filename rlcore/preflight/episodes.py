@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rlcore.config import RunConfig
+from rlcore.config.episodes import is_server
 from rlcore.envs.base import Env, Outage, Outcome, Row, Schema
 from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint
 from rlcore.envs.opening import Providers
@@ -27,6 +28,7 @@ from rlcore.tasks.mix import Feeder
 from rlcore.types import Episode, Message, Problem
 
 _MOST_SECONDS = 60.0
+_SEEDS = 6
 _MADE_UP: dict[str, Any] = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 _ROOM_TO_THINK = 3  # times the tokens of the made-up episode, whose turns and results are as short as can be
 
@@ -36,6 +38,7 @@ class _Opening:
     messages: Sequence[Message]
     tools: Sequence[Schema]
     outcome: Outcome | None = None  # that of an episode in which nothing is done, if it has one
+    is_fixed: bool = False  # whether the environment begins alike under every seed that was tried
 
 
 def rehearse(
@@ -77,6 +80,13 @@ def rehearse(
     prompt = examples[0].trained[0]
     findings = list(_check_room(config, feeder, prompt, len(examples[-1].tokens) - prompt))
     findings += _check_offer(config, assignment, opening.tools)
+    if opening.is_fixed:
+        message = (
+            f"The rows of {assignment.label} are copies, and its environment began {_SEEDS} episodes in just "
+            "the same way. If it is meant to draw a problem for each, they will all be the same one."
+        )
+        fix = "Draw it with `random`, or take it from the row. A global counter or iterator does not move on."
+        findings.append(Finding("warning", "same_episode", message, fix, key))
     if outcome := opening.outcome:
         episode = Episode((*opening.messages, answer), (start,), "finished", **vars(outcome))
         # A function may well count on what a real episode would have done.
@@ -91,12 +101,24 @@ def _seconds(assignment: Assignment) -> float:
 
 
 async def _open(assignment: Assignment, problem: Problem) -> _Opening:
-    providers, env = Providers(assignment.config, makes_calls=False), Env()
+    providers, source = Providers(assignment.config, makes_calls=False), assignment.config
+    is_own = source.environment and not is_server(source.environment)  # whose state can be seen
+    draws = is_own and assignment.summary and assignment.summary.copies
+    try:
+        await providers.start()
+        first = await _begin(assignment, problem, providers.episode(0, 1000))
+        for seed in range(1, _SEEDS) if draws else ():
+            if await _begin(assignment, problem, providers.episode(seed, 1000)) != first:
+                return first
+        return replace(first, is_fixed=bool(draws and first.outcome))
+    finally:
+        await providers.close()
+
+
+async def _begin(assignment: Assignment, problem: Problem, env: Env) -> _Opening:
     messages = episode_messages(assignment.template(problem), problem)
     row = episode_row(problem, messages)
     try:
-        await providers.start()
-        env = providers.episode(0, 1000)
         async with asyncio.timeout(_seconds(assignment)):
             await env.open()
             if assignment.config.agent:
@@ -107,7 +129,6 @@ async def _open(assignment: Assignment, problem: Problem) -> _Opening:
             return opening
     finally:
         await env.close()
-        await providers.close()
 
 
 async def _first_request(env: Env, row: Row) -> _Opening:

@@ -35,10 +35,10 @@ def episode_row(problem: Problem, messages: Sequence[Message]) -> dict[str, Any]
 
 
 def with_own_reward(source: Source) -> Source:
-    """The source with its environment's or agent's reward among its verifiers. On auto, it has no other."""
+    """The source with its environment's or agent's reward among its verifiers. It replaces the default."""
     if names_own_reward(source):
         return source
-    if (source.verifier, source.verifiers) == ("auto", ()):
+    if not source.verifiers and source.verifier in ("auto", type(source).model_fields["verifier"].default):
         return source.model_copy(update={"verifier": ENVIRONMENT})
     first, *rest = source.all_verifiers
     if not rest and first.threshold is None and source.threshold is not None:  # it stays the one that decides

@@ -13,6 +13,7 @@ from numbers import Real
 from typing import Any
 
 from rlcore.envs.base import Outage
+from rlcore.envs.hosted.forking import generators_among, reseed
 from rlcore.envs.hosted.frames import Named
 from rlcore.envs.hosted.schemas import tool_schema
 from rlcore.errors import UserError
@@ -62,8 +63,8 @@ class Loaded:
 class Calls:
     """One episode's use of that code. `finished` waits for what an async function returns."""
 
-    def __init__(self, loaded: Loaded, finished: Callable[[Any], Any]) -> None:
-        self._loaded, self._finished = loaded, finished
+    def __init__(self, loaded: Loaded, finished: Callable[[Any], Any], seed: int) -> None:
+        self._loaded, self._finished, self._seed = loaded, finished, seed
         self._tools = dict(loaded.tools)
         self.environment: Any = None
 
@@ -71,6 +72,8 @@ class Calls:
         if not (given := self._loaded.named.environment) or self.environment is not None:
             return
         self.environment = self._run(f"Making {given.attribute}", self._loaded.factory)
+        # TRL makes an instance once and resets it often, so its own generators move on between episodes.
+        reseed(generators_among(list(getattr(self.environment, "__dict__", {}).values())), self._seed)
         if not self._has("reset"):
             raise Outage(
                 f"{given.attribute} makes {type(self.environment).__name__}, which has no reset method. "

@@ -27,9 +27,9 @@ _TURN_SECONDS = 0.5
 class Episode(ABC):
     """One thread runs the user's code. Another listens, so that the end is heard while that code hangs."""
 
-    def __init__(self, number: int, connection: socket.socket, loaded: Loaded) -> None:
-        self._number, self._socket = number, connection
-        self._calls = Calls(loaded, self._finished)
+    def __init__(self, number: int, connection: socket.socket, loaded: Loaded, seed: int) -> None:
+        self._number, self._socket, self._seed = number, connection, seed
+        self._calls = Calls(loaded, self._finished, seed)
         self._requests: SimpleQueue[bytes] = SimpleQueue()
         self._is_ending = self._is_busy = False
         self._closing = threading.Lock()  # never released, so close() runs once
@@ -113,8 +113,10 @@ class Episode(ABC):
 class ProcessEpisode(Episode):
     """Runs the user's code on the main thread of a fork of the host."""
 
-    def __init__(self, number: int, connection: socket.socket, loaded: Loaded, forker: Forker) -> None:
-        super().__init__(number, connection, loaded)
+    def __init__(
+        self, number: int, connection: socket.socket, loaded: Loaded, seed: int, forker: Forker
+    ) -> None:
+        super().__init__(number, connection, loaded, seed)
         self._forker, self._pid = forker, os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Future[Any] | None = None
@@ -173,8 +175,7 @@ class ThreadEpisode(Episode):
     _loop: ClassVar[asyncio.AbstractEventLoop | None] = None
     _resetting = threading.Lock()
 
-    def start(self, seed: int) -> None:
-        self._seed = seed
+    def start(self) -> None:
         if ThreadEpisode._loop is None:
             ThreadEpisode._loop = asyncio.new_event_loop()
             threading.Thread(target=_run_for_ever, args=[ThreadEpisode._loop], daemon=True).start()

@@ -10,7 +10,7 @@ import random
 import stat
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,7 +41,7 @@ class Forker:
         self._written = [each for each in everything if type(each) in writers]
         self._flush()  # or each fork would write it again
         seed_all(0)  # numpy imports its random module at first use, which each fork would repeat
-        self._generators = _generators()
+        self._generators = generators_among(gc.get_objects())
         gc.freeze()  # a collection in a fork would copy every page
 
     def after_fork(self, seed: int) -> None:
@@ -56,13 +56,7 @@ class Forker:
                 os.close(own)
         if (torch := sys.modules.get("torch")) and torch.get_num_threads() > 1:
             torch.set_num_threads(1)  # OpenMP would wait for threads that a fork does not have
-        for generator in self._generators:  # or every episode would draw the same numbers from it
-            if isinstance(generator, random.Random):
-                generator.seed(f"{seed} {generator.random()}")
-            elif hasattr(generator, "manual_seed"):
-                generator.manual_seed(hash((seed, generator.initial_seed())) % 2**63)
-            else:
-                generator.state = type(generator)([seed % 2**64, generator.random_raw()]).state
+        reseed(self._generators, seed)
         seed_all(seed)
 
     def before_exit(self) -> None:
@@ -100,17 +94,27 @@ def _finish_imports() -> None:
             _ = client.chat.completions
 
 
-def _generators() -> list[Any]:
-    """The random generators that the import has made: Python's, numpy's and torch's."""
+def generators_among(values: list[Any]) -> list[Any]:
+    """The random generators of Python, numpy and torch that are among the values, or that one holds."""
     kinds: tuple[type, ...] = (random.Random,)
-    everything = gc.get_objects()
     if numpy := sys.modules.get("numpy"):
         kinds += (numpy.random.BitGenerator,)
-    if torch := sys.modules.get("torch"):  # its generators are listed only by what holds them
+    if torch := sys.modules.get("torch"):
         kinds += (torch.Generator,)
-        everything += gc.get_referents(*everything)
-    wanted = {kind for kind in set(map(type, everything)) if issubclass(kind, kinds)} - {random.SystemRandom}
-    return list({id(each): each for each in everything if type(each) in wanted}.values())
+    values = [*values, *gc.get_referents(*values)]
+    wanted = {kind for kind in set(map(type, values)) if issubclass(kind, kinds)} - {random.SystemRandom}
+    return list({id(each): each for each in values if type(each) in wanted}.values())
+
+
+def reseed(generators: Iterable[Any], seed: int) -> None:
+    """Mix the episode's seed into each, or every episode would draw the same numbers from it."""
+    for generator in generators:
+        if isinstance(generator, random.Random):
+            generator.seed(f"{seed} {generator.random()}")
+        elif hasattr(generator, "manual_seed"):
+            generator.manual_seed(hash((seed, generator.initial_seed())) % 2**63)
+        else:
+            generator.state = type(generator)([seed % 2**64, generator.random_raw()]).state
 
 
 def open_files() -> dict[int, os.stat_result]:

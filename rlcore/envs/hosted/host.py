@@ -159,7 +159,7 @@ class Host:
         ours, theirs = socket.socketpair()
         pid = 0
         if self._forker is None:
-            ThreadEpisode(number, theirs, self._loaded).start(seed)
+            ThreadEpisode(number, theirs, self._loaded, seed).start()
         else:
             with theirs:
                 if (pid := os.fork()) == 0:
@@ -177,7 +177,7 @@ class Host:
             for link in (self._trainer, *self._episodes.values()):
                 link.socket.close()
             forker.after_fork(seed)
-            ProcessEpisode(number, connection, self._loaded, forker).serve()
+            ProcessEpisode(number, connection, self._loaded, seed, forker).serve()
         except BaseException as error:
             sys.excepthook(type(error), error, error.__traceback__)
         finally:

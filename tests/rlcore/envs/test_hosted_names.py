@@ -10,7 +10,7 @@ from rlcore.config import load_config
 from rlcore.config.objects import config_of
 from rlcore.errors import UserError
 from rlcore.kinds.card import without_folders
-from rlcore.plugins import available, columns_read, module_hashes, source_hash
+from rlcore.plugins import available, module_hashes, source_hash
 from rlcore.plugins.names import locate
 from rlcore.types import Episode, Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
@@ -73,13 +73,6 @@ def test_plugins_are_listed_by_kind_and_serve_only_as_that(lab):
     assert list(module_hashes("plugin:lab.Vault")) == ["elsewhere.py"]
 
 
-def test_the_columns_that_reset_reads_are_known_only_where_it_shows_them(lab):
-    assert columns_read("plugin:lab.Vault") == columns_read(f"{lab}:Harder") == {"code", "hint"}
-    for name in ["Open", "Mixed", "make", "solve", "Gone"]:
-        assert columns_read(f"{lab}:{name}") is None
-    assert columns_read("server:games") is None
-
-
 def test_an_installed_environment_is_played(tmp_path, monkeypatch):
     (tmp_path / "lab-1.dist-info").mkdir()
     (tmp_path / "lab-1.dist-info/METADATA").write_text("Name: lab\nVersion: 1")
@@ -94,7 +87,7 @@ def test_an_installed_environment_is_played(tmp_path, monkeypatch):
             return await env.reset({"code": "12"})
 
     assert [(each.name, each.kind) for each in available()] == [("plugin:safe", "environment")]
-    assert (asyncio.run(play()), columns_read("plugin:safe")) == ("12", {"code"})
+    assert asyncio.run(play()) == "12"
 
 
 def test_files_are_found_beside_the_config_and_shared_without_their_folders(lab):
@@ -161,7 +154,6 @@ def test_a_notebooks_objects_are_played_and_still_share_their_variables():
     config = notebook_config()
     [task] = config.tasks
     assert list(config.python_objects) == ["tasks.0.verifier", "tasks.0.tools.1", "tasks.0.environment"]
-    assert columns_read(task.environment) == {"code"}
 
     async def play():
         async with (

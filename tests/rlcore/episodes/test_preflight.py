@@ -83,3 +83,27 @@ def test_the_sample_gives_the_share_of_valid_calls(tmp_path):
     [finding] = [each for each in result["findings"] if each["code"] == "few_valid_calls"]
     assert f"({share:.0%})" in finding["message"]
     assert json.loads(json.dumps(result))["groups"][0]["rollouts"][0]["conversation"]
+
+
+@pytest.mark.parametrize(
+    ("draw", "is_fixed"),
+    [("self.own.random()", False), ("self.numpys.random()", False), ("next(COUNTER)", True)],
+)
+def test_an_environment_that_draws_one_problem_every_time_is_found(tmp_path, draw, is_fixed):
+    code = f"""
+    import itertools, random, numpy
+    COUNTER = itertools.count()
+
+    class Drawing:
+        def __init__(self):
+            self.own, self.numpys = random.Random(0), numpy.random.default_rng(0)
+
+        def reset(self, **row):
+            self._secret = {draw}
+
+        def get_reward(self):
+            return 0
+    """
+    task = {"environment": f"{write_code(tmp_path, code)}:Drawing", "template": "auto"}
+    findings = inspect(episode_config(tmp_path, ANSWERS, task, [{"prompt": "Play."}] * 100)).findings
+    assert ("same_episode" in {each.code for each in findings}) == is_fixed
