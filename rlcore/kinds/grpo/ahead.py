@@ -76,7 +76,8 @@ class Ahead(Generic[T]):
         self._thread.join(_CLOSING_SECONDS)
 
     def _submit(self, job: Callable[[], Any]) -> Future[Any]:
-        self._jobs.put((job, future := Future()))
+        future: Future[Any] = Future()
+        self._jobs.put((job, future))
         return future
 
     def _result(self, future: Future[Any]) -> Any:
