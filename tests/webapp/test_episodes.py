@@ -90,6 +90,7 @@ def test_each_filter_finds_what_a_scan_would(run, owner, played, rows):
             assert owner.get(f"/api/runs/{run.pk}/evals?{query}").json()["count"] == len(answers)
             page = owner.get(f"/runs/{run.pk}/evaluation/?{query}")
             assert {each["id"] for each in page.context["problems"]} == {a["problem_id"] for a in answers}
+    assert '<option value="explode"' in owner.get(f"/runs/{run.pk}/explorer/").text
     assert sum(any(map(passes, rows)) for passes in FILTERS.values()) >= 8
     assert owner.get(f"/api/runs/{run.pk}/rollouts?error=oops").json()["error"]["code"] == "invalid_request"
     assert "<b>Ending</b> was ignored" in owner.get(f"/runs/{run.pk}/explorer/?ending=x").text

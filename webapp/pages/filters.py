@@ -48,6 +48,8 @@ def score(value: float | None) -> str:
 @register.filter
 def brief_time(seconds: float) -> str:
     """A call may take a millisecond, or minutes."""
+    if seconds < 1e-4:
+        return "< 0.1 ms"
     if seconds >= 10:
         return units.duration(seconds)
     return f"{seconds:.1f} s" if seconds >= 0.9995 else f"{1000 * seconds:.{int(seconds < 0.001)}f} ms"

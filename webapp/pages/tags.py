@@ -65,6 +65,7 @@ def laid_out(context: Context, episode: Transcript, sample: Any, tokens: Shaded 
     focus = Focus(
         is_whole=bool(context.get("alone")),
         ends=8 if isinstance(sample, dict) else Focus.ends,  # there is no page to load the rest from
+        question=getattr(sample, "question", ""),
         entries=context.get("entries"),
         wanted=wanted if isinstance(wanted, EpisodeFilter) else EpisodeFilter(),
         shaded=tokens.turns if isinstance(tokens, Shaded) else {},

@@ -174,16 +174,6 @@ class Run(models.Model):
         latest = self.events.filter(kind="step").order_by("seq").values_list("data", flat=True).last()
         return sorted(latest.get("logged", ())) if latest and self.kind.is_ours else []
 
-    @cached_property
-    def tools(self) -> list[str]:
-        """Those that the model called in the first and the latest steps, and in the latest evaluations."""
-        steps = self.events.filter(kind="step").values_list("data__episodes__tools", flat=True)
-        called = chain(steps.order_by("seq")[:20], steps.order_by("-seq")[:100])
-        names = {name for tools in called for name in tools or ()}
-        answers = self.answers.exclude(episode=None).order_by("-step").values_list("episode", flat=True)
-        names |= {call["tool"] for episode in answers[:100] for call in json.loads(episode)["calls"]}
-        return sorted(filter(None, names))
-
     @property
     def has_results(self) -> bool:
         return self.events.filter(kind__in=("step", "eval", "set")).exists()

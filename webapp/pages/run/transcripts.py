@@ -29,6 +29,7 @@ class Focus:
     entries: range | None = None  # only these, for a page that has the others
     wanted: EpisodeFilter = field(default_factory=EpisodeFilter)
     shaded: Mapping[int, SafeString] = field(default_factory=dict)  # tokens, by their message's place
+    question: str = ""  # which the page shows, so that a match in it need not unfold the prompt
     is_compared: bool = False
     parting: int | None = None  # the first entry in which it differs from the episode beside it
     marks: Mapping[int, SafeString] = field(default_factory=dict)  # on that entry's `texts`, by index
@@ -86,7 +87,10 @@ def lay_out(episode: Transcript, focus: Focus, typesetter: Typesetter) -> Layout
         unset, typesetter.show_together([(t.source, t.may_set) for t in unset], focus.is_whole), strict=True
     ):
         text.shown = shown
-    if any(item["parts"] or any(text.shown.matches for text in item["texts"]) for item in prompt):
+    is_found = any(text.shown.matches for item in prompt for text in item["texts"])
+    if any(item["parts"] for item in prompt) or (
+        is_found and not any(typesetter.search.spans(focus.question))
+    ):
         prompt, items = [], [*prompt, *items]
     return Layout(prompt, items, state, focus.parting == len(entries))
 
