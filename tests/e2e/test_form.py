@@ -169,7 +169,7 @@ def test_the_verifiers_page_reads_a_sentence_or_says_what_it_looked_for(visit, p
 
 def test_an_episodes_limits_show_once_a_tool_is_ticked(page, visit):
     visit("/runs/new/")
-    page.get_by_text("Tools, environment or agent").click()
+    page.get_by_text("Tools, environment or agent", exact=True).click()
     expect(page.get_by_label("Turn limit")).to_be_hidden()
     page.get_by_role("checkbox", name="calculator").check()
     page.get_by_label("Turn limit").fill("3")

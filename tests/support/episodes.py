@@ -14,7 +14,7 @@ from rlcore.config import validate
 from tests import tiny
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     """A turn that calls a tool, in the plain format."""
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 

@@ -1,0 +1,51 @@
+"""Whole runs with the sandbox, an MCP server and an OpenEnv server."""
+
+import sys
+from contextlib import AsyncExitStack
+
+import pytest
+
+from rlcore.system.event_loop import EventLoop
+from tests.support import mcp_server
+from tests.support.episodes import call, episode_config
+from tests.support.runs import train
+from tests.support.servers import Guessing, configure
+from tests.support.system import require
+
+KEY = "a-key-for-this-test"
+RESULTS = {
+    call("python", code="6 * 7"): "42",
+    call("variable", name="GIVEN"): "[hidden]",
+    call("step", guess="1"): "Wrong.",
+    call("step", guess="7"): "Right.",
+}
+
+
+@pytest.mark.slow
+def test_a_run_uses_all_three_at_once_and_stores_no_key(tmp_path, monkeypatch):
+    require("bubblewrap", "bwrap")
+    monkeypatch.setenv("NOTES", KEY)
+    game, stack = Guessing(capacity=2), AsyncExitStack()
+    task = {"tools": ["python", "server:notes"], "environment": "server:game"}
+    sampling = {"max_tokens": 6000, "max_prompt_tokens": 4000}
+    config = episode_config(tmp_path, dict.fromkeys(RESULTS, 1), task, sampling=sampling)
+    with EventLoop() as loop:
+        address = loop.run(stack.enter_async_context(game.serving()))
+        command = [sys.executable, mcp_server.__file__]
+        configure(
+            notes={"kind": "mcp", "command": command, "env": {"GIVEN": "${NOTES}"}, "shared": True},
+            game={"kind": "openenv", "address": address, "headers": {"X-Key": "${NOTES}"}},
+        )
+        try:
+            run = train(config, tmp_path / "run")
+            assert not game.sessions
+        finally:
+            loop.run(stack.aclose())
+    rows, seen = list(run.rollouts()), set()
+    for row in rows:
+        results = [message["content"] for message in row["conversation"] if message["role"] == "tool"]
+        seen |= set(results)
+        assert row["reward"] == results.count("Right.") - results.count("Wrong.") / 4
+    assert (len(rows), seen) == (8, set(RESULTS.values()))
+    stored = b"".join(path.read_bytes() for path in run.path.rglob("*") if path.is_file())
+    assert (KEY.encode() in stored, address.encode() in stored) == (False, False)
