@@ -278,7 +278,7 @@ def _settled(value: Number) -> Fraction:
 
 def _round(value: Number, places: Number = Fraction(0)) -> Number:
     """Halves go away from zero, as taught in school."""
-    if abs(places) > MAX_DIGITS:
+    if abs(_whole(places)) > MAX_DIGITS:
         raise OverflowError
     scale = Fraction(10) ** _whole(places)
     return math.floor(abs(_settled(value)) * scale + Fraction(1, 2)) / scale * (-1 if value < 0 else 1)
@@ -289,7 +289,7 @@ def _trigonometric(function: Callable[[Number], float]) -> Callable[[Number], fl
         value = function(angle)
         if abs(value) > 1e15:  # the tangent of a right angle
             raise ValueError
-        return 0.0 if abs(value) < 1e-15 * min(abs(angle), 1e3) else value  # sin(pi) is 0
+        return 0.0 if abs(value) < 1e-15 * min(math.fabs(angle), 1e3) else value  # sin(pi) is 0
 
     return of
 

@@ -33,7 +33,7 @@ SCHEMA: Schema = {
 SECONDS = 10.0
 _INTERRUPT_SECONDS = 0.5  # for code to give way to a KeyboardInterrupt, which spares its variables
 _MOST_OPEN = 4096
-_MOST_IDLE = 128  # sandboxes kept for later episodes, since starting one takes far longer than a call
+_IDLE_BYTES = 16 * 1024**2  # allowed for each sandbox that is kept for later, as starting one is slow
 _FILES_EACH = 4
 _REPLY_BYTES = 65_536
 _SHORT_OUTPUT = 200  # characters. After more, an error comes first, or the limit on a result would hide it
@@ -236,7 +236,7 @@ class _Session:
         finally:
             for each in (self.channel, self.theirs, self.output):
                 each.close()
-            if ending and len(self.interpreter.idle) < _MOST_IDLE:
+            if ending and len(self.interpreter.idle) * _IDLE_BYTES < self.interpreter.memory_bytes:
                 self.interpreter.idle.append(self.sandbox)
             else:
                 self.sandbox.close()

@@ -13,7 +13,7 @@ from mcp import Client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import CONNECTION_CLOSED, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR
+from mcp_types import CONNECTION_CLOSED, INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, Tool
 
 from rlcore.config.servers import Server
 from rlcore.envs.base import Outage, Result, Schema
@@ -48,7 +48,8 @@ class Session:
         self._connected()
 
     async def tools(self) -> tuple[Schema, ...]:
-        client, cursor, tools = self._connected(), None, {}
+        client, cursor = self._connected(), None
+        tools: dict[str, Tool] = {}
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 for _ in range(_MOST_PAGES if client.server_capabilities.tools else 0):

@@ -146,8 +146,8 @@ class Session:
             with suppress(ConnectionClosed):  # it may have said why before it closed
                 await self._socket.send(json.dumps({"type": kind} | ({} if data is None else {"data": data})))
             reply = json.loads(await self._socket.recv())
-        except ConnectionClosed as error:
-            raise self._sessions.outage(f"the connection was lost ({error})") from None
+        except ConnectionClosed as closed:
+            raise self._sessions.outage(f"the connection was lost ({closed})") from None
         except (ValueError, RecursionError):
             reply = None
         match reply:

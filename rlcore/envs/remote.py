@@ -26,7 +26,7 @@ def _inlined(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...
         return [_inlined(each, definitions, within) for each in schema]
     if not isinstance(schema, Mapping):
         return schema
-    written = {}
+    written: dict[str, Any] = {}
     for key, value in schema.items():
         if key == "$ref" and (name := str(value).removeprefix("#/$defs/")) in definitions:
             is_endless = name in within or len(within) > 4

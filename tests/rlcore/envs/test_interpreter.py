@@ -11,7 +11,7 @@ import pytest
 
 from rlcore.envs.base import Outage, Result
 from rlcore.envs.interpreter import Interpreter
-from tests.support.system import require
+from tests.support.system import require, running, wait_for
 
 
 @asynccontextmanager
@@ -154,3 +154,20 @@ def test_it_works_with_more_than_a_thousand_files_open():
                     os.close(descriptor)
 
     assert [each[1].text for each in asyncio.run(main())] == list(map(str, range(20)))
+
+
+def test_a_frozen_interpreter_dies_with_a_run_that_is_killed():
+    require("bubblewrap", "bwrap")
+    script = """import asyncio, rlcore.envs.interpreter as i
+async def main():
+    episode = i.Interpreter().episode(0, 10)
+    await episode.call("python", {"code": "1"})
+    print(flush=True)
+    await asyncio.sleep(60)
+asyncio.run(main())"""
+    with running([sys.executable, "-c", script], stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        processes = psutil.Process(run.pid).children(recursive=True)
+        run.kill()
+    assert len(processes) == 3
+    wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in processes), 30)

@@ -64,7 +64,7 @@ def _explained(error: BaseException) -> str:
     """The traceback through the model's own code. Other frames would show the machine's paths."""
     traceback.clear_frames(error.__traceback__)  # after a MemoryError, they hold the memory
     frames = [
-        (frame.filename, frame.lineno, frame.name, frame.line)
+        (frame.filename, frame.lineno or 0, frame.name, frame.line)
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename.startswith(_PREFIX)
     ]
