@@ -8,9 +8,11 @@ import shutil
 from html import escape, unescape
 
 import pytest
+from django.contrib.auth.models import User
+from django.urls import reverse
 
 from rlcore import RunDir, UserError
-from rlcore.config import to_toml
+from rlcore.config import to_data, to_toml
 from rlcore.datasets.demonstrations import read_messages
 from rlcore.datasets.run_demonstrations import RunDemonstrations
 from rlcore.datasets.run_pairs import RunPairs
@@ -22,6 +24,7 @@ from rlcore.rundir import current_events
 from rlcore.rundir.exports import table_lines
 from rlcore.rundir.transcript import transcript_of
 from tests.support.played import MARKUP
+from webapp.pages.rescore.starting import start_rescore
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, sections_of
 from webapp.runs.episode_tags import tags_of
@@ -224,3 +227,11 @@ def test_the_model_page_and_the_card_say_that_it_had_tools(run, owner, played):
     assert "An agent wrote every prompt" in card
     assert "Look a word up" not in card
     assert str(played.path.parent) not in card + report_html(played)
+
+
+def test_a_rescore_lists_whole_episodes(run, owner):
+    data = to_data(run.config)
+    data["tasks"][0]["verifiers"] = [{"name": "auto", "weight": 3}]
+    job = start_rescore(run, data, 1, False, User.objects.get())
+    page = owner.get(reverse("rescored", args=[run.pk, job.pk]))
+    assert len(page.context["page"]) == page.text.count('class="transcript"') > 0
