@@ -59,6 +59,14 @@ def test_an_unknown_layout_asks_for_the_columns_without_a_second_upload(owner):
     assert started.url not in owner.get("/datasets/").text
 
 
+def test_rows_for_an_environment_need_no_prompt_and_are_shown_by_their_columns(owner):
+    started = upload(owner, "a.csv", f"seed,level\n1,{MARKUP}\n2,easy\n")
+    assert "an environment or an agent supplies the prompt" in finish(owner, started).text
+    page = finish(owner, owner.post(f"{started.url}retry/", {"prompt_column": "none"})).text
+    assert "seed: 2, level: easy" in page
+    assert MARKUP not in page
+
+
 def test_a_workbook_asks_for_its_sheet_and_decimal_mark_and_both_can_be_changed(owner):
     book = xlsx(
         Old=[["question", "answer"], ["a", 1]], New=[["Sums"], ["question", "answer"], ["b", "1,125"]]

@@ -68,6 +68,7 @@ class Grpo:
         self.ahead = Ahead(self.sample, lag, config.steps, sampling.engine, recorder) if lag else None
         self._mastery = Mastery(sampling.mix, config.groups.skip_mastered, config.seed)
         self._steps_done = 0
+        self._waited = 0.0  # seconds, for sampling to end before an evaluation. The next step counts them
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
         self._logged_names: list[str] = []  # all that `log_metric` has been given
@@ -112,7 +113,7 @@ class Grpo:
 
     def step(self, step: int) -> int:
         config, trainer, engine = self.config, self.sampling.trainer, self.sampling.engine
-        started = time.perf_counter()
+        started, self._waited = time.perf_counter() - self._waited, 0.0
         if self.ahead:
             sampled, staleness = self.ahead.take(step)
         else:
@@ -157,7 +158,9 @@ class Grpo:
     def before_evaluating(self) -> None:
         """Bring the engine and the verifiers to the latest step, and have them to ourselves."""
         if self.ahead:
+            started = time.perf_counter()
             self.ahead.catch_up()
+            self._waited += time.perf_counter() - started
         self.sampling.verifiers.step = self._steps_done
 
     def resumed(self, step: int | None) -> None:
