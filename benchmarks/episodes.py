@@ -157,7 +157,7 @@ def _with_trl(config: RunConfig, rows: list[Any], prompts: int, micro_batch: int
             config.model.name,
             args=settings,
             train_dataset=datasets.Dataset.from_list(rows),
-            environment_factory=Trail,
+            environment_factory=Trail,  # type: ignore[arg-type]
             callbacks=[clock := Clock()],
         )
         trainer.remove_callback(PrinterCallback)

@@ -141,7 +141,7 @@ def to_toml(config: RunConfig) -> str:
 
 def each_value(data: dict[str, Any]) -> dict[str, Any]:
     """Config data by dotted key, with a key for each tool."""
-    values = {}
+    values: dict[str, Any] = {}
     for key, value in flatten(data).items():
         is_tools = key.endswith(".tools") and isinstance(value, list)
         values |= {f"{key}.{index}": tool for index, tool in enumerate(value)} if is_tools else {key: value}

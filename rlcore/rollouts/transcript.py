@@ -11,7 +11,18 @@ from dataclasses import dataclass, field, replace
 
 from rlcore.envs.base import Outage, Outcome
 from rlcore.models.turns import Context, Turn, TurnEncoder
-from rlcore.types import Branch, Call, Completion, Ending, Episode, Message, Request, Segment, Tokens
+from rlcore.types import (
+    Branch,
+    Call,
+    Completion,
+    Ending,
+    Episode,
+    FinishReason,
+    Message,
+    Request,
+    Segment,
+    Tokens,
+)
 
 Sample = Callable[[Request], Awaitable[Completion]]
 
@@ -164,7 +175,7 @@ class Transcript:
             state=outcome.state,
             pickled=outcome.pickled,
         )
-        finish = "length" if self.ending == "token_limit" else "stop"
+        finish: FinishReason = "length" if self.ending == "token_limit" else "stop"
         return Completion(branches[0].segments if branches else (), self._text, finish, episode)
 
     def _require_room(self, prompt_tokens: int) -> None:
