@@ -103,6 +103,13 @@ class DemonstrationFeeder(Feeder):
             return f"the row is over {self.most_tokens:,} tokens ({fix})"
         return super()._unfit(prompt)
 
+    def _unfit_to_hold_out(self, prompt: Prompt) -> str | None:
+        """An episode can be played with no solution, and GRPO after this run holds out the same ones."""
+        assert isinstance(prompt, Demonstrated)
+        return (
+            super()._unfit(prompt) if self.assignment.offer and not prompt.examples else self._unfit(prompt)
+        )
+
     def _objection(self, problem: Problem) -> str | None:
         return None if problem.demonstration else super()._objection(problem)
 

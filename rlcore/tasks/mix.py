@@ -53,12 +53,12 @@ class BaseFeeder(ABC):
     @abstractmethod
     def prompt(self, problem: Problem) -> Prompt: ...
 
-    def usable(self, problems: Iterable[Problem]) -> Iterator[Prompt]:
+    def usable(self, problems: Iterable[Problem], held_out: bool = False) -> Iterator[Prompt]:
         misses = 0
         for problem in problems:
             try:
                 prompt = self.prompt(problem)
-                reason = self._unfit(prompt)
+                reason = self._unfit_to_hold_out(prompt) if held_out else self._unfit(prompt)
             except RefusedPrompt as error:
                 hint = " (try no worked examples)" * bool(self.examples)
                 reason = f"the model's chat template refuses them: {error}{hint}"
@@ -81,6 +81,9 @@ class BaseFeeder(ABC):
 
     def _unfit(self, prompt: Prompt) -> str | None:
         return self._too_long() if len(prompt.token_ids) > self.longest else None
+
+    def _unfit_to_hold_out(self, prompt: Prompt) -> str | None:
+        return self._unfit(prompt)
 
     @abstractmethod
     def _too_long(self) -> str: ...
@@ -154,7 +157,7 @@ class Split:
 
         feeder.examples = pick_examples(config, feeder.assignment, taken, feeder.notify)
         self.reserved = {example.split_key for example in feeder.examples}
-        candidates = self._prompts(f"eval {config.eval.seed}", self.reserved)
+        candidates = self._prompts(f"eval {config.eval.seed}", self.reserved, held_out=True)
         if (summary := feeder.assignment.summary) and summary.shared:
             candidates = _once_each(candidates)  # or both halves could have every prompt
         found = list(islice(candidates, 2 * held_out))
@@ -203,9 +206,10 @@ class Split:
             list(first_pass())
         yield from (map(self.feeder.prompt, Random(seed).sample(subset, len(subset))) for seed in seeds)
 
-    def _prompts(self, seed: str, reserved: set[str]) -> Iterator[Prompt]:
+    def _prompts(self, seed: str, reserved: set[str], held_out: bool = False) -> Iterator[Prompt]:
         problems = self._task.shuffled(seed)
-        return self.feeder.usable(p for p in problems if p.split_key not in reserved and not self._taken(p))
+        free = (p for p in problems if p.split_key not in reserved and not self._taken(p))
+        return self.feeder.usable(free, held_out)
 
 
 def _once_each(prompts: Iterator[Prompt]) -> Iterator[Prompt]:

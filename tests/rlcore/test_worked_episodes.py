@@ -130,14 +130,17 @@ def test_the_start_trains_on_the_very_tokens_that_an_episode_has(tmp_path, chat)
 
 def test_rows_without_a_call_are_left_out_and_the_rest_are_played_to_evaluate(tmp_path):
     rows = [{"question": f"Clips {i}?", "answer": HALF if i % 4 else "It is 72.\n#### 72"} for i in range(24)]
-    config = validate(to_data(supervised(tmp_path, rows)) | {"eval": {"problems": 2}})
+    config = validate(to_data(supervised(tmp_path, rows)) | {"eval": {"problems": 6}})
     report = inspect(config)
     [finding] = [each for each in report.findings if each.code == "no_calls"]
     assert (finding.severity, "6 of the 24 problems" in finding.message) == ("warning", True)
     shown = [part["text"] for part in report.prompts[0]["sequences"][0] if part["trained"]]
     assert shown[0] == f"She sold 48/2 =\n{call('calculator', expression='48/2')}</s>"
     run = train(config, tmp_path / "out")
-    assert [(row["ending"], row["correct"]) for row in run.evals()] == [("finished", True)] * 4
+    assert [(row["ending"], row["correct"]) for row in run.evals()] == [("finished", True)] * 12
+    after = train(validate(to_data(config) | {"kind": "eval"}), tmp_path / "after")
+    assert {row["problem_id"] for row in run.evals()} == {row["problem_id"] for row in after.evals()}
+    assert any("It is" in rows[int(row["question"][6:-1])]["answer"] for row in run.evals())
 
 
 @pytest.mark.parametrize(

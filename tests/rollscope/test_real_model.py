@@ -26,6 +26,15 @@ def test_quickstart_gains_twenty_points(tmp_path):
     assert max(row["logprob_gap"] for row in run.metrics()) < 1e-3
 
 
+def test_a_few_supervised_steps_teach_the_calls_that_grpo_then_samples(tmp_path):
+    start = ["steps=8", "rows_per_step=2", 'settings=["eval.problems=0", "checkpoint.every=0"]']
+    small = ["steps=1", "eval.problems=0", "sampling.prompts_per_step=1", "checkpoint.every=0"]
+    run = train("tools", tmp_path, *small, *(f"supervised_start.{each}" for each in start))
+    [step] = run.metrics()
+    assert step["episodes"]["tools"]["price"]["calls"] >= 4
+    assert step["logprob_gap"] < 1e-3
+
+
 @pytest.mark.parametrize("recipe", ["sum-digits", "arithmetic-chain"])
 def test_the_published_recipes_run_on_the_small_model(recipe, tmp_path):
     small = ["model.name=HuggingFaceTB/SmolLM2-135M-Instruct", "sampling.prompts_per_step=1"]
