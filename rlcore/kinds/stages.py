@@ -41,7 +41,7 @@ def has_start(config: RunConfig) -> bool:
 def start_of(config: RunConfig) -> RunConfig:
     """The config of its supervised start. A fault in that is raised under the key that caused it."""
     start, whole = config.supervised_start, to_data(config)
-    data = shared_settings(whole) | {"kind": SFT.name, "steps": start.steps}
+    data: dict[str, Any] = shared_settings(whole) | {"kind": SFT.name, "steps": start.steps}
     data["sampling"] = {k: v for k, v in data["sampling"].items() if SFT.uses(f"sampling.{k}")}
     data["tasks"] = [{k: v for k, v in task.items() if SFT.uses(f"tasks.0.{k}")} for task in data["tasks"]]
     if start.demonstrations:

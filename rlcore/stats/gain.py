@@ -64,12 +64,18 @@ def _leniently_right(answer: Answer) -> bool:
     return bool(answer["correct"] or answer["lenient_correct"])
 
 
+def _uses_tools(side: Sequence[Answer]) -> bool:
+    return any(not call["error"] for row in side for call in row.get("calls") or ())
+
+
 def _shares(sides: Matched) -> dict[str, float]:
     """One problem's change, shared between the kinds of wrong answer that its better side has less of."""
     old, new = (sum(row["correct"] for row in side) / len(side) for side in sides)
     if old == new:
         return {}
     worse, better = sides if new > old else sides[::-1]
+    if _uses_tools(better) and not _uses_tools(worse):  # without them, no room or format would have helped
+        return {"other": new - old}
     had, has = (Counter(_why_wrong(row) for row in side if not row["correct"]) for side in (worse, better))
     fewer = {cause: max(0.0, had[cause] / len(worse) - has[cause] / len(better)) for cause in CAUSES}
     # A cut-off answer can be right too, so the limit explains only as many as no longer reach it.

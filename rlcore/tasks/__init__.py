@@ -10,7 +10,7 @@ from rlcore.plugins import is_python, keywords_taken
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
 from rlcore.tasks.gym import GymTask
-from rlcore.tasks.shopping import shopping
+from rlcore.tasks.shopping import Shop
 from rlcore.tasks.writing import constrained_writing, helpful_reply, open_question
 from rlcore.types import Task
 
@@ -78,5 +78,5 @@ def open_task(config: sources.Source, progress: RowProgress | None = None, plain
     if isinstance(config, sources.ArithmeticChain):
         return Generated(partial(arithmetic_chain, config))
     if isinstance(config, sources.Shopping):
-        return Generated(partial(shopping, config))
+        return Shop(config)
     return Generated(_WITHOUT_SETTINGS[config.source])
