@@ -186,6 +186,12 @@ def test_a_gain_that_is_not_in_solving_says_so(causes, caveat, words, samples):
     assert compare(after, before)["caveat"] == caveat
 
 
+def test_a_model_that_took_up_its_tools_did_not_only_learn_to_finish():
+    before = [answer(i, False, finish_reason="length", calls=[{"error": "malformed"}]) for i in range(20)]
+    result = compare(before, [answer(i, True, calls=[{"error": None}]) for i in range(20)])
+    assert (result["caveat"], result["gain_by"]["other"]) == (None, 20)
+
+
 @pytest.mark.parametrize("samples", [1, 3])
 @pytest.mark.parametrize(("lenient", "caveat"), [(False, None), (True, "format only")])
 def test_answers_that_are_still_cut_off_did_not_learn_to_finish(lenient, caveat, samples):
