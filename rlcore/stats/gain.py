@@ -65,7 +65,9 @@ def _leniently_right(answer: Answer) -> bool:
 
 
 def _uses_tools(side: Sequence[Answer]) -> bool:
-    return any(not call["error"] for row in side for call in row.get("calls") or ())
+    """Whether any call reached its tool. An index of the rows has that as `uses_tools`, without the calls."""
+    errors = (call["error"] for row in side for call in row.get("calls") or ())
+    return any(row.get("uses_tools") for row in side) or any(each in (None, "exception") for each in errors)
 
 
 def _shares(sides: Matched) -> dict[str, float]:

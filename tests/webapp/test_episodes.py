@@ -28,6 +28,7 @@ from webapp.pages.rescore.starting import start_rescore
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, sections_of
 from webapp.runs.episode_tags import tags_of
+from webapp.runs.evaluations import rows_of
 from webapp.scheduler.queue import enqueue
 from workers.ingest import ingest
 
@@ -171,6 +172,13 @@ def test_the_dashboard_the_report_and_trackers_have_the_same_numbers(run, played
         lookups,
         0,
     )
+
+
+def test_a_verdict_knows_from_the_index_which_answers_used_a_tool(run):
+    assert {row["uses_tools"] for row in rows_of(run, 0)} == {False}
+    for error, used in (("malformed", False), ("exception", True), (None, True)):
+        run.answers.update(tags=tags_of({"calls": [{"tool": "add", "error": error}], "ending": "finished"}))
+        assert {row["uses_tools"] for row in rows_of(run, 0)} == {used}
 
 
 def test_a_run_without_episodes_has_none_of_this(indexed, owner):

@@ -4,13 +4,16 @@ from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from django.db.models import Case, Q, When
 from django.db.models.fields.json import KT
 
 from rlcore.rundir import recorded_measures, upgrade
 from rlcore.rundir.records import Ready
+from rlcore.rundir.transcript import NO_TOOL
 from rlcore.stats.scores import best_step as best_of
 from rlcore.stats.verdict import VERDICT_FIELDS, compare, why_no_verdict
 from rlcore.verifiers.identity import Identity, grading_difference, recorded_graders
+from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.models import Run
 
 
@@ -66,7 +69,8 @@ def best_step(steps: dict[int, Listed]) -> int | None:
 
 
 def rows_of(run: Run, step: int, name: str = "") -> list[Any]:
-    rows = run.answers.filter(step=step, set=name).values("pk", *VERDICT_FIELDS)
+    uses_tools = Case(When(Q(tags=None) | EpisodeFilter(NO_TOOL).condition, then=False), default=True)
+    rows = run.answers.filter(step=step, set=name).values("pk", *VERDICT_FIELDS, uses_tools=uses_tools)
     return sorted(rows, key=itemgetter("pk"))
 
 
