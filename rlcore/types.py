@@ -194,6 +194,7 @@ class Episode:
     waiting_seconds: float = 0.0  # for its tools, environment or agent
     failure: str = ""  # why it has no score, after a crash or at the time limit
     reward: float | None = None  # the environment's or the agent's own
+    forfeit: str = ""  # why its agent gave none after a limit, and it has the lowest of its batch
     state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
     pickled: bytes = b""  # the environment, for a reward function's process. It is never stored
     tools: tuple[dict[str, Any], ...] = ()  # the schemas of those that the model was offered
@@ -219,6 +220,11 @@ class Completion:
     def branches(self, prompt_ids: Tokens) -> tuple[Branch, ...]:
         """Every sequence to train on, given the problem's prompt. An episode has prompts of its own."""
         return self.episode.branches if self.episode else (Branch(prompt_ids, self.segments),)
+
+    @property
+    def all_token_ids(self) -> Tokens:
+        """The tokens after the prompt, of every branch in turn."""
+        return tuple(chain.from_iterable(branch.token_ids for branch in self.branches(())))
 
     @cached_property
     def written(self) -> Tokens:

@@ -90,7 +90,8 @@ def _earned(rollout: Rollout, task: TaskConfig) -> dict[str, float]:
 def _rewarded(rollout: Rollout, task: TaskConfig, config: RunConfig, shorten: bool) -> Rollout:
     if rollout.score.value is None:
         return rollout
-    length, limit = len(rollout.completion.written), config.sampling.max_tokens
+    limit = config.sampling.max_tokens
+    length = min(len(rollout.completion.written), limit)  # an agent's concurrent calls can pass it
     parts = _earned(rollout, task)
     if task.format_bonus and rollout.score.correct and rollout.formatted:
         parts["format"] = task.format_bonus

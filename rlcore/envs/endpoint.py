@@ -167,6 +167,7 @@ class _Definition(BaseModel):
     name: str
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    returns: Any = Field(None, alias="return")  # transformers' schemas have it
 
 
 class _Tool(BaseModel):
@@ -206,6 +207,7 @@ class _Body(BaseModel):
                     "name": each.name,
                     "description": each.description or "",
                     "parameters": {"type": "object", "properties": {}} | (each.parameters or {}),
+                    **({"return": each.returns} if each.returns else {}),
                 },
             }
             for each in (tool.function for tool in self.tools or () if self.tool_choice != "none")

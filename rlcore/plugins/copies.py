@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from copy import deepcopy
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 
@@ -17,16 +17,41 @@ from rlcore.plugins.loading import FAILURES, files_run, module_of
 from rlcore.system.secrets import HIDDEN, redact
 
 STATE_CHARACTERS = 32_000  # every episode's is stored
+NOT_KEPT = "(not kept)"  # in a state, the names of the attributes and properties that it lacks
 COPY_BYTES = 4 * 1024**2  # every episode's is in memory until it is graded
+_MOST_PICKED = 100  # items of a dict, from which those that can be pickled are picked
 _KEY = re.compile(r"(api|access|auth|secret|private)[_-]?(key|token)$|^authorization$", re.I | re.M)
 
 
-class StandIn(SimpleNamespace):
-    """An environment of which only some attributes are at hand."""
+class Missing:
+    """Stands for a value that was not kept. A reward that uses it fails, where a default would hide that."""
+
+    def __init__(self, why: str) -> None:
+        self._why = why
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise RuntimeError(self._why)
 
     def __getattr__(self, name: str) -> Any:
-        raise AttributeError(
-            f"the environment's {name} was not kept: a run stores only small attributes that JSON can hold"
+        if name.startswith("_"):  # pickle asks for those
+            raise AttributeError(name)
+        self._refuse()
+
+    __bool__ = __call__ = __contains__ = __eq__ = __float__ = __getitem__ = __iter__ = __len__ = _refuse
+    __ge__ = __gt__ = __le__ = __lt__ = __str__ = __int__ = __neg__ = _refuse
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+
+
+class StandIn(SimpleNamespace):
+    """An environment of which only the stored attributes are at hand."""
+
+    @classmethod
+    def of(cls, state: Mapping[str, Any]) -> "StandIn":
+        stored = deepcopy(dict(state))
+        why = "was not kept: a run stores only small numbers, texts, lists and dicts, and no properties"
+        return cls(
+            **{name: Missing(f"the environment's {name} {why}") for name in stored.pop(NOT_KEPT, ())},
+            **stored,
         )
 
 
@@ -35,7 +60,7 @@ def state_of(environment: Any) -> dict[str, Any]:
 
     So is what JSON would change, such as a tuple: a reward must fail on that, and not give another score.
     """
-    classes = reversed(type(environment).__mro__)
+    classes = type(environment).__mro__[::-1]
     defaults = {
         name: value for kind in classes for name, value in vars(kind).items() if _is_default(name, value)
     }
@@ -46,12 +71,17 @@ def state_of(environment: Any) -> dict[str, Any]:
                 state[name], sizes[name] = stored, len(name) + len(text)
     kept = _smallest(sizes, STATE_CHARACTERS)
     state = {name: value for name, value in state.items() if name in kept}
+    properties = (
+        name for kind in classes for name, value in vars(kind).items() if isinstance(value, property)
+    )
+    if lacking := sorted({*_attributes(environment), *properties} - state.keys()):
+        state[NOT_KEPT] = lacking
     everything = "\n".join(_strings(state))
     return state if redact(everything) == everything and not _KEY.search(everything) else _redacted(state)
 
 
 def pickled_copy(environment: Any) -> bytes:
-    """Its class and attributes. Those that cannot be pickled are left out, and the largest until it fits."""
+    """Its class and attributes. What cannot be pickled is `Missing`, as are the largest until it fits."""
     attributes, sizes = _attributes(environment), {}
     with suppress(*FAILURES):
         return _dumps(environment, type(environment), attributes)
@@ -60,24 +90,39 @@ def pickled_copy(environment: Any) -> bytes:
         least = len(_dumps(environment, kind, {}))
     except FAILURES:
         kind, least = None, 0
+
+    def missing(name: str) -> Missing:
+        return Missing(
+            f"the environment's {name} is not in its copy, since it cannot be pickled or is too large"
+        )
+
+    def copyable(name: str, value: Any, depth: int = 3) -> Any:
+        with suppress(*FAILURES):
+            _dumps(environment, None, {name: value})
+            return value
+        if type(value) is dict and depth and len(value) <= _MOST_PICKED:
+            return {key: copyable(f"{name}[{key!r}]", each, depth - 1) for key, each in value.items()}
+        return missing(name)
+
+    attributes = {name: copyable(name, value) for name, value in attributes.items()}
     for name, value in attributes.items():
         with suppress(*FAILURES):
             sizes[name] = len(_dumps(environment, kind, {name: value})) - least
-    kept = _smallest(sizes, COPY_BYTES - least - 1024)
+    kept = _smallest(sizes, COPY_BYTES - least - 1024 - 256 * len(attributes))
     with suppress(*FAILURES):
-        return _dumps(environment, kind, {name: each for name, each in attributes.items() if name in kept})
+        return _dumps(environment, kind, {n: v if n in kept else missing(n) for n, v in attributes.items()})
     return b""
 
 
 def restored(pickled: bytes, state: Mapping[str, Any]) -> Any:
     """The copy, or else a stand-in with the state. This runs the user's code."""
     if not pickled:
-        return StandIn(**deepcopy(dict(state))) if state else None
+        return StandIn.of(state) if state else None
     try:
         return _Unpickler(io.BytesIO(pickled)).environment()
     except FAILURES as error:
         print(f"An environment's copy did not load, so only its state is given: {error!r}", file=sys.stderr)
-        return StandIn(**deepcopy(dict(state)))
+        return StandIn.of(state)
 
 
 class _Bounded(io.BytesIO):

@@ -7,6 +7,7 @@ import asyncio
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from typing import Any
 
 from rlcore.config import RunConfig
@@ -29,6 +30,7 @@ from rlcore.types import Episode, Message, Problem
 
 _MOST_SECONDS = 60.0
 _SEEDS = 6
+_HOOKS = ("get_reward", "on_reply")
 _MADE_UP: dict[str, Any] = {"integer": 1, "number": 1, "boolean": True, "array": [], "object": {}}
 _ROOM_TO_THINK = 3  # times the tokens of the made-up episode, whose turns and results are as short as can be
 
@@ -205,6 +207,17 @@ def _check_offer(config: RunConfig, assignment: Assignment, tools: Sequence[Sche
     is_set = assignment.index >= len(config.tasks)
     fix = 'To ask it without them, set its tools to ["none"].' if is_set else "Nothing to fix."
     yield Finding("info", "episodes", message, fix)
+    own = f"{assignment.key}.{'agent' if source.agent else 'environment'}"
+    if lack := assignment.lacks_own_reward:
+        message = f"{lack}, so the verifier {assignment.main_verifier} grades the model's last turn."
+        fix = f"If that is meant, set the verifier to {assignment.main_verifier}."
+        yield Finding("warning", "no_own_reward", message, fix, own)
+    for name in (tool["function"]["name"] for tool in tools if source.environment):
+        if not is_server(str(source.environment)) and (meant := get_close_matches(name, _HOOKS, 1, 0.87)):
+            message = f"The model is offered {name} as a tool, which looks like a misspelt {meant[0]}."
+            yield Finding(
+                "error", "misspelt_method", message, f"Call it {meant[0]}, or something unlike it.", own
+            )
     if tools and source.max_turns == 1 and not source.environment:
         message = f"With one turn, the model never sees what a tool of {assignment.label} returns."
         yield Finding("warning", "episode_budget", message, "Allow 2 turns or more.", key)

@@ -23,7 +23,7 @@ from rlcore.rollouts.records import grading_fields
 from rlcore.rundir import RunDir
 from rlcore.stats.measures import Measure
 from rlcore.tasks.answer_format import row_template
-from rlcore.types import Completion, Group, Problem, Progress, Prompt, Rollout, Score, Segment
+from rlcore.types import Completion, Group, Problem, Progress, Prompt, Rollout, Score, Segment, Tokens
 from rlcore.verifiers.grader import Grade, Grader, Known
 from rlcore.verifiers.registry import PER_ROW, Verifiers, unavailable
 
@@ -123,8 +123,7 @@ class Regrader:
             firsts = {row["problem_id"]: row for row in own.values()}
             problems = {name: self._problem(plan, row) for name, row in firsts.items()}
             responses = [
-                (problems[row["problem_id"]], _written(row), tuple(row.get("token_ids") or ()))
-                for row in own.values()
+                (problems[row["problem_id"]], _written(row), _token_ids(row)) for row in own.values()
             ]
             known = [_known(plan, old, problems[row["problem_id"]], row) for row in own.values()]
             grades = new.grade(responses, known, list(map(recorded_episode, own.values())))
@@ -201,6 +200,10 @@ def _template(plan: Plan, problem: Problem) -> Template:
 
 def _written(row: Row) -> str:
     return (row.get("prefill") or "") + row["text"]
+
+
+def _token_ids(row: Row) -> Tokens:
+    return tuple(token for each in (row, *row.get("branches", ())) for token in each.get("token_ids") or ())
 
 
 def _known(plan: Plan, old: Grader, problem: Problem, row: Row) -> Known:

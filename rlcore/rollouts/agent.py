@@ -3,6 +3,7 @@
 import json
 import time
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from rlcore.envs.base import Env, Outage, Row
@@ -10,7 +11,8 @@ from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint, Refusal
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.models.turns import Context
 from rlcore.rollouts.transcript import LimitReached, Reply, Transcript
-from rlcore.types import Call, Message
+from rlcore.system.secrets import redact
+from rlcore.types import Call, Completion, Message
 
 # Past a limit the model has nothing more to say, so that the agent can wind up and give its reward.
 _MOST_EMPTY_REPLIES = 32
@@ -34,9 +36,10 @@ class AgentEpisode:
         try:
             async with endpoint.episode(self.complete) as (base_url, api_key):
                 await env.solve(row, base_url, api_key)
-        except Outage:
-            if not self._failure and self._transcript.ending == "finished":  # or the limit has tripped it
+        except Outage as error:
+            if not self._failure and self._transcript.ending == "finished":
                 raise
+            self._transcript.forfeit = redact(str(error))  # the empty reply at a limit has tripped it
         if self._failure:
             raise self._failure
         if not self._replies and self._transcript.ending == "finished":
@@ -104,3 +107,17 @@ def _gist(message: Message) -> str:
     calls = [call["function"] for call in message.get("tool_calls", ())]
     content = message["content"].strip() if message["role"] == "assistant" else message["content"]
     return json.dumps([message["role"], content, calls], sort_keys=True)
+
+
+def with_forfeits_paid(group: Sequence[Completion], batch: Iterable[Completion]) -> list[Completion]:
+    """An agent that failed at a limit gave no reward. It gets the lowest of the batch, and at most 0.
+
+    Left unscored, a model that never stops would go unpunished in training, and uncounted in evaluation.
+    """
+    lowest = min([0.0, *(each.episode.reward or 0.0 for each in batch if each.episode)])
+    return [
+        replace(each, episode=replace(each.episode, reward=lowest))
+        if each.episode and each.episode.forfeit
+        else each
+        for each in group
+    ]

@@ -135,7 +135,7 @@ class _Grading:
     def _grade(self, task: int, sampled: dict[int, list[Completion]]) -> None:
         prompts = self._prompts
         written = [
-            (prompts[i].problem, prompts[i].prefill + c.text, c.token_ids)
+            (prompts[i].problem, prompts[i].prefill + c.text, c.all_token_ids)
             for i in sampled
             for c in sampled[i]
         ]

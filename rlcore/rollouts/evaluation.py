@@ -158,7 +158,7 @@ class PolicyEvaluator(Evaluator):
                         "set": chosen.label or None,
                         "sample": sample,
                         "lenient_correct": lenient,
-                        "token_ids": rollout.completion.token_ids,
+                        "token_ids": rollout.completion.all_token_ids,
                         "prompt": None if sample else episode.prompt if episode else prompt.text,
                         **episode_fields(episode),
                     }

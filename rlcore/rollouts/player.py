@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from queue import Empty, SimpleQueue
 from random import Random
 
@@ -19,7 +20,7 @@ from rlcore.envs.endpoint import Endpoint
 from rlcore.envs.opening import Providers
 from rlcore.errors import UserError
 from rlcore.models.turns import TurnEncoder
-from rlcore.rollouts.agent import AgentEpisode
+from rlcore.rollouts.agent import AgentEpisode, with_forfeits_paid
 from rlcore.rollouts.episode import converse, play
 from rlcore.rollouts.transcript import Limits, Transcript
 from rlcore.system.connections import affordable_connections
@@ -104,6 +105,8 @@ class Player:
         singles: dict[int, int] = {}  # the indices of the requests that are one answer, by ticket
         turns: dict[int, asyncio.Future[Completion]] = {}  # by ticket
         groups: dict[int, dict[int, Completion]] = {i: {} for i, p in enumerate(prompts) if self.plays(p)}
+        played: dict[int, list[Completion]] = {}
+        held: list[int] = []  # groups whose rewards depend on the rest of the batch
         patience = 0.0
         try:
             self._loop.run(self._begin(inbox, [(i, prompts[i], requests[i]) for i in groups]))
@@ -120,7 +123,11 @@ class Player:
                     (group := groups[event.index])[event.sample] = event.completion
                     if len(group) == requests[event.index].samples:
                         del groups[event.index]
-                        yield event.index, [group[sample] for sample in sorted(group)]
+                        played[event.index] = [group[sample] for sample in sorted(group)]
+                        if self._has_forfeit(prompts[event.index], played[event.index]):
+                            held.append(event.index)
+                        else:
+                            yield event.index, played[event.index]
                 started = time.perf_counter()
                 finished = engine.poll() if singles or turns else []
                 patience = bool(finished) * _PATIENCE_SHARE * (time.perf_counter() - started)
@@ -128,11 +135,18 @@ class Player:
                 if answers:
                     self._loop.loop.call_soon_threadsafe(_deliver, answers)
                 yield from ((singles.pop(ticket), each) for ticket, each in finished if ticket in singles)
+            for index in held:
+                own = (group for i, group in played.items() if prompts[i].task == prompts[index].task)
+                yield index, with_forfeits_paid(played[index], chain.from_iterable(own))
         finally:
             try:
                 self._loop.run(self._end_episodes())
             finally:
                 engine.reset()
+
+    def _has_forfeit(self, prompt: Prompt, group: Sequence[Completion]) -> bool:
+        offer = self._assignments[prompt.task].offer
+        return bool(offer and offer.has_reward) and any(c.episode and c.episode.forfeit for c in group)
 
     async def _begin(self, inbox: _Inbox, wanted: Sequence[tuple[int, Prompt, Request]]) -> None:
         for index, prompt, request in wanted:

@@ -106,6 +106,7 @@ class Transcript:
         self.conversation: list[Message] = []
         self.calls: list[Call] = []
         self.ending: Ending = "finished"
+        self.forfeit = ""
         self._replies: list[int] = []
         self._branches: list[_Growing] = []
         self._asked: Counter[bytes] = Counter()  # how often a turn has begun from each context
@@ -151,7 +152,8 @@ class Transcript:
         with self.clock.paused():
             completion = await self._sample(request)
         self._spent += len(completion.token_ids)
-        if completion.truncated and request.max_tokens == room:
+        # Concurrent turns each have the room that was left when they began, and may pass the limit together.
+        if (completion.truncated and request.max_tokens == room) or self._spent > self._request.max_tokens:
             self._reached("token_limit")
         turn = self.encoder.parse(context, completion)
         self._replies.append(place := self.add(turn.message))
@@ -172,6 +174,7 @@ class Transcript:
             waiting_seconds=self.clock.waited,
             failure=failure,
             reward=outcome.reward,
+            forfeit=self.forfeit,
             state=outcome.state,
             pickled=outcome.pickled,
         )

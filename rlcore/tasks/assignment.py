@@ -90,11 +90,23 @@ class Assignment:
             if each.name == REWARD_MODEL
         }
 
+    @property
+    def lacks_own_reward(self) -> str | None:
+        """Says so if its environment or agent gives no reward, and no verifier was named in its place."""
+        source = self.config
+        if not self.offer or self.offer.has_reward or (source.verifier, source.verifiers) != ("auto", ()):
+            return None
+        if source.agent:
+            return f"The agent of {self.label} returns no reward"
+        return f"The environment of {self.label} has no get_reward method" if source.environment else None
+
     def lack(self, lacks: Mapping[str, str], earlier: Sequence["Assignment"]) -> str | None:
         """Why one of its verifiers cannot run, or its python tool, given what a machine lacks."""
         if "python" in self.config.tools and "code" in lacks:
             return f"The python tool uses the code verifier's sandbox. {lacks['code']}"
         lack = next((lacks[name] for name in self.verifier_names if name in lacks), None)
+        if lack and self.verifier_names == ["judge"] and self.lacks_own_reward:
+            return f"{self.lacks_own_reward}, and its rows have no answers. Give it one, or name a verifier."
         in_use = [each.model for other in earlier for each in other.reward_models.values()]
         if lack and in_use and self.verifier_names == ["judge"] and not self.config.verifiers:
             return (

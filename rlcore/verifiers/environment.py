@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 
-from rlcore.types import Score, Submission
+from rlcore.types import Episode, Score, Submission
 from rlcore.verifiers.base import Verifier
 
 
 class EnvironmentVerifier(Verifier):
     def score(self, submissions: Sequence[Submission]) -> list[Score]:
-        rewards = (each.episode.reward if each.episode else None for each in submissions)
-        return [
-            Score(None, "abstained", None, "The environment or agent gave no reward.")
-            if reward is None
-            else Score(reward, "ok", None, f"The environment or agent gave {reward:g}.")
-            for reward in rewards
-        ]
+        return [_score(each.episode) for each in submissions]
+
+
+def _score(episode: Episode | None) -> Score:
+    if not episode or episode.reward is None:
+        return Score(None, "abstained", None, "The environment or agent gave no reward.")
+    if episode.forfeit:
+        paid = f"the episode gets the lowest reward of its batch, {episode.reward:g}"
+        return Score(episode.reward, "ok", None, f"The agent failed at a limit, so {paid}. {episode.forfeit}")
+    return Score(episode.reward, "ok", None, f"The environment or agent gave {episode.reward:g}.")

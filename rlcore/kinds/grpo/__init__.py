@@ -15,6 +15,8 @@ def _step_line(data: dict[str, Any]) -> str:
         outcome += f"  unscored {data['unscored']}"
     if episodes := data.get("episodes"):
         outcome += f"  turns {episodes['turns']:.1f}  calls {episodes['calls']:.1f}"
+        if failed := sum(use["errors"] for use in episodes["tools"].values()):
+            outcome += f"  tool errors {failed}"
         if unfinished := episodes["count"] - episodes["endings"].get("finished", 0):
             outcome += f"  unfinished {unfinished}"
     line = f"loss {loss}  reward {reward}  {outcome}  {data['seconds']:.1f}s"

@@ -1,4 +1,4 @@
-"""The alerts about tools and episodes. Each waits for a full window, unless episodes are going unscored."""
+"""The alerts about tools and episodes. Those about the model's habits wait for a full window."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -69,9 +69,9 @@ class EpisodeRules:
             return
         yield from _crashes(now)
         yield from _limits(now, _Tally.of(first) if first else None)
+        yield from _failing_tools(now)
         if not now.is_enough:
             return
-        yield from _failing_tools(now)
         if first:  # a model that is new to its tools gets some steps to learn their format
             yield from _invalid_calls(now)
         if self._peak is None or now.calling > self._peak.calling:

@@ -1,13 +1,14 @@
 """What a reward function gets of an episode: its messages, and its environment."""
 
 import asyncio
+import threading
 from dataclasses import replace
 from textwrap import dedent
 
 import pytest
 
 from rlcore.plugins import keywords_taken
-from rlcore.plugins.copies import COPY_BYTES
+from rlcore.plugins.copies import COPY_BYTES, pickled_copy, restored, state_of
 from rlcore.types import Episode, Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 from tests.support.hosted import episode, started
@@ -108,7 +109,7 @@ class Game:
 """
 READS = """
 def reward(environments, **kwargs):
-    assert not any(hasattr(each, name) for each in environments for name in ("lock", "file", "table"))
+    assert {type(vars(e)[name]).__name__ for e in environments for name in ("lock", "file")} == {"Missing"}
     return [each.best * 10 + each.again() + len(each.log) for each in environments]
 """
 
@@ -126,7 +127,8 @@ def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(rew
         GAME + "def reward(environments): return [type(each) is Game for each in environments]", "math.py"
     )
     outcome = outcome_of(f"{tmp_path}/math.py:Game")
-    assert outcome.state == {"bonus": 0.5, "score": 3}
+    lacking = ["again", "best", "file", "lock", "log", "moves", "place", "table"]
+    assert outcome.state == {"bonus": 0.5, "score": 3, "(not kept)": lacking}
     assert len(outcome.pickled) < COPY_BYTES
     fresh = played("7", state=outcome.state, pickled=outcome.pickled)
     stored = replace(fresh, episode=replace(fresh.episode, pickled=b""))
@@ -138,3 +140,19 @@ def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(rew
     assert values(plain, fresh, stored) == [3.5, 3.5]
     name = f"{tmp_path}/plain.py:reward"
     assert (keywords_taken(name), keywords_taken(name, offered=True)) == (set(), {"environments"})
+
+
+class Holding:
+    connection = None
+
+    def __init__(self):
+        self.connection, self.place = threading.Lock(), (1, 2)
+        self.state = {"score": 5, "lock": threading.Lock()}
+
+
+def test_a_default_never_stands_in_for_an_attribute_that_was_not_kept():
+    copy, stored = (restored(pickled, state_of(Holding())) for pickled in (pickled_copy(Holding()), b""))
+    assert (copy.state["score"], copy.place, getattr(stored, "never_set", 0)) == (5, (1, 2), 0)
+    for environment, name in [(copy, "connection"), (stored, "place"), (stored, "state")]:
+        with pytest.raises(RuntimeError, match=f"environment's {name} "):
+            bool(getattr(environment, name, None))

@@ -127,3 +127,27 @@ def solve(row, base_url, api_key):
     assert_token_exact(rows, config.model.name)
     assert {row["reward"] for row in rows} == {0, 1}
     assert max(row["turns"] for row in rows) > 1
+
+
+def test_an_agent_that_fails_at_a_limit_forfeits_and_concurrent_calls_count_towards_it(tmp_path):
+    code = """
+def solve(row, base_url, api_key):
+    client = openai.OpenAI(base_url=base_url, api_key=api_key)
+    if "3" in client.chat.completions.create(model="m", messages=asked(row)).choices[0].message.content:
+        return -2
+    client.chat.completions.create(model="m", messages=asked(row), n=5)
+    return client.chat.completions.create(model="m", messages=asked(row)).choices[0].message.content[0]
+
+def count(completion_ids, **_):
+    return [len(each) for each in completion_ids]
+"""
+    verifiers = [{"name": "environment"}, {"name": f"{tmp_path}/own.py:count"}]
+    task = {"agent": f"{write_code(tmp_path, HEAD + code)}:solve", "max_turns": 20, "verifiers": verifiers}
+    tables = {"sampling": {"max_tokens": 6}, "algorithm": {"overlong_tokens": 2}}
+    rows = list(train(episode_config(tmp_path, ANSWERS, task, **tables), tmp_path / "run").rollouts())
+
+    assert {row["ending"]: row["reward_parts"] for row in rows} == {
+        "finished": {"environment": -2, "count": 2},
+        "token_limit": {"environment": -2, "count": 12, "overlong": -1},
+    }
+    assert any("IndexError" in row["scores"][0]["explanation"] for row in rows)

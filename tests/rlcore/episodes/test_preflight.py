@@ -107,3 +107,12 @@ def test_an_environment_that_draws_one_problem_every_time_is_found(tmp_path, dra
     task = {"environment": f"{write_code(tmp_path, code)}:Drawing", "template": "auto"}
     findings = inspect(episode_config(tmp_path, ANSWERS, task, [{"prompt": "Play."}] * 100)).findings
     assert ("same_episode" in {each.code for each in findings}) == is_fixed
+
+
+def test_a_reward_that_the_environment_does_not_give_is_pointed_out(tmp_path):
+    code = "class Typo:\n    def reset(self, **row): pass\n    def get_rewards(self): return 1"
+    task = {"environment": f"{write_code(tmp_path, code)}:Typo"}
+    found = {each.code: each.severity for each in inspect(episode_config(tmp_path, ANSWERS, task)).findings}
+    assert (found["misspelt_method"], found["no_own_reward"]) == ("error", "warning")
+    unanswered = episode_config(tmp_path, ANSWERS, task, [{"prompt": f"Play {i}."} for i in range(9)])
+    assert "has no get_reward method" in inspect(unanswered).findings[0].message
