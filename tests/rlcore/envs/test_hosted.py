@@ -116,7 +116,9 @@ async def test_an_environment_and_tools_work_as_under_trl(write, start):
         assert (wrong.error, "'numbr'" in wrong.text) == ("arguments", True)
         assert (await env.call("close", {})).error == "unknown_tool"
         assert [await env.on_reply("hm"), await env.on_reply("bye")] == ["HM", None]
-        assert await env.outcome() == Outcome(1.0, {"tries": 1, "answer": 7, "right": True})
+        assert await env.outcome() == Outcome(
+            1.0, {"tries": 1, "answer": 7, "right": True, "(not kept)": ["never"]}
+        )
 
 
 FAULTY = """
