@@ -175,10 +175,17 @@ def test_the_dashboard_the_report_and_trackers_have_the_same_numbers(run, played
 
 
 def test_a_verdict_knows_from_the_index_which_answers_used_a_tool(run):
-    assert {row["uses_tools"] for row in rows_of(run, 0)} == {False}
-    for error, used in (("malformed", False), ("exception", True), (None, True)):
-        run.answers.update(tags=tags_of({"calls": [{"tool": "add", "error": error}], "ending": "finished"}))
-        assert {row["uses_tools"] for row in rows_of(run, 0)} == {used}
+    def tags(error):
+        return tags_of({"calls": [{"tool": "add", "error": error}], "ending": "finished"})
+
+    for own, used in (
+        (None, False),
+        (tags("malformed"), False),
+        (tags("exception"), True),
+        (tags(None), True),
+    ):
+        run.answers.update(tags=own)
+        assert {row["uses_tools"] for row in rows_of(run, 0, run.config.set_labels[0])} == {used}
 
 
 def test_a_run_without_episodes_has_none_of_this(indexed, owner):
