@@ -53,7 +53,7 @@ class Shop:
         return Generated(lambda _: next(problems)).shuffled(seed)
 
     def _dealt(self, random: Random) -> Iterator[Problem]:
-        sums, given, prices = (_deck(each, random) for each in (_SUMS, _SUMS, _PRICES_ONLY))
+        sums, given, prices = _deck(_SUMS, random), _deck(_SUMS, random), _deck(_PRICES_ONLY, random)
         gives_price, due = cycle((True, False)), random.random()
         while True:
             has_two, due = divmod(due + self.config.two_calls, 1)
