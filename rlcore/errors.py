@@ -42,6 +42,14 @@ class StoppedByAlert(UserError):
     """The run has saved a checkpoint, and resuming it carries on past the alert."""
 
 
+class CannotGoOn(UserError):
+    """Something outside the run is broken. The weights are sound, and still those of `step`."""
+
+    def __init__(self, message: str, step: int, drawn: int) -> None:
+        super().__init__(message)
+        self.step, self.drawn = step, drawn
+
+
 class MicroBatchTooLarge(UserError):
     """One of several ranks ran out of memory. The others wait for it, so they all have to start again."""
 

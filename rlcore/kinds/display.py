@@ -28,6 +28,7 @@ class Chart:
     stacked: bool = False
     curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
     per: str = ""  # a field beside the key, of which it is drawn as a share
+    without: tuple[str, ...] = ()  # fields that are taken from that total first
     count_in: tuple[str, ...] = ()  # the path to a total that it is divided by. A step that lacks it counts 0
 
     @property

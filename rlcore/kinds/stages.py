@@ -55,7 +55,7 @@ def start_of(config: RunConfig) -> RunConfig:
     if start.learning_rate:
         data["optimizer"]["learning_rate"] = start.learning_rate
     try:
-        apply_overrides(data, start.settings)
+        apply_overrides(data, [each for each in start.settings if _applies(each, config)])
         first = validate(data)
     except UserError as error:
         raise ConfigError(list(map(_as_setting, getattr(error, "errors", [error])))) from None
@@ -110,6 +110,13 @@ def train_start(config: RunConfig, out: Path, train: Callable[[RunConfig, Path],
             with claim_directory(folder, first):
                 pass
     return rest
+
+
+def _applies(setting: str, config: RunConfig) -> bool:
+    """A built-in task's own setting lapses when the task gets another source, as it does in the form."""
+    table, _, name = setting.partition("=")[0].strip().rpartition(".")
+    is_built_ins = any(name in each.model_fields for each in BUILT_IN.values())
+    return not is_built_ins or table not in config.sources or name in type(config.sources[table]).model_fields
 
 
 def _as_setting(error: UserError) -> UserError:

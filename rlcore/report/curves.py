@@ -48,7 +48,8 @@ def _of_step(chart: Chart, data: Mapping[str, Any]) -> Iterator[tuple[str, Any, 
     for name, part in data.items() if chart.within else [("", data)]:
         value = part.get(chart.key) if chart.key else part
         if chart.divisor and value is not None:
-            value = value / part[chart.divisor] if part.get(chart.divisor) else None
+            total = (part.get(chart.divisor) or 0) - sum(part.get(key) or 0 for key in chart.without)
+            value = value / total if total else None
         yield name, value, None
 
 

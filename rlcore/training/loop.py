@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rlcore.config import RunConfig
+from rlcore.errors import CannotGoOn
 from rlcore.models.device import forget_shapes
 from rlcore.monitoring.alerts.alarm import Alarm
 from rlcore.rollouts.evaluation import Evaluator
@@ -90,7 +91,12 @@ class Loop:
             with suppress(stopping.StopAsked):
                 while done < self.config.steps and not self._stops(stop):
                     tokens, started = self.trainer.micro_batch_tokens, time.monotonic()
-                    own = take_step(done + 1)
+                    try:
+                        own = take_step(done + 1)
+                    except CannotGoOn as error:
+                        if error.step > checkpoints.latest:  # a resume then takes the idle steps again
+                            checkpoints.save(error.step, error.drawn)
+                        raise
                     done, drawn = done + 1, self.mix.drawn if own is None else own
                     forget_shapes(self.trainer.model.network.device)
                     self._mention_halving(done, tokens)

@@ -30,6 +30,11 @@ class Checkpoints:
         self._evaluations = _evaluations(recorder)
         self._said_short, self._saved_at = False, time.monotonic()
 
+    @property
+    def latest(self) -> int:
+        """The step of the latest one, or 0."""
+        return max(self._kept, default=0)
+
     def due(self, step: int) -> bool:
         if step == self._last:
             return bool(self._settings.every) or self._may_outlast_the_run()

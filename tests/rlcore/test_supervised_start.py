@@ -4,7 +4,8 @@ import pytest
 
 import rlcore
 from rlcore import RunDir, UserError
-from rlcore.config import to_toml
+from rlcore.config import to_toml, validate
+from rlcore.config.files import read_config
 from rlcore.kinds.stages import start_of
 from rlcore.models.ancestry import problems_trained_on
 from rlcore.rundir import last_ready
@@ -97,3 +98,10 @@ def test_preflight_checks_the_start_too(vary, start, key, words):
     ]
     assert error.key == f"supervised_start.{key}"
     assert words in str(error)
+
+
+def test_the_recipes_own_settings_lapse_with_its_source(tmp_path):
+    data = read_config("tools")
+    assert start_of(validate(data)).tasks[0].two_calls < 1
+    data["tasks"][0]["source"] = str(tmp_path / "mine.csv")
+    assert start_of(validate(data)).tasks[0].source.endswith("mine.csv")

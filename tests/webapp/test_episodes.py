@@ -5,6 +5,7 @@ import json
 import math
 import re
 import shutil
+from dataclasses import replace
 from html import escape, unescape
 
 import pytest
@@ -23,7 +24,9 @@ from rlcore.report.page import report_html
 from rlcore.rundir import current_events
 from rlcore.rundir.exports import table_lines
 from rlcore.rundir.transcript import transcript_of
+from tests.support.episodes import episode_config, write_code
 from tests.support.played import MARKUP
+from tests.support.runs import train
 from webapp.pages.rescore.starting import start_rescore
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, sections_of
@@ -250,3 +253,26 @@ def test_a_rescore_lists_whole_episodes(run, owner):
     job = start_rescore(run, data, 1, False, User.objects.get())
     page = owner.get(reverse("rescored", args=[run.pk, job.pk]))
     assert len(page.context["page"]) == page.text.count('class="transcript"') > 0
+
+
+def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(db, tmp_path):
+    code = "import random\nclass Till:\n    def reset(self): pass\n    def get_reward(self): return random.random()"
+    task = {"environment": f"{write_code(tmp_path, code)}:Till"}
+    trained = train(episode_config(tmp_path, {"Done.": 1}, task), tmp_path / "run")
+    run = enqueue("Graded", trained.config, None)
+    shutil.copytree(trained.path, run.path)
+    ingest(run)
+    assert run.led_by_score
+    assert "correct" not in {chart.key for charts in dict(sections_of(run)).values() for chart in charts}
+
+
+def test_correctness_leaves_unscored_rollouts_out(run, played):
+    event = run.events.get(kind="step", step=1)
+    event.data |= {"correct": 3, "rollouts": 8, "unscored": 3, "unjudged": 0}
+    event.save()
+    [curve, *_] = chart_data(run, Window())["curves"]["correct"]
+    assert curve["y"][0] == pytest.approx(0.6)
+    assert (
+        Point.of(replace(current_events(played.path, "step")[0], data=event.data)).numbers["train/accuracy"]
+        == 0.6
+    )

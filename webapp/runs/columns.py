@@ -46,6 +46,12 @@ def read_columns(run: Run, only: Sequence[Metric] = ()) -> dict[Metric, Column]:
     return columns
 
 
+def total_of(columns: dict[Metric, Column], path: Metric, key: str, without: Sequence[str] = ()) -> Column:
+    """What to divide a count by: one metric less some others. It is NaN where nothing is left."""
+    total = columns[*path, key] - sum(np.nan_to_num(columns[*path, each]) for each in without)
+    return np.where(total > 0, total, np.nan)
+
+
 def _packed(run: Run) -> int:
     return run.stretches.filter(step__lte=run.step).aggregate(last=Max("step"))["last"] or 0
 

@@ -155,6 +155,7 @@ class Run(models.Model):
             return frozenset(() if self.logs.get("judged") else config.task_labels)
         sources, labels = [*config.tasks, *config.eval.sets], [*config.task_labels, *config.set_labels]
         may_score = config.has_teacher or any(each.is_free for s in sources for each in s.all_verifiers)
+        may_score |= any(each.environment or each.agent for each in sources)
         may_score |= self.kind.reads == "demonstrations"  # which the loss leads
         if not (self.kind.samples and may_score):
             return frozenset()

@@ -14,7 +14,7 @@ from rlcore.kinds.grpo import GRPO
 
 
 def _step_line(data: dict[str, Any]) -> str:
-    kl, judged = data["teacher_kl"], data["rollouts"] - data["unjudged"]
+    kl, judged = data["teacher_kl"], data["rollouts"] - data["unjudged"] - data["unscored"]
     outcome = "" if data.get("led_by") == "score" else f"correct {data['correct']}/{judged}  "
     line = f"KL to teacher {'none' if kl is None else format(kl, '.4f')}  {outcome}"
     line += f"length {data['length']:.0f}  {data['seconds']:.1f}s"

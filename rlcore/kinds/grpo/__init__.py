@@ -9,7 +9,7 @@ from rlcore.kinds.grpo.display import DISPLAY
 
 def _step_line(data: dict[str, Any]) -> str:
     loss, reward = ("none" if data[key] is None else f"{data[key]:+.4f}" for key in ("loss", "reward"))
-    by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"]
+    by_score, judged = data.get("led_by") == "score", data["rollouts"] - data["unjudged"] - data["unscored"]
     outcome = f"length {data['length']:.0f}" if by_score else f"correct {data['correct']}/{judged}"
     if data["unscored"]:
         outcome += f"  unscored {data['unscored']}"

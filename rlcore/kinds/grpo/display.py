@@ -23,8 +23,9 @@ _REWARD = Chart("reward", "Reward", "Should climb, noisily: every step has new p
 _CORRECT = Chart(
     "correct",
     "Correctness",
-    "Share of sampled answers that are right. Should rise with the reward.",
+    "Share of the graded answers that are right. Should rise with the reward.",
     per_rollout=True,
+    without=("unscored", "unjudged"),
     format=".0%",
 )
 # With those of learning and of compute, eight are shown at first.

@@ -13,9 +13,10 @@ from rlcore.algo.advantages import compute_advantages
 from rlcore.algo.loss import PolicyExample, PolicyObjective, token_weights
 from rlcore.algo.objective import Logprobs
 from rlcore.config import RunConfig
-from rlcore.errors import UserError
+from rlcore.errors import CannotGoOn
 from rlcore.kinds.attempt import Attempt
 from rlcore.kinds.grpo.ahead import Ahead
+from rlcore.kinds.grpo.backoff import Backoff
 from rlcore.kinds.sampling import Sampling, sampling_for
 from rlcore.rollouts.collector import PhaseProgress
 from rlcore.rollouts.evaluation import PolicyEvaluator
@@ -71,11 +72,14 @@ class Grpo:
         self._waited = 0.0  # seconds, for sampling to end before an evaluation. The next step counts them
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
+        self._last_taught = 0, 0  # this attempt's latest step that could teach anything, and its `drawn`
+        self._backoff = Backoff(config)
         self._logged_names: list[str] = []  # all that `log_metric` has been given
 
     def sample(self, step: int, progress: PhaseProgress) -> Sampled:
         """The first half of a step, which leaves the trainer alone, and so can run ahead of it."""
         config, sampling, collector = self.config, self.sampling, self.sampling.collector
+        self._backoff.wait(progress)
         started, graded = time.perf_counter(), collector.grading_seconds
 
         sampling.verifiers.step = step - 1
@@ -95,6 +99,7 @@ class Grpo:
                 nucleus=config.sampling.nucleus,
             )
             groups += [compute_advantages(group, config) for group in scored]
+        self._backoff.see(groups)
 
         measures = task_measures(config, collector.graders)
         by_score = {
@@ -135,7 +140,10 @@ class Grpo:
         metrics["micro_batch_tokens"] = trainer.micro_batch_tokens
         metrics["problems_left_out"] = sampled.left_out
         metrics["tasks"] = task_metrics(config.task_labels, groups, measures)
-        if any(len(task.verifiers) > 1 or task.all_verifiers[0].is_reward for task in config.tasks):
+        graders = [
+            grader for task, grader in self.sampling.collector.graders.items() if task < len(config.tasks)
+        ]
+        if any(len(each.configs) > 1 or each.configs[0].is_reward for each in graders):
             metrics["measures"] = to_record(measures)  # which the config alone does not tell
         if all(measure.by_score for measure in measures.values()):
             metrics["led_by"] = "score"
@@ -152,7 +160,7 @@ class Grpo:
         asked = [group.prompt for group in groups]
         self.recorder.store_problems((labels[p.task], p.problem.id, p.problem) for p in asked)
         self.recorder.record("step", metrics, step, (thinned(row, share, config.seed) for row in rows))
-        self._watch_verifiers(step, groups)
+        self._watch_verifiers(step, sampled)
         return sampled.drawn
 
     def before_evaluating(self) -> None:
@@ -195,14 +203,20 @@ class Grpo:
         known += new[: _MOST_LOGGED_NAMES + 1 - len(known)]  # one too many marks that this has been said
         return {name: means.get(name) for name in known[:_MOST_LOGGED_NAMES]}
 
-    def _watch_verifiers(self, step: int, groups: list[Group]) -> None:
+    def _watch_verifiers(self, step: int, sampled: Sampled) -> None:
+        groups = sampled.groups
         scores = [rollout.score for group in groups for rollout in group.rollouts]
         beyond = " beyond the teacher's log-probs" * self.config.has_teacher
         self._unscored_steps = self._unscored_steps + 1 if all(s.value is None for s in scores) else 0
+        if not self._unscored_steps or self.config.has_teacher:
+            self._last_taught = step, sampled.drawn
         if self._unscored_steps == _MOST_UNSCORED_STEPS:
-            raise UserError(
+            episode = groups[0].rollouts[0].completion.episode
+            broken = "that" if episode and episode.failure else "the verifier"
+            raise CannotGoOn(
                 f"No rollout has got a score for {_MOST_UNSCORED_STEPS} steps, so nothing is being learned"
-                f"{beyond}. {scores[0].explanation} Repair the verifier, then resume the run."
+                f"{beyond}. {scores[0].explanation} Repair {broken}, then resume the run.",
+                *self._last_taught,
             )
         for group in groups:
             failed = next((rollout for rollout in group.rollouts if rollout.score.value is None), None)

@@ -22,7 +22,8 @@ class Point:
         data = dict(event.data)
         if event.kind == "step":
             section, is_judged = "train", data["rollouts"] and data.get("led_by") != "score"
-            data["accuracy"] = data["correct"] / data["rollouts"] if is_judged else None
+            graded = data["rollouts"] - data.get("unscored", 0) - data.get("unjudged", 0)
+            data["accuracy"] = data["correct"] / graded if is_judged and graded else None
             if episodes := data.get("episodes"):  # a tracker would join a curve over the steps that had none
                 data["episodes"] = episodes | {"endings": dict.fromkeys(ENDINGS, 0) | episodes["endings"]}
         else:

@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from collections import Counter
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -15,8 +16,10 @@ from rlcore import UserError
 from rlcore.config import to_toml
 from rlcore.distributed.world import World
 from rlcore.engines.native.pages import PAGE
+from rlcore.kinds.grpo import backoff
 from rlcore.kinds.sampling import open_sampling
 from rlcore.tasks.assignment import open_assignments
+from rlcore.types import Episode
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 from tests.support.episodes import (
@@ -382,3 +385,42 @@ def test_a_killed_run_closes_its_environments_and_resumes_with_each_step_once(tm
     assert [(r["step"], r["token_ids"]) for r in resumed.rollouts()] == [
         (r["step"], r["token_ids"]) for r in whole.rollouts()
     ]
+
+
+def test_an_outage_costs_no_step_and_no_training(tmp_path):
+    code = """
+    import os
+
+    class Flaky:
+        def reset(self, **row):
+            assert not os.path.exists(__file__ + ".down"), "no connection"
+
+        def on_reply(self, text):
+            self.reward = "7" in text
+
+        def get_reward(self):
+            return self.reward
+    """
+    config = episode_config(
+        tmp_path, ANSWERS, {"environment": f"{write_code(tmp_path, code)}:Flaky"}, steps=8
+    )
+    down, whole = tmp_path / "own.py.down", train(config, tmp_path / "whole")
+
+    with pytest.raises(UserError, match=r"for 5 steps.*no connection.*Repair that"):
+        train(config, tmp_path / "run", on_event=lambda e: (e.kind, e.step) == ("step", 2) and down.touch())
+    down.unlink()
+    steps = []
+    resumed = train(config, tmp_path / "run", on_event=lambda e: e.kind == "step" and steps.append(e.step))
+    assert steps == [3, 4, 5, 6, 7, 8]
+    assert [row["reward"] for row in resumed.rollouts()] == [row["reward"] for row in whole.rollouts()]
+
+
+def test_a_run_waits_for_a_server_that_is_down(monkeypatch):
+    monkeypatch.setattr(backoff, "FIRST_SECONDS", 0.1)
+    waits = backoff.Backoff(tiny.config(tasks=[{"source": "sum_digits", "tools": ["server:books"]}]))
+    for ending, is_waiting in [("crash", True), ("finished", False)]:
+        rollout, said = tiny.rollout(), []
+        played = replace(rollout.completion, episode=Episode((), (), ending))
+        waits.see([tiny.group([replace(rollout, completion=played)])])
+        waits.wait(lambda phase, _, said=said: said.append(phase))
+        assert bool(said) == is_waiting

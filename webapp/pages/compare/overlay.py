@@ -14,7 +14,7 @@ from rlcore.kinds.display import Chart
 from webapp.pages.compare.lines import Line
 from webapp.pages.run.downsampling import means
 from webapp.pages.run.series import evaluation_curve
-from webapp.runs.columns import read_columns
+from webapp.runs.columns import read_columns, total_of
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 
@@ -94,7 +94,8 @@ def _curves(
     run: Run, version: object, charts: tuple[Chart, ...], window: tuple[int, int], width: int, most: int
 ) -> dict[str, Curve]:
     """Means of `width` steps, cut at the same steps in every run so that seeds can be averaged."""
-    columns = read_columns(run, [("rollouts",), *((chart.key,) for chart in charts if chart.kind == "step")])
+    keys = (key for chart in charts if chart.kind == "step" for key in (chart.key, *chart.without))
+    columns = read_columns(run, [(key,) for key in ("rollouts", *keys)])
     low, high = window
     steps = np.arange(1 + max(0, low // width - 1) * width, min(run.step, high + width) + 1)
     curves, own = {}, {chart.id for chart in _own_charts(run)}
@@ -102,7 +103,8 @@ def _curves(
         if not (chart.set or chart.id in own):  # a policy's loss and a reward model's only share a name
             points = []
         elif chart.kind == "step":
-            values = columns[chart.key,] / (columns["rollouts",] if chart.per_rollout else 1)
+            total = total_of(columns, (), "rollouts", chart.without) if chart.per_rollout else 1
+            values = columns[chart.key,] / total
             ends = np.minimum(steps[::width] + width - 1, run.step)
             points = list(zip(ends.tolist(), means(values[steps], width).tolist(), strict=True))
         else:

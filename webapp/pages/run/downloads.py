@@ -37,9 +37,7 @@ def export(request: HttpRequest, pk: int, what: str, extension: str) -> HttpResp
         )
         return HttpResponse(message, _PLAIN, status=404)
     if run.kind.reads != "problems" and what not in run.display.exports:
-        message = (
-            f"A {slugify(run.kind.noun)} run samples nothing. Ask for {' or '.join(run.display.exports)}."
-        )
+        message = f"This run samples nothing. Ask for {' or '.join(run.display.exports)}."
         return HttpResponse(message, _PLAIN, status=404)
     try:
         directory = RunDir(run.path)

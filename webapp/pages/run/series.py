@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from rlcore.kinds.display import Chart, Sections
 from rlcore.units import duration
 from webapp.pages.run.downsampling import Window, extremes, listed, means, middles
-from webapp.runs.columns import Column, Metric, read_columns
+from webapp.runs.columns import Column, Metric, read_columns, total_of
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 
@@ -99,7 +99,7 @@ def _of_steps(chart: Chart, columns: dict[Metric, Column]) -> list[_Curve]:
     def read(name: str, path: Metric) -> _Curve:
         values = columns[(*path, chart.key) if chart.key else path]
         if chart.divisor:
-            values = values / columns[*path, chart.divisor]
+            values = values / total_of(columns, path, chart.divisor, chart.without)
         if chart.count_in:
             values = np.nan_to_num(values) / columns[chart.count_in]
         return _Curve(name, np.arange(1, len(values)), values[1:])
