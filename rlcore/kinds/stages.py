@@ -61,8 +61,7 @@ def start_of(config: RunConfig) -> RunConfig:
         raise ConfigError(list(map(_as_setting, getattr(error, "errors", [error])))) from None
     if first.kind != SFT.name or first.supervised_start.steps:
         raise ConfigError([_as_setting(UserError("The start is one supervised run. Remove this.", "kind"))])
-    _require_held_out(config, first)
-    return first
+    return _holding_out(config, first)
 
 
 def key_in_whole(config: RunConfig, key: str | None) -> str | None:
@@ -123,16 +122,17 @@ def _as_setting(error: UserError) -> UserError:
     return UserError(str(error), f"{TABLE}.settings")
 
 
-def _require_held_out(config: RunConfig, first: RunConfig) -> None:
-    """A generator has too many problems for chance to matter. A dataset has not."""
+def _holding_out(config: RunConfig, first: RunConfig) -> RunConfig:
+    """The start, kept off the run's held-out rows. A generator has too many for chance to matter."""
     datasets = {task.source for task in config.tasks} - BUILT_IN.keys()
     if datasets.isdisjoint(task.source for task in first.tasks) or not config.eval.problems:
-        return
+        return first
     if config.supervised_start.demonstrations:
         key, fix = "demonstrations", "Leave this empty, and the start holds out the same ones."
-    elif first.eval.problems < config.eval.problems or first.eval.seed != config.eval.seed:
-        key, fix = "settings", "Leave eval.problems and eval.seed as the run has them."
+    elif first.eval.seed != config.eval.seed:
+        key, fix = "settings", "Leave eval.seed as the run has it."
     else:
-        return
+        held_out = first.eval.model_copy(update={"problems": max(first.eval.problems, config.eval.problems)})
+        return first.model_copy(update={"eval": held_out})
     message = f"The start would train on problems that the run holds out. {fix}"
     raise ConfigError([UserError(message, f"{TABLE}.{key}")])

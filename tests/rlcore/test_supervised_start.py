@@ -87,7 +87,7 @@ def test_the_start_may_have_demonstrations_of_its_own(vary, tmp_path):
     [
         ({"settings": ["sft.max_token=9"]}, "settings", "Did you mean sft.max_tokens?"),
         ({"settings": ["kind=grpo"]}, "settings", "one supervised run"),
-        ({"settings": ["eval.problems=2"]}, "settings", "problems that the run holds out"),
+        ({"settings": ["eval.seed=2"]}, "settings", "problems that the run holds out"),
         ({"settings": ["sft.max_tokens=2"]}, "settings", "In the supervised start: The row is over 2 tokens"),
         ({"demonstrations": "/nowhere/demos.jsonl"}, "demonstrations", "In the supervised start: "),
     ],
@@ -104,4 +104,4 @@ def test_the_recipes_own_settings_lapse_with_its_source(tmp_path):
     data = read_config("tools")
     assert start_of(validate(data)).tasks[0].two_calls < 1
     data["tasks"][0]["source"] = str(tmp_path / "mine.csv")
-    assert start_of(validate(data)).tasks[0].source.endswith("mine.csv")
+    assert start_of(validate(data)).eval.problems == data["eval"]["problems"]

@@ -273,6 +273,6 @@ def test_correctness_leaves_unscored_rollouts_out(run, played):
     [curve, *_] = chart_data(run, Window())["curves"]["correct"]
     assert curve["y"][0] == pytest.approx(0.6)
     assert (
-        Point.of(replace(current_events(played.path, "step")[0], data=event.data)).numbers["train/accuracy"]
+        Point.of(replace(current_events(played.path, "step")[0], data=event.data)).scalars["train/accuracy"]
         == 0.6
     )
