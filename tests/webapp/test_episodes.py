@@ -256,7 +256,7 @@ def test_a_rescore_lists_whole_episodes(run, owner):
 
 
 def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(db, tmp_path):
-    code = "import random\nclass Till:\n    def reset(self): pass\n    def get_reward(self): return random.random()"
+    code = "import random\nclass Till:\n def reset(self): pass\n def get_reward(self): return random.random()"
     task = {"environment": f"{write_code(tmp_path, code)}:Till"}
     trained = train(episode_config(tmp_path, {"Done.": 1}, task), tmp_path / "run")
     run = enqueue("Graded", trained.config, None)
