@@ -76,7 +76,7 @@ def branches(row):
 
 def assert_token_exact(rows, model_folder, temperature=1.0):
     """The model's tokens have the log-probs that the stock model gives them, in the stored context."""
-    stock = transformers.AutoModelForCausalLM.from_pretrained(model_folder)
+    stock = transformers.AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32)
     for row in rows:
         turns = []
         for branch, mask in branches(row):
