@@ -144,11 +144,9 @@ class Segment:
     message: int | None = None  # in an episode, the place of the model's turn in the conversation
 
 
-@dataclass(frozen=True)
-class Branch:
-    """A sequence of tokens exactly as they were sampled: a prompt, and the turns and results after it."""
+class _Segmented:
+    """Tokens after a prompt, in stretches."""
 
-    prompt_ids: Tokens
     segments: tuple[Segment, ...]
 
     @cached_property
@@ -167,6 +165,14 @@ class Branch:
     @property
     def trained_logprobs(self) -> list[float]:
         return list(compress(self.logprobs, self.mask))
+
+
+@dataclass(frozen=True)
+class Branch(_Segmented):
+    """A sequence of tokens exactly as they were sampled: a prompt, and the turns and results after it."""
+
+    prompt_ids: Tokens
+    segments: tuple[Segment, ...]
 
 
 @dataclass(frozen=True)
@@ -206,7 +212,7 @@ class Episode:
 
 
 @dataclass(frozen=True)
-class Completion:
+class Completion(_Segmented):
     """An end-of-sequence token or a stop string is in the token ids but not in the text.
 
     An episode's has the segments of its first branch, and the text of its last turn.
@@ -231,19 +237,6 @@ class Completion:
         """The tokens that the model wrote, in all its turns."""
         segments = (segment for branch in self.branches(()) for segment in branch.segments)
         return tuple(chain.from_iterable(segment.token_ids for segment in segments if segment.trainable))
-
-    @cached_property
-    def token_ids(self) -> Tokens:
-        return tuple(chain.from_iterable(segment.token_ids for segment in self.segments))
-
-    @cached_property
-    def logprobs(self) -> tuple[float, ...]:
-        return tuple(logprob for segment in self.segments for logprob in segment.logprobs)
-
-    @property
-    def mask(self) -> tuple[bool, ...]:
-        """Whether each token is trained on."""
-        return tuple(segment.trainable for segment in self.segments for _ in segment.token_ids)
 
     @property
     def truncated(self) -> bool:
