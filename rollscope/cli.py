@@ -250,7 +250,8 @@ def grade(
         str,
         typer.Option(
             metavar="NAME",
-            help="math, exact, choice, code, instructions, judge, reward_model, FILE.py:fn or plugin:NAME.",
+            help="math, exact, choice, code, instructions, judge, reward_model, reasoning_gym, FILE.py:fn or "
+            "plugin:NAME.",
         ),
     ],
     threshold: Annotated[float | None, typer.Option(help="The lowest score that counts as correct.")] = None,

@@ -183,7 +183,8 @@ def test_the_form_has_only_what_applies_and_a_datasets_page_leads_to_it(
     own, policys = (
         {name.partition(".")[0] for name in Controls(each).values} for each in (page, owner.get(URL))
     )
-    assert (own - policys, policys - own) == ({"reward_model"}, {"sampling", "groups", "algorithm", "engine"})
+    assert own - policys == {"reward_model"}
+    assert policys - own == {"sampling", "groups", "algorithm", "engine", "supervised_start"}
     assert ('value="library:votes@1" selected' in page.text, "sum_digits" in page.text) == (True, False)
     assert not {"tasks.0.verifier", "tasks.0.template", "eval.samples"} & set(Controls(page).values)
     assert exported(owner, imported(owner, to_toml(ranking))) == ranking
