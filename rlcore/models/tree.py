@@ -69,23 +69,22 @@ def pack(
     A sequence over the budget gets a batch to itself. With `free_prefix`, what all of a batch's sequences
     begin with does not count, so that a prefix that fills the budget is still computed once for several.
 
-    A batch that `stretches` may also grow to twice what its sequences begin with. No prefix is then computed
-    again for fewer tokens than its own, which keeps the cost of a long chain of branches linear.
+    A batch that `stretches` also takes a sequence that is mostly shared with the one before, up to twice its
+    longest. A long chain of branches is then computed about once, and not once for every few of them.
     """
     order = sorted(range(len(sequences)), key=lambda i: sequences[i] if shared else len(sequences[i]))
     batches: list[list[int]] = [[]]
-    size = 0
+    size = longest = 0
     for index in order:
         sequence, batch = sequences[index], batches[-1]
-        if shared:
-            size += len(sequence) - (common_length(sequences[batch[-1]], sequence) if batch else 0)
-        else:
-            size = len(sequence) * (len(batch) + 1)
-        is_needed = batch and shared and (free_prefix or stretches)
-        prefix = common_length(sequences[batch[0]], sequence) if is_needed else 0
-        if batch and size - free_prefix * prefix > budget and size > 2 * stretches * prefix:
+        common = common_length(sequences[batch[-1]], sequence) if batch and shared else 0
+        size = size + len(sequence) - common if shared else len(sequence) * (len(batch) + 1)
+        longest = max(longest, len(sequence))
+        free = common_length(sequences[batch[0]], sequence) if batch and shared and free_prefix else 0
+        is_chained = stretches and 2 * common > len(sequence) and size <= 2 * longest
+        if batch and size - free > budget and not is_chained:
             batches.append([index])
-            size = len(sequence)
+            size = longest = len(sequence)
         else:
             batch.append(index)
     return batches if sequences else []

@@ -191,8 +191,8 @@ def test_experts_with_float32_weights_compute_in_the_runs_dtype():
 
 @pytest.mark.parametrize("marker", [0, 9])  # which puts the longest branch first, or last
 @pytest.mark.parametrize("turns", [4, 40, 400])
-def test_a_chain_of_branches_costs_a_few_times_its_distinct_tokens_however_long(turns, marker):
+def test_a_chain_of_branches_costs_about_its_distinct_tokens_however_long(turns, marker):
     chain = [(5,) * 60 * turn + (marker,) * 20 for turn in range(1, turns + 1)]
     sizes = [len(PrefixTree.of([chain[i] for i in batch])) for batch in pack(chain, 256, stretches=True)]
-    assert sum(sizes) < 3 * len(PrefixTree.of(chain))
+    assert sum(sizes) < 1.1 * len(PrefixTree.of(chain))
     assert max(sizes) <= max(256, 2 * len(chain[-1]))
