@@ -6,25 +6,13 @@ expression's length, its depth and the size of every number are bounded.
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
-from rlcore.envs.base import Env, Offer, Provider, Result, Schema, cut
-
-SCHEMA: Schema = {
-    "type": "function",
-    "function": {
-        "name": "calculator",
-        "description": "Evaluate arithmetic.",
-        "parameters": {
-            "type": "object",
-            "properties": {"expression": {"type": "string"}},
-            "required": ["expression"],
-        },
-    },
-}
+from rlcore.envs.base import Result
+from rlcore.envs.inline import InlineTool
 
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 50
@@ -56,25 +44,11 @@ GROUPED_TOKEN = re.compile(rf"\s*({_GROUPED})")
 NUMBER = re.compile(r"\.?[0-9]")
 
 
-class Calculator(Provider):
-    async def start(self) -> Offer:
-        return Offer(tools=(SCHEMA,))
+class Calculator(InlineTool):
+    name, description, argument = "calculator", "Evaluate arithmetic.", "expression"
 
-    def episode(self, seed: int, result_characters: int) -> Env:
-        return _Episode(result_characters)
-
-
-class _Episode(Env):
-    def __init__(self, result_characters: int) -> None:
-        self.result_characters = result_characters
-
-    async def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
-        expression = arguments.get("expression")
-        if set(arguments) != {"expression"} or type(expression) not in (str, int, float):
-            result = Result("calculator takes one argument, expression, which is a string.", "arguments")
-        else:
-            result = calculate(str(expression))
-        return cut(result.text, self.result_characters, result.error)
+    def answer(self, text: str) -> Result:
+        return calculate(text)
 
 
 class _Refusal(Exception):

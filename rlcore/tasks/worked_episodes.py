@@ -17,7 +17,7 @@ from rlcore.types import Message, Problem
 # No note reaches over the start of another, so a search takes linear time.
 _NOTE = re.compile(r"<<((?:(?!<<|>>).)*)>>", re.DOTALL)
 _NAMED = re.compile(r"\s*([A-Za-z_][\w.-]*)\(")
-_CALCULATOR = calculator.SCHEMA["function"]["name"]
+_CALCULATOR = calculator.Calculator.name
 
 
 class NoEpisode(Exception):

@@ -27,7 +27,7 @@ from tests import tiny
 from tests.support.episodes import call, episode_config
 from tests.support.runs import train
 
-TOOLS = (price.SCHEMA, calculator.SCHEMA)
+TOOLS = (price.PriceList.schema(), calculator.Calculator.schema())
 HALF = "She sold 48/2 = <<48/2=24.00>>24 clips.\nIn all, 48+24 = <<48+24=72>>72.\n#### 72"
 
 
@@ -158,7 +158,7 @@ def test_a_task_with_no_episode_to_show_does_not_train(tmp_path, answer, task, w
 def test_conversations_are_told_of_the_task_s_tools(tmp_path):
     chat = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"}]
     report = inspect(supervised(tmp_path, [{"messages": chat}], template="auto"))
-    assert calculator.SCHEMA["function"]["description"] in report.prompts[0]["text"]
+    assert calculator.Calculator.description in report.prompts[0]["text"]
     assert [each.key for each in report.findings if each.code == "no_calls"] == ["tasks.0.tools"]
 
 
