@@ -35,7 +35,7 @@ def _card_score(data: dict[str, Any]) -> str:
 DPO = RunKind(
     name="dpo",
     run="rlcore.kinds.dpo.run:run",
-    sample="rlcore.preflight.sample:sample_dpo",
+    sample="rlcore.preflight.sample.pairs:sample_dpo",
     reads="pairs",
     samples=False,
     noun="DPO run",

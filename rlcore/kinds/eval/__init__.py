@@ -7,7 +7,7 @@ from rlcore.kinds.eval.display import DISPLAY
 EVAL = RunKind(
     name="eval",
     run="rlcore.kinds.eval.run:run",
-    sample="rlcore.preflight.sample:sample_policy",
+    sample="rlcore.preflight.sample.policy:sample_policy",
     reads="problems",
     samples=True,
     noun="evaluation",

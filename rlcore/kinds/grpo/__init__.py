@@ -29,7 +29,7 @@ def _step_line(data: dict[str, Any]) -> str:
 GRPO = RunKind(
     name="grpo",
     run="rlcore.kinds.grpo.run:run",
-    sample="rlcore.preflight.sample:sample_policy",
+    sample="rlcore.preflight.sample.policy:sample_policy",
     reads="problems",
     samples=True,
     noun="run",

@@ -51,7 +51,7 @@ def _card_usage(run: RunDir, ready: Ready, is_adapter: bool) -> Iterator[str]:
 REWARD_MODEL = RunKind(
     name="reward_model",
     run="rlcore.kinds.reward_model.run:run",
-    sample="rlcore.preflight.sample:sample_pairs",
+    sample="rlcore.preflight.sample.pairs:sample_pairs",
     reads="pairs",
     samples=False,
     noun="reward model",

@@ -56,7 +56,7 @@ def _card_score(data: dict[str, Any]) -> str:
 SFT = RunKind(
     name="sft",
     run="rlcore.kinds.sft.run:run",
-    sample="rlcore.preflight.sample:sample_demonstrations",
+    sample="rlcore.preflight.sample.demonstrations:sample_demonstrations",
     reads="demonstrations",
     samples=True,
     noun="supervised run",

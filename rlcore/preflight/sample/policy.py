@@ -1,51 +1,33 @@
-"""The checks that need the model: one step's worth of real groups, and what the whole run would cost."""
+"""The trial of a model that writes completions: a step's worth of real groups, and their rates."""
 
-import math
-import os
-import resource
-import shutil
-import sys
 import time
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import islice
-from pkgutil import resolve_name
-from typing import Any, cast
+from typing import Any
 
 import torch
 
 from rlcore.algo.advantages import compute_advantages
-from rlcore.config import RunConfig, validate
+from rlcore.config import RunConfig
 from rlcore.distributed.world import World
-from rlcore.errors import UserError
-from rlcore.kinds import kind_of
-from rlcore.kinds.dpo import run as dpo
 from rlcore.kinds.grpo.run import update_policy
-from rlcore.kinds.ranking import pair_row
-from rlcore.kinds.reward_model import run as reward_model
 from rlcore.kinds.sampling import Sampling, open_sampling
-from rlcore.kinds.sft.run import open_student
 from rlcore.kinds.stages import has_start
-from rlcore.models.loading import for_short_job
 from rlcore.models.qlora import settled
 from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.footprint import peak_bytes, saved_bytes
 from rlcore.preflight.rates import check_signal
+from rlcore.preflight.sample.cost import check_disk, peak_memory, times_evaluated, unheard
 from rlcore.preflight.shape import read_shape
 from rlcore.rollouts.episode_records import episode_fields, episode_metrics, is_valid
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
 from rlcore.rundir.records import Played
-from rlcore.system.home import home
-from rlcore.system.memory import lack_of_room
 from rlcore.tasks.assignment import open_assignments
-from rlcore.tasks.demonstrations import Demonstrated, has_solution
-from rlcore.tasks.mix import EvalSet, Mix
-from rlcore.tasks.pairs import PairPrompt
-from rlcore.training.trainer import Trainer
+from rlcore.tasks.demonstrations import has_solution
 from rlcore.types import Group, Progress
 from rlcore.verifiers.grader import task_measures
 from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
@@ -79,32 +61,15 @@ _SHOWN = (
 )
 
 
-def run_sample(request: dict[str, Any], progress: Progress) -> dict[str, Any]:
-    """A worker's short job."""
-    return sample(validate(request["config"]), progress)
-
-
-def sample(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    """The findings, each task's rates, the groups and the estimate, ready to be written as JSON."""
-    try:
-        return resolve_name(kind_of(config).sample)(for_short_job(config), progress)
-    except UserError:
-        raise
-    except Exception as error:
-        if known := lack_of_room(error):
-            raise UserError(known) from error
-        raise
-
-
 def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """The sample of a run whose model writes completions."""
     settings = config.sampling
-    assignments = open_assignments(config, "problems", unavailable_verifiers(), _unheard, progress)
+    assignments = open_assignments(config, "problems", unavailable_verifiers(), unheard, progress)
     with ExitStack() as stack:
         verifiers = stack.enter_context(Verifiers(config))
         load_reward_models(assignments, verifiers, progress)
         sampling = stack.enter_context(
-            open_sampling(config, assignments, verifiers, World(), _unheard, progress)
+            open_sampling(config, assignments, verifiers, World(), unheard, progress)
         )
         if not config.steps:
             return _sample_evaluation(config, sampling, progress)
@@ -159,7 +124,7 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     by_score = {label for label, metrics in tasks.items() if metrics["led_by"] == "score"}
     row_bytes = sum(len(json_line(row)) for row in rows) / len(rows)
     estimate = _estimate(config, sampling, groups, sampling_seconds, updating_seconds, row_bytes)
-    findings = [*check_signal(config, tasks, rows), *_check_disk(estimate["disk_bytes"])]
+    findings = [*check_signal(config, tasks, rows), *check_disk(estimate["disk_bytes"])]
     if has_start(config):
         findings = [_BEFORE_START, *(each for each in findings if each.code in _OF_ANY_MODEL)]
     return {
@@ -213,7 +178,7 @@ def _sample_evaluation(config: RunConfig, sampling: Sampling, progress: Progress
     estimate = {
         "step_seconds": 0,
         "run_seconds": seconds,
-        **_peak_memory(sampling.trainer.model.network.device),
+        **peak_memory(sampling.trainer.model.network.device),
         "disk_bytes": round(size),
     }
     return {"findings": [], "tasks": {}, "estimate": estimate, "groups": groups}
@@ -258,156 +223,17 @@ def _estimate(
         sampling_seconds * refills + updating_seconds * min(1, max(0.5, teaching) * refills)
     )
     answers = sum(
-        len(each.prompts) * each.samples * _times_evaluated(config, each) for each in mix.evaluations
+        len(each.prompts) * each.samples * times_evaluated(config, each) for each in mix.evaluations
     )
     rollouts = config.steps * config.sampling.prompts_per_step * size * refills
     parameters = sum(value.numel() for value in sampling.trainer.model.weights.trained.values())
     return {
         "step_seconds": step,
         "run_seconds": config.steps * step + answers * sampling_seconds / size,
-        **_peak_memory(sampling.trainer.model.network.device, _gpu_peak(config, sampling, groups)),
+        **peak_memory(sampling.trainer.model.network.device, _gpu_peak(config, sampling, groups)),
         # A trained rollout's row also has the trainer's log-probs and entropies, which these lack.
         "disk_bytes": round(saved_bytes(config, parameters) + (rollouts + answers) * row_bytes * 1.5),
     }
-
-
-def _unheard(notice: str) -> None:
-    """The static checks have said these in full."""
-
-
-_MOST_PAIRS = 32
-
-
-def sample_pairs(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    """One real update of a reward model, timed. The result has no `tasks` or `groups`."""
-    assignments = open_assignments(config, "pairs", {}, _unheard, progress)
-    mix, trainer = reward_model.load(config, assignments, World(), _unheard, progress)
-    return _time_pairs(config, mix, trainer, partial(reward_model.batch_of, config), progress)
-
-
-def sample_dpo(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    """One real DPO update, timed with its pass of the reference."""
-    assignments = open_assignments(config, "pairs", {}, _unheard, progress)
-    mix, trainer = dpo.load(config, assignments, World(), _unheard, progress)
-    return _time_pairs(config, mix, trainer, partial(dpo.batch_of, config, trainer), progress)
-
-
-def _time_pairs(
-    config: RunConfig,
-    mix: Mix,
-    trainer: Trainer,
-    batch_of: Callable[[Sequence[PairPrompt]], tuple[Sequence[Any], Any]],
-    progress: Progress,
-) -> dict[str, Any]:
-    training = kind_of(config).training
-    assert training
-    wanted = training.batch_size(config)
-    pairs = cast(list[PairPrompt], mix.draw(min(wanted, _MOST_PAIRS)))
-
-    progress("Timing an update")
-    batch = batch_of(pairs)
-    trainer.evaluate(*batch_of(pairs[:1]))  # the first pass on a device is slow
-    started = time.perf_counter()
-    trainer.evaluate(*batch)
-    scored = time.perf_counter()
-    report, norm = trainer.update(*batch_of(pairs), config.optimizer.learning_rate)
-    scores = report.outputs
-    step = (time.perf_counter() - scored) * wanted / len(pairs)
-    if not math.isfinite(norm):
-        raise UserError("The first gradient is not finite. Use float32, or another model.", "model.dtype")
-
-    evaluated = sum(len(each.prompts) * _times_evaluated(config, each) for each in mix.evaluations)
-    rows = sum(len(json_line(pair_row(0, "", None, *each))) for each in zip(pairs, scores, strict=True))
-    trained = sum(value.numel() for value in trainer.model.weights.trained.values())
-    whole = 0 if training.saves_adapters else trainer.model.network.model.num_parameters()
-    saved = saved_bytes(config, trained, whole)
-    estimate = {
-        "step_seconds": step,
-        "run_seconds": config.steps * step + evaluated * (scored - started) / len(pairs),
-        **_peak_memory(trainer.model.network.device),
-        "disk_bytes": saved + evaluated * rows // len(pairs),
-    }
-    message = (
-        f"An update on {len(pairs)} pairs went through, with a loss of "
-        f"{sum(each.loss for each in scores) / len(pairs):.2f}."
-    )
-    if not training.against_start:  # or they are all ties
-        message += f" Before it, the model ranked {sum(each.correct for each in scores)} of them right."
-    findings = [
-        Finding("info", "can_learn", message, "Nothing to fix."),
-        *_check_disk(estimate["disk_bytes"]),
-    ]
-    return {
-        "findings": list(map(asdict, worst_first(findings))),
-        "tasks": {},
-        "estimate": estimate,
-        "groups": [],
-    }
-
-
-_MOST_ROWS = 32
-
-
-def sample_demonstrations(config: RunConfig, progress: Progress) -> dict[str, Any]:
-    """One real supervised update, timed, and a few answers wherever a verifier will evaluate."""
-    assignments = open_assignments(config, "demonstrations", unavailable_verifiers(), _unheard, progress)
-    with ExitStack() as stack:
-        verifiers = stack.enter_context(Verifiers(config))
-        load_reward_models(assignments, verifiers, progress)
-        student = stack.enter_context(
-            open_student(config, assignments, verifiers, World(), _unheard, progress)
-        )
-        mix, wanted, answering = student.mix, config.sft.rows_per_step, 0.0
-        for each in mix.evaluations:
-            if asked := [prompt for prompt in each.prompts if not prompt.problem.demonstration]:
-                progress(f"Sampling {each.label}".strip())
-                few, started = asked[:_MOST_ROWS], time.perf_counter()
-                student.wake(0).collector.collect(
-                    few,
-                    each.samples,
-                    each.temperature,
-                    each.max_tokens,
-                    "sample",
-                    lambda *_: None,
-                    each.nucleus,
-                )
-                answering += (
-                    (time.perf_counter() - started) * len(asked) / len(few) * _times_evaluated(config, each)
-                )
-        progress("Timing an update")
-        rows = cast(list[Demonstrated], mix.draw(min(wanted, _MOST_ROWS)))
-        student.losses(rows[:1])  # the first pass on a device is slow
-        metrics = student.update(rows, config.optimizer.learning_rate)
-    if not metrics["updates"]:
-        raise UserError("The first gradient is not finite. Use float32, or another model.", "model.dtype")
-    each_row, model = metrics["seconds"] / len(rows), student.trainer.model
-    evaluated = sum(len(each.prompts) * _times_evaluated(config, each) for each in mix.evaluations)
-    trained = sum(value.numel() for value in model.weights.trained.values())
-    estimate = {
-        "step_seconds": each_row * wanted,
-        # A forward pass is a third of an update.
-        "run_seconds": each_row * (config.steps * wanted + evaluated / 3) + answering,
-        **_peak_memory(model.network.device),
-        "disk_bytes": saved_bytes(config, trained) + 5 * evaluated * max(row.length for row in rows),
-    }
-    message = (
-        f"An update on {len(rows)} rows went through, with a loss of {metrics['loss']:.2f} on "
-        f"{metrics['trained_tokens']:,} trained tokens."
-    )
-    findings = [
-        Finding("info", "can_learn", message, "Nothing to fix."),
-        *_check_disk(estimate["disk_bytes"]),
-    ]
-    return {
-        "findings": list(map(asdict, worst_first(findings))),
-        "tasks": {},
-        "estimate": estimate,
-        "groups": [],
-    }
-
-
-def _times_evaluated(config: RunConfig, chosen: EvalSet) -> int:
-    return 2 + ((config.steps - 1) // chosen.every if chosen.every else 0)
 
 
 def _gpu_peak(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) -> int:
@@ -421,25 +247,3 @@ def _gpu_peak(config: RunConfig, sampling: Sampling, groups: Sequence[Group]) ->
     held = sum(value.nbytes for value in teacher.network.model.parameters()) if teacher else 0
     config = settled(config, model.folder)
     return held + int(peak_bytes(config, read_shape(model.weights.base), memory - held, prompt_tokens))
-
-
-def _peak_memory(device: torch.device, expected: int = 0) -> dict[str, Any]:
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return {
-        "memory_bytes": max(expected, torch.cuda.max_memory_allocated())
-        if device.type == "cuda"
-        else resident,
-        "device": device.type,
-    }
-
-
-def _check_disk(needed: int) -> Iterator[Finding]:
-    folder = home() if home().is_dir() else os.curdir
-    if needed > (free := shutil.disk_usage(folder).free):
-        yield Finding(
-            "warning",
-            "disk_too_small",
-            f"The run needs about {needed / 1e9:,.1f} GB of disk, and {folder} has {free / 1e9:,.1f} GB "
-            "free.",
-            "Free some space, lower checkpoint.snapshots, or set checkpoint.every to 0.",
-        )
