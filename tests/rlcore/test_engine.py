@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from random import Random
 
 import pytest
 import torch
@@ -18,12 +19,14 @@ from rlcore.models.loading import eos_ids, load_policy
 from rlcore.models.policy import Policy
 from rlcore.models.shortcuts import fit_policy
 from rlcore.models.sizing import MOST_ROWS
-from rlcore.types import Request
+from rlcore.types import Nucleus, Request
 from tests import tiny
 
 STEM = tuple(range(50, 120))  # two pages and a bit
 PROMPTS = [(3, 4, 5, 6, 7), (3, 4, 5), (3,), (3, 4, 5, 6, 7), (*STEM, 4, 5), (*STEM[:40], 9), STEM[:PAGE]]
 MANY_ENDS = frozenset(range(1, 40))  # so that rows finish at different times
+# Batches round differently. Among hundreds of tokens, some draw is so near an edge that it moves over.
+FEW = Nucleus(top_k=4)
 
 
 def sample(policy, tokenizer, requests, ends=frozenset({tiny.EOS})):
@@ -109,6 +112,7 @@ def policy(request):
             temperature=st.sampled_from([0.0, 0.2, 1.0]),
             max_tokens=st.sampled_from([1, 5, 40]),
             seed=st.integers(0, 99),
+            nucleus=st.just(FEW),
         ),
         min_size=1,
         max_size=4,
@@ -211,9 +215,28 @@ def test_a_finished_turn_is_continued_without_reading_it_again(is_continued, tok
     widths.clear()
     engine.submit(Request(prompt := (*STEM, *turn.token_ids, 7, 8, 9), 1, 1.0, 4))
     [(_, [completion])] = finish(engine)
-    assert widths[0] == (len(prompt) % PAGE if is_continued else len(prompt))
+    assert widths[0] == (4 if is_continued else len(prompt))  # its own last token was never read
     expected = tiny.plain_logprobs(tiny.model(), prompt, completion.token_ids, 1.0)
     assert completion.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+
+
+@pytest.mark.parametrize(("pages", "rows"), [(1, 2), (9, 6), (40, 3)])
+def test_turns_are_continued_rightly_however_full_the_cache_is(policy, tokenizer, pages, rows):
+    random = Random(pages)
+    stock, contexts, asked = tiny.model(policy.model.config.model_type), [STEM, STEM[:29]], {}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(room, "_CACHE_BYTES", pages * Cache(policy, torch.float32).page_bytes)
+        patch.setitem(MOST_ROWS, "cpu", rows)
+        engine, _ = open_native(policy, tokenizer, MANY_ENDS)
+        for turn in range(12):
+            prompt = (*random.choice(contexts[-4:]), *random.choices(STEM, k=random.choice([0, 1, 3, 20])))
+            request = Request(prompt, random.randint(1, 3), 0.5, 9, seed=turn, is_continued=True)
+            asked[engine.submit(request)] = prompt
+            for ticket, group in finish(engine) if random.random() < 0.7 else ():
+                for each in group:
+                    expected = tiny.plain_logprobs(stock, asked[ticket], each.token_ids, 0.5)
+                    assert each.logprobs == pytest.approx(expected.tolist(), abs=2e-4)
+                    contexts.append(asked[ticket] + each.token_ids)
 
 
 def test_new_weights_leave_nothing_of_the_old_in_the_cache(tokenizer):
@@ -296,7 +319,7 @@ def test_a_diverged_model_is_named_as_such(tokenizer):
 
 
 def test_the_turns_of_alike_episodes_are_computed_once_and_keep_their_own_random_numbers(policy, tokenizer):
-    turns = [Request(STEM, 1, 0.3, 6, seed=seed, is_continued=True) for seed in range(8)]
+    turns = [Request(STEM, 1, 0.3, 6, seed=seed, is_continued=True, nucleus=FEW) for seed in range(8)]
     alone = [sample(policy, tokenizer, [turn])[0][0].token_ids for turn in turns]
     widths = passes_of(policy)
     assert [each.token_ids for [each] in sample(policy, tokenizer, turns)] == alone

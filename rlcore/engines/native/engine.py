@@ -94,10 +94,11 @@ class NativeEngine(RowEngine):
         return self._scheduler.advance(branches)
 
     def _turn(self, scheduler: Scheduler) -> tuple[list[Branch], Drawn]:
-        if admitted := scheduler.admit():
-            branches = [branch for branch, _ in admitted]
+        if (admitted := scheduler.admit()).branches:
+            branches = [branch for branch, _ in admitted.branches]
             self._grow(scheduler)
-            hidden = prefill(self._policy, self._cache, admitted, is_recurrent=self._state_bytes > 0)
+            self._cache.copy(admitted.page_copies, ())
+            hidden = prefill(self._policy, self._cache, admitted.branches, is_recurrent=self._state_bytes > 0)
             return branches, draw_next(self._policy.logits(hidden), [branch.rows for branch in branches])
         batch = scheduler.batch(self._decoder.most_steps)
         self._grow(scheduler)

@@ -67,25 +67,33 @@ class Pages:
                 self._forget(page)
                 heapq.heappush(self._free, page)
 
-    def remember(self, tokens: Sequence[int], pages: Sequence[int]) -> None:
-        """Let `find` give out those of the pages that the tokens fill."""
+    def remember(self, tokens: Sequence[int], pages: Sequence[int], to_the_end: bool = False) -> None:
+        """Let `find` give out those of the pages that the tokens fill, or all that they reach."""
         serial = 0
-        for index in range(len(tokens) // PAGE):
+        for index in range(pages_for(len(tokens)) if to_the_end else len(tokens) // PAGE):
             key = serial, tuple(tokens[index * PAGE : (index + 1) * PAGE])
             if key not in self._prefixes:
                 self._forget(pages[index])  # its old key may hang from a prefix that is gone
                 self._prefixes[key], self._keys[pages[index]] = (pages[index], next(self._serials)), key
             serial = self._prefixes[key][1]
 
-    def find(self, tokens: Sequence[int]) -> list[int]:
-        """The pages of the longest remembered prefix of the tokens."""
-        pages, serial = [], 0
-        for start in range(0, len(tokens) - PAGE + 1, PAGE):
-            if not (found := self._prefixes.get((serial, tuple(tokens[start : start + PAGE])))):
+    def find(self, tokens: Sequence[int]) -> tuple[list[int], int]:
+        """The pages of the longest remembered prefix of the tokens, and its length.
+
+        A last page that it only begins is not to be written to: another sequence may have gone on in it.
+        """
+        pages: list[int] = []
+        serial = length = 0
+        while length == len(pages) * PAGE:
+            own = tuple(tokens[length : length + PAGE])
+            while own and (serial, own) not in self._prefixes:
+                own = own[:-1]
+            if not own:
                 break
-            page, serial = found
+            page, serial = self._prefixes[serial, own]
             pages.append(page)
-        return pages
+            length += len(own)
+        return pages, length
 
     def _forget(self, page: int) -> None:
         if key := self._keys.pop(page, None):

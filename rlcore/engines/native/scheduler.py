@@ -45,6 +45,14 @@ class Batch:
     state_copies: list[tuple[int, int]] = field(default_factory=list)
 
 
+@dataclass
+class Prompts:
+    """The branches to read once these pages are copied, each with how many of its tokens are cached."""
+
+    branches: list[tuple[Branch, int]] = field(default_factory=list)
+    page_copies: list[tuple[int, int]] = field(default_factory=list)
+
+
 class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -77,29 +85,32 @@ class Scheduler:
         """The rows of each branch, the oldest first."""
         return [branch.rows for branch in (*self._running, *self._waiting)]
 
-    def admit(self) -> list[tuple[Branch, int]]:
-        """Waiting branches to read now, each with how many of its tokens the cache has already."""
-        admitted: list[tuple[Branch, int]] = []
+    def admit(self) -> Prompts:
+        """The waiting branches to read now."""
+        admitted = Prompts()
         self._turns.clear()
         rows, tokens = sum(len(branch.rows) for branch in self._running), 0
         if self._running and (self._is_full or rows >= self._limits.rows):
             return admitted
         while self._waiting:
             branch = self._waiting[0]
-            found = self.pages.find(branch.tokens[:-1])  # the last token's logits are needed
+            found, cached = self.pages.find(branch.tokens[:-1])  # the last token's logits are needed
+            begun = found.pop() if cached % PAGE else None
             rows += len(branch.rows)
-            tokens += len(branch.tokens) - (0 if self._limits.is_recurrent else len(found) * PAGE)
+            tokens += len(branch.tokens) - (0 if self._limits.is_recurrent else cached)
             self.pages.share(found)
             new = pages_for(len(branch.tokens)) - len(found)
             fits = rows <= self._most_running and new + _PAGES_TO_GROW * rows <= self.pages.available
-            if (self._running and not fits) or (admitted and tokens > self._limits.prompt_tokens):
+            if (self._running and not fits) or (admitted.branches and tokens > self._limits.prompt_tokens):
                 self.pages.release(found, keep=True)
                 break
             branch.pages = found + [self.pages.take() for _ in range(new)]
+            if begun:  # if it has just been taken for another, it is still copied before that writes to it
+                admitted.page_copies.append((begun, branch.pages[len(found)]))
             branch.state = self.states.take()
             self.pages.remember(branch.tokens, branch.pages)
             self._running.append(self._waiting.popleft())
-            admitted.append((branch, len(found) * PAGE))
+            admitted.branches.append((branch, cached))
         return admitted
 
     def batch(self, most_steps: int) -> Batch:
@@ -126,7 +137,7 @@ class Scheduler:
             if not row.finish_reason:
                 alike[row.tokens[-1] if self._limits.merges_rows else id(row)].append(row)
             elif request.is_continued:
-                self.pages.remember(branch.tokens + row.tokens[known:-1], branch.pages)
+                self.pages.remember(branch.tokens + row.tokens[known:-1], branch.pages, to_the_end=True)
         if not alike:
             self._release(branch, keep=request.is_continued)
             return []
