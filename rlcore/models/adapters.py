@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rlcore.errors import UserError
+from rlcore.rundir.finals import linked_final
 
 ADAPTER_CONFIG, ADAPTER_WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # those that vLLM makes room for
@@ -20,6 +21,7 @@ def is_adapter(folder: Path) -> bool:
 
 
 def read_adapter(folder: Path) -> dict[str, Any]:
+    """Its settings. A base that is a run's final model is given as that `model/`, with its step."""
     try:
         settings = json.loads((folder / ADAPTER_CONFIG).read_text(encoding="utf-8-sig"))
         kind, base = settings["peft_type"], settings["base_model_name_or_path"]
@@ -39,5 +41,5 @@ def read_adapter(folder: Path) -> dict[str, Any]:
             f"{ADAPTER_CONFIG}.",
             "model.name",
         )
-    revision = settings.get("revision")  # of the base
-    return settings | {"revision": str(revision) if revision else None}
+    base, revision = linked_final(base) or (base, settings.get("revision"))
+    return settings | {"base_model_name_or_path": base, "revision": str(revision) if revision else None}

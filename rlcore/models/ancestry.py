@@ -20,7 +20,7 @@ from rlcore.models.commits import (
 )
 from rlcore.rundir import MANIFEST, RunDir, current_events, last_ready, read_rows
 from rlcore.rundir.events import Event
-from rlcore.rundir.finals import run_of_final
+from rlcore.rundir.finals import lasting_path, run_of_final
 
 
 def base_of(model: str | Path) -> str | None:
@@ -32,7 +32,15 @@ def base_of(model: str | Path) -> str | None:
 
 
 def portable_adapter(folder: Path) -> dict[str, Any]:
-    """An adapter's settings, with its base as a hub id and a commit wherever those are known."""
+    """An adapter's settings for other programs, with its base under a name that never means other weights."""
+    name, revision = base_origin(folder)
+    if run_of_final(name):
+        name, revision = str(lasting_path(name)), None
+    return read_adapter(folder) | {"base_model_name_or_path": name, "revision": revision}
+
+
+def base_origin(folder: Path) -> tuple[str, str | None]:
+    """The name and the revision of an adapter's base: a hub id and a commit wherever those are known."""
     settings = read_adapter(folder)
     name, revision = settings["base_model_name_or_path"], settings.get("revision")
     if run_of_final(name):
@@ -43,7 +51,7 @@ def portable_adapter(folder: Path) -> dict[str, Any]:
         name, revision = hub_origin(name) or (name, None)
     elif not revision:
         revision = _recorded_commit(folder, reference(name))
-    return settings | {"base_model_name_or_path": name, "revision": revision}
+    return name, revision
 
 
 def _recorded_commit(adapter: Path, base: str) -> str | None:

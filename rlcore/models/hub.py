@@ -22,7 +22,7 @@ from tqdm import tqdm
 
 from rlcore.errors import UserError
 from rlcore.models.adapters import ADAPTER_CONFIG, ADAPTER_WEIGHTS, is_adapter, read_adapter
-from rlcore.models.ancestry import makers_of, portable_adapter
+from rlcore.models.ancestry import base_origin, makers_of
 from rlcore.models.commits import held_folder, hub_origin, pins, reference
 from rlcore.models.trust import allows_remote_code, check_weights, refuse_pickles
 from rlcore.rundir.finals import run_of_final
@@ -147,8 +147,7 @@ def _base_source(adapter: Path) -> tuple[str, str | None]:
     name, revision = stated["base_model_name_or_path"], stated["revision"]
     if os.path.isdir(name) and not run_of_final(name):  # noqa: PTH112
         return name, None
-    known = portable_adapter(adapter)
-    origin = known["base_model_name_or_path"], known["revision"]
+    origin = base_origin(adapter)
     for run in makers_of(str(adapter.absolute())):
         # It was trained from a folder of another cache, perhaps on a machine that has no network.
         if hub_origin(start := run.config.model.name) == origin and Path(start).is_dir():

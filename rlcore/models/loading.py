@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
-from rlcore.models.commits import final_commit, hub_origin
+from rlcore.models.commits import hub_origin
 from rlcore.models.device import choose_device
 from rlcore.models.hub import find_base
 from rlcore.models.linear import use_onednn
@@ -24,6 +24,7 @@ from rlcore.models.shortcuts import fit_policy
 from rlcore.models.towers import remove_absent_towers, remove_towers
 from rlcore.models.trust import pretrained
 from rlcore.models.weights import Weights
+from rlcore.rundir.finals import lasting_path
 
 _CPU = torch.device("cpu")
 
@@ -116,9 +117,7 @@ def load_trainable(folder: Path, config: RunConfig, device: torch.device) -> tup
     model = _read(base, quantise if holds_nf4(config, folder) else None)
     adapter = add_adapter(model, config) if base == folder else continue_adapter(model, folder, config)
     towers = narrow_to_decoder(model, adapter)
-    name = str(adapter.base_model_name_or_path)
-    local = (str(base), final_commit(base)) if final_commit(name) else (name, None)
-    adapter.base_model_name_or_path, adapter.revision = hub_origin(base) or local
+    adapter.base_model_name_or_path, adapter.revision = hub_origin(base) or (str(lasting_path(base)), None)
     return _fit(model, config, device), Weights(model, base, adapter, towers)
 
 

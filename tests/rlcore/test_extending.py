@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 import torch
+from peft import AutoPeftModelForCausalLM
 from safetensors.torch import load_file
 
 from rlcore import RunDir, UserError
 from rlcore.config import to_data, validate
 from rlcore.jobs.merge import merge
 from rlcore.kinds.card import model_card
-from rlcore.models.ancestry import problems_trained_on
+from rlcore.models.ancestry import portable_adapter, problems_trained_on
 from rlcore.models.commits import at_commit, commits_of, pinned
 from rlcore.models.hub import find_base
 from rlcore.models.reward.source import find_reward_model
@@ -168,19 +169,33 @@ def test_adapters_and_reward_models_extend_with_or_without_a_checkpoint(kind, va
 
 
 @pytest.mark.parametrize("released", [False, True])
-def test_a_fork_and_its_adapter_keep_the_weights_that_they_began_from(released, five, eight, vary, tmp_path):
+def test_a_fork_and_its_adapter_keep_the_weights_that_they_began_from(
+    released, five, eight, vary, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     config = vary(
         steps=2, model={"name": str(five.model_path)}, lora={"rank": 2}, checkpoint={"every": 1}, **SMALL
     )
     fork, before = begin(config, tmp_path / "fork"), weights(five.model_path)
     whole = train(config, tmp_path / "whole")
     adapter = shutil.copytree(whole.model_path, tmp_path / "adapter")
+    for_peft, began = adapter, tensors(five.model_path)["model.norm.weight"].clone()
+
+    def base_in_peft():
+        return AutoPeftModelForCausalLM.from_pretrained(for_peft).get_base_model().model.norm.weight
+
     if released:
         forget(fork), forget(whole)
-        settings = json.loads((adapter / "adapter_config.json").read_text()) | {"revision": None}
+        shutil.rmtree(five.path / "finals", ignore_errors=True)
+        settings = json.loads((adapter / "adapter_config.json").read_text())
+        settings |= {"base_model_name_or_path": str(five.model_path), "revision": None}
         ((adapter := whole.model_path) / "adapter_config.json").write_text(json.dumps(settings))
+        (for_peft / "adapter_config.json").write_text(json.dumps(portable_adapter(adapter)))  # a download
+    assert base_in_peft().equal(began)
     train(eight.config, five.path)
 
+    assert base_in_peft().equal(began)
+    assert not tensors(five.model_path)["model.norm.weight"].equal(began)
     assert untimed(train(config, fork.path)) == untimed(whole)
     assert weights(find_base(adapter)) == weights(find_base(fork.model_path)) == before
     assert at_commit(config, last_ready(whole)).model.name == str(five.snapshots()[5])

@@ -24,7 +24,7 @@ from rlcore.config import to_data
 from rlcore.config.files import NAMES_A_FILE, NAMES_A_MODEL, each_value
 from rlcore.imported import COPIES
 from rlcore.models.ancestry import base_of
-from rlcore.rundir.finals import earlier_finals, final_notes
+from rlcore.rundir.finals import LINKS, earlier_finals, final_notes
 from rlcore.system.folders import real
 from webapp.pages.weights.merging import remove_merges
 from webapp.runs.lineage import snapshots
@@ -173,7 +173,9 @@ def _clear(directory: Path, name: str, dependencies: Iterable[Dependency]) -> No
     if kept := _needed_in(directory, dependencies):
         note.parent.mkdir(mode=0o700, exist_ok=True)
         note.write_text(name, encoding="utf-8")
-    _prune(directory, [*kept, *(final_notes(directory).values() if kept else ())])
+    _prune(
+        directory, [*kept, *final_notes(directory).values(), *directory.glob(f"{LINKS}/*")] if kept else []
+    )
     if not kept:
         note.unlink(missing_ok=True)
 
