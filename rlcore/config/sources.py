@@ -150,8 +150,8 @@ def _threshold() -> Any:
     return setting(
         None,
         "Threshold",
-        "The lowest score that counts as correct. When empty, 1; for the judge, 0.7; for a reward model, 0; "
-        "for your own function, the higher of the two values that it pays.",
+        "The lowest score that counts as correct. When empty, 1; for the judge, 0.7; for a reward model, 0. "
+        "Your own reward needs one for an accuracy, unless it pays as pass or fail.",
     )
 
 

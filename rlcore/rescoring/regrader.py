@@ -162,7 +162,13 @@ class Regrader:
         return {
             label: (
                 Grader(plan.old, partial(_template, plan), self._verifiers),
-                Grader(plan.new, partial(_template, plan), self._verifiers, self._reference_as(plan)),
+                Grader(
+                    plan.new,
+                    partial(_template, plan),
+                    self._verifiers,
+                    self._reference_as(plan),
+                    plan.source.environment or plan.source.agent,
+                ),
             )
             for label, plan in self.plans.items()
         }

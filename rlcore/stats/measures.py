@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
+from rlcore.config.verifiers import ENVIRONMENT
 from rlcore.stats.paired import Answer
 from rlcore.units import percent
 
@@ -26,12 +27,23 @@ class Decider:
 
     @property
     def pass_mark(self) -> float | None:
-        """The lowest score that is correct. None for a function that does not pay as pass or fail."""
+        """The lowest score that is correct. None for a function that does not pay as pass or fail.
+
+        The mark never moves with what is paid, so no answer is right in one evaluation and wrong in the next.
+        """
         if self.threshold is not None:
             return self.threshold
-        if not self.paid or (len(self.paid) == 1 and self.paid[0] <= 0):  # nothing has passed yet
-            return 1.0
-        return self.paid[-1] if len(self.paid) <= 2 and self.paid[-1] >= 1 else None
+        return 1.0 if self._pays_as_pass_or_fail else None
+
+    @property
+    def _pays_as_pass_or_fail(self) -> bool:
+        """Any score can take just two values in a few answers, so they must also be the usual ones."""
+        if len(self.paid) > 2:
+            return False
+        if len(self.paid) < 2 or self.name == ENVIRONMENT:  # a game's points are often two round numbers
+            return set(self.paid) <= {0, 1} or set(self.paid) <= {-1, 1}
+        wrong, right = self.paid
+        return right == 1 or wrong <= 0 < 1 <= right
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ class Assignment:
         return template.worded(self.config.instruction, self.config.system)
 
     def grader(self, verifiers: Verifiers) -> Grader:
-        return Grader(self.verifiers, self.template, verifiers, self.reference_as)
+        played_by = self.config.environment or self.config.agent
+        return Grader(self.verifiers, self.template, verifiers, self.reference_as, played_by)
 
     @property
     def decider(self) -> VerifierConfig | None:

@@ -52,6 +52,7 @@ class Grader:
     template: Callable[[Problem], Template]
     verifiers: Verifiers
     reference_as: tuple[str, type] | None = None  # a column to put the bare reference in, and its type
+    played_by: str | None = None  # the environment or the agent whose reward the verifier environment gives
 
     @property
     def measure(self) -> Measure:
@@ -71,9 +72,12 @@ class Grader:
     def takes_groups_singly(self) -> bool:
         """Whether it can grade some of a step's groups while others are sampled.
 
-        A user's function is promised the whole batch. A reward model would compete for the device.
+        A user's function is promised the whole batch. A reward model would compete for the device. And it
+        takes the whole batch to tell whether an environment pays as pass or fail.
         """
-        return not any(is_python(each.name) or each.name == REWARD_MODEL for each in self.configs)
+        return not any(
+            is_python(each.name) or each.name == REWARD_MODEL or _is_open(each) for each in self._configs
+        )
 
     def remember(self, measure: Measure) -> None:
         """Take up what its functions paid in an earlier attempt."""
@@ -171,12 +175,17 @@ class Grader:
         if config.threshold is not None:
             return Decider(name, config.threshold)
         if config.is_users:
-            return Decider(name, None, self.verifiers.paid.get(config.name, ()))
+            paid = self.verifiers.paid.get(self._payer(config), ())
+            return Decider(name or short_name(config.name), None, paid)
         return Decider(name, VERIFIERS[config.name].threshold if config.name in VERIFIERS else 1.0)
 
     def _note(self, config: VerifierConfig, values: Iterable[float]) -> None:
         if config.decides and (paid := self._decider(config).seeing(values).paid):
-            self.verifiers.paid[config.name] = paid
+            self.verifiers.paid[self._payer(config)] = paid
+
+    def _payer(self, config: VerifierConfig) -> str:
+        """Whose code gives its scores. Each environment has a scale of its own."""
+        return (config.name == ENVIRONMENT and self.played_by) or config.name
 
     def _verifier_score(
         self, config: VerifierConfig, name: str, score: Score, by_reward: bool
@@ -191,6 +200,11 @@ class Grader:
 def task_measures(config: RunConfig, graders: Mapping[int, Grader]) -> dict[str, Measure]:
     """By the tasks' labels, given the graders of the run's tasks and sets by index."""
     return {label: graders[i].measure for i, label in enumerate(config.task_labels) if i in graders}
+
+
+def _is_open(verifier: VerifierConfig) -> bool:
+    """Whether it decides only as long as it pays as pass or fail."""
+    return verifier.decides and verifier.is_users and verifier.threshold is None
 
 
 def _unscored(episode: Episode) -> Score:
@@ -272,10 +286,10 @@ def describe_deciders(verifiers: Sequence[VerifierConfig]) -> str:
         return "No verifier decides what is correct, so the verdict goes by the mean total reward."
     who = " and ".join(_called(each) for each in deciders)
     sentence = f"{who} decide{'s' * (len(deciders) == 1)} what is correct, so the verdict goes by accuracy"
-    if open_ones := [_called(each) for each in deciders if each.is_users and each.threshold is None]:
+    if open_ones := [_called(each) for each in deciders if _is_open(each)]:
         return (
-            f"{sentence}, provided that {' and '.join(open_ones)} pays as pass or fail: two values, the "
-            "higher at least 1. Otherwise it goes by the mean total reward."
+            f"{sentence}, provided that {' and '.join(open_ones)} pays as pass or fail, such as 1 for right "
+            "and 0 for wrong. Otherwise it goes by the mean total reward."
         )
     return f"{sentence}."
 

@@ -74,7 +74,8 @@ def test_the_tasks_threshold_goes_to_the_decider(rewarded_by):
 @pytest.mark.parametrize(
     ("paid", "mark"),
     [
-        *[((0, 1), 1), ((0, 2), 2), ((-1, 1), 1), ((1, 2), 2), ((0.1, 1), 1), ((0,), 1), ((2,), 2)],
+        *[((0, 1), 1), ((0, 2), 1), ((-1, 1), 1), ((0.1, 1), 1), ((0,), 1), ((1,), 1), ((-1,), 1)],
+        *[((1, 2), None), ((3, 7), None), ((0.5, 1.5), None), ((5,), None), ((-3,), None)],
         *[((0.1, 0.9), None), ((0, 0.5, 1), None), ((-1, 0), None), ((0.1,), None), ((0, 1, 2, 3), None)],
     ],
 )
@@ -105,11 +106,6 @@ def test_in_doubt_the_mean_total_reward_leads_and_no_accuracy_is_claimed(rewarde
     assert {row["correct"] for row in last} == {summaries(run)[10]["accuracy"]} == {None}
     assert best_step(summaries(run)) > 0
     assert not list(run.alerts())
-
-
-def test_the_higher_of_two_values_is_the_pass_even_when_both_reach_1(rewarded_by, tmp_path):
-    run = train(rewarded_by("one_or_two"), tmp_path)
-    assert (run.verdict()["before"], run.verdict()["after"]) == (recount(run, 0), recount(run, 10))
 
 
 @pytest.mark.parametrize("verifiers", [["raising"], ["shy", "formatted"]])
@@ -238,7 +234,7 @@ def test_evaluating_on_the_training_file_uses_the_runs_reward_and_says_what_was_
 def test_after_a_repair_one_grader_judges_both_sides(rewarded_by, tmp_path, capfd):
     file = write_rewards(tmp_path, LAX_MARKING)
     run = train(rewarded_by("correct", file=file, steps=1), tmp_path / "run")
-    assert run.verdict()["before"] == 1
+    assert run.verdict()["score"]["before"] == 2
     (tmp_path / "marking.py").write_text(MARKING)
     result, _ = evaluate(run, tmp_path / "eval", capfd, step=0)
     verdict = result["verdict"]
@@ -264,7 +260,7 @@ def test_resuming_refuses_a_changed_module_and_remembers_what_was_paid(rewarded_
         train(config, tmp_path / "run")
     (tmp_path / "marking.py").write_text(MARKING)
     run = train(config, tmp_path / "run")
-    assert all(row["correct"] == (row["score"] == 2) for row in run.rollouts() if row["step"] == 3)
+    assert {row["correct"] for row in run.rollouts() if row["step"] == 3} == {None}
 
 
 def test_a_run_whose_unchanged_file_now_reads_differently_offers_a_fork(vary, tmp_path):

@@ -196,6 +196,29 @@ def vault_config(folder, fates, turns=KNOCKING, task=(), **tables):
     return episode_config(folder, turns, task, rows, **tables)
 
 
+def test_each_environment_has_an_accuracy_only_if_it_pays_as_pass_or_fail(tmp_path):
+    code = """
+    class Game:
+        def reset(self, **row): pass
+        def on_reply(self, text): self.won = "7" in text
+        def get_reward(self): return float(self.won)
+
+    class Points(Game):
+        def get_reward(self): return 5 * self.won
+    """
+    file = write_code(tmp_path, code)
+    config = episode_config(tmp_path, ANSWERS, {"environment": f"{file}:Game"}, eval={"problems": 16})
+    rows = tiny.write_rows(tmp_path / "points.jsonl", [{"prompt": f"Play {i}."} for i in range(24)])
+    points = config.tasks[0].model_copy(update={"source": str(rows), "environment": f"{file}:Points"})
+    config = config.model_copy(update={"tasks": (*config.tasks, points)})
+    run = train(config, tmp_path / "run")
+    assert {task: own["led_by"] for task, own in run.verdict()["tasks"].items()} == {
+        "lucky.jsonl": "accuracy",
+        "points.jsonl": "score",
+    }
+    assert {row["correct"] for row in run.evals() if row["task"] == "points.jsonl" and row["step"]} == {None}
+
+
 def test_an_environment_talks_back_gives_the_reward_and_is_rescored_from_its_state(tmp_path):
     config = vault_config(tmp_path, ["calm"] * 12, eval={"problems": 4}, sampling={"group_size": 8})
     run = train(config, tmp_path / "run")
