@@ -51,6 +51,8 @@ class Problem:
     varies_in: tuple[str, ...] = ()
     variant: str = ""
     demonstration: Demonstration | None = field(default=None, hash=False)  # in place of a reference
+    # Those of a table's columns whose text stands for a number or a truth value, as an environment gets them.
+    typed_cells: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @cached_property
     def id(self) -> str:

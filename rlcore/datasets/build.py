@@ -15,6 +15,7 @@ from typing import IO
 from rlcore.datasets import demonstrations, layouts, upgrade
 from rlcore.datasets.canonical import CanonicalRow, ProblemReader
 from rlcore.datasets.choices import AnswerSurvey, option_columns
+from rlcore.datasets.column_types import UNITS, ColumnSurvey, is_units_row
 from rlcore.datasets.demonstrations import Form, demonstration_of, read_demonstration, split_turns
 from rlcore.datasets.formats.json_text import LINES
 from rlcore.datasets.layouts import Layout
@@ -33,6 +34,7 @@ from rlcore.datasets.source import (
     RowProgress,
     Rows,
     Source,
+    is_table,
     too_many_rows,
 )
 from rlcore.datasets.store import OFFSETS, Files, reward_columns
@@ -90,7 +92,15 @@ def build(
                 fix += ". Preference pairs have a prompt, a chosen and a rejected reply instead"
             cause = describe_reasons(writer.tally.reasons(), rows.unit) or empty
             raise UserError(f"{source.name} holds no {wanted}: {cause}. {fix}.")
-        found, items = reader or _detect(sample, source), chain(head, items)
+        found = reader or _detect(sample, source)
+        if isinstance(found, Layout) and is_table(rows.format):
+            writer.columns = ColumnSurvey() if source.for_environment else None
+            if _is_unasked(sample[0], found) and is_units_row(sample[0], sample[1:]):
+                head[0] = head[0][0], UNITS
+            # In a table, a gap among prompts is a second header or a note, and no problem to be played.
+            if 2 * sum(_is_unasked(row, found) for row in sample) < len(sample):
+                found = replace(found, prompt_optional=False)
+        items = chain(head, items)
         if isinstance(found, Layout) and _may_have_options(found, sample):
             found, items = _surveyed(found, items, source, stack.enter_context(TemporaryFile()))
         # An import does not know yet whether an environment will get the rows.
@@ -123,13 +133,25 @@ def build(
         file.flush()
     if not isinstance(target, ProblemReader):
         return target.added_to(writer.tally.summary(rows, "", file_sha256))
-    return replace(writer.tally.summary(rows, target.layout.name, file_sha256), **writer.repeats.findings())
+    summary = writer.tally.summary(rows, target.layout.name, file_sha256)
+    types = writer.columns.findings(summary.prompt_column, summary.reference_column) if writer.columns else {}
+    return replace(summary, **writer.repeats.findings(), **types)
 
 
 def _detect(sample: list[Row], source: Source) -> Layout | Columns | Form:
     if source.holds == "demonstrations":
         return demonstrations.detect(sample, source)
     return (source.holds == "any" and demonstrations.unmistakable(sample, source)) or detect(sample, source)
+
+
+def _is_unasked(row: Row, layout: Layout) -> bool:
+    """Whether the row would be kept with no question, for an environment or an agent to supply one."""
+    if layout.prompts and not layout.prompt_optional:
+        return False
+    try:
+        return read_question(layouts.with_nested(layouts.normalised(row), layout), layout).is_open
+    except (ValueError, RecursionError):
+        return False
 
 
 def _may_have_options(layout: Layout, sample: list[Row]) -> bool:
@@ -367,6 +389,7 @@ Reader = ProblemReader | PairTally | DemonstrationTally
 class _Writer:
     def __init__(self, files: Files, repeats: Repeats) -> None:
         self.tally, self.repeats, self._files = Tally(), repeats, files
+        self.columns: ColumnSurvey | None = None
         self._ends = (0, 0)
         self._seen: dict[bytes, int] = {}  # each pair's or demonstration's line, by its hash
         files.offsets.write(OFFSETS.pack(*self._ends))
@@ -413,6 +436,8 @@ class _Writer:
         if seen.is_variant:
             original = to_line([line, kept.checks, row, True, *[seen.copy] * bool(seen.copy)])
         self._write(canonical, original)
+        if self.columns:
+            self.columns.see(line, row)
         return self.tally.keep(row, kept, reference, question.columns)
 
     def _add_pair(self, line: int, row: Row, pairs: PairTally) -> None:

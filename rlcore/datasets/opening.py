@@ -12,7 +12,7 @@ from rlcore.datasets.layouts import PAIRS, not_problems
 from rlcore.datasets.origin import Origin, locate
 from rlcore.datasets.pairs import PROBLEMS, not_pairs
 from rlcore.datasets.repeats import taken_columns
-from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, RowProgress, Source
+from rlcore.datasets.source import NO_REFERENCE, NeedsMapping, NotTaskData, RowProgress, Source, is_table
 from rlcore.datasets.store import Dataset, Files
 from rlcore.datasets.summary import Summary
 from rlcore.errors import UserError
@@ -74,7 +74,8 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
     summary = version.summary
     as_stored = _is_as_stored(source)
     if source.holds in ("any", summary.holds):
-        if not as_stored:
+        # An import does not look for the types of a table's columns.
+        if not as_stored or (source.for_environment and is_table(summary.format)):
             return _read(version.origin(source), progress)
         if summary.holds != "problems" or not _may_keep_other_rows(summary, source):
             return version.open()

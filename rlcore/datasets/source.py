@@ -160,6 +160,10 @@ def settings_for(format_name: str) -> list[str]:
     return [setting for setting, (formats, _) in _ONLY_FOR.items() if kind in formats]
 
 
+def is_table(format_name: str) -> bool:
+    return format_name.removesuffix(" on the hub") in _TABLES
+
+
 def require_applicable(source: Source, format_name: str) -> None:
     """Refuses a setting that the format has no use for, which would otherwise be ignored."""
     for setting, (formats, lacked) in _ONLY_FOR.items():

@@ -13,6 +13,7 @@ from pathlib import Path
 from random import Random
 from typing import IO, Any, NamedTuple
 
+from rlcore.datasets.column_types import typed_cells
 from rlcore.datasets.demonstrations import demonstration_of, split_turns
 from rlcore.datasets.repeats import COPY, variant
 from rlcore.datasets.summary import Summary
@@ -104,6 +105,7 @@ class Dataset:
             prefill=row.get("prefill", ""),
             variant=variant(told_apart_by, reference, varies_in) if varies_in else "",
             varies_in=varies_in,
+            typed_cells=typed_cells(columns, self.summary.typed_columns),
         )
 
     def row(self, index: int) -> dict[str, Any]:

@@ -35,6 +35,15 @@ class Reason:
 
 
 @dataclass(frozen=True)
+class OddCell:
+    """The first cell that keeps a table's column as text, although most of it looks like numbers."""
+
+    column: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Pairs:
     """What only preference data has."""
 
@@ -85,6 +94,9 @@ class Summary:
     all_variants: bool = False  # so many share a prompt that the first of them is a variant like the rest
     copies: int = 0  # exact repeats that were kept, since each stands for a problem that an environment draws
     unasked: int = 0  # rows with no question, which an environment or an agent supplies
+    # Of a table that is read for an environment or an agent; see column_types.py.
+    typed_columns: tuple[str, ...] = ()
+    odd_cells: tuple[OddCell, ...] = ()
 
     @property
     def content(self) -> tuple[str, str | None]:

@@ -29,6 +29,7 @@ class Offer:
     tools: tuple[Schema, ...] = ()
     has_reward: bool = False  # whether its `outcome` may have one
     talks_back: bool = False  # whether its `on_reply` may return text
+    hinted: tuple[str, ...] = ()  # the columns that its `reset` converts to the type that it asks for
 
 
 @dataclass(frozen=True)

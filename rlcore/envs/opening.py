@@ -77,6 +77,7 @@ class Providers(Provider):
             tuple(tool for offer in offers for tool in offer.tools),
             offers[-1].has_reward,
             offers[-1].talks_back,
+            offers[-1].hinted,
         )
 
     def episode(self, seed: int, result_characters: int) -> Env:

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
+TRUTHS = {"true": True, "false": False}
+
 
 @dataclass(frozen=True)
 class Number:

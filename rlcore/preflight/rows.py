@@ -10,7 +10,7 @@ from rlcore.datasets.choices import LETTERS, VARIABLES, find_options
 from rlcore.datasets.conversation import MEDIA
 from rlcore.datasets.question import part_text, passage_columns, shows
 from rlcore.datasets.repeats import is_id
-from rlcore.formats.cells import cell_text, column_name, is_blank, unpacked
+from rlcore.formats.cells import cell_text, column_name, is_blank, keyword_of, unpacked
 from rlcore.preflight.findings import Finding
 from rlcore.tasks.assignment import Assignment
 from rlcore.types import Problem
@@ -59,6 +59,17 @@ def _describe_environments_rows(assignment: Assignment, summary: Summary) -> Ite
             f"The {summary.rows:,} rows of {assignment.label} are copies of {summary.rows - summary.copies}, "
             f"so each is taken to stand for a problem that the {player} draws itself.",
             "If a row decides the problem, remove its copies, or held-out problems will be trained on.",
+            f"{assignment.key}.source",
+        )
+    hinted = assignment.offer.hinted if assignment.offer else ()
+    hint = "convert it in the agent" if assignment.config.agent else "give it a type hint in reset()"
+    for odd in (each for each in summary.odd_cells if keyword_of(each.column) not in hinted):
+        yield Finding(
+            "warning",
+            "numbers_as_text",
+            f'The {player} of {assignment.label} gets the whole column "{odd.column}" as text, because '
+            f'{summary.unit} {odd.line} has "{odd.text}", which would not stay the same as a number.',
+            f"If it needs numbers, write each one plainly, as in 1200.5, or {hint}.",
             f"{assignment.key}.source",
         )
     if not summary.prompt_column and player == "environment":

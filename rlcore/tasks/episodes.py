@@ -9,6 +9,7 @@ from rlcore.config.episodes import EPISODE_SETTINGS, NO_TOOLS
 from rlcore.config.sources import DatasetSource, Source, VerifierConfig
 from rlcore.config.verifiers import ENVIRONMENT
 from rlcore.datasets.repeats import is_id
+from rlcore.datasets.source import NeedsChoice
 from rlcore.errors import UserError
 from rlcore.formats.cells import column_name, keyword_of
 from rlcore.formats.templates import Template
@@ -30,7 +31,8 @@ def episode_messages(template: Template, problem: Problem) -> list[Message]:
 def episode_row(problem: Problem, messages: Sequence[Message]) -> dict[str, Any]:
     """What `reset` and an agent get: the columns, under the names that a reward function has for them."""
     usual = {"question": problem.question, "answer": problem.reference, "reference": problem.reference}
-    columns = {keyword_of(name): cell for name, cell in problem.columns.items()} | dict(problem.columns)
+    cells = {**problem.columns, **problem.typed_cells}
+    columns = {keyword_of(name): cell for name, cell in cells.items()} | cells
     return {"prompt": list(messages), **{name: text for name, text in usual.items() if text}, **columns}
 
 
@@ -76,7 +78,10 @@ def _is_alike(source: Source, columns: set[str], task: "Assignment") -> bool:
 def _columns_of(source: Source) -> set[str]:
     with suppress(UserError):  # opened as it is, it will say what is wrong
         as_any_rows = {"verifier": ENVIRONMENT, "verifiers": (), "agent": "plugin:any"}
-        return _columns(open_task(source.model_copy(update=as_any_rows)))
+        try:
+            return _columns(open_task(source.model_copy(update=as_any_rows)))
+        except NeedsChoice:  # about a decimal mark perhaps, which does not change the columns
+            return _columns(open_task(source.model_copy(update=as_any_rows | {"decimal": "point"})))
     return set()
 
 

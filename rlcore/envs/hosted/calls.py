@@ -15,6 +15,7 @@ from typing import Any
 from rlcore.envs.base import Outage
 from rlcore.envs.hosted.forking import generators_among, reseed
 from rlcore.envs.hosted.frames import Named
+from rlcore.envs.hosted.hints import as_kind, hinted_kinds
 from rlcore.envs.hosted.schemas import tool_schema
 from rlcore.errors import UserError
 from rlcore.formats.cells import keyword_of, whole
@@ -94,6 +95,7 @@ class Calls:
             ],
             "has_reward": _may_return(agent) if agent else self._has("get_reward"),
             "talks_back": self._has("on_reply"),
+            "hinted": list(hinted_kinds(self.environment.reset)) if self._has("reset") else [],
         }
 
     def reset(self, row: dict[str, Any]) -> str | None:
@@ -110,6 +112,14 @@ class Calls:
                     f"{self._method('reset')} takes {each.name}, which is no column. "
                     f"It can take {', '.join(row)}."
                 )
+        for name, kind in hinted_kinds(self.environment.reset).items():
+            try:
+                keywords |= {name: as_kind(spelled[name], kind)} if name in spelled else {}
+            except ValueError:
+                raise Outage(
+                    f"{self._method('reset')} takes {name} as {kind.__name__}, but the row has "
+                    f"{spelled[name][:40]!r}. Correct that cell, or the hint."
+                ) from None
         return self._message("reset", partial(self.environment.reset, **keywords))
 
     def call(

@@ -68,7 +68,9 @@ class Hosted(Provider):
                 f"Making {self._environment} took over {IMPORT_SECONDS:g} seconds. "
                 "Make it in Python to find the cause."
             ) from None
-        self.offer = Offer(tuple(offer["tools"]), offer["has_reward"], offer["talks_back"])
+        self.offer = Offer(
+            tuple(offer["tools"]), offer["has_reward"], offer["talks_back"], tuple(offer["hinted"])
+        )
         return self.offer
 
     def episode(self, seed: int, result_characters: int) -> Env:

@@ -3,11 +3,13 @@
 import pytest
 
 from rlcore.datasets import Source, library
+from rlcore.envs.hosted.hints import as_kind, hinted_kinds
 from rlcore.errors import UserError
 from rlcore.models.prompts import Prompter
 from rlcore.preflight.rows import check_rows
 from rlcore.rundir.problems import StoredProblems, problem_line
 from rlcore.tasks.assignment import open_assignments
+from rlcore.tasks.episodes import episode_row
 from rlcore.tasks.mix import Copies, Split, make_feeders
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
@@ -98,6 +100,57 @@ def test_a_problem_without_a_question_is_listed_by_its_columns_and_rescored_as_i
     assert (problem.question, problem.title) == ("", "seed: 7")
     stored = StoredProblems([write(problem_line("a", problem.id, problem))])
     assert stored.find("a", problem.id, problem.title).question == ""
+
+
+def rows_of(assignment, *names):
+    """As they would be printed, since 1 == 1.0 == True."""
+    return repr([[episode_row(problem, [])[name] for name in names] for problem in assignment.task])
+
+
+def test_a_tables_numbers_are_numbers_unless_that_would_change_one(opened, write):
+    table = write(
+        "prompt;Max Tries;size;is_hard;code;price;answer\n"
+        ";(count);(m);;;(EUR);\n"
+        "1; 3;2,5;TRUE;007;1,50;true\n"
+        "2;;-4;false;12;2,25;false\n"
+        "3;10;0,25;True;NA;3;true\n",
+        "games.csv",
+    )
+    stored = library.save("games", library.origin_of(Source(str(table), holds="any")))[0].source
+    for source in (str(table), stored):
+        assignment = opened(source)[1]
+        assert rows_of(assignment, "max_tries", "size", "is_hard", "code", "price", "answer") == repr(
+            [
+                [3, 2.5, True, "007", "1.50", "true"],
+                [None, -4, False, "12", "2.25", "false"],
+                [10, 0.25, True, "NA", "3", "true"],
+            ]
+        )
+        assert assignment.task[2].columns["Max Tries"] == "10"  # for a reward function
+        code, price = (each.message for each in check_rows(assignment) if each.code == "numbers_as_text")
+        assert 'column "code" as text, because line 3 has "007"' in code
+        assert '"1.50"' in price
+
+
+def test_a_row_of_units_is_no_game_and_a_doubtful_number_is_asked_about(opened, write):
+    assignment = opened(str(write("seed,level\n(number),(name)\n1,easy\n2,hard\n", "a.csv")))[1]
+    assert rows_of(assignment, "seed", "level") == repr([[1, "easy"], [2, "hard"]])
+    assert "row of units" in assignment.summary.describe_skipped()
+    with pytest.raises(UserError, match=r"line 2: 1\.125 .* Set decimal"):
+        opened(str(write("seed;size\n1;1.125\n2;2.250\n", "b.csv")))
+
+
+def test_the_hints_of_reset_convert_its_cells():
+    def reset(a: int, b: "float | None", c: str, d: bool, e: list[int], f: int | str, g, **row: int): ...
+
+    kinds = hinted_kinds(reset)
+    cells = {"a": "1,200", "b": "1.50", "c": 7, "d": "FALSE", "e": "[1, 2]"}
+    assert repr([as_kind(cells[name], kind) for name, kind in kinds.items()]) == repr(
+        [1200, 1.5, "7", False, [1, 2]]
+    )
+    for text, kind in (("NA", int), ("2.5", int), ("2,5", float), ("no", bool), ("1", list)):
+        with pytest.raises(ValueError, match=text):
+            as_kind(text, kind)
 
 
 def test_tools_in_rows_are_reported(opened):

@@ -36,7 +36,14 @@ def test_tools(tmp_path):
 
 
 def test_an_environment(tmp_path):
-    for row in run_example(tmp_path, "guess", speaking(tmp_path, *(f"It is {n}" for n in range(1, 10)))):
+    (table := tmp_path / "games.csv").write_text(
+        "prompt,secret\n,(digit)\n" + "".join(f"Guess.,{secret}\n" for secret in range(1, 10))
+    )
+    model = speaking(tmp_path, *(f"It is {n}" for n in range(1, 10)))
+    task = (f"source={table}", f"environment={tmp_path}/guess.py:Guess", "max_turns=4")
+    rows = run_example(tmp_path, "guess", model, *(f"tasks.0.{setting}" for setting in task))
+    assert any(row["correct"] for row in rows)
+    for row in rows:
         assert row["correct"] == (row["text"] == f"It is {row['environment']['secret']}")
         assert row["ending"] == ("finished" if row["correct"] else "turn_limit")
 

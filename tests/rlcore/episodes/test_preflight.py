@@ -28,6 +28,10 @@ class Stuck:
     def reset(self, level):
         pass
 
+class Hinted:
+    def reset(self, answer: int, question: float):
+        pass
+
 def solve(row, base_url, api_key):
     body = json.dumps({"messages": [{"role": "user", "content": "Think. " * 400}]}).encode()
     headers = {"Authorization": f"Bearer {api_key}"}
@@ -42,6 +46,12 @@ def report_of(folder, **task):
     path = write_code(folder, CODE)
     named = {key: f"{path}:{name}" if key in ("agent", "environment") else name for key, name in task.items()}
     return inspect(episode_config(folder, ANSWERS, named))
+
+
+def test_it_quotes_a_cell_that_does_not_fit_its_hint(tmp_path):
+    findings = report_of(tmp_path, environment="Hinted").findings
+    [error] = [each for each in findings if each.severity == "error"]
+    assert "Hinted.reset takes question as float, but the row has 'Name lucky number" in error.message
 
 
 def test_it_shows_a_whole_episode_and_calls_no_tool(tmp_path):
