@@ -15,6 +15,11 @@ from rlcore.formats.cells import TRUTHS, Undecided, column_name, is_blank
 
 UNITS = "has words above a column of numbers, as a row of units does"
 _PLAIN_NUMBER = re.compile(r"-?\d{1,100}(\.\d+)?(e[-+]\d+)?", re.ASCII)
+# As a spreadsheet shows one: with separators of thousands, a typeset minus sign, or a signed exponent.
+_FORMATTED = re.compile(
+    r"[-\u2212]?(0|[1-9][0-9]{0,99}|[1-9][0-9]{0,2}([,\s'\u2019][0-9]{3}){1,9})(\.[0-9]*[1-9])?"
+    r"|[-\u2212]?[0-9](\.[0-9]+)?E[-+][0-9]{2}"
+)
 
 
 class ColumnSurvey:
@@ -22,7 +27,7 @@ class ColumnSurvey:
 
     def __init__(self) -> None:
         self._kinds: dict[str, Counter[str]] = defaultdict(Counter)
-        self._first_odd: dict[str, OddCell] = {}
+        self._first: dict[tuple[str, str], OddCell] = {}  # by column and kind
         self._questions: dict[str, Exception] = {}
 
     def see(self, line: int, row: Row) -> None:
@@ -30,8 +35,8 @@ class ColumnSurvey:
             if is_blank(cell):
                 continue
             self._kinds[name][kind := _kind(cell)] += 1
-            if kind != "number" and name not in self._first_odd:
-                self._first_odd[name] = OddCell(name, line, cell[:40])
+            if kind != "number" and (name, kind) not in self._first:
+                self._first[name, kind] = OddCell(name, line, cell[:40])
             if isinstance(cell, Undecided):
                 self._questions.setdefault(name, cell.question)
 
@@ -41,13 +46,15 @@ class ColumnSurvey:
         for name, kinds in self._kinds.items():
             if name == prompt or column_name(name) == "prompt":
                 continue
-            # A model's answer is text, which True would never equal.
-            if kinds.keys() == {"number"} or (kinds.keys() == {"truth"} and name != reference):
+            # An answer stays as typed, unless str() gives that back.
+            alike = [{"number"}] if name == reference else [{"number", "formatted"}, {"truth"}]
+            if any(kinds.keys() <= each for each in alike):
                 typed.append(name)
-            elif 2 * (kinds["number"] + kinds["written number"]) > kinds.total():
+            elif 2 * (kinds["number"] + kinds["formatted"] + kinds["other number"]) > kinds.total():
                 if name in self._questions:
                     raise self._questions[name]
-                odd.append(self._first_odd[name])
+                cells = (self._first[name, kind] for kind in kinds.keys() - alike[0])
+                odd.append(min(cells, key=lambda cell: cell.line))
         return {"typed_columns": tuple(typed), "odd_cells": tuple(odd)}
 
 
@@ -69,19 +76,19 @@ def _kind(cell: Any) -> str:
     if not isinstance(cell, str):  # a workbook's own number
         return "number"
     if isinstance(cell, Undecided):
-        return "written number"
-    if (value := _value(cell)) is not cell:
-        return "truth" if isinstance(value, bool) else "number"
-    return "written number" if is_number(cell) else "text"
+        return "other number"
+    if _PLAIN_NUMBER.fullmatch(text := cell.strip()) and repr(_value(text)) == text:
+        return "number"
+    if _FORMATTED.fullmatch(text) and not _PLAIN_NUMBER.fullmatch(text):
+        return "formatted"
+    return "truth" if text.lower() in TRUTHS else "other number" if is_number(text) else "text"
 
 
 def _value(cell: Any) -> Any:
-    """The cell itself, unless it spells a truth value, or a number just as Python writes it."""
+    """What a number, a truth value or an empty cell stands for."""
     if not isinstance(cell, str):
         return cell
-    if not (text := cell.strip()):
-        return None
-    if found := _PLAIN_NUMBER.fullmatch(text):
-        number = float(text) if any(found.groups()) else int(text)
-        return number if repr(number) == text else cell
-    return TRUTHS.get(text.lower(), cell)
+    text = re.sub(r"[,\s'\u2019]", "", cell).replace("\u2212", "-").lower()
+    if not text or text in TRUTHS:
+        return TRUTHS.get(text)
+    return int(text) if text.lstrip("-").isdecimal() else float(text)

@@ -112,7 +112,7 @@ def test_a_tables_numbers_are_numbers_unless_that_would_change_one(opened, write
         "prompt;Max Tries;size;is_hard;code;price;answer\n"
         ";(count);(m);;;(EUR);\n"
         "1; 3;2,5;TRUE;007;1,50;true\n"
-        "2;;-4;false;12;2,25;false\n"
+        "2;;\u22124 000;false;12;2,25;false\n"
         "3;10;0,25;True;NA;3;true\n",
         "games.csv",
     )
@@ -122,7 +122,7 @@ def test_a_tables_numbers_are_numbers_unless_that_would_change_one(opened, write
         assert rows_of(assignment, "max_tries", "size", "is_hard", "code", "price", "answer") == repr(
             [
                 [3, 2.5, True, "007", "1.50", "true"],
-                [None, -4, False, "12", "2.25", "false"],
+                [None, -4000, False, "12", "2.25", "false"],
                 [10, 0.25, True, "NA", "3", "true"],
             ]
         )
