@@ -13,10 +13,11 @@ from django.contrib.auth.models import User
 from django.urls import reverse
 
 from rlcore import RunDir, UserError
-from rlcore.config import to_data, to_toml
+from rlcore.config import to_data, to_toml, validate
 from rlcore.datasets.demonstrations import read_messages
 from rlcore.datasets.run_demonstrations import RunDemonstrations
 from rlcore.datasets.run_pairs import RunPairs
+from rlcore.jobs.ask import run_ask
 from rlcore.kinds.card import model_card
 from rlcore.monitoring.trackers.points import Point
 from rlcore.report.curves import curves_of
@@ -24,7 +25,8 @@ from rlcore.report.page import report_html
 from rlcore.rundir import current_events
 from rlcore.rundir.exports import table_lines
 from rlcore.rundir.transcript import transcript_of
-from tests.support.episodes import episode_config, write_code
+from rlcore.system.home import home
+from tests.support.episodes import episode_config, notes, write_code
 from tests.support.played import MARKUP
 from tests.support.runs import train
 from webapp.pages.rescore.starting import start_rescore
@@ -32,6 +34,7 @@ from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, sections_of
 from webapp.runs.episode_tags import tags_of
 from webapp.runs.evaluations import rows_of
+from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue
 from workers.ingest import ingest
 
@@ -237,7 +240,7 @@ def test_pairs_of_a_run_with_only_episodes_are_refused_at_once(run, played):
 
 def test_the_model_page_and_the_card_say_that_it_had_tools(run, owner, played):
     page = unescape(owner.get(f"/runs/{run.pk}/model/").text)
-    assert "In the wording of library, without tools" in page
+    assert "In the wording of library, as one reply" in page
     assert "As in training on single" in page
     card = model_card(played, 2)
     assert re.search("episodes of up to 8 turns, with an environment and the tools .*`lookup`", card)
@@ -245,6 +248,80 @@ def test_the_model_page_and_the_card_say_that_it_had_tools(run, owner, played):
     assert "An agent wrote every prompt" in card
     assert "Look a word up" not in card
     assert str(played.path.parent) not in card + report_html(played)
+
+
+ASKED = """
+import json, urllib.request
+
+note("imported")
+
+class Desk:
+    def reset(self, question):
+        return f" You asked {len(question)} characters."
+
+class Vault:
+    def reset(self, secret): ...
+
+def solve(row, base_url, api_key):
+    body = json.dumps({"messages": [{"role": "user", "content": row["question"].upper()}]}).encode()
+    headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener.open(urllib.request.Request(f"{base_url}/chat/completions", body, headers))
+    return float(row["answer"] == "7")
+
+def rows():
+    return [{"question": "Which?", "answer": "7"}]
+"""
+
+
+@pytest.fixture
+def ask(run, owner):
+    """Asks as in training on the first task, with these settings changed. Returns the result and its page."""
+
+    def asking(**changes):
+        data = to_data(run.config)
+        data["tasks"][0] |= {"tools": [], "environment": None} | changes
+        type(run).objects.update(config_toml=to_toml(validate(data)))
+        typed = {"question": "Which <b>one</b>?", "step": 2, "task": 0, "max_tokens": 4000}
+        address = owner.post(f"/runs/{run.pk}/model/", typed).url
+        job = Job.objects.latest("pk")
+        job.result, job.status = json.loads(json.dumps(run_ask(job.request, lambda *_: None))), "finished"
+        job.save()
+        return job.result, owner.get(address)
+
+    return asking
+
+
+@pytest.fixture
+def plugin(tmp_path):
+    (home() / "plugins").mkdir(exist_ok=True)
+    yield shutil.copy(write_code(tmp_path, ASKED), home() / "plugins" / "asked.py")
+    (home() / "plugins" / "asked.py").unlink()
+
+
+def test_a_question_is_played_with_whatever_can_do_without_a_row(ask, plugin):
+    result, page = ask(tools=["calculator", "price"], environment="plugin:asked.Desk", max_turns=2)
+    assert turns_in(page) == [1, 2, 1, 2]
+    assert '"name": "price"' in result["prompt"]
+    assert 'with "Answer:".\n\nWhich <b>one</b>? You asked 17 characters.' in result["prompt"]
+    assert "also got the column <code>answer</code>" in page.text
+    assert "<b>one</b>" not in page.text
+
+    result, page = ask(tools=["calculator"], environment="plugin:asked.Vault", max_turns=1)
+    assert (turns_in(page), '"name": "calculator"' in result["prompt"]) == ([1, 1], True)
+    assert re.search("Asked without the task's environment.*reset takes secret", page.text)
+
+    result, _ = ask(agent="plugin:asked.solve")
+    assert [each["ending"] for each in result["answers"]] == ["finished"] * 2
+    assert "WHICH <B>ONE</B>?" in result["prompt"]
+
+
+def test_a_question_runs_no_file_that_a_task_with_episodes_names(ask, tmp_path):
+    file = write_code(tmp_path, ASKED)
+    result, page = ask(source=f"{file}:rows", tools=["calculator"], environment=f"{file}:Desk")
+    assert (notes(tmp_path), turns_in(page)) == ([], [])
+    assert "Asked without tools" in page.text
+    assert 'with "Answer:".\n\nWhich <b>one</b>?' in result["prompt"]
 
 
 def test_a_rescore_lists_whole_episodes(run, owner):

@@ -14,6 +14,7 @@ from django.urls import reverse
 
 from rlcore.config import to_data
 from rlcore.config.tasks import MAX_TOP_K
+from webapp.accounts.confinement import episode_refusals
 from webapp.pages.run.summaries import header
 from webapp.pages.weights import merging
 from webapp.pages.weights.serving import commands_of
@@ -51,14 +52,19 @@ class QuestionForm(forms.Form):
             self.fields[name].widget.attrs["placeholder"] = f"The run's {value:g}"
         steps, tasks = (cast(forms.ChoiceField, self.fields[name]) for name in ("step", "task"))
         steps.choices = [(step, step_label(run, step)) for step in reversed(kept)]
+        # A run from the command line may name any file or address, and those are not for a browser to start.
+        refused = {str(error.key).rpartition(".")[0] for error in episode_refusals(run.config)}
+        self.withheld = {
+            i: label for i, label in enumerate(run.config.task_labels) if f"tasks.{i}" in refused
+        }
         tasks.choices = [
             *enumerate(
-                f"In the wording of {label}, without tools"
-                if task.episode_parts
+                f"In the wording of {label}, as one reply"
+                if i in self.withheld
                 else f"As in training on {label}"
-                for label, task in zip(run.config.task_labels, run.config.tasks, strict=True)
+                for i, label in enumerate(run.config.task_labels)
             ),
-            ("", "As typed, with no template"),
+            ("", f"As typed, with no template{' or tools' * run.config.has_episodes}"),
         ]
 
     def clean_temperature(self) -> float:
@@ -94,6 +100,8 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
         run, kept, None if is_merging else request.POST or None, asked.request if asked else {}
     )
     if form.is_valid():
+        task = form.cleaned_data["task"]
+        has_episodes = task is not None and bool(run.config.tasks[task].episode_parts)
         chosen = form.cleaned_data | {
             "question": form.cleaned_data["question"].replace("\r\n", "\n"),
             "run": run.pk,
@@ -101,6 +109,7 @@ def model(request: HttpRequest, pk: int, job: int | None = None) -> HttpResponse
             "folder": str(kept[form.cleaned_data["step"]]),
             "seed": secrets.randbits(31),
         }
+        chosen |= {"plays": task not in form.withheld} if has_episodes else {}
         asked = submit("ask", chosen, cast(User, request.user))
         return redirect(f"{reverse('run-question', args=[run.pk, asked.pk])}#ask")
     recent = questions.defer("result").order_by("-pk")[:_RECENT]
