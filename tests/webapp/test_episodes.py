@@ -180,6 +180,25 @@ def test_the_dashboard_the_report_and_trackers_have_the_same_numbers(run, played
     )
 
 
+def test_a_comparison_charts_turns_calls_and_errors_of_the_runs_that_have_them(run, indexed, owner, rows):
+    def shown(*runs):
+        page = owner.get(f"/runs/compare/?runs={','.join(str(each.pk) for each in runs)}")
+        return {chart.id for chart in page.context["charts"] if not chart.extra}
+
+    assert shown(run, indexed) - shown(indexed) == {"turns", "calls", "errors"}
+    lines = owner.get(f"/runs/compare/?runs={run.pk},{indexed.pk}", headers={"X-Version": ""}).json()["lines"]
+    ours, single = (line["runs"][0]["curves"] for line in lines)
+    first = [row for row in rows if row["step"] == 1 and "ending" in row]
+    made = [call for row in first for call in calls(row) if call["tool"]]
+    expected = {
+        "turns": sum(row["turns"] for row in first) / len(first),
+        "calls": len(made) / len(first),
+        "errors": sum(bool(call["error"]) for call in made) / len(made),
+    }
+    assert {name: ours[name][0][1] for name in expected} == pytest.approx(expected, rel=1e-3)
+    assert [single[name] for name in expected] == [[]] * 3
+
+
 def test_a_verdict_knows_from_the_index_which_answers_used_a_tool(run):
     def tags(error):
         return tags_of({"calls": [{"tool": "add", "error": error}], "ending": "finished"})
@@ -258,6 +277,9 @@ note("imported")
 class Desk:
     def reset(self, question):
         return f" You asked {len(question)} characters."
+
+    def on_reply(self, text):
+        return "Again."
 
 class Vault:
     def reset(self, secret): ...
@@ -340,7 +362,8 @@ def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(db, 
     shutil.copytree(trained.path, run.path)
     ingest(run)
     assert run.led_by_score
-    assert "correct" not in {chart.key for charts in dict(sections_of(run)).values() for chart in charts}
+    charts = {chart.id for charts in sections_of(run).values() for chart in charts}
+    assert charts & {"correct", "turns", "calls", "errors", "calling"} == {"turns"}  # it has no tools
 
 
 def test_correctness_leaves_unscored_rollouts_out(run, played):

@@ -15,7 +15,7 @@ from rlcore.kinds.display import (
     by_task,
     held_out_answers,
 )
-from rlcore.kinds.grpo.episode_charts import EPISODES, for_episodes
+from rlcore.kinds.grpo.episode_charts import episode_charts, for_episodes
 
 _TOO_OLD = "This run was recorded before this was."
 _NO_UPDATE = "No step has had anything to learn from."
@@ -186,8 +186,8 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
     stability = _STABILITY
     if {each["template"] for each in ready.get("tasks", {}).values()} == {"plain"}:
         stability = [chart for chart in stability if chart.key != "formatted"]  # no format is asked for
-    plays = any(task.episode_parts for task in config.tasks)
-    stability = list(map(for_episodes, stability)) if plays else stability
+    episodes = episode_charts(config, ready)
+    stability = list(map(for_episodes, stability)) if episodes else stability
     if config.sampling.ahead or ready.get("ahead"):
         stability = [replace(c, healthy=_WHEN_STALE.get(c.key, c.healthy)) for c in stability]
         place = 1 + [chart.key for chart in stability].index("logprob_gap")
@@ -195,7 +195,7 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
     swapped = ("logprob_gap", "length") if _may_have_a_gap(config, ready) else ()
     return {
         "Learning": [*learning, held_out],
-        "Episodes": EPISODES * plays,
+        "Episodes": episodes,
         "Tasks": [*tasks, *by_task(config, held_out), *parts],
         "Evaluation sets": answer_sets(config, scored),
         "Stability and speed": [replace(c, extra=not c.extra) if c.key in swapped else c for c in stability],

@@ -1,7 +1,10 @@
 """The charts of a run whose tasks have tools, an environment or an agent."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
+from rlcore.config import RunConfig
 from rlcore.kinds.display import Chart
 from rlcore.rundir.transcript import ENDINGS
 
@@ -81,6 +84,13 @@ EPISODES = [
         id="branches",
     ),
 ]
+_OF_CALLS = ("calls", "errors", "calling", "invalid-calls")
+# Those that a comparison of runs opens with, and their words there, where a run's tools are one curve.
+COMPARED: dict[str, dict[str, Any]] = {
+    "turns": {},
+    "calls": {"title": "Tool calls", "healthy": "Mean calls in an episode, of all its tools."},
+    "errors": {"title": "Tool errors", "healthy": "Share of the calls that fail or have wrong arguments."},
+}
 _REWORDED = {
     "length": {"healthy": "Mean tokens that the model wrote, over all its turns. Results are not counted."},
     "unscored": {
@@ -88,6 +98,18 @@ _REWORDED = {
         "healthy": "Share of rollouts lost to a crash, the time limit or a failing verifier. Should be 0.",
     },
 }
+
+
+def episode_charts(config: RunConfig, ready: Mapping[str, Any]) -> list[Chart]:
+    """None for single answers, and none about calls for environments that turn out to have no tools."""
+    played = {
+        label: task
+        for label, task in zip(config.task_labels, config.tasks, strict=True)
+        if task.episode_parts
+    }
+    offers = {label: used.get("episodes", {}) for label, used in ready.get("tasks", {}).items()}
+    may_call = any(task.agent or offers.get(label, {}).get("tools", True) for label, task in played.items())
+    return [chart for chart in EPISODES if played and (may_call or (chart.id or chart.key) not in _OF_CALLS)]
 
 
 def for_episodes(chart: Chart) -> Chart:

@@ -11,14 +11,16 @@ from django.urls import reverse
 from django.utils.http import urlencode
 
 from rlcore.kinds.display import Chart
+from rlcore.kinds.grpo.episode_charts import COMPARED, EPISODES
 from webapp.pages.compare.lines import Line
 from webapp.pages.run.downsampling import means
 from webapp.pages.run.series import evaluation_curve
-from webapp.runs.columns import read_columns, total_of
+from webapp.runs.columns import Column, Metric, read_columns, total_of
 from webapp.runs.evaluations import ready_of
 from webapp.runs.models import Run
 
 _POINTS_ON_A_PAGE, _POINTS_IN_A_CURVE = 40_000, 500
+_OF_EPISODES = {chart.id or chart.key for chart in EPISODES}
 
 Curve = list[tuple[int, float]]
 
@@ -35,6 +37,7 @@ def charts_for(runs: list[Run]) -> list[Chart]:
         for index, name in enumerate(common_sets(runs))
     ]
     shown = dict.fromkeys(name for run in runs for name in _compared(run)[: 5 if sets else 6])
+    shown |= dict.fromkeys(COMPARED)
     first = [replace(charts.pop(name), extra=False) for name in shown if name in charts]
     ordered = [*first[:3], *sets, *first[3:], *(replace(chart, extra=True) for chart in charts.values())]
     return [replace(c, healthy=f"On the held-out {unit}s.") if c.kind == "eval" else c for c in ordered]
@@ -47,8 +50,10 @@ def unit_of(runs: list[Run]) -> str:
 
 
 def _own_charts(run: Run) -> list[Chart]:
-    every = chain(*run.display.sections(run.config, ready_of(run), run.scored).values())
-    return [chart for chart in every if not (chart.within or chart.set or chart.stacked or chart.curves)]
+    every = list(chain(*run.display.sections(run.config, ready_of(run), run.scored).values()))
+    single = [chart for chart in every if not (chart.within or chart.set or chart.stacked or chart.curves)]
+    of_episodes = [c for c in every if c.id in _OF_EPISODES and (c.only or c.id in COMPARED)]
+    return [*single, *(replace(chart, **COMPARED.get(chart.id, {})) for chart in of_episodes)]
 
 
 def _compared(run: Run) -> tuple[str, ...]:
@@ -95,7 +100,8 @@ def _curves(
 ) -> dict[str, Curve]:
     """Means of `width` steps, cut at the same steps in every run so that seeds can be averaged."""
     keys = (key for chart in charts if chart.kind == "step" for key in (chart.key, *chart.without))
-    columns = read_columns(run, [(key,) for key in ("rollouts", *keys)])
+    # Only the record knows the names of an agent's tools.
+    columns = read_columns(run, [] if run.config.has_episodes else [(key,) for key in ("rollouts", *keys)])
     low, high = window
     steps = np.arange(1 + max(0, low // width - 1) * width, min(run.step, high + width) + 1)
     curves, own = {}, {chart.id for chart in _own_charts(run)}
@@ -103,8 +109,7 @@ def _curves(
         if not (chart.set or chart.id in own):  # a policy's loss and a reward model's only share a name
             points = []
         elif chart.kind == "step":
-            total = total_of(columns, (), "rollouts", chart.without) if chart.per_rollout else 1
-            values = columns[chart.key,] / total
+            values = _values(chart, columns, run.step)
             ends = np.minimum(steps[::width] + width - 1, run.step)
             points = list(zip(ends.tolist(), means(values[steps], width).tolist(), strict=True))
         else:
@@ -112,6 +117,22 @@ def _curves(
             points = points[: -1 : ceil(len(points) / most) or 1] + points[-1:]
         curves[chart.id] = [(step, float(f"{value:.5g}")) for step, value in points if np.isfinite(value)]
     return curves
+
+
+def _values(chart: Chart, columns: dict[Metric, Column], steps: int) -> Column:
+    """One curve for the run. Where its own page has one for each tool, they are taken together."""
+    if not chart.within:
+        total = total_of(columns, (), "rollouts", chart.without) if chart.per_rollout else 1
+        return columns[chart.key,] / total
+
+    def summed(key: str) -> Column:
+        own = (values for path, values in columns.items() if (path[:-2], path[-1]) == (chart.within, key))
+        return sum(map(np.nan_to_num, own), np.zeros(steps + 1))
+
+    values = columns[*chart.within, chart.only] if chart.only else summed(chart.key)
+    if chart.per:
+        values = values / np.where((whole := summed(chart.per)) > 0, whole, np.nan)
+    return np.nan_to_num(values) / columns[chart.count_in] if chart.count_in else values
 
 
 def _link(run: Run, chart: Chart) -> str:
