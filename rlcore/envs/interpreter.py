@@ -200,7 +200,7 @@ class _Session:
         held = [each.held_bytes for each in list(self.interpreter.sessions)]
         if sum(held) > self.interpreter.memory_bytes and self.held_bytes * len(held) >= sum(held):
             raise Outage(
-                f"The python tool's {len(held)} open episodes hold {sum(held) / 1024**3:.1f} GB, which is "
+                f"The python tool's {len(held)} open episodes hold {sum(held) / 1e9:.1f} GB, which is "
                 "more than this machine can spare. Sample fewer episodes in a step."
             )
 

@@ -117,7 +117,7 @@ def test_vllm_takes_what_the_trainer_leaves():
     for asked in (0.1, 0.6):
         with pytest.raises(UserError, match=r"between 0\.20 and 0\.50"):
             fraction(70, 30, asked)
-    with pytest.raises(UserError, match=r"Too little.*at least 16\.0 GiB.*LoRA"):
+    with pytest.raises(UserError, match=r"Too little.*at least 17\.2 GB.*LoRA"):
         fraction(50, 56)
 
 

@@ -133,7 +133,7 @@ def test_a_big_run_gathers_gpus_on_one_worker_while_small_ones_use_the_other(wor
 def test_a_gpu_that_another_process_fills_is_waited_for_without_idling_the_rest(worker, settings):
     worker("a", 30_000, 900)
     both, one = ask(2), ask()
-    assert "GPU 0 is filled by another process (29.3\xa0GB)" in placement_of(both).reason
+    assert "GPU 0 is filled by another process (31.5 GB)" in placement_of(both).reason
     assert claims("a") == [(one.pk, [uuid(1)])]
     end(one)
     settings.GPU_FILLED_MIB = 40_000

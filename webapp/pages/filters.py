@@ -8,6 +8,7 @@ from django.template import Library
 from django.urls import reverse
 from django.utils.html import escape
 from django.utils.safestring import SafeString, mark_safe
+from rich.filesize import decimal
 
 from rlcore import units
 from rlcore.formats import thinking
@@ -43,6 +44,12 @@ def score(value: float | None) -> str:
     if value is None:
         return "n/a"
     return f"{value:{'z.2f' if abs(value) >= 0.1 else 'z.2g'}}".replace("-", "\u2212")
+
+
+@register.filter
+def size(count: float | None) -> str:
+    """Bytes in powers of 1,000, as the log and the commands write them. Django's filter takes 1,024."""
+    return decimal(round(count or 0)).replace(" ", "\xa0")
 
 
 @register.filter

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from django.template.defaultfilters import filesizeformat, pluralize
+from django.template.defaultfilters import pluralize
 from django.utils.text import capfirst, get_text_list
+from rich.filesize import decimal
 
 from rlcore.config import validate
 from rlcore.errors import UserError
@@ -244,7 +245,7 @@ def _obstacles(fleet: Fleet, host: Host, required: Requirements) -> Iterator[str
             if fleet.holders[gpu["uuid"]] is None:
                 yield f"GPU {gpu['index']} is busy with a short job"
         elif gpu["state"] == "filled":
-            yield f"GPU {gpu['index']} is filled by another process ({filesizeformat(gpu['used'])})"
+            yield f"GPU {gpu['index']} is filled by another process ({decimal(gpu['used'])})"
         elif gpu["state"] == "locked":
             yield f"GPU {gpu['index']} is being freed"
     if any(gpu["state"] == "unknown" for gpu in gpus):

@@ -145,8 +145,8 @@ def memory_fraction(free: int, total: int, reserved: int, weights: int, asked: f
     if least <= taken <= room:
         return taken / total
     found = (
-        f"vLLM needs at least {least / _GIB:.1f} GiB of the GPU's {total / _GIB:.1f}. "
-        f"{free / _GIB:.1f} GiB is free, and the trainer will take {reserved / _GIB:.1f} more of it."
+        f"vLLM needs at least {least / 1e9:.1f} GB of the GPU's {total / 1e9:.1f}. "
+        f"{free / 1e9:.1f} GB is free, and the trainer will take {reserved / 1e9:.1f} more of it."
     )
     if asked is not None and least <= room:
         raise UserError(
