@@ -75,7 +75,7 @@ class Attempt:
         order = self.facts["data_order"] = began.get("data_order", "") if began else data_order(model)
         seeds = {run.config.seed for run in makers_of(str(model))}
         if order and (not seeds or self.config.seed in seeds):
-            self.recorder.notice(
+            self.recorder.routine_notice(
                 "The starting model comes from an earlier run, so the training data is drawn in a new order, "
                 "and that run's batches are not replayed. What is held out stays the same."
             )
@@ -159,7 +159,7 @@ class Attempt:
                 then, now = learning_rate(settings, done, before), learning_rate(settings, done + 1, steps)
                 words += f", so the learning rate goes from {then:.3g} to {now:.3g} at step {done + 1:,}"
             words += "."
-        self.recorder.notice(words)
+        self.recorder.routine_notice(words)
 
     def _save_final_model(self, trainer: Trainer) -> None:
         run, recorder = self.run, self.recorder

@@ -89,6 +89,7 @@ def sampling_for(attempt: Attempt) -> Iterator[Sampling]:
             recorder.notice,
             recorder.progress,
             attempt.data_order,
+            tell_routine=recorder.routine_notice,
         ) as sampling:
             if teacher := sampling.collector.teacher:
                 attempt.facts.update(teacher.facts(attempt.run))
@@ -105,6 +106,7 @@ def open_sampling(
     progress: Progress,
     data_order: Callable[[Path], str] = lambda model: "",
     feeders: Mapping[int, Feeder] | None = None,
+    tell_routine: Notify | None = None,
 ) -> Iterator[Sampling]:
     """Without `feeders`, the problems are only asked."""
     folder = download(config.model.name, progress, config.model.revision)
@@ -127,7 +129,7 @@ def open_sampling(
     if choice.name != "native":
         progress("Starting vLLM" if choice.name == "vllm" else "Leasing a vLLM server")
     engine = world.build(RolloutEngine, config, model, choice, context)
-    engine.start(notify)
+    engine.start(tell_routine or notify)
     try:
         graders = {index: feeder.grader for index, feeder in mix.feeders.items()}
         teacher = Teacher(*loaded, model, trainer.evaluate_other, mix.feeders) if loaded else None

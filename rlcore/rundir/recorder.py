@@ -152,6 +152,9 @@ class Recorder:
     def notice(self, message: str) -> None:
         self.record("notice", {"message": message})
 
+    def routine_notice(self, message: str) -> None:
+        self.record("notice", {"message": message, "routine": True})
+
     def progress(
         self, activity: str, done: int | None = None, total: int | None = None, unit: str = ""
     ) -> None:

@@ -21,6 +21,7 @@ class ProgressReport(TypedDict):
 
 class Notice(TypedDict):
     message: str
+    routine: NotRequired[bool]  # it asks nothing of anyone, and is old news once the run has moved on
 
 
 class Checkpoint(TypedDict):

@@ -80,6 +80,8 @@ def test_a_task_that_is_too_hard_leads_to_a_supervised_start_and_back_to_grpo(ow
         assert re.findall(r"Better|No clear change", chain) == ["Better", "No clear change"]
         assert "<i>Then" not in chain
     assert "Continue with GRPO" not in page
+    assert "not replayed" in "".join(owner.get(f"/api/runs/{second.pk}").json()["notices"])
+    assert "not replayed" not in page.partition('id="banners"')[2].partition("</div>")[0]
 
 
 def test_the_explorer_s_filter_is_saved_as_conversations(owner, indexed, trained):

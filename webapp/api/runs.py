@@ -26,7 +26,7 @@ from webapp.launch.preflight import preflight
 from webapp.launch.starting import LONGEST_NAME, objections, start
 from webapp.pages.compare.editing import AboutForm
 from webapp.pages.compare.listing import matching
-from webapp.pages.run.summaries import header
+from webapp.pages.run.summaries import header, notices_of
 from webapp.runs import models
 from webapp.scheduler import extending, resuming
 from webapp.scheduler.queue import request_pause, request_stop
@@ -142,7 +142,7 @@ def get_run(request: HttpRequest, run_id: int) -> dict[str, Any]:
         "waiting": shown["turn"] and shown["turn"].reason,
         "seconds": run.seconds,
         "seconds_left": shown["seconds_left"],
-        "notices": shown["notices"],
+        "notices": notices_of(run),
         "last_checkpoint_bytes": shown["last_checkpoint"] and shown["last_checkpoint"].bytes,
         "log_tail": run.log_tail,
         "config": known_settings(run.config),

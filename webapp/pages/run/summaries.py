@@ -17,17 +17,26 @@ _LATEST_ALERTS = 200
 
 def header(run: Run) -> dict[str, Any]:
     """Returns the context of a run's header, which all of its tabs need."""
-    notices = run.events.filter(kind="notice").order_by("seq").values_list("data", flat=True)
     return {
         "run": run,
         "scored": run.scored,
         "alerts": _alerts(run),
         "seconds_left": _seconds_left(run),
-        "notices": list(dict.fromkeys(notice["message"] for notice in notices)),  # a resumed run repeats them
+        "notices": notices_of(run, current=True),
         "turn": placement_of(run),
         "on_resuming": on_resuming(run) if run.resumable else "",
         "last_checkpoint": last_checkpoint_of(run),
     }
+
+
+def notices_of(run: Run, current: bool = False) -> list[str]:
+    """Each once, since a resumed run repeats them. A routine one is `current` until the next result."""
+    notices = list(run.events.filter(kind="notice").order_by("seq").values_list("seq", "data"))
+    if current and any(data.get("routine") for _, data in notices):
+        results = run.events.filter(kind__in=("step", "eval", "set")).order_by("seq")
+        latest = results.values_list("seq", flat=True).last() or 0
+        notices = [(seq, data) for seq, data in notices if seq > latest or not data.get("routine")]
+    return list(dict.fromkeys(data["message"] for _, data in notices))
 
 
 def sidebar(run: Run) -> tuple[str, dict[str, Any]]:
