@@ -9,7 +9,6 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.config.base import Section
 from rlcore.config.fields import Setting, settings_of
-from rlcore.config.schema import USUAL_RATES
 from rlcore.kinds.display import Display
 from rlcore.rundir import RunDir
 from rlcore.rundir.records import Ready
@@ -117,8 +116,6 @@ class RunKind:
         """The section's settings that this kind uses, under the titles that it gives them."""
         for setting in settings_of(section, prefix):
             if setting.key != "kind" and self.uses(setting.key):
-                if setting.key == "optimizer.learning_rate" and self.name in USUAL_RATES:
-                    setting = replace(setting, default=USUAL_RATES[self.name][0])
                 label = self.setup.labels.get(_SOURCE.sub("*", setting.key))
                 yield replace(setting, title=label[0], help=label[1]) if label else setting
 

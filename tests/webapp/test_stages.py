@@ -7,7 +7,7 @@ import threading
 
 import pytest
 
-from rlcore.config import to_data, validate
+from rlcore.config import load_config, to_data, to_toml, validate
 from rlcore.datasets import library
 from rlcore.datasets.importing import run_import
 from rlcore.kinds import KINDS
@@ -16,6 +16,8 @@ from rlcore.preflight.sample import run_sample
 from tests import tiny
 from tests.support.form import Controls
 from tests.support.runs import train
+from webapp.launch.stages import grpo_after
+from webapp.runs.models import Run
 from webapp.scheduler.models import Job
 from webapp.scheduler.queue import enqueue
 from workers.claims import claim_next
@@ -56,6 +58,9 @@ def test_a_task_that_is_too_hard_leads_to_a_supervised_start_and_back_to_grpo(ow
     fields = Controls(owner.get(f"{URL}?clone={enqueue('Hard', hard, None, status='stopped').pk}")).values
     start = owner.post(URL, fields | {"action": "supervise"}).context["form"].config()
     assert (start.kind, start.tasks, start.optimizer.learning_rate) == ("sft", hard.tasks, 2e-5)
+    shown = Controls(owner.post(URL, fields | {"action": "supervise"})).values
+    adapted = owner.post(URL, shown | {"lora.rank": "4", "action": "refresh"}).context["form"].config()
+    assert adapted.optimizer.learning_rate == 1e-4
     quick = validate(
         to_data(start) | {"steps": 50, "sft": {"rows_per_step": 4}, "optimizer": {"learning_rate": 1e-2}}
     )
@@ -72,6 +77,13 @@ def test_a_task_that_is_too_hard_leads_to_a_supervised_start_and_back_to_grpo(ow
     assert {row["problem_id"] for row in run.evals()} == set(
         first.answers.values_list("problem_id", flat=True)
     )
+
+    assert (after.steps, after.optimizer.learning_rate, after.eval.every) == (100, 1e-6, 50)
+    warm = to_data(load_config("sft-warm-start"))
+    warm["tasks"][0]["name"] = first.config.task_labels[0]
+    as_recipe = Run(**Run.objects.values().get(pk=first.pk) | {"config_toml": to_toml(validate(warm))})
+    tuned, quickstart = grpo_after(as_recipe)[0].config(), load_config("quickstart")
+    assert (tuned.steps, tuned.optimizer) == (quickstart.steps, quickstart.optimizer)
 
     second = indexed_as("<i>Then</i>", run, parent=first, parent_step=50)
     for each in (first, second):

@@ -17,6 +17,7 @@ from rlcore.config.episodes import EPISODE_LIMITS
 from rlcore.config.fields import Setting, flatten, item_class, settings_of, tables
 from rlcore.config.files import NAMES_A_MODEL
 from rlcore.config.overrides import as_text, expand_mix, locate, parse_value
+from rlcore.config.schema import USUAL_RATES
 from rlcore.config.sources import REWARD_MODEL
 from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_named
@@ -250,6 +251,10 @@ class RunForm:
                 holder, name = locate(self.data, key)
                 value = holder.get(name)
             hint = "From the preset" if from_preset else _WHEN_EMPTY.get(key, "")
+            if key == "optimizer.learning_rate" and (rates := USUAL_RATES.get(self.kind.name)):
+                # Left empty, it follows the LoRA rank, which may yet be changed.
+                setting, value = replace(setting, default=None), values.get(key)
+                hint = "{:.0e}, or {:.0e} with LoRA".format(*rates).replace("e-0", "e-")
             if (name := episode_setting(key)) and name not in EPISODE_LIMITS:
                 menu = self._episode_menus[name]
                 hint = "None" if key.startswith("tasks.") else "As in a task with such rows"
