@@ -4,9 +4,9 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import torch
 import torch._functorch.config
@@ -20,6 +20,7 @@ from rlcore.models.layout import CURRENT, Heads, Layout
 from rlcore.models.patches import patch_transformers
 from rlcore.models.recurrent import Mixer
 from rlcore.models.tree import PrefixTree
+from rlcore.models.trunk import Trunk
 
 FLASH, FUSED_LOGPROBS, COMPILED = "flash attention", "fused log-probs", "compiled layers"
 
@@ -36,6 +37,7 @@ class Network:
     heads: tuple[Heads, ...] = ()  # of each attention layer, in order, on the prefix tree
     # Each fast path that was considered: None if it is taken, and otherwise why not.
     fast_paths: Mapping[str, str | None] = field(default_factory=dict)
+    trunk: Trunk | None = None  # while the trainer has one
 
     @property
     def device(self) -> torch.device:
@@ -82,8 +84,21 @@ class Network:
         finally:
             CURRENT.reset(before)
 
+    def with_trunk(self) -> Self:
+        """The same network with a `Trunk`, if its layers can go on from one."""
+        if not self.shares_prefixes or self.mixers or self.takes(FLASH):
+            return self
+
+        def hidden(tokens: Sequence[int], positions: Sequence[int], layout: Layout) -> Tensor:
+            with self.autocast():
+                return self.hidden(tokens, positions, layout)
+
+        return replace(self, trunk=Trunk(hidden, self.device))
+
     def tree_states(self, tree: PrefixTree) -> Tensor:
         """The last hidden states [nodes, width]."""
+        if self.trunk:
+            return self.trunk.states(tree)
         if self.takes(FLASH) and flash.suits(tree):
             layout: Layout = flash.ChainLayout(tree, self.device, self.takes(COMPILED))
         else:

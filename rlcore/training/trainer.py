@@ -50,6 +50,8 @@ class Trainer:
         is_guess = activations.spare is None and not settings.micro_batch_tokens
         self._guessed_tokens = self.micro_batch_tokens if is_guess else None
         self._chosen_tokens = None if settings.micro_batch_tokens else self.micro_batch_tokens
+        # A sharded model's layers are gathered for one pass at a time.
+        self._keeps_trunk = config.has_episodes and world.size == 1
         self._has_branches = False  # among the examples that are being computed
         # A sequence that is longer than this is checkpointed, even if the others are not.
         self._longest_kept = sys.maxsize if activations.spare is None else activations.tokens_that_fit(False)
@@ -205,7 +207,12 @@ class Trainer:
         own = shares[self.world.rank]
         # Every pass gathers weights from all ranks, so one with less to do makes passes of no weight.
         shortest = min(range(len(sequences)), key=lambda index: len(sequences[index]))
-        for turn, indices in enumerate(own + [[shortest]] * (max(map(len, shares)) - len(own))):
+        batches = own + [[shortest]] * (max(map(len, shares)) - len(own))
+        if self._keeps_trunk and not any(self._is_checkpointed(sequences, each) for each in batches):
+            network, self._checkpointing.on = network.with_trunk(), False
+        for turn, indices in enumerate(
+            network.trunk.follow(batches, sequences) if network.trunk else batches
+        ):
             self._checkpointing.on = self._is_checkpointed(sequences, indices)
             loss, report = objective(network, [examples[index] for index in indices])
             if loss is not None and torch.is_grad_enabled():

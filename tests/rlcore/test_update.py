@@ -77,6 +77,31 @@ def test_loss_and_gradient_are_the_textbooks(preset, architecture, micro_batch, 
         )
 
 
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "gemma4_text", "gpt_oss", "deepseek_v3", "lfm2"])
+def test_what_the_micro_batches_of_episodes_begin_with_is_computed_once(architecture):
+    tools, said = tuple(range(20, 60)), tuple(range(100, 135))
+    groups = [
+        tiny.group([tiny.rollout((*turn, end, 1), end % 2) for end in (7, 8, 9)], prompt)
+        for prompt, turn in [((*tools, 3), said), ((*tools, 4, 5), said), (tools, (6,)), ((3, 4), (6,))]
+    ]
+    config = tiny.config(
+        tasks=[{"source": "arithmetic_chain", "tools": ["calculator"]}],
+        sampling={"temperature": TEMPERATURE},
+        algorithm={"preset": "dapo"},
+        optimizer={"max_grad_norm": 0, "micro_batch_tokens": 1},
+    )
+    policy, stock, widths = tiny.policy(architecture), tiny.model(architecture), []
+    policy.model.get_input_embeddings().register_forward_hook(lambda *given: widths.append(given[2].shape[1]))
+    _, [gradient] = learn(config, policy, groups=groups)
+
+    textbook_loss("dapo", stock, stock, stock, groups, 0).backward()
+    expected = torch.cat([p.grad.flatten() for p in stock.parameters()])
+    torch.testing.assert_close(gradient, expected, rtol=1e-3, atol=1e-5 * (1 + gradient.abs().max()))
+    # What is shorter than a pass is worth is computed again, and a recurrent layer cannot go on from a part.
+    once = len(tools) + (1 + len(said) + 3) + (2 + len(said) + 3) + 3 * 2 + 3 * 4
+    assert sum(widths) == once or (policy.mixers and sum(widths) > 3 * once)
+
+
 def loss_of(settings, logprobs, old, lengths, advantages, weights, reference=None):
     return policy_loss(
         settings, logprobs, old, reference, torch.zeros_like(old), lengths, advantages, weights
