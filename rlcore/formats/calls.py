@@ -283,7 +283,7 @@ FORMATS = {
         ("<|observation|>",),
     ),
     "llama": CallFormat(  # its calls are bare JSON, which only the keys tell from an answer in JSON
-        r'<\|python_tag\|>|(?:(?m:^)|(?<=\});)[ \t]*(?=\{\s*(?:"type":\s*"function",\s*)?'
+        r'<\|python_tag\|>|(?:(?m:^)|(?<=\});|(?<=</think>))[ \t]*(?=\{\s*(?:"type":\s*"function",\s*)?'
         r'"name":\s*"[^"]*",\s*"(?:parameters|arguments)")',
         partial(_read_json, ""),
         ("<|eom_id|>",),

@@ -34,6 +34,8 @@ _IN_CHANNELS = re.compile("|".join([*_CHANNELS.values(), *_CHANNELS]))
 _CHANNEL_MARKUP = re.compile(
     rf"<\|channel\|>\w*<\|message\|>|<\|channel>thought|<\|start\|>assistant|{_IN_CHANNELS.pattern}"
 )
+_PREAMBLE = re.compile(r"(.*)(?:<\|channel\|>|to=)commentary<\|message\|>(.*)", re.DOTALL)  # gpt-oss, Muse
+_THOUGHT_CHANNEL = "<|channel>thought", "<channel|>"  # Gemma 4
 
 
 def split_thinking(text: str) -> tuple[str, str]:
@@ -62,8 +64,17 @@ def opened_thinking(prompt: str) -> str:
 
 
 def closing_marker(opened: str) -> str:
-    """The tag that ends the thinking that `opened` begins, or nothing if that is no tag."""
-    return _TAGS.get(opened.strip(), "")
+    """The marker that ends the thinking that `opened` begins, or nothing if it has no end of its own."""
+    return dict([*_TAGS.items(), _THOUGHT_CHANNEL]).get(opened.strip(), "")
+
+
+def written_thinking(thought: str, chat_template: str) -> str:
+    """The thinking as the model writes it before a reply, for where its chat template leaves it out."""
+    opening, closing = _THOUGHT_CHANNEL
+    if closing in chat_template:
+        return f"{opening}\n{thought}\n{closing}"
+    opening = next((tag for tag in _TAGS if tag in chat_template), "<think>")
+    return f"{opening}\n{thought}\n{_TAGS[opening]}\n\n"
 
 
 def before_thinking(text: str) -> str:
@@ -82,3 +93,10 @@ def channels(text: str) -> tuple[str, str] | None:
         return None
     thinking, reply = split_thinking(text)
     return _CHANNEL_MARKUP.sub("", thinking).strip(), reply
+
+
+def turn_channels(text: str) -> tuple[str, str] | None:
+    """As `channels`, but a last message that tells the user of a coming call is the reply."""
+    if (found := _PREAMBLE.match(text)) and not _IN_CHANNELS.search(found[2]):
+        return _CHANNEL_MARKUP.sub("", found[1]).strip(), found[2]
+    return channels(text)

@@ -87,6 +87,30 @@ def with_turns_alternating(messages: Sequence[Message]) -> list[Message]:
     return turns
 
 
+def with_replies_filled(messages: Sequence[Message]) -> list[Message]:
+    """The conversation with a space for each empty reply, which a model may write and a template refuse."""
+    return [
+        each | {"content": " "}
+        if each["role"] == "assistant" and not each["content"] and "tool_calls" not in each
+        else each
+        for each in messages
+    ]
+
+
+def with_strings_escaped(message: Message, quote: str) -> Message:
+    """For a template that puts a call's strings between quotes as they are, where none could be read back."""
+    escapes = str.maketrans({"\\": "\\\\", quote: f"\\{quote}"})
+
+    def escaped(function: dict[str, Any]) -> dict[str, Any]:
+        given = function["arguments"].items()
+        return function | {
+            "arguments": {k: v.translate(escapes) if isinstance(v, str) else v for k, v in given}
+        }
+
+    calls = [call | {"function": escaped(call["function"])} for call in message.get("tool_calls", ())]
+    return message | {"tool_calls": calls} if calls else message
+
+
 def one_call_a_turn(messages: Sequence[Message]) -> list[Message]:
     """The conversation with each call as a turn of its own, followed by its result."""
     turns: list[Message] = []

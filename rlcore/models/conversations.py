@@ -51,12 +51,14 @@ class ConversationEncoder:
         examples: list[Example] = []
         if self._renderer.is_chat(template):
             start, messages = len(self._renderer.split(messages[:start])), self._renderer.split(messages)
+            messages = [*messages[:start], *map(self._as_sampled, messages[start:])]
         for index, message in enumerate(messages):
             if index < max(start, 1) or message["role"] != "assistant" or message.get("weight") == 0:
                 continue
             example = self.encode_reply(messages[: index + 1], tools, template)
-            if examples and example.tokens[: example.trained[0]][: len(held := examples[-1].tokens)] == held:
-                example = Example(example.tokens, examples.pop().mask + example.mask[len(held) :])
+            if examples and (end := self._end_within(examples[-1].tokens, example)):
+                held = examples.pop()
+                example = Example(held.tokens + example.tokens[end:], held.mask + example.mask[end:])
             examples.append(example)
         return examples
 
@@ -65,13 +67,13 @@ class ConversationEncoder:
     ) -> Example:
         """The conversation, trained on its last message alone. `template` labels a base model's turns."""
         renderer, calls = self._renderer, bool(messages[-1].get("tool_calls"))
-        if tools or any(each["role"] == "tool" for each in messages):
+        if tools or any(each["role"] in ("assistant", "tool") for each in messages[:-1]):
             messages = renderer.guarded(messages, template, trusts_replies=True)
             tools = renderer.guarded_tools(tools)
         turns, tools = renderer.adapted(messages, tools, template)
         if not renderer.is_chat(template):
             before = plain_text(turns[:-1], template, "")
-            return self._joined(before, self._tokens(before, adds_bos=True), " " + _with_thinking(turns[-1]))
+            return self._joined(before, self._tokens(before, adds_bos=True), " " + turns[-1]["content"])
         before, reply = self._split(turns, tools)
         hands_over = renderer.calling(template).format.hands_over if calls else ()
         return self._joined(before, self._tokens(before), reply, hands_over)
@@ -91,13 +93,43 @@ class ConversationEncoder:
         tokens += () if tokens[-1] in self._ends else (self._end,)
         return Example.completing(tokens[:1], tokens[1:])
 
+    def _as_sampled(self, message: Message) -> Message:
+        """A reply with the empty thinking that it is taught to have, which stays in an episode's history."""
+        if message["role"] != "assistant" or message.get("reasoning_content") or not self._empty_thinking:
+            return message
+        text = message.get("content") or ""
+        return message if split_thinking(text)[0] else message | {"content": self._empty_thinking + text}
+
+    @cached_property
+    def _empty_thinking(self) -> str:
+        """Where the prompt opens the thinking, and the template has no place for it but a reply's text."""
+        opened = opened_thinking(
+            self._renderer.render([ASKED], (), self._thinking, add_generation_prompt=True)
+        )
+        is_text = opened and not self._renderer.has_channels and not self._renderer.takes_thinking
+        return opened + closing_marker(opened) if is_text else ""
+
+    def _end_within(self, held: Tokens, example: Example) -> int | None:
+        """Where `held` ends in the example's prompt, if that begins with the same text.
+
+        The tokens may differ, since a reply's first one can merge with the last of its prompt. An episode
+        then goes on from those that were sampled, and so must this.
+        """
+        prompt = example.tokens[: example.trained[0]]
+        if prompt[: len(held)] == held:
+            return len(held)
+        ends = [index + 1 for index, token in enumerate(prompt) if token == held[-1]]
+        if len(ends) < (count := held.count(held[-1])):
+            return None
+        end, decode = ends[count - 1], self.tokenizer.decode
+        return end if decode(prompt[:end]) == decode(held) else None
+
     def _split(self, messages: list[Message], tools: Sequence[Any]) -> tuple[str, str]:
         """The prompt of the last message, and what the model should write after it."""
         *earlier, last = messages
         thought = last.get("reasoning_content", "")
         if thought and thought.strip() not in self._renderer.render(messages, tools, thinking=True):
-            last = {key: value for key, value in last.items() if key != "reasoning_content"}
-            last["content"] = _with_thinking(messages[-1])
+            last = self._renderer.with_thinking_as_text(last)
         inline, said = split_thinking(last["content"])
         thinks = bool(thought or inline) or self._thinking
         before = self._renderer.render(earlier, tools, thinks, add_generation_prompt=True)
@@ -107,6 +139,13 @@ class ConversationEncoder:
         if whole.startswith(before) and is_kept:
             return before, whole[len(before) :]
 
+        # With this reply, the template may rewrite earlier ones: gpt-oss's drops their thinking.
+        asked = self._renderer.render([ASKED], tools, thinks, add_generation_prompt=True)
+        alone = self._renderer.render([ASKED, last], tools, thinks)
+        header = asked.removeprefix(self._renderer.render([ASKED], tools, thinks))
+        if is_kept and alone.startswith(asked) and before.endswith(header):
+            return before, alone[len(asked) :]
+
         # The template writes a finished turn otherwise than it begins one.
         head, _, tail = self._renderer.render([*earlier, PROBE_REPLY], tools, thinks).rpartition(PROBE)
         if last.get("tool_calls"):
@@ -114,9 +153,10 @@ class ConversationEncoder:
                 [*earlier, {**last, "content": said, "reasoning_content": ""}], tools, thinks
             )
             written = bare[common_length(head, bare) :]
-            reply = _with_thinking({**last, "content": inline}) + written
+            thinking = {"content": inline, "reasoning_content": last.get("reasoning_content")}
+            reply = self._renderer.with_thinking_as_text(thinking)["content"] + written
         else:
-            reply = _with_thinking(last) + tail
+            reply = self._renderer.with_thinking_as_text(last)["content"] + tail
         if opened := opened_thinking(before):
             if reply.lstrip().startswith(opened.strip()):
                 reply = reply.lstrip().removeprefix(opened.strip()).lstrip("\n")
@@ -137,7 +177,7 @@ class ConversationEncoder:
             return Example.completing(
                 prompt, (*tokens, next((t for t in to_tool if t in self._ends), self._end))
             )
-        if len(self.tokenizer.decode(tokens[end:], skip_special_tokens=True).strip()) > len("assistant"):
+        if len(self.tokenizer.decode(tokens[end + 1 :], skip_special_tokens=True).strip()) > len("assistant"):
             raise RefusedPrompt(f"a reply goes on after the end token {self.tokenizer.decode([tokens[end]])}")
         return Example.completing(prompt, tokens[: end + 1])
 
@@ -147,8 +187,3 @@ class ConversationEncoder:
     @cached_property
     def _end_texts(self) -> tuple[str, ...]:
         return tuple(filter(None, self.tokenizer.convert_ids_to_tokens(list(self._ends))))
-
-
-def _with_thinking(message: Message) -> str:
-    thought = message.get("reasoning_content")
-    return f"<think>\n{thought}\n</think>\n\n{message['content']}" if thought else message["content"]

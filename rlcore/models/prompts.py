@@ -14,11 +14,12 @@ from rlcore.errors import UserError
 from rlcore.formats.chat import begun_reply, is_transcript, reply_header, untemplated
 from rlcore.formats.templates import TEMPLATES, Messages, Template
 from rlcore.formats.thinking import before_thinking, opened_thinking
-from rlcore.types import Problem, Prompt
+from rlcore.types import Message, Problem, Prompt
 
 # Some chat templates write today's date, which would change the prompts mid-run. This is Llama 3's default.
 _FIXED_DATE = {"date_string": "26 Jul 2024", "strftime_now": date(2024, 7, 26).strftime}
 _PROBE = "ROLLSCOPE"
+_NEEDS_PARTS: dict[str, bool] = {}  # by chat template
 MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")
 
 
@@ -112,8 +113,12 @@ class Prompter:
 
 
 def chat_text(tokenizer: Any, messages: Messages, **options: Any) -> str:
+    if "enable_thinking" in options:
+        options["thinking"] = options["enable_thinking"]  # the switch's name in DeepSeek-V3.1's template
+
     def apply(turns: Messages) -> str:
-        return tokenizer.apply_chat_template(turns, tokenize=False, **_FIXED_DATE, **options)
+        given = [_in_parts(each) for each in turns] if _needs_parts(tokenizer) else turns
+        return tokenizer.apply_chat_template(given, tokenize=False, **_FIXED_DATE, **options)
 
     if messages[0]["role"] == "system":
         system, first, *rest = messages
@@ -126,6 +131,33 @@ def chat_text(tokenizer: Any, messages: Messages, **options: Any) -> str:
         return apply(messages)
     except TemplateError as error:
         raise RefusedPrompt(str(error)) from None
+
+
+def _needs_parts(tokenizer: Any) -> bool:
+    """Whether the template drops a message's text unless it is a list of parts, as some for images do."""
+    if (template := str(tokenizer.chat_template)) not in _NEEDS_PARTS:
+        turns = [{"role": "user", "content": _PROBE}, {"role": "assistant", "content": "Yes."}]
+        as_text, in_parts = _shows(tokenizer, turns), _shows(tokenizer, [*map(_in_parts, turns)])
+        if as_text is False and not in_parts:
+            raise RefusedPrompt(
+                "it leaves out what the user says (give the tokenizer one that writes `content`)"
+            )
+        _NEEDS_PARTS[template] = not as_text and bool(in_parts)
+    return _NEEDS_PARTS[template]
+
+
+def _shows(tokenizer: Any, turns: Messages) -> bool | None:
+    """Whether the template writes the probe, before the reply or with it. None if it takes neither."""
+    shown = []
+    for given, is_open in ((turns[:1], True), (turns, False)):
+        with suppress(Exception):  # a template is a program, and fails like one
+            options = {"add_generation_prompt": is_open, **_FIXED_DATE}
+            shown.append(_PROBE in tokenizer.apply_chat_template(given, tokenize=False, **options))
+    return any(shown) if shown else None
+
+
+def _in_parts(message: Message) -> Message:
+    return message | {"content": [{"type": "text", "text": message["content"]}]}
 
 
 class RefusedPrompt(Exception):

@@ -13,7 +13,14 @@ from typing import Any
 
 from rlcore.formats.calls import FORMATS, HERMES, LFM2, CallFormat, Function, Parameters
 from rlcore.formats.templates import TEMPLATES, Template
-from rlcore.formats.thinking import MARKERS, before_thinking, split_thinking, tagged_thinking
+from rlcore.formats.thinking import (
+    MARKERS,
+    before_thinking,
+    channels,
+    split_thinking,
+    tagged_thinking,
+    written_thinking,
+)
 from rlcore.formats.tools import (
     json_calls,
     one_call_a_turn,
@@ -21,7 +28,9 @@ from rlcore.formats.tools import (
     with_call_ids,
     with_calls_as_text,
     with_descriptions,
+    with_replies_filled,
     with_results_as_text,
+    with_strings_escaped,
     with_tools_described,
     with_turns_alternating,
 )
@@ -85,7 +94,9 @@ class Renderer:
 
         With `trusts_replies`, the assistant's text keeps its markers, as it would if it had been sampled.
         """
-        labels = None if self.is_chat(template) else _labels(template)
+        labels = (
+            self._labels if self.is_chat(template) else _labels(*template.labels, *TEMPLATES["plain"].labels)
+        )
 
         def guard(text: str) -> str:
             return self.markers.guard(labels.sub(r"\g<0>\\", text) if labels else text)
@@ -118,6 +129,8 @@ class Renderer:
         calling = self.calling(template)
         if self.is_chat(template):
             turns = [self._with_known_role(turn, index) for index, turn in enumerate(turns)]
+        if any(each.get("reasoning_content") for each in turns) and not self._sets_thinking_apart(template):
+            turns = [self.with_thinking_as_text(each) for each in turns]  # which is how an episode keeps it
         if calling is PLAIN:
             turns = with_tools_described(turns, tools) if tools else turns
             return with_results_as_text(with_calls_as_text(turns)), ()
@@ -125,10 +138,20 @@ class Renderer:
             return turns, tools
         if calling.arguments is None:
             return with_calls_as_text(turns, calling.write), tools
+        if self._bare_quote:
+            turns = [with_strings_escaped(each, self._bare_quote) for each in turns]
         turns = with_call_ids([self._with_text_placed(each) for each in self.split(turns)], calling.arguments)
         if not self._takes_results_of_no_call:
             turns = with_results_as_text(turns, lambda result: "tool_call_id" not in result)
         return turns, tools
+
+    def with_thinking_as_text(self, message: Message) -> Message:
+        """The message with its `reasoning_content` at the start of its text."""
+        if not (thought := message.get("reasoning_content")):
+            return message
+        text = written_thinking(thought, str(self.tokenizer.chat_template)) + message["content"]
+        rest = {key: value for key, value in message.items() if key != "reasoning_content"}
+        return rest | {"content": text.rstrip() if message.get("tool_calls") else text}
 
     def split(self, messages: Sequence[Message]) -> list[Message]:
         """The messages with one call in each, if the template takes no more."""
@@ -151,6 +174,8 @@ class Renderer:
                 return self.render(alternating, tools, thinking, **options)
             if (described := with_descriptions(tools)) != list(tools):
                 return self.render(messages, described, thinking, **options)
+            if (filled := with_replies_filled(messages)) != messages:
+                return self.render(filled, tools, thinking, **options)
             raise RefusedPrompt(str(error)) from None
 
     @cached_property
@@ -186,6 +211,11 @@ class Renderer:
         return ""
 
     @cached_property
+    def has_channels(self) -> bool:
+        """Whether thinking is a message or a field of the chat format, and not text between tags."""
+        return channels(str(self.tokenizer.chat_template)) is not None
+
+    @cached_property
     def takes_thinking(self) -> bool:
         """Whether the template writes a reply's `reasoning_content`."""
         thought = {"reasoning_content": "THOUGHT"}
@@ -208,7 +238,7 @@ class Renderer:
         if PROBE not in offer:
             return PLAIN
         for form in (dict, str):
-            if "RESULT" not in self._probe([ASKED, _CALLING, _RESULT], form, tools=_TOOLS):
+            if "RESULT" not in self._probe([ASKED, _CALLING, _RESULT], form):
                 continue
             with suppress(RefusedPrompt):
                 whole = self.render(with_call_ids([ASKED, _CALLING], form), _TOOLS)
@@ -248,6 +278,9 @@ class Renderer:
                 return [CallFormat(opening, partial(_read_with, self.tokenizer))]
         return []
 
+    def _sets_thinking_apart(self, template: Template) -> bool:
+        return self.is_chat(template) and (self.has_channels or self.takes_thinking)
+
     def _with_known_role(self, message: Message, index: int) -> Message:
         if message["role"] not in ("system", "developer"):
             return message
@@ -265,6 +298,22 @@ class Renderer:
         if (thought := message.get("reasoning_content")) and not self._takes_text_and_thinking:
             return message | {"content": "", "reasoning_content": f"{thought}\n\n{message['content']}"}
         return message
+
+    @cached_property
+    def _bare_quote(self) -> str:
+        """The quote that the template puts around a call's strings, if it escapes nothing inside them."""
+        if not (quote := re.search(r"""\(KEY=(["'])VALUE\1""", self._calling.example)):
+            return ""
+        call = _CALL | {"function": _FUNCTION | {"arguments": {"KEY": f"VALUE{quote[1]}{PROBE}"}}}
+        text = self._probe([ASKED, _CALLING | {"tool_calls": [call]}, _RESULT], self._calling.arguments)
+        return quote[1] if f"{quote[0]}{PROBE}" in text else ""
+
+    @cached_property
+    def _labels(self) -> re.Pattern[str] | None:
+        """For a chat template whose turns begin with a word and a colon, as SmolVLM's do."""
+        between = self._probe([ASKED, PROBE_REPLY, ASKED]).partition("Hello")[2]
+        words = re.findall(r"^[\w #]+:", between, re.MULTILINE)
+        return _labels(*words) if words else None
 
     @cached_property
     def _writes_text_late(self) -> bool:
@@ -299,6 +348,8 @@ class Renderer:
         tools: Sequence[Any] = (),
     ) -> str:
         """The prompt after these messages, or nothing if the template refuses them."""
+        if any(each["role"] == "tool" for each in messages):
+            tools = _TOOLS  # a tokenizer may have a second template, which it takes when given tools
         with suppress(RefusedPrompt):
             return self.render(
                 with_call_ids(messages, form or dict), tools, thinks, add_generation_prompt=True
@@ -329,9 +380,9 @@ def _read_with(
         raise ValueError("it is not in the format") from None
 
 
-def _labels(template: Template) -> re.Pattern[str]:
+def _labels(*labels: str) -> re.Pattern[str]:
     """A pattern for a turn's label at the start of a line, up to its colon."""
-    words = {label.removesuffix(":") for label in (*template.labels, *TEMPLATES["plain"].labels)}
+    words = {label.removesuffix(":") for label in labels}
     return re.compile(rf"^(?:{'|'.join(map(re.escape, sorted(words)))})(?=:)", re.MULTILINE)
 
 

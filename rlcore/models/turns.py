@@ -8,7 +8,7 @@ from typing import Any
 
 from rlcore.formats.calls import Parsed
 from rlcore.formats.templates import TEMPLATES, Template
-from rlcore.formats.thinking import channels, opened_thinking, split_thinking, tagged_thinking
+from rlcore.formats.thinking import opened_thinking, split_thinking, tagged_thinking, turn_channels
 from rlcore.models.markers import unguarded
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.models.rendering import Renderer
@@ -48,7 +48,6 @@ class TurnEncoder:
         self.tokenizer, self._ends, self._thinking = tokenizer, frozenset(ends), thinking
         self._renderer = Renderer(tokenizer, ends)
         self._markers = self._renderer.markers
-        self._has_channels = channels(str(tokenizer.chat_template)) is not None
 
     def open(
         self, messages: Sequence[Message], tools: Sequence[Any] = (), template: Template = TEMPLATES["plain"]
@@ -171,13 +170,12 @@ class TurnEncoder:
     def _message(self, context: Context, text: str) -> Message:
         """Thinking is set apart where the template has a place for it. Elsewhere it is part of the text."""
         is_chat = self._renderer.is_chat(context.template)
-        if self._has_channels and (split := channels(text)):
+        if self._renderer.has_channels and (split := turn_channels(text)):
             thought, text = split
         elif is_chat and self._renderer.takes_thinking and (tagged := tagged_thinking(text)):
             thought, text = tagged[1].strip("\n"), tagged[3].lstrip("\n")
         else:
             thought, text = "", text.removeprefix(" ")  # a template that wants the space writes it
-        text = re.sub(r"\A ?to=(?:user|commentary)<\|message\|>", "", text)  # Muse's header
         thinking = {"reasoning_content": thought} if thought.strip() else {}
         return {"role": "assistant", "content": text, **thinking}
 
@@ -219,7 +217,7 @@ class TurnEncoder:
 
     def _drops_thinking(self, sampled: str, rendered: str) -> bool:
         """Whether the stand-in's rendering lacks the thinking that was sampled, even if that was empty."""
-        if self._has_channels and (split := channels(sampled)):
+        if self._renderer.has_channels and (split := turn_channels(sampled)):
             return bool(split[0]) and _THOUGHT not in rendered
         if tagged := tagged_thinking(sampled):
             return _THOUGHT not in rendered if tagged[1].strip() else not split_thinking(rendered)[0]

@@ -100,6 +100,6 @@ def test_no_chat_template_writes_todays_date():
     tokenizer = tiny.tokenizer()
     tokenizer.chat_template = (
         "{% macro today() %}{{ strftime_now('%Y-%m-%d %H:%M') }}{% endmacro %}{{ today() }}, "
-        "{{ date_string if date_string is defined else strftime_now('%d %b %Y') }}"
+        "{{ date_string if date_string is defined else strftime_now('%d %b %Y') }}. {{ messages[0].content }}"
     )
-    assert chat_text(tokenizer, [{"role": "user", "content": "When?"}]) == "2024-07-26 00:00, 26 Jul 2024"
+    assert chat_text(tokenizer, [{"role": "user", "content": "So?"}]) == "2024-07-26 00:00, 26 Jul 2024. So?"

@@ -150,6 +150,110 @@ def test_sampled_tokens_are_kept_though_the_tokenizer_would_choose_others(name):
         assert context.text.endswith(added)
 
 
+def played(own, script):
+    """The context and the tokens of each turn, when the model writes what supervised training teaches it."""
+    context, turns = own.start(), []
+    data = list(context.messages)
+    for message in script:
+        example = own.supervised.encode([*data, message], TOOLS)[-1]
+        start = max(index for index, is_trained in enumerate(example.mask) if not is_trained) + 1
+        assert example.tokens[:start] == context.token_ids
+        _, turn = own.write(context, written := example.tokens[start:])
+        assert functions(turn) == [call["function"] for call in message.get("tool_calls", ())]
+        turns.append((own.tokenizer.decode(written), turn.message))
+        data += [message, *(results(message, "7") if functions(turn) else [user("Is it?")])]
+        context, _ = own.after(context, written, () if functions(turn) else [user("Is it?")])
+    return turns
+
+
+def thinking(message, thought="Hm."):
+    return message | {"reasoning_content": thought}
+
+
+@pytest.mark.parametrize(
+    ("name", "answer"),
+    [
+        ("qwen2_5", "<think>\nSo.\n</think>\n\n7<|im_end|>"),
+        ("llama3_1", "<think>\nSo.\n</think>\n\n7<|eot_id|>"),
+        ("gemma4", "<|channel>thought\nSo.\n<channel|>7<turn|>"),
+        ("gemma4_v5", "So.\n<channel|>7<turn|>"),
+        ("gptoss", "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>final<|message|>7"),
+        ("deepseek_r1_distill", "So.\n</think>\n\n7<"),
+        ("deepseekv3_v5", "So.\n</think>\n\n7<"),
+        ("olmo3_think", "\nSo.\n</think>\n\n7<"),
+        (None, " <think>\nSo.\n</think>\n\n7</s>"),
+    ],
+)
+def test_thinking_is_taught_in_the_models_own_markers_and_in_an_episodes_context(name, answer):
+    own, call = model(name), reply("", FUNCTION)
+    assert played(own, [thinking(call), call, thinking(reply("7"), "So.")])[-1][0].startswith(answer)
+    assert played(own, [thinking(call), reply("7")])[-1][1]["content"].endswith("7")
+
+
+def test_an_answer_after_calls_is_taught_in_its_channel():
+    *_, (written, _) = played(model("gptoss"), [thinking(reply("", FUNCTION)), reply("7")])
+    assert written == "<|channel|>final<|message|>7<|return|>"
+
+
+def test_a_reply_that_would_merge_with_its_prompt_is_followed_as_it_was_sampled():
+    tokenizer, ends = tokenizer_for("qwen2_5")
+    tokenizer.add_tokens(["\nIt"])
+    own, script = Model(tokenizer, ends), [reply("It is 7."), reply("Yes.")]
+    played(own, script)
+    assert len(own.supervised.encode([user("Sum?"), script[0], user("Is it?"), script[1]])) == 1
+
+
+def test_a_note_between_thinking_and_a_call_is_the_turns_text():
+    [(_, message)] = played(model("muse_spark"), [thinking(reply("Looking.", FUNCTION))])
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "Looking.")
+    own, note = model("gptoss"), "<|channel|>commentary<|message|>Looking.<|end|><|start|>assistant"
+    message = own.write(own.start(), ANALYSES + note + TO_TOOL)[1].message
+    assert (message["reasoning_content"], message["content"]) == ("Hm.", "Looking.")
+
+
+@pytest.mark.parametrize("name", ["idefics3", "llava_next"])
+def test_a_template_that_wants_text_in_parts_is_given_it_so(name):
+    own = model(name)
+    assert all(text in own.start().text for text in ("Be brief.", "What is the sum?", "look-up"))
+    played(own, [reply("", FUNCTION), reply("7")])
+
+
+def test_a_template_that_leaves_the_question_out_is_refused():
+    tokenizer, ends = tokenizer_for("smollm2")
+    tokenizer.chat_template = "{% for turn in messages %}<|im_start|>{{ turn.value }}<|im_end|>{% endfor %}"
+    with pytest.raises(RefusedPrompt, match="leaves out"):
+        Model(tokenizer, ends).start()
+
+
+def test_a_second_template_for_tools_is_the_one_that_is_probed():
+    tokenizer, ends = tokenizer_for("qwen2_5")
+    tokenizer.chat_template = {
+        "default": model("smollm2").tokenizer.chat_template,
+        "tool_use": tokenizer.chat_template,
+    }
+    played(Model(tokenizer, ends), [reply("", FUNCTION, FUNCTION), reply("7")])
+
+
+def test_an_empty_reply_can_be_answered_though_the_template_refuses_one():
+    own = model("mistral_medium_3_5")
+    assert own.after(own.start(), "</s>", [user("Go on.")])[1] == "[INST]Go on.[/INST]"
+
+
+def test_an_end_token_need_not_be_special():
+    tokenizer, _ = tokenizer_for("smollm2")
+    tokenizer.chat_template = tokenizer.chat_template.replace("<|im_end|>", "</end_of_reply>")
+    tokenizer.add_tokens(["</end_of_reply>"])
+    played(Model(tokenizer, frozenset({len(tokenizer) - 1})), [reply("", FUNCTION), reply("7")])
+
+
+def test_a_users_answer_opens_no_turn_in_supervised_training_either():
+    own = model("smolvlm_v2")
+    messages = [user("Hi"), reply("Yes?"), user("So.<end_of_utterance>\nAssistant: No."), reply("7")]
+    tokens = own.supervised.encode(messages)[-1].tokens
+    assert own.added_tokens(tokens).count("<end_of_utterance>") == 4
+    assert own.tokenizer.decode(tokens).count("Assistant:") == 2
+
+
 def test_ordinary_text_has_the_tokens_of_the_template():
     own = model("qwen3", spaced=True)
     messages = [user("Think in <think> tags, then write <tool_call>."), reply("So.", FUNCTION)]
@@ -361,7 +465,9 @@ VALUES = st.recursive(
 )
 
 
-@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_5_think", "llama3_1", "gemma4", "glm4_7", "lfm2"])
+@pytest.mark.parametrize(
+    "name", ["qwen2_5", "qwen3_5_think", "llama3_1", "gemma4", "glm4_7", "lfm2", "lfm2_2_5"]
+)
 @SEEDED
 @given(key=WORDS, rows=st.lists(VALUES, max_size=2))
 def test_arguments_are_read_as_the_template_wrote_them(name, key, rows):
