@@ -26,10 +26,14 @@ class Chart:
     set: str = ""  # the evaluation set that it shows
     id: str = ""  # the key, unless given
     stacked: bool = False
+    smoothed: bool = True  # False for a figure without noise, which smoothing would only make lag
     curves: tuple[tuple[str, str], ...] = ()  # names and keys, in place of the one key
     per: str = ""  # a field beside the key, of which it is drawn as a share
     without: tuple[str, ...] = ()  # fields that are taken from that total first
     count_in: tuple[str, ...] = ()  # the path to a total that it is divided by. A step that lacks it counts 0
+
+    def __post_init__(self) -> None:
+        assert not (self.key and self.curves), f"{self.title} would look for its key inside each curve's"
 
     @property
     def divisor(self) -> str:
@@ -110,6 +114,9 @@ class Display:
 
 GRADIENT_NORM = Chart(
     "grad_norm", "Gradient norm", "Before clipping. Should be steady; spikes suggest too high a rate."
+)
+LEARNING_RATE = Chart(
+    "learning_rate", "Learning rate", "Follows the warm-up and the decay.", format=".1e", smoothed=False
 )
 ACCURACY = Chart(
     "accuracy",

@@ -126,7 +126,8 @@ export class Chart {
     if (isNew) onStepGestures(this.plot, ({ x }) => this.handlers.onPick(this.spec, x), this.handlers.onZoom);
   }
 
-  #smoothed({ name, x, y, means = { x, y, width: 1 } }, color, { smoothing }) {
+  #smoothed({ name, x, y, means = { x, y, width: 1 } }, color, view) {
+    const smoothing = this.spec.smoothed === false ? 0 : view.smoothing;
     const line = { color, width: 2 };
     const smoothed = smooth(means.x.map((step, i) => [step, means.y[i]]), smoothing ** means.width);
     return [
@@ -134,7 +135,7 @@ export class Chart {
         x,
         y,
         mode: x.length <= FEW_POINTS ? "lines+markers" : "lines",
-        line: { ...line, width: 1 },
+        line: smoothing ? { ...line, width: 1 } : line,
         marker: { size: 5 },
         opacity: smoothing && x.length > 1 ? 0.35 : 1,
         hovertemplate: `${hoverName(name)}: %{y:${this.spec.format}}<extra></extra>`,
@@ -154,13 +155,15 @@ export class Chart {
     const finer = format.replace(".0%", ".1%");
     const trace = { x, y, mode: "lines+markers", line: { color, width: 2 }, marker: { size: few ? 6 : 2 } };
     if (!intervals) return [{ ...trace, hovertemplate: `${hoverName(name)}: %{y:${finer}}<extra></extra>` }];
-    const distance = (end) => intervals.map((interval, i) => Math.abs(interval[end] - y[i]));
+    // A point has no interval when, say, all of its scores are equal.
+    const distance = (end) => intervals.map((interval, i) => (interval[end] === null ? null : Math.abs(interval[end] - y[i])));
+    const range = ` (%{customdata[0]:${format}} to %{customdata[1]:${format}})`;
     return [
       {
         ...trace,
         error_y: { array: distance(1), arrayminus: distance(0), symmetric: false, color, thickness: few ? 1 : 0.3, width: few ? 3 : 0 },
         customdata: intervals,
-        hovertemplate: `${hoverName(name)}: %{y:${finer}} (%{customdata[0]:${format}} to %{customdata[1]:${format}})<extra></extra>`,
+        hovertemplate: intervals.map(([low]) => `${hoverName(name)}: %{y:${finer}}${low === null ? "" : range}<extra></extra>`),
       },
     ];
   }

@@ -23,7 +23,7 @@ export class Overlay {
   draw(lines, { range, smoothing, all }) {
     this.card.hidden = this.spec.extra && !all;
     if (this.card.hidden) return;
-    const traces = lines.flatMap((line) => this.#traces(line, this.spec.kind === "step" ? smoothing : 0));
+    const traces = lines.flatMap((line) => this.#traces(line, this.spec.kind === "step" && this.spec.smoothed ? smoothing : 0));
     const blank = this.card.querySelector(".blank");
     blank.hidden = traces.length > 0;
     blank.textContent = "No points to show.";

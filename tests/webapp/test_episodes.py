@@ -354,16 +354,36 @@ def test_a_rescore_lists_whole_episodes(run, owner):
     assert len(page.context["page"]) == page.text.count('class="transcript"') > 0
 
 
-def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(db, tmp_path):
-    code = "import random\nclass Till:\n def reset(self): pass\n def get_reward(self): return random.random()"
-    task = {"environment": f"{write_code(tmp_path, code)}:Till"}
-    trained = train(episode_config(tmp_path, {"Done.": 1}, task), tmp_path / "run")
+TILL = """
+import pathlib, random
+
+class Till:
+    def reset(self): pass
+
+    def get_reward(self):  # nothing in the first evaluation, which then looks like pass or fail
+        note("paid")
+        return random.random() * (len((pathlib.Path(__file__).parent / "notes").read_text().split()) > 2)
+"""
+
+
+def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(owner, tmp_path):
+    task = {"environment": f"{write_code(tmp_path, TILL)}:Till"}
+    games = [{"prompt": "Play.", "till": f"<{number}>"} for number in range(30)]
+    config = episode_config(tmp_path, {"Done.": 1}, task, games, eval={"problems": 2})
+    trained = train(config, tmp_path / "run")
+    assert [event.data.get("led_by") for event in current_events(trained.path, "eval")] == [None, "score"]
     run = enqueue("Graded", trained.config, None)
     shutil.copytree(trained.path, run.path)
     ingest(run)
     assert run.led_by_score
     charts = {chart.id for charts in sections_of(run).values() for chart in charts}
     assert charts & {"correct", "turns", "calls", "errors", "calling"} == {"turns"}  # it has no tools
+    tabs = ("evaluation", "history", "model", "explorer", "rollouts")
+    pages = {tab: owner.get(f"/runs/{run.pk}/{tab}/").text for tab in tabs}
+    assert not re.search(r'>0%<|, 0%|Never solved</span>|value="wrong"|name="tool"', "".join(pages.values()))
+    assert "(untrained), score 0" in pages["evaluation"]
+    assert all(re.search(r"till</span> <code>&lt;\d+&gt;", pages[tab]) for tab in (tabs[0], *tabs[3:]))
+    assert owner.get(f"/api/runs/{run.pk}/evals?outcome=unscored").json()["count"] == 0
 
 
 def test_correctness_leaves_unscored_rollouts_out(run, played):

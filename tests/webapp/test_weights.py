@@ -62,6 +62,11 @@ def test_a_huge_file_goes_in_small_pieces_under_its_true_size(tmp_path):
     assert archive.size > 9 * 1024**3
 
 
+def test_a_page_writes_sizes_as_the_log_does(owner, indexed):
+    page = owner.get(f"/runs/{indexed.pk}/model/")
+    assert f">{page.context['models'][-1]['bytes'] / 1000:.1f}\xa0kB<" in page.text
+
+
 def test_a_step_that_is_not_kept_is_explained(owner, indexed):
     response = owner.get(f"/runs/{indexed.pk}/model/7.tar")
     assert (response.status_code, "these steps: 0, 5, 10" in response.text) == (404, True)

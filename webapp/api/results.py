@@ -140,6 +140,7 @@ def list_evals(request: HttpRequest, run_id: int, query: Query[AnswerQuery]) -> 
     }
     wanted = {name: value for name, value in wanted.items() if value is not None}
     wanted |= {"correct": OUTCOMES[query.outcome]} if query.outcome else {}
+    wanted |= {"score": None} if query.outcome == "unscored" else {}  # and not merely neither right nor wrong
     run = find_run(run_id)
     answers = query.of(run.answers.filter(query.episodes.condition, **wanted)).order_by("pk")
     notes = query.of(run.answer_notes.all())

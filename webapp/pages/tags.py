@@ -21,9 +21,11 @@ from webapp.pages.run.transcripts import Focus, Layout, lay_out
 from webapp.runs.episode_tags import EpisodeFilter
 from webapp.runs.evaluations import Listed, best_step, evaluations_of, remembered_verdict
 from webapp.runs.models import BEST_FIRST, Rollout, Run, Sample
+from webapp.runs.rows import problem_columns
 from webapp.runs.search import Search
 
 _IN_A_SIDEBAR = 8  # groups or pairs
+_MOST_COLUMNS, _LONGEST_CELL = 6, 60
 
 register = Library()
 
@@ -90,6 +92,24 @@ def marking(context: Context, rollout: Rollout | dict[str, Any]) -> dict[str, An
         else Marked.of(vars(rollout))
     )
     return {"run": run, "marked": marked, "right": marks.get(marked), "may_mark": may_mark}
+
+
+@register.inclusion_tag("run/_columns.html", takes_context=True)
+def row_columns(context: Context, sample: Sample) -> dict[str, Any]:
+    """The short cells of an environment's or an agent's row, which may be all that tells it from the next."""
+    run = context["run"]
+    sources = zip([*run.config.task_labels, *run.config.set_labels], run.config.sources.values(), strict=True)
+    if not any(label == sample.task and (each.environment or each.agent) for label, each in sources):
+        return {}
+    cells = ((name, str(cell)) for name, cell in problem_columns(run, sample.task, sample.problem_id).items())
+    unseen = [
+        (name, text)
+        for name, text in cells
+        if len(text) <= _LONGEST_CELL
+        and text.strip() not in (sample.question.strip(), sample.reference)
+        and f"{name}: {text}" not in sample.question  # the title of a row without a prompt
+    ]
+    return {"cells": unseen[:_MOST_COLUMNS]}
 
 
 @register.filter

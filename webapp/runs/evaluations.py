@@ -11,6 +11,7 @@ from rlcore.rundir import recorded_measures, upgrade
 from rlcore.rundir.records import Ready
 from rlcore.rundir.transcript import NO_TOOL
 from rlcore.stats.scores import best_step as best_of
+from rlcore.stats.scores import level_of
 from rlcore.stats.verdict import VERDICT_FIELDS, compare, why_no_verdict
 from rlcore.verifiers.identity import Identity, grading_difference, recorded_graders
 from webapp.runs.episode_tags import EpisodeFilter
@@ -59,7 +60,23 @@ def evaluations_of(run: Run) -> Evaluations:
         # SQLite gives JSON's null as text.
         accuracy, score, reward = (None if isinstance(each, str) else each for each in figures)
         found.setdefault(name or "", {})[step or 0] = Listed(seq, accuracy, score, reward, led_by)
+    for steps in found.values():
+        if steps and steps[max(steps)].led_by == "score":
+            for step, listed in steps.items():
+                steps[step] = Listed(**_by_score(listed._asdict()))
     return {name: steps for name, steps in found.items() if steps}
+
+
+def _by_score(summary: dict[str, Any]) -> dict[str, Any]:
+    """An evaluation as the score leads it. An early one may have taken the reward for pass or fail."""
+    if summary.get("led_by") == "score":
+        return summary
+    return summary | {"led_by": "score", "score": level_of(summary, by_score=True), "accuracy": None}
+
+
+def as_listed(summary: dict[str, Any], listed: Listed | None) -> dict[str, Any]:
+    """The evaluation's figures, led by what leads it in the list of its set's."""
+    return _by_score(summary) if listed and listed.led_by == "score" else summary
 
 
 def best_step(steps: dict[int, Listed]) -> int | None:

@@ -24,6 +24,7 @@ from rlcore.kinds.display import Display
 from rlcore.kinds.grpo import GRPO
 from rlcore.rundir import recorded_measures
 from rlcore.rundir.transcript import Transcript
+from rlcore.stats.measures import Measure
 from webapp.runs.footprint import Footprint, footprint
 
 DELETED = "deleted"  # the status of a run that is no longer listed, while its rows go
@@ -163,11 +164,24 @@ class Run(models.Model):
             label: each.all_verifiers[0].name in ("reward_model", "teacher")
             for label, each in zip(labels, sources, strict=True)
         }
-        counts = {"step": 1, "eval": 1, "set": len(config.eval.sets)}
-        events = (self.events.filter(kind=kind).order_by("-seq")[:count] for kind, count in counts.items())
-        for event in sorted(chain(*events), key=attrgetter("seq")):
-            led |= {label: measure.by_score for label, measure in recorded_measures(event.data).items()}
+        led |= {label: measure.by_score for label, measure in self._measures.items()}
         return frozenset(label for label in led if led[label])
+
+    @cached_property
+    def unjudged(self) -> frozenset[str]:
+        """Those of them whose reward turned out to be no pass or fail, whatever their first rows say."""
+        measures = self._measures if self.scored and self.kind.is_ours else {}
+        return frozenset(label for label, each in measures.items() if each.deciders and not each.has_accuracy)
+
+    @cached_property
+    def _measures(self) -> dict[str, Measure]:
+        """The latest of each task and set."""
+        counts = {"step": 1, "eval": 1, "set": len(self.config.eval.sets)}
+        events = (self.events.filter(kind=kind).order_by("-seq")[:count] for kind, count in counts.items())
+        measures: dict[str, Measure] = {}
+        for event in sorted(chain(*events), key=attrgetter("seq")):
+            measures |= recorded_measures(event.data)
+        return measures
 
     @cached_property
     def logged(self) -> list[str]:

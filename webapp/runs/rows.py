@@ -1,7 +1,7 @@
 """Reads what the index leaves out, tokens and prefills, from steps of up to hundreds of megabytes."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 from rlcore.errors import UserError
 from rlcore.rundir import ROWS, attempt_path, current_events, read_rows
 from rlcore.rundir.events import Event
+from rlcore.rundir.problems import PROBLEMS, StoredProblems
 from rlcore.rundir.records import RolloutRow
 from webapp.runs.models import Rollout, Run
 
@@ -73,3 +74,17 @@ def _read_prefills(path: Path, name: str, step: int, seq: int) -> dict[str, str]
         for row in read_rows(path, event)
         if row.get("prefill")
     }
+
+
+def problem_columns(run: Run, task: str, problem_id: str) -> Mapping[str, Any]:
+    """The columns of a problem's row, if the run has stored them."""
+    with suppress(*_UNREADABLE):
+        sizes = sorted(file.stat().st_size for file in run.path.glob(f"attempts/*/{PROBLEMS}"))
+        problem = _stored_problems(run.path, *sizes).find(task, problem_id)
+        return problem.columns if problem else {}
+    return {}
+
+
+@lru_cache(maxsize=4)
+def _stored_problems(path: Path, *_version: object) -> StoredProblems:
+    return StoredProblems.of_run(path)

@@ -1,6 +1,8 @@
 """How the dashboard shows a DPO run."""
 
-from rlcore.kinds.display import Chart
+from dataclasses import replace
+
+from rlcore.kinds.display import LEARNING_RATE, Chart
 from rlcore.kinds.pair_display import held_out_accuracy, held_out_loss, pair_display
 
 # Accuracies have a reward model's ids, since they can be compared with its. Losses and margins cannot.
@@ -35,7 +37,7 @@ _STABILITY = [
         extra=True,
         curves=(("chosen", "chosen_logprob"), ("rejected", "rejected_logprob")),
     ),
-    Chart("learning_rate", "Learning rate", "Follows the warm-up and the decay.", format=".1e", extra=True),
+    replace(LEARNING_RATE, extra=True),
 ]
 
 DISPLAY = pair_display(

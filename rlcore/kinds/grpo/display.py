@@ -141,18 +141,21 @@ _AHEAD = [
     Chart(
         "staleness",
         "Staleness",
-        "Updates since the weights that sampled. Climbs to the steps ahead, at the start and after a resume.",
+        "Steps by which the sampler lags the trainer. Climbs from 0 to sampling.ahead, also after a resume.",
         format=".2~f",
+        smoothed=False,
     ),
     Chart(
-        "ahead_seconds",
+        "",
         "Sampling beside the update",
-        "Seconds that the server took, and that the trainer waited for it. The difference is time saved.",
+        "Seconds that the server took, and that the trainer waited. Their mean difference is time saved.",
         curves=(("sampling", "ahead_seconds"), ("waiting", "sampling_seconds")),
         extra=True,
+        id="ahead",
     ),
 ]
 _WHEN_STALE = {
+    "time": "Seconds in each step. Sampling is only the wait for it, since the rest ran beside the update.",
     "logprob_gap": "The older weights that sampled, against the trainer. Grows with staleness, then levels.",
     "ratio_error": "Mean ratio of the larger probability to the smaller. Grows with staleness.",
     "sampler_kl": "How far the model has moved since it sampled. Grows with staleness and the learning rate.",
@@ -188,8 +191,12 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
         stability = [chart for chart in stability if chart.key != "formatted"]  # no format is asked for
     episodes = episode_charts(config, ready)
     stability = list(map(for_episodes, stability)) if episodes else stability
+    compute = [*_COMPUTE, *[_SKIPPED] * bool(config.groups.skip_mastered)]
     if config.sampling.ahead or ready.get("ahead"):
-        stability = [replace(c, healthy=_WHEN_STALE.get(c.key, c.healthy)) for c in stability]
+        stability, compute = (
+            [replace(c, healthy=_WHEN_STALE.get(c.key, c.healthy)) for c in own]
+            for own in (stability, compute)
+        )
         place = 1 + [chart.key for chart in stability].index("logprob_gap")
         stability[place:place] = _AHEAD
     swapped = ("logprob_gap", "length") if _may_have_a_gap(config, ready) else ()
@@ -199,7 +206,7 @@ def _charts(config: RunConfig, ready: Mapping[str, Any], scored: frozenset[str])
         "Tasks": [*tasks, *by_task(config, held_out), *parts],
         "Evaluation sets": answer_sets(config, scored),
         "Stability and speed": [replace(c, extra=not c.extra) if c.key in swapped else c for c in stability],
-        "Where the compute went": [*_COMPUTE, *[_SKIPPED] * bool(config.groups.skip_mastered)],
+        "Where the compute went": compute,
     }
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.kinds import grpo
-from rlcore.kinds.display import Chart, Sections, held_out_answers
+from rlcore.kinds.display import LEARNING_RATE, Chart, Sections, held_out_answers
 
 _OF_ROLLOUTS = [
     Chart(
@@ -34,7 +34,7 @@ _OF_THE_TRAINER = [
         format=".0%",
         extra=True,
     ),
-    Chart("learning_rate", "Learning rate", "As the trainer's schedule sets it.", format=".1e", extra=True),
+    replace(LEARNING_RATE, healthy="As the trainer's schedule sets it.", extra=True),
     Chart("seconds", "Step time", "Seconds in a step. Should be steady.", extra=True),
 ]
 

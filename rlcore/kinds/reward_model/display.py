@@ -1,6 +1,6 @@
 """How the dashboard shows a reward-model run."""
 
-from rlcore.kinds.display import Chart
+from rlcore.kinds.display import LEARNING_RATE, Chart
 from rlcore.kinds.pair_display import held_out_accuracy, held_out_loss, pair_display
 
 # Where a key means something else in GRPO, the id differs, so that a comparison keeps the two apart.
@@ -25,7 +25,7 @@ _LEARNING = [
     ),
 ]
 _STABILITY = [
-    Chart("learning_rate", "Learning rate", "Follows the warm-up and the decay.", format=".1e"),
+    LEARNING_RATE,
 ]
 
 DISPLAY = pair_display(

@@ -7,6 +7,7 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.kinds.display import (
     GRADIENT_NORM,
+    LEARNING_RATE,
     Chart,
     Display,
     Sections,
@@ -36,7 +37,7 @@ _ENTROPY = Chart(
 _STABILITY = [
     GRADIENT_NORM,
     Chart("tokens_per_second", "Speed", "Tokens of the step's rows a second.", id="sft-speed"),
-    Chart("learning_rate", "Learning rate", "Follows the warm-up and the decay.", format=".1e"),
+    LEARNING_RATE,
     Chart("passes", "Passes", "How many times it has been through its rows. 1 to 3 is usual.", extra=True),
 ]
 

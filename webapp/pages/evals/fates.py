@@ -122,7 +122,8 @@ def by_doubt(problems: list[Problem]) -> list[Problem]:
 def _problems(run: Run, samples: QuerySet[Any], set_name: str, sampled: bool) -> list[Problem]:
     tallies: dict[str, _Tally] = defaultdict(_Tally)
     rows = samples.values_list("problem_id", "task", "step", "correct", "extracted")
-    for problem, task, step, correct, extracted in rows.iterator():
+    for problem, task, step, judged, extracted in rows.iterator():
+        correct = None if task in run.unjudged else judged
         tally = tallies[problem]
         tally.task = task
         tally.outcomes[step].append(correct)

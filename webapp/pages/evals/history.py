@@ -41,7 +41,7 @@ def by_problem(request: HttpRequest, pk: int) -> HttpResponse:
     name = request.GET["set"] if request.GET.get("set") in evaluations else next(iter(evaluations), "")
     listed = evaluations.get(name, {})
     steps = tuple(listed)
-    problems = fates.evaluated(run, name, steps, (run.folder, *listed.values()))
+    problems = fates.evaluated(run, name, steps, (run.folder, *sorted(run.unjudged), *listed.values()))
 
     tasks = sorted({problem.task for problem in problems})
     task = request.GET["task"] if request.GET.get("task") in tasks else None

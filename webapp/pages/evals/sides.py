@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from rlcore.rundir import upgrade
 from rlcore.stats.paired import by_problem
 from webapp.pages.query import nearest
-from webapp.runs.evaluations import Listed, best_step, evaluations_of, rows_of
+from webapp.runs.evaluations import Listed, as_listed, best_step, evaluations_of, rows_of
 from webapp.runs.models import Answer, Run
 
 _RUNS_OFFERED = 200  # the newest
@@ -28,7 +28,10 @@ class Side:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return upgrade.evaluation(self.run.events.get(seq=self.steps[self.step].seq).data, self.run.config)
+        listed = self.steps[self.step]
+        return as_listed(
+            upgrade.evaluation(self.run.events.get(seq=listed.seq).data, self.run.config), listed
+        )
 
     @cached_property
     def problems(self) -> dict[str, list[Any]]:

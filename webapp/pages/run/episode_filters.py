@@ -34,11 +34,13 @@ class EpisodeQuery(forms.Form):
             return []
         names = sorted(filter(None, {*_tools_of(run), wanted.tool} - {NO_TOOL}))
         tools = {name: name for name in names} | {NO_TOOL: "No valid call"}
+        may_call = bool(names) or any(each.tools or each.agent for each in run.config.sources.values())
         return [
             {"name": name, "choices": choices.items(), "chosen": chosen}
             for name, choices, chosen in zip(
                 wanted._fields, (tools, ERROR_FILTERS, ENDINGS), wanted, strict=True
             )
+            if may_call or chosen or name == "ending"
         ]
 
 

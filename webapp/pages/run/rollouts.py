@@ -64,9 +64,16 @@ def by_step(request: HttpRequest, pk: int) -> HttpResponse:
 def _groups(run: Run, step: int, first: int) -> list[dict[str, Any]]:
     listed = run.rollouts.filter(step=step, group__gte=first, group__lt=first + _GROUPS_LISTED)
     questions = dict(listed.filter(sample=0).values_list("group", Left("question", 200)))
-    rows = listed.order_by("group", BEST_FIRST, "sample").values_list("group", "correct")
-    outcomes = {group: [correct for _, correct in members] for group, members in groupby(rows, itemgetter(0))}
+    rows = listed.order_by("group", BEST_FIRST, "sample").values("group", "task", "correct", "reward")
+    groups = {group: list(members) for group, members in groupby(rows, itemgetter("group"))}
     return [
-        {"index": index, "question": questions[index], "outcomes": marks, "correct": marks.count(True)}
-        for index, marks in outcomes.items()
+        {
+            "index": index,
+            "question": questions[index],
+            "task": members[0]["task"],
+            "outcomes": [each["correct"] for each in members],
+            "correct": sum(bool(each["correct"]) for each in members),
+            "rewards": sorted(each["reward"] for each in members if each["reward"] is not None),
+        }
+        for index, members in groups.items()
     ]

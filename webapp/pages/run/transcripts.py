@@ -108,7 +108,8 @@ def _chosen(entries: list[Entry], focus: Focus, search: Search) -> set[int]:
         return chosen | {*played[:_MOST_ENTRIES], *played[-focus.ends :]}
     if focus.is_compared:  # what both have is left out
         at = len(entries) if focus.parting is None else focus.parting
-        chosen |= set(range(at, len(entries))[: focus.ends]) | set(played[-1:])
+        last_turn = [index for index in played if entries[index].turn][-1:]
+        chosen |= {*range(at, len(entries))[: focus.ends], *last_turn, *played[-1:]}
     else:
         chosen |= {*played[: focus.ends], *played[-focus.ends :]}
     chosen |= set(islice((index for index in played if _is_found(entries[index], focus, search)), _FOUND))

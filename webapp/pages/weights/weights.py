@@ -8,7 +8,7 @@ from rlcore.models.ancestry import base_of
 from rlcore.models.commits import starting_model_folder
 from rlcore.models.hub import model_files
 from rlcore.stats.scores import best_step
-from webapp.runs.evaluations import evaluations_of, ready_of
+from webapp.runs.evaluations import as_listed, evaluations_of, ready_of
 from webapp.runs.lineage import snapshots
 from webapp.runs.models import Run
 
@@ -29,10 +29,13 @@ def step_label(run: Run, step: int) -> str:
 def models_of(run: Run) -> list[dict[str, Any]]:
     folders = {0: starting_folder(run), **snapshots(run)}
     events = list(run.events.filter(kind__in=("eval", "set"), step__in=folders).order_by("seq"))
+    listed = evaluations_of(run)
+    for event in events:
+        event.data = as_listed(event.data, listed.get(event.data.get("set", ""), {}).get(event.step or 0))
     held_out = {event.step or 0: event.data for event in events if event.kind == "eval"}
     # Of all the run's evaluations: when the best step's weights are gone, no other takes its label.
-    scores = evaluations_of(run).get("", {})
-    best = best_step({step: listed._asdict() for step, listed in scores.items()})
+    scores = listed.get("", {})
+    best = best_step({step: each._asdict() for step, each in scores.items()})
     children = list(run.children.defer("log_tail").order_by("pk"))
     return [
         {
