@@ -10,6 +10,7 @@ from django.conf import settings
 from rlcore import RunDir
 from rlcore.config import to_data
 from rlcore.jobs.ask import run_ask
+from rlcore.rundir.finals import lasting_path
 from rollscope.commands.merge import run_merge
 from tests.support.runs import SHORT, begin, train
 from webapp.runs.models import Run
@@ -43,6 +44,7 @@ def test_weights_stay_for_any_run_and_go_with_the_last(status, owner, indexed, v
     kept = RunDir(indexed.path).snapshots()
     fork = add("<i>Fork</i>", vary(model={"name": str(kept[5])}), status)
     evaluation = add("Test", vary(kind="eval", steps=0, model={"name": str(kept[10])}), "finished")
+    link = lasting_path(kept[10])  # as an adapter names its base
     page = owner.get(f"/runs/delete/?runs={indexed.pk}")
     for words in ("weights of step 5", "&lt;i&gt;Fork&lt;/i&gt;</a> starts from it", "Test</a> evaluates it"):
         assert words in page.text
@@ -53,6 +55,7 @@ def test_weights_stay_for_any_run_and_go_with_the_last(status, owner, indexed, v
     before = used()
     delete(owner, indexed)
     assert (folders_in(indexed), before - used()) == ({kept[5], kept[10]}, page.context["bytes"])
+    assert link.samefile(kept[10])
     assert "from the deleted run Lucky" in owner.get(f"/runs/delete/?runs={evaluation.pk}").text
     delete(owner, evaluation)
     assert folders_in(indexed) == {kept[5]}
