@@ -28,6 +28,7 @@ from rlcore.models.metadata import load_metadata
 from rlcore.models.prompts import Prompter, RefusedPrompt
 from rlcore.models.turns import TurnEncoder
 from rlcore.plugins import is_object
+from rlcore.rescoring.problems import is_file
 from rlcore.rollouts.episode_records import episode_fields
 from rlcore.rundir import RunDir, last_ready
 from rlcore.system.memory import lack_of_room
@@ -78,7 +79,7 @@ def _ask(request: dict[str, Any], run: RunDir | None, progress: Progress) -> dic
             task = TypedTask(config, index, run, rows, _among(rows, question))
             template, problem = task.assignment.template(task.problem), task.problem
         else:
-            template, examples, problem = _wording(config, index, question)
+            template, examples, problem = _wording(config, index, question, run)
         if task and request.get("plays"):
             progress("Starting the tools")
             task.start()
@@ -143,17 +144,32 @@ def _or_without_a_task() -> Iterator[None]:
         raise UserError(f"{error.message} The question can still be asked without a task.") from None
 
 
-def _wording(config: RunConfig, index: int | None, question: str) -> tuple[Template, list[Problem], Problem]:
-    """The run's template and worked examples, and the question as one of the task's problems."""
+def _wording(
+    config: RunConfig, index: int | None, question: str, run: RunDir | None
+) -> tuple[Template, list[Problem], Problem]:
+    """The run's template and worked examples, and the question as one of the task's problems.
+
+    The browser has no Python file run, so what one of those gave comes from the record.
+    """
     if index is None:
         return TEMPLATES["plain"], [], Problem(question, "")
+    recorded = last_ready(run).get("worked_examples", {}).get(config.task_labels[index]) if run else None
+    examples = [Problem(**each) for each in recorded or ()]
+    if is_file(config.tasks[index].source):
+        if not run:
+            raise UserError("The task's problems come from a Python file, and the run's record is gone.")
+        rows = list(islice(problems_of(config, index, run), _ROWS_COMPARED))
+        typed = TypedTask(config, index, run, rows, problem := _among(rows, question))
+        return typed.assignment.template(problem), examples, problem
     task = open_assignment(config, kind_of(config).reads, index, reads_only=True)
     sets = [
         open_assignment(config, kind_of(config).reads, len(config.tasks) + i, reads_only=True)
-        for i in range(len(config.eval.sets))
+        for i, each in enumerate(config.eval.sets)
+        if not is_file(each.source)
     ]
     evaluated = Copies(chain(*(set_problems(config, each) for each in sets)))
-    examples = pick_examples(config, task, lambda problem: bool(evaluated.of(problem)), lambda notice: None)
+    if len(sets) == len(config.eval.sets) or recorded is None:
+        examples = pick_examples(config, task, lambda each: bool(evaluated.of(each)), lambda notice: None)
     rows = list(islice(task.task.shuffled(""), _ROWS_COMPARED))
     template = task.template(rows[0])
     return template, [each for each in examples if task.template(each) == template], _among(rows, question)

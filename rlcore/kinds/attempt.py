@@ -17,6 +17,7 @@ from rlcore.models.metadata import is_wrapper
 from rlcore.models.nf4 import count_parameters, import_bitsandbytes, nf4_layers
 from rlcore.models.provenance import data_order
 from rlcore.monitoring.trackers.listener import require_trackers
+from rlcore.plugins import is_python
 from rlcore.rollouts.evaluation import Evaluator
 from rlcore.rundir import RunDir, began_with, current_events, has_results, upgrade
 from rlcore.rundir.extension import record_steps
@@ -148,6 +149,15 @@ class Attempt:
             }
         )
         self.facts.update(describe_model(model.folder))
+        if any(is_python(each.source) for each in self.config.sources.values()):  # a question may not run it
+            self.facts["worked_examples"] = {
+                label: [
+                    {"question": each.question, "reference": each.reference, "solution": each.solution}
+                    for each in mix.feeders[index].examples
+                ]
+                for index, label in enumerate(self.config.task_labels)
+                if index in mix.feeders
+            }
         self.recorder.record("ready", self.facts, step)
 
     def _announce_extension(self, before: int, start: Resumed) -> None:

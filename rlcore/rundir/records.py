@@ -58,6 +58,7 @@ class Ready(TypedDict, total=False):
     files: dict[str, str]
     tasks: dict[str, Used]
     sets: dict[str, Used]
+    worked_examples: dict[str, list[dict[str, Any]]]  # by task, where Python makes any of the problems
     held_out: int
     model_folder: str
     model_hashes: dict[str, str]

@@ -91,6 +91,19 @@ def test_both_models_answer_a_question_as_they_did_in_evaluation(owner, indexed,
         run_ask(request | {"max_tokens": 200_000}, lambda *_: None)
 
 
+def test_a_question_runs_no_python_file_and_still_has_its_wording(vary, tmp_path):
+    (file := tmp_path / "rows.py").write_text(
+        "def rows(): return [{'question': f'Twice {n}?', 'answer': f'Add. #### {2 * n}'} for n in range(40)]"
+    )
+    config = vary(steps=1, tasks=[{"source": f"{file}:rows"}], eval={"problems": 0})
+    row = next(train(config, tmp_path / "run").rollouts())
+    file.write_text("raise SystemExit")
+    request = {"config": to_data(config), "folder": str(tmp_path / "run" / "model"), "step": 1, "task": 0}
+    request |= {"question": row["question"], "temperature": 0, "max_tokens": 2, "seed": 1}
+    assert run_ask(request, lambda *_: None)["prompt"] == row["prompt"]
+    assert "Add." in row["prompt"]
+
+
 def test_a_question_gets_the_worked_examples_of_training(vary, tmp_path):
     config = vary(steps=1, tasks=[{"source": "sum_digits", "examples": 2}], eval={"problems": 0})
     row = next(train(config, tmp_path).rollouts())
