@@ -137,7 +137,7 @@ class ConversationEncoder:
         # A template may put thinking between its own markers, but must not drop it.
         is_kept = inline.removeprefix("<think>").removesuffix("</think>").strip() in whole
         if whole.startswith(before) and is_kept:
-            return before, whole[len(before) :]
+            return before, _continuing(before, whole[len(before) :])
 
         # With this reply, the template may rewrite earlier ones: gpt-oss's drops their thinking.
         asked = self._renderer.render([ASKED], tools, thinks, add_generation_prompt=True)
@@ -157,12 +157,7 @@ class ConversationEncoder:
             reply = self._renderer.with_thinking_as_text(thinking)["content"] + written
         else:
             reply = self._renderer.with_thinking_as_text(last)["content"] + tail
-        if opened := opened_thinking(before):
-            if reply.lstrip().startswith(opened.strip()):
-                reply = reply.lstrip().removeprefix(opened.strip()).lstrip("\n")
-            elif not split_thinking(reply)[0]:
-                reply = closing_marker(opened) + reply
-        return before, reply
+        return before, _continuing(before, reply)
 
     def _joined(self, before: str, prompt: Tokens, reply: str, hands_over: Sequence[str] = ()) -> Example:
         # Alone, a reply's first word may be tokenised as the start of a text.
@@ -187,3 +182,12 @@ class ConversationEncoder:
     @cached_property
     def _end_texts(self) -> tuple[str, ...]:
         return tuple(filter(None, self.tokenizer.convert_ids_to_tokens(list(self._ends))))
+
+
+def _continuing(prompt: str, reply: str) -> str:
+    """The reply such that thinking which the prompt opens is not opened again, and is closed."""
+    if not (opened := opened_thinking(prompt)):
+        return reply
+    if reply.lstrip().startswith(opened.strip()):
+        return reply.lstrip().removeprefix(opened.strip()).lstrip("\n")
+    return reply if split_thinking(reply)[0] else closing_marker(opened) + reply

@@ -17,6 +17,7 @@ from rlcore.formats.thinking import (
     MARKERS,
     before_thinking,
     channels,
+    opened_thinking,
     split_thinking,
     tagged_thinking,
     written_thinking,
@@ -165,6 +166,8 @@ class Renderer:
         turns = [
             m | {"thinking": m["reasoning_content"]} if m.get("reasoning_content") else m for m in messages
         ]
+        if thinking:
+            turns = [self._with_thinking_opened_once(each) for each in turns]
         try:
             return chat_text(
                 self.tokenizer, turns, tools=list(tools) or None, enable_thinking=thinking, **options
@@ -281,6 +284,10 @@ class Renderer:
     def _sets_thinking_apart(self, template: Template) -> bool:
         return self.is_chat(template) and (self.has_channels or self.takes_thinking)
 
+    def _with_thinking_opened_once(self, message: Message) -> Message:
+        tagged = message["role"] == "assistant" and tagged_thinking(message["content"] or "")
+        return message | {"content": "".join(tagged[1:])} if tagged and self._opens_thinking else message
+
     def _with_known_role(self, message: Message, index: int) -> Message:
         if message["role"] not in ("system", "developer"):
             return message
@@ -298,6 +305,13 @@ class Renderer:
         if (thought := message.get("reasoning_content")) and not self._takes_text_and_thinking:
             return message | {"content": "", "reasoning_content": f"{thought}\n\n{message['content']}"}
         return message
+
+    @cached_property
+    def _opens_thinking(self) -> bool:
+        """Whether the template writes the opening tag before a reply's text, which is to close it."""
+        return bool(
+            opened_thinking(self._probe([ASKED, PROBE_REPLY, ASKED], thinks=True).partition(PROBE)[0])
+        )
 
     @cached_property
     def _bare_quote(self) -> str:

@@ -180,6 +180,7 @@ def thinking(message, thought="Hm."):
         ("gptoss", "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>final<|message|>7"),
         ("deepseek_r1_distill", "So.\n</think>\n\n7<"),
         ("deepseekv3_v5", "So.\n</think>\n\n7<"),
+        ("deepseekv3_v5_training", "\nSo.\n</think>\n\n7<"),
         ("olmo3_think", "\nSo.\n</think>\n\n7<"),
         (None, " <think>\nSo.\n</think>\n\n7</s>"),
     ],
