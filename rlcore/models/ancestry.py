@@ -17,6 +17,7 @@ from rlcore.models.commits import (
     hub_origin,
     reference,
     starting_model,
+    starting_model_folder,
 )
 from rlcore.rundir import MANIFEST, RunDir, current_events, last_ready, read_rows
 from rlcore.rundir.events import Event
@@ -75,6 +76,15 @@ def makers_of(model: str) -> Iterator[RunDir]:
             model = base_of(model) or ""
         else:
             yield run
+
+
+def trained_from(model: Path) -> Iterator[Path]:
+    """The folders that the runs which made the model started from, as far as they are whole models."""
+    for run in makers_of(str(model)):
+        with suppress(UserError):  # a damaged run cannot tell
+            folder = starting_model_folder(run.config, last_ready(run))
+            if folder and (folder / "config.json").is_file():
+                yield folder
 
 
 def problems_trained_on(model: str) -> set[str]:

@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +33,13 @@ def refusal(folder, **options):
         pass
     assert "127.0.0.1" not in str(caught.value)
     return str(caught.value)
+
+
+def test_a_server_also_suits_a_model_that_was_trained_from_its_own(trained, folder):
+    first = Path(trained.config.model.name)
+    held = lease.Server("1", (str(first),), str(first), (), "float32", 300, "processed_logprobs", 0)
+    assert held.own_folder(trained.model_path) == held.own_folder(first) == first
+    assert held.own_folder(folder) is None
 
 
 def test_a_server_that_is_down(folder, monkeypatch):

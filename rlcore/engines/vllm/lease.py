@@ -6,6 +6,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, Timeout
@@ -16,6 +17,7 @@ from rlcore.engines.vllm.settings import FOLDER, read_settings
 from rlcore.engines.vllm.setup import VllmSetup
 from rlcore.errors import UserError
 from rlcore.models.adapters import lora_room
+from rlcore.models.ancestry import trained_from
 from rlcore.models.commits import hub_origin
 from rlcore.models.quantised import is_quantised
 
@@ -34,6 +36,19 @@ class Server:
     context: int
     logprobs_mode: str
     lora_rank: int  # the highest that it loads on request; 0 when it loads none
+
+    def own_folder(self, base: Path) -> Path | None:
+        """The folder of its model, if that is `base` or one that `base` was trained from.
+
+        Such a model has the same shapes, and a run sends its own weights before it samples. A supervised
+        start's model does not even exist when the server is started.
+        """
+        earlier = (folder for folder in trained_from(base) if not is_quantised(folder))
+        return next(filter(self._holds, chain([base], earlier)), None)
+
+    def _holds(self, folder: Path) -> bool:
+        is_other_commit = hub_origin(folder) and hub_origin(self.source) not in (None, hub_origin(folder))
+        return not is_other_commit and _identity(str(folder)) in map(_identity, (self.source, *self.names))
 
 
 @dataclass(frozen=True)
@@ -109,8 +124,7 @@ def _require_fit(name: str, server: Server, setup: VllmSetup) -> None:
     adapter, model = setup.weights.adapter, _identity(str(setup.weights.base))
     origin = hub_origin(setup.weights.base)
     command = f"`vllm serve {model}{f' --revision {origin[1]}' if origin else ''}`"
-    is_other_commit = origin and hub_origin(server.source) not in (None, origin)
-    if is_other_commit or model not in map(_identity, (server.source, *server.names)):
+    if not server.own_folder(setup.weights.base):
         raise UserError(
             f"{name} holds another model, {first_line(server.source)}. Start one with {command}, "
             "or use colocated."

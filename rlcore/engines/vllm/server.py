@@ -41,7 +41,9 @@ class ServerEngine(RowEngine):
         self._client, self._server = self._lease.client, self._lease.server
         self.dtype = self._server.dtype
         self._adapter: Path | None = None  # loaded under the name of its folder
-        self._changed = False  # whether the server has been sent weights other than the base's
+        base = setup.weights.base
+        self._own = self._server.own_folder(base) or base
+        self._changed = False  # whether the server has been sent weights other than its own
         self._lost = False
         self._streams: Streams | None = None
         try:
@@ -49,8 +51,9 @@ class ServerEngine(RowEngine):
             for name in self._server.adapters:
                 if name.startswith(_PREFIX):
                     self._unload(name)
-            if setup.weights.adapter and not is_quantised(setup.weights.base):  # which no run replaces
-                self._restore_base()
+            if setup.weights.adapter and not is_quantised(base):  # which no run replaces
+                self._load_folder(base)
+                self._changed = base != self._own
         except BaseException:
             self._lease.release()
             raise
@@ -100,7 +103,7 @@ class ServerEngine(RowEngine):
                 with self._same_server():
                     self._drop_adapter()
                     if self._changed:
-                        self._restore_base()
+                        self._load_folder(self._own)
         except UserError as error:
             self._setup.notify(f"The server keeps this run's weights until the next run. {error.message}")
         finally:
@@ -118,9 +121,8 @@ class ServerEngine(RowEngine):
             self._lost = True
             raise
 
-    def _restore_base(self) -> None:
+    def _load_folder(self, base: Path) -> None:
         # Not from the server's own files: they lack a tied output layer, which might stay as it is.
-        base = self._setup.weights.base
         model, _ = read_model(base, "auto")
         self._load_whole(self._written_whole(Weights(model, base)))
 
