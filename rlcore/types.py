@@ -186,6 +186,7 @@ class Call:
     error: CallError | None = None
     seconds: float = 0.0
     cut: int = 0  # characters that were dropped from the result's end
+    cause: str = ""  # an exception's type and place in the user's code, which the model is not told
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,11 @@ def _explain_value(error: ErrorDetails, setting: Setting) -> str:
     if setting.kind == "choice":
         return f"{given} is not available. {suggest(str(error['input']), setting.choices)}"
     if error["type"] == "missing" and setting.kind != "span":
+        if {"environment", "agent"} & set(error["input"]):  # TRL takes an environment with no dataset
+            return (
+                "The task needs a source, even if it draws its own problems. Give it a row for each, such as "
+                '[{"prompt": "Play."}] * 1000, from a function or as a list in Python.'
+            )
         return f"This setting is required. {setting.help}"
     if error["type"] == "string_too_long":
         return f"This is too long. Use at most {error['ctx']['max_length']} characters."

@@ -40,6 +40,7 @@ class Result:
     error: CallError | None = None
     cut: int = 0  # characters that were dropped from its end
     ends: bool = False  # the environment says that the episode is over
+    cause: str = ""  # for the record alone: an exception's type and place
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Outcome:
     """What an environment or an agent has to say of a finished episode."""
 
     reward: float | None = None
-    state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes that JSON can hold
+    state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
     pickled: bytes = b""  # a copy of it for reward functions. Only their process may load it
 
 

@@ -91,6 +91,7 @@ def sampling_for(attempt: Attempt) -> Iterator[Sampling]:
             attempt.data_order,
             tell_routine=recorder.routine_notice,
         ) as sampling:
+            sampling.collector.waits_out_outages = True
             if teacher := sampling.collector.teacher:
                 attempt.facts.update(teacher.facts(attempt.run))
             yield sampling

@@ -7,13 +7,13 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import cloudpickle
 
 from rlcore.plugins.loading import FAILURES, files_run, module_of
+from rlcore.plugins.state import revived, to_json
 from rlcore.system.secrets import HIDDEN, redact
 
 STATE_CHARACTERS = 32_000  # every episode's is stored
@@ -47,18 +47,20 @@ class StandIn(SimpleNamespace):
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "StandIn":
-        stored = deepcopy(dict(state))
-        why = "was not kept: a run stores only small numbers, texts, lists and dicts, and no properties"
+        why = "was not kept: a run stores no properties, and only small values of Python's own types"
         return cls(
-            **{name: Missing(f"the environment's {name} {why}") for name in stored.pop(NOT_KEPT, ())},
-            **stored,
+            **{name: Missing(f"the environment's {name} {why}") for name in state.get(NOT_KEPT, ())},
+            **{name: revived(value) for name, value in state.items() if name != NOT_KEPT},
         )
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"the environment has no {name}: a run stores its attributes, but no methods")
 
 
 def state_of(environment: Any) -> dict[str, Any]:
-    """Its attributes that JSON can hold, without secrets. The largest are left out until the rest fit.
+    """Its attributes as JSON, without secrets. The largest are left out until the rest fit.
 
-    So is what JSON would change, such as a tuple: a reward must fail on that, and not give another score.
+    So is what would come back changed: a reward must fail on that, and not give another score.
     """
     classes = type(environment).__mro__[::-1]
     defaults = {
@@ -67,7 +69,7 @@ def state_of(environment: Any) -> dict[str, Any]:
     state, sizes = {}, {}
     for name, value in (defaults | _attributes(environment)).items():
         with suppress(*FAILURES):
-            if (stored := json.loads(text := _json(value))) == value:
+            if revived(stored := json.loads(text := to_json(value, STATE_CHARACTERS))) == value:
                 state[name], sizes[name] = stored, len(name) + len(text)
     kept = _smallest(sizes, STATE_CHARACTERS)
     state = {name: value for name, value in state.items() if name in kept}
@@ -195,21 +197,6 @@ def _is_default(name: str, value: Any) -> bool:
     """Whether a class's attribute may be one that an episode starts from, and not a table or a prompt."""
     is_short = value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < 80)
     return is_short and not name.startswith("_")
-
-
-def _json(value: Any) -> str:
-    text = io.StringIO()
-    for piece in json.JSONEncoder(default=_number, allow_nan=False).iterencode(value):
-        if text.tell() + len(piece) > STATE_CHARACTERS:
-            raise OverflowError
-        text.write(piece)
-    return text.getvalue()
-
-
-def _number(value: Any) -> Any:
-    if getattr(value, "shape", None) != ():
-        raise TypeError
-    return value.item()  # numpy and torch
 
 
 def _strings(value: Any) -> list[str]:

@@ -5,7 +5,6 @@ No tool is called, since made-up arguments could do harm. An agent runs until it
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
@@ -40,6 +39,7 @@ class _Opening:
     messages: Sequence[Message]
     tools: Sequence[Schema]
     outcome: Outcome | None = None  # that of an episode in which nothing is done, if it has one
+    unrewarded: str = ""  # why it has none
     is_fixed: bool = False  # whether the environment begins alike under every seed that was tried
 
 
@@ -89,6 +89,11 @@ def rehearse(
         )
         fix = "Draw it with `random`, or take it from the row. A global counter or iterator does not move on."
         findings.append(Finding("warning", "same_episode", message, fix, key))
+    if opening.unrewarded:
+        message = f"An episode of {assignment.label} in which the model does nothing has no score. "
+        message += opening.unrewarded
+        fix = "Give it a reward too, or a model that gives up or is cut off will go unpunished."
+        findings.append(Finding("warning", "reward_fails", message, fix, key))
     if outcome := opening.outcome:
         episode = Episode((*opening.messages, answer), (start,), "finished", **vars(outcome))
         # A function may well count on what a real episode would have done.
@@ -126,9 +131,10 @@ async def _begin(assignment: Assignment, problem: Problem, env: Env) -> _Opening
             if assignment.config.agent:
                 return await _first_request(env, row)
             opening = _Opening(await opening_messages(env, row, messages), assignment.tools)
-            with suppress(Outage):
+            try:
                 return replace(opening, outcome=await env.outcome())
-            return opening
+            except Outage as error:
+                return replace(opening, unrewarded=str(error))
     finally:
         await env.close()
 
@@ -197,6 +203,15 @@ def _check_room(config: RunConfig, feeder: Feeder, prompt: int, played: int) -> 
         )
 
 
+def _undescribed(tool: Schema) -> str:
+    """What its schema lacks, in words."""
+    function = tool["function"]
+    properties = function.get("parameters", {}).get("properties", {})
+    unknown = ", ".join(name for name, schema in properties.items() if not schema)
+    lacks = ["no description"] * (not function.get("description"))
+    return " and ".join(lacks + [f"neither a type nor a description for {unknown}"] * bool(unknown))
+
+
 def _check_offer(config: RunConfig, assignment: Assignment, tools: Sequence[Schema]) -> Iterator[Finding]:
     source, key = assignment.config, f"{assignment.key}.max_turns"
     names = ", ".join(tool["function"]["name"] for tool in tools)
@@ -218,6 +233,13 @@ def _check_offer(config: RunConfig, assignment: Assignment, tools: Sequence[Sche
             yield Finding(
                 "error", "misspelt_method", message, f"Call it {meant[0]}, or something unlike it.", own
             )
+    if vague := [f"{tool['function']['name']} has {lack}" for tool in tools if (lack := _undescribed(tool))]:
+        message = f"The model is told too little of the tools of {assignment.label}: {'; '.join(vague)}."
+        fix = "Give each a docstring and type hints."
+        fix += " A method that is no tool needs a name that starts with _." * bool(source.environment)
+        yield Finding(
+            "warning", "undescribed_tool", message, fix, f"{assignment.key}.tools" if source.tools else own
+        )
     if tools and source.max_turns == 1 and not source.environment:
         message = f"With one turn, the model never sees what a tool of {assignment.label} returns."
         yield Finding("warning", "episode_budget", message, "Allow 2 turns or more.", key)

@@ -192,4 +192,6 @@ def token_counts(prompts: Sequence[Prompt]) -> dict[str, int]:
 
 
 def _treatment(task: Assignment) -> object:
-    return task.template_name, task.config.instruction, task.config.system, task.verifiers
+    source = task.config
+    played = source.episode_parts and (source.episode_parts, source.max_turns)
+    return task.template_name, source.instruction, source.system, task.verifiers, played

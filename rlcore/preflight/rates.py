@@ -48,6 +48,8 @@ def check_signal(
             yield from _check_episodes(label, key, metrics)
         if (kl := metrics.get("teacher_kl")) is not None:
             yield _distance(label, kl)
+        elif 2 * metrics.get("episodes", {}).get("forfeits", 0) > count:
+            pass  # its rewards say nothing of how hard it is
         elif scored >= (1 - MOST_UNSCORED) * count:  # otherwise the rest may be just the right ones
             own = [row for row in rows if row["task"] == label and row["score"] is not None]
             # Other verifiers and length penalties tell rollouts apart too, but not by how right they are.
@@ -88,6 +90,16 @@ def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterato
         else:
             fix = "Begin with a supervised start on a few worked episodes, or take a model that knows tools."
             yield Finding("warning", "few_valid_calls", words, fix, f"{key}.tools")
+    if forfeits := episodes["forfeits"]:
+        yield Finding(
+            "error" if forfeits == count else "warning",
+            "agent_forfeits",
+            f"The agent of {label} failed after a limit in {forfeits} of {count} episodes, which then get "
+            f"the lowest reward. {metrics['forfeit']}",
+            "If the limit is the cause, raise it, or have the agent handle a reply that is cut off or empty. "
+            "If not, repair the agent.",
+            f"{key}.agent",
+        )
     for name, use in episodes["tools"].items():
         if use["errors"] == use["calls"] >= _ENOUGH_CALLS:
             message = f"All {use['calls']:,} calls of {name} in {label} failed."

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from rlcore.envs.base import Env, Outage, Row
 from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint, Refusal
@@ -29,6 +30,7 @@ class AgentEpisode:
         self._unanswered: dict[
             tuple[int, str], tuple[int, float]
         ] = {}  # by the reply's node and the call's id
+        self._unrecorded: dict[int, tuple[Message, int | None]] = {}  # by node, with the call that it answers
         self._empty_replies = 0
         self._failure: Exception | None = None
 
@@ -46,9 +48,11 @@ class AgentEpisode:
             raise Outage("The agent never asked the model. Give its client the base_url and the api_key.")
 
     async def complete(self, request: ChatRequest) -> ChatReply:
+        path: list[int] = []
+        record = partial(self._record, path)
         try:
-            node, after, context = self._context(request)
-            reply = await self._transcript.reply(context, after, request.stop, request.max_tokens)
+            after, context = self._context(request, path)
+            reply = await self._transcript.reply(context, after, request.stop, request.max_tokens, record)
         except LimitReached:
             self._empty_replies += 1
             if self._empty_replies <= _MOST_EMPTY_REPLIES:
@@ -60,32 +64,35 @@ class AgentEpisode:
         except Exception as error:  # which an agent that catches errors must not hide
             self._failure = error
             raise Refusal(str(error)) from None
+        finally:
+            record()
         message, completion = reply.turn.message, reply.completion
-        node = self._nodes.setdefault((node, _gist(message)), len(self._nodes))
+        node = self._nodes.setdefault((path[-1] if path else _NO_HISTORY, _gist(message)), len(self._nodes))
         self._replies[node].append(reply)
         self._note_calls(node, reply)
         return ChatReply(message, completion.truncated, len(context.token_ids), len(completion.token_ids))
 
-    def _context(self, request: ChatRequest) -> tuple[int, Reply | None, Context]:
-        """The request's node, the latest of the model's turns that it holds unchanged, and its tokens."""
+    def _context(self, request: ChatRequest, path: list[int]) -> tuple[Reply | None, Context]:
+        """The latest of the model's turns that the request holds unchanged, and its tokens. Fills `path`."""
         node, held, place = _NO_HISTORY, _NO_HISTORY, 0
         for index, message in enumerate(request.messages):
             if (key := (node, _gist(message))) not in self._nodes:
                 self._nodes[key] = len(self._nodes)
-                self._note_result(held, message, self._transcript.add(message))
-            if (node := self._nodes[key]) in self._replies:
+                self._unrecorded[self._nodes[key]] = message, self._answered(held, message)
+            path.append(node := self._nodes[key])
+            if node in self._replies:
                 held, place = node, index
         encoder = self._transcript.encoder
         if held == _NO_HISTORY:
-            return node, None, encoder.open(request.messages, request.tools)
+            return None, encoder.open(request.messages, request.tools)
         # Alike replies may differ in their tokens. Each goes on in turn, as when an agent asks for several.
         self._replies[held].append(after := self._replies[held].pop(0))
         sent, new = request.messages[place], request.messages[place + 1 :]
         drops_thinking = after.turn.message.get("reasoning_content") and not sent.get("reasoning_content")
         if drops_thinking or not new or tuple(after.context.tools) != request.tools:
-            return node, after, encoder.open(request.messages, request.tools)
+            return after, encoder.open(request.messages, request.tools)
         reply = after.turn.message | {key: sent[key] for key in ("tool_calls",) if key in sent}  # its own ids
-        return node, after, encoder.extend(after.context, after.completion, reply, new)
+        return after, encoder.extend(after.context, after.completion, reply, new)
 
     def _note_calls(self, node: int, reply: Reply) -> None:
         calls, names = self._transcript.calls, {tool["function"]["name"] for tool in reply.context.tools}
@@ -96,10 +103,21 @@ class AgentEpisode:
         if reply.turn.malformed and not reply.completion.truncated:
             calls.append(Call(None, None, "malformed"))
 
-    def _note_result(self, held: int, message: Message, place: int) -> None:
-        if found := self._unanswered.pop((held, message.get("tool_call_id", "")), None):
-            (index, asked), calls = found, self._transcript.calls
-            calls[index] = replace(calls[index], message=place, seconds=time.monotonic() - asked)
+    def _answered(self, held: int, message: Message) -> int | None:
+        """The index of the call whose result the message is, which has now taken its time."""
+        if not (found := self._unanswered.pop((held, message.get("tool_call_id", "")), None)):
+            return None
+        (index, asked), calls = found, self._transcript.calls
+        calls[index] = replace(calls[index], seconds=time.monotonic() - asked)
+        return index
+
+    def _record(self, path: Sequence[int]) -> None:
+        """Add a request's new messages only with their reply, so that concurrent ones do not interleave."""
+        calls = self._transcript.calls
+        for message, index in (self._unrecorded.pop(node) for node in path if node in self._unrecorded):
+            place = self._transcript.add(message)
+            if index is not None:
+                calls[index] = replace(calls[index], message=place)
 
 
 def _gist(message: Message) -> str:

@@ -9,7 +9,7 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from rlcore.engines.base import Engine
-from rlcore.system.stopping import interruptible
+from rlcore.system.stopping import interruptible, raise_if_cancelled
 from rlcore.types import ALL_TOKENS, Completion, Group, Nucleus, Prompt, Request, Rollout
 from rlcore.verifiers.grader import Grader
 
@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from rlcore.rollouts.player import Player
     from rlcore.rollouts.teacher import Teacher
 
-PhaseProgress = Callable[[str, int], None]  # "sampling" or "grading", and the prompts that it has finished
+PhaseProgress = Callable[
+    [str, int], None
+]  # "sampling", "grading" or this, and the prompts that it has finished
+WAITING = "waiting for the tools' server"
+OUTAGE_WAITS = (5.0, 10.0, 20.0, 40.0)  # seconds, before a batch that a server's outage took is played again
 _MOST_EARLY_GROUPS = 8  # graded at once while sampling goes on, and so what a stop may have to wait for
 
 
@@ -29,6 +33,7 @@ class Collector:
     graders: Mapping[int, Grader]  # by the prompts' task
     teacher: "Teacher | None" = None
     player: "Player | None" = None  # for the tasks that have episodes
+    waits_out_outages: bool = False
     grading_seconds: float = 0.0  # spent waiting for graders once sampling had ended, so far
 
     @interruptible()
@@ -58,6 +63,30 @@ class Collector:
             )
             for p in prompts
         ]
+        for seconds in (*OUTAGE_WAITS * self.waits_out_outages, 0):
+            grading = self._sample(prompts, requests, progress)
+            started = time.perf_counter()
+            groups = grading.finish(lambda done: progress("grading", done))
+            if not (seconds and self.player and self.player.is_outage(groups)):
+                break
+            until = time.monotonic() + seconds
+            while time.monotonic() < until:
+                progress(WAITING, 0)
+                raise_if_cancelled()  # no signal reaches a thread that samples ahead
+                time.sleep(0.1)
+        if self.teacher:
+            if not evaluating:
+                self.engine.sleep()  # which gives the teacher's pass the room
+            wanted = [i for i, p in enumerate(prompts) if not evaluating or self.teacher.grades(p)]
+            taught = self.teacher.score([groups[index] for index in wanted], requests[0])
+            for index, group in zip(wanted, taught, strict=True):
+                groups[index] = group
+        self.grading_seconds += time.perf_counter() - started
+        return groups
+
+    def _sample(
+        self, prompts: Sequence[Prompt], requests: Sequence[Request], progress: PhaseProgress
+    ) -> "_Grading":
         grading, sampled = _Grading(self.graders, prompts), 0
         progress("sampling", 0)
         if self.player and any(map(self.player.plays, prompts)):
@@ -69,17 +98,7 @@ class Collector:
                 sampled += 1
                 grading.add(index, completions, more_to_come=sampled < len(prompts))
                 progress("sampling", sampled)
-        started = time.perf_counter()
-        groups = grading.finish(lambda done: progress("grading", done))
-        if self.teacher:
-            if not evaluating:
-                self.engine.sleep()  # which gives the teacher's pass the room
-            wanted = [i for i, p in enumerate(prompts) if not evaluating or self.teacher.grades(p)]
-            taught = self.teacher.score([groups[index] for index in wanted], requests[0])
-            for index, group in zip(wanted, taught, strict=True):
-                groups[index] = group
-        self.grading_seconds += time.perf_counter() - started
-        return groups
+        return grading
 
 
 class _Grading:

@@ -98,7 +98,7 @@ def _add_result(
     if cut := result.cut + len(text) - len(kept):
         kept += f"\n[{cut:,} more characters were cut]"
     place = transcript.add({"role": "tool", **named, "content": kept})
-    transcript.calls.append(Call(tool, place, result.error, seconds, cut))
+    transcript.calls.append(Call(tool, place, result.error, seconds, cut, result.cause))
 
 
 def _text(text: str) -> str:

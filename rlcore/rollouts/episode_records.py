@@ -60,6 +60,7 @@ def episode_metrics(episodes: Sequence[Episode]) -> Episodes:
         "calling": sum(any(map(is_valid, episode.calls)) for episode in episodes),
         "invalid_calls": sum(not is_valid(call) for call in calls),
         "endings": dict(sorted(Counter(episode.ending for episode in episodes).items())),
+        "forfeits": sum(bool(episode.forfeit) for episode in episodes),
         "tools": dict(sorted(tools.items())),
         "waiting_seconds": max(episode.waiting_seconds for episode in episodes),
     }

@@ -10,7 +10,7 @@ from typing import Any
 from rlcore.config import RunConfig
 from rlcore.errors import UserError
 from rlcore.models.ancestry import problems_trained_on
-from rlcore.rollouts.collector import Collector
+from rlcore.rollouts.collector import WAITING, Collector
 from rlcore.rollouts.episode_records import episode_fields
 from rlcore.rollouts.records import answer_row
 from rlcore.rundir import evaluations_at, read_rows
@@ -129,7 +129,8 @@ class PolicyEvaluator(Evaluator):
 
     def _answer(self, step: int, chosen: EvalSet) -> Sequence[EvalRow]:
         def progress(phase: str, done: int) -> None:
-            activity = self._activity("Evaluating" if phase == "sampling" else "Grading", step, chosen)
+            activity = self._activity("Grading" if phase == "grading" else "Evaluating", step, chosen)
+            activity += f": {phase}" * (phase == WAITING)
             self.recorder.progress(activity, done, len(chosen.prompts), "problems")
 
         # The same random numbers at every step, so that less of a difference between two is chance.

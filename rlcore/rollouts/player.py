@@ -14,6 +14,7 @@ from itertools import chain
 from queue import Empty, SimpleQueue
 from random import Random
 
+from rlcore.config.episodes import is_server
 from rlcore.engines.base import Engine
 from rlcore.envs.base import Env
 from rlcore.envs.endpoint import Endpoint
@@ -28,7 +29,7 @@ from rlcore.system.event_loop import EventLoop
 from rlcore.system.stopping import raise_if_cancelled
 from rlcore.tasks.assignment import Assignment
 from rlcore.tasks.episodes import episode_messages, episode_row
-from rlcore.types import Completion, Prompt, Request
+from rlcore.types import Completion, Group, Prompt, Request
 
 _MOST_EPISODES = 512  # at once. Each may have a process
 _CHARACTERS_A_TOKEN = 32  # more than any text has, so that a result is cut by its tokens
@@ -96,6 +97,16 @@ class Player:
 
     def plays(self, prompt: Prompt) -> bool:
         return prompt.task in self._assignments
+
+    def is_outage(self, groups: Sequence[Group]) -> bool:
+        """Whether these are all episodes with an MCP or OpenEnv server, and have all crashed."""
+        return all(
+            (episode := rollout.completion.episode)
+            and episode.ending == "crash"
+            and any(map(is_server, self._assignments[group.prompt.task].config.episode_parts.values()))
+            for group in groups
+            for rollout in group.rollouts
+        )
 
     def generate(
         self, engine: Engine, prompts: Sequence[Prompt], requests: Sequence[Request]

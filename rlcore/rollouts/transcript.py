@@ -125,8 +125,12 @@ class Transcript:
         after: Reply | None = None,
         stop: tuple[str, ...] = (),
         most: int | None = None,
+        sampled: Callable[[], None] = lambda: None,
     ) -> Reply:
-        """Sample a turn. What its context adds to the reply that it comes `after` counts as spent."""
+        """Sample a turn. What its context adds to the reply that it comes `after` counts as spent.
+
+        `sampled` is called just before the turn is added to the conversation.
+        """
         tokens = context.token_ids
         if not self._asked:
             self._first = context
@@ -156,6 +160,9 @@ class Transcript:
         if (completion.truncated and request.max_tokens == room) or self._spent > self._request.max_tokens:
             self._reached("token_limit")
         turn = self.encoder.parse(context, completion)
+        sampled()
+        if not self._branches:  # of concurrent turns, the one that ends first
+            self._first = context
         self._replies.append(place := self.add(turn.message))
         self._keep(tokens, replace(completion.segments[0], message=place))
         self._text = turn.text

@@ -175,6 +175,7 @@ class Episodes(TypedDict):
     calling: int  # episodes with a call that reached a tool
     invalid_calls: int  # those that did not: malformed, of an unknown tool, or with the wrong arguments
     endings: dict[str, int]
+    forfeits: int  # episodes whose agent failed after a limit
     tools: dict[str, ToolUse]
     waiting_seconds: float  # of the episode that waited longest
 

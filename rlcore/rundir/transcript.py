@@ -40,6 +40,7 @@ class Exchange:
     error: str | None = None
     seconds: float = 0.0
     cut: int = 0
+    cause: str = ""  # of an exception
 
     @property
     def failure(self) -> str:
@@ -127,6 +128,12 @@ class Transcript:
         return sum(call["message"] is None and call["error"] == "malformed" for call in self.fields["calls"])
 
     @property
+    def has_unread_results(self) -> bool:
+        """Whether a limit ended it before the model got what followed its last turn."""
+        last = max(self.fields["replies"], default=0)
+        return bool(self.limit) and any((call["message"] or 0) > last for call in self.fields["calls"])
+
+    @property
     def ending(self) -> str:
         return ENDINGS.get(self.fields["ending"], self.fields["ending"])
 
@@ -210,7 +217,7 @@ def _exchanges(
 
 
 def _answered(exchange: Exchange, result: Message, record: Mapping[str, Any]) -> Exchange:
-    facts = {key: record[key] for key in ("error", "seconds", "cut") if key in record}
+    facts = {key: record[key] for key in ("error", "seconds", "cut", "cause") if key in record}
     return replace(exchange, result=_text(result.get("content")), **facts)
 
 

@@ -99,7 +99,11 @@ class Assignment:
             return None
         if source.agent:
             return f"The agent of {self.label} returns no reward"
-        return f"The environment of {self.label} has no get_reward method" if source.environment else None
+        return (
+            f"The environment of {self.label} has no get_reward method that returns a value"
+            if source.environment
+            else None
+        )
 
     def lack(self, lacks: Mapping[str, str], earlier: Sequence["Assignment"]) -> str | None:
         """Why one of its verifiers cannot run, or its python tool, given what a machine lacks."""

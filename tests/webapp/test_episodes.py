@@ -121,7 +121,7 @@ def test_a_list_leaves_out_the_middle_and_can_load_it(run, owner, rows):
 def test_what_a_tool_returns_stays_text(run, owner, played):
     page = owner.get(f"/runs/{run.pk}/explorer/?tool=lookup").text
     assert escape(MARKUP) in page
-    assert "The model did not get the last" in page
+    assert "characters left out at the end" in page
     others = [owner.get(f"/runs/{run.pk}/{tab}").text for tab in ("", "evaluation/")]
     assert not any("<script>alert" in html for html in (page, *others, report_html(played)))
     assert "Turn 1" in report_html(played)

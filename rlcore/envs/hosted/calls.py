@@ -88,12 +88,12 @@ class Calls:
                 self._tools[name] = getattr(self.environment, name)
 
     def offer(self) -> dict[str, Any]:
-        agent = self._loaded.agent
+        rewarding = self._loaded.agent or getattr(self.environment, "get_reward", None)
         return {
             "tools": [
                 self._run(f"Describing {name}", tool_schema, name, tool) for name, tool in self._tools.items()
             ],
-            "has_reward": _may_return(agent) if agent else self._has("get_reward"),
+            "has_reward": callable(rewarding) and _may_return(rewarding),
             "talks_back": self._has("on_reply"),
             "hinted": list(hinted_kinds(self.environment.reset)) if self._has("reset") else [],
         }
@@ -124,9 +124,10 @@ class Calls:
 
     def call(
         self, name: str, arguments: dict[str, Any], characters: int
-    ) -> tuple[str, CallError | None, int]:
-        """The result's text, its kind of error, and how many characters were cut."""
+    ) -> tuple[str, CallError | None, int, str]:
+        """The result's text, its kind of error, how many characters were cut, and any exception's cause."""
         error: CallError | None = None
+        cause = ""
         if (tool := self._tools.get(name)) is None:
             text, error = str({"error": f"Tool {name} not found."}), "unknown_tool"
         elif why := _mismatch(tool, (), arguments):
@@ -139,9 +140,10 @@ class Calls:
                 raise
             except BaseException as raised:
                 text, error = str({"error": redact(str(raised))}), "exception"
+                cause = self.failure(name, raised)
         head = text[: characters + _LONGEST_KEY]  # so that the cut leaves no half of a key
         shown = whole(without_keys(head))
-        return shown[:characters], error, max(0, len(shown) - characters) + len(text) - len(head)
+        return shown[:characters], error, max(0, len(shown) - characters) + len(text) - len(head), cause
 
     def on_reply(self, text: str) -> str | None:
         return self._message("on_reply", partial(self.environment.on_reply, text))
@@ -155,7 +157,7 @@ class Calls:
         return _reward(name, self._run(name, partial(self._loaded.agent, *positional, **keywords)))
 
     def outcome(self, keeps_copy: bool) -> tuple[float | None, dict[str, Any], str]:
-        """The reward, the attributes that JSON can hold, and any pickled copy in base 64."""
+        """The reward, the attributes as JSON, and any pickled copy in base 64."""
         reward = None
         if self._has("get_reward"):
             name = self._method("get_reward")

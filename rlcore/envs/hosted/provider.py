@@ -102,7 +102,8 @@ class _HostedEnv(Env):
         return await self._ask("reset", dict(row)) if self._provider.has_environment else None
 
     async def call(self, name: str, arguments: Mapping[str, Any]) -> Result:
-        return Result(*await self._ask("call", name, dict(arguments), self._characters))
+        text, error, cut, cause = await self._ask("call", name, dict(arguments), self._characters)
+        return Result(text, error, cut, cause=cause)
 
     async def on_reply(self, text: str) -> str | None:
         return await self._ask("on_reply", text) if self._provider.offer.talks_back else None

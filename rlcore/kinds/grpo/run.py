@@ -16,7 +16,6 @@ from rlcore.config import RunConfig
 from rlcore.errors import CannotGoOn
 from rlcore.kinds.attempt import Attempt
 from rlcore.kinds.grpo.ahead import Ahead
-from rlcore.kinds.grpo.backoff import Backoff
 from rlcore.kinds.sampling import Sampling, sampling_for
 from rlcore.rollouts.collector import PhaseProgress
 from rlcore.rollouts.evaluation import PolicyEvaluator
@@ -73,13 +72,12 @@ class Grpo:
         self._tasks_that_failed: set[int] = set()
         self._unscored_steps = 0  # in a row
         self._last_taught = 0, 0  # this attempt's latest step that could teach anything, and its `drawn`
-        self._backoff = Backoff(config)
+        self._tasks_that_forfeited: set[int] = set()
         self._logged_names: list[str] = []  # all that `log_metric` has been given
 
     def sample(self, step: int, progress: PhaseProgress) -> Sampled:
         """The first half of a step, which leaves the trainer alone, and so can run ahead of it."""
         config, sampling, collector = self.config, self.sampling, self.sampling.collector
-        self._backoff.wait(progress)
         started, graded = time.perf_counter(), collector.grading_seconds
 
         sampling.verifiers.step = step - 1
@@ -99,7 +97,6 @@ class Grpo:
                 nucleus=config.sampling.nucleus,
             )
             groups += [compute_advantages(group, config) for group in scored]
-        self._backoff.see(groups)
 
         measures = task_measures(config, collector.graders)
         by_score = {
@@ -219,6 +216,16 @@ class Grpo:
                 *self._last_taught,
             )
         for group in groups:
+            forfeit = next(
+                filter(None, (e.forfeit for r in group.rollouts if (e := r.completion.episode))), ""
+            )
+            if forfeit and group.prompt.task not in self._tasks_that_forfeited:
+                self._tasks_that_forfeited.add(group.prompt.task)
+                self.recorder.notice(
+                    f"{self.config.task_labels[group.prompt.task]}: in step {step} the agent failed after a "
+                    f"limit, so that episode has the batch's lowest reward. {forfeit} If the limit is not "
+                    "the cause, repair the agent."
+                )
             failed = next((rollout for rollout in group.rollouts if rollout.score.value is None), None)
             if failed and group.prompt.task not in self._tasks_that_failed:
                 self._tasks_that_failed.add(group.prompt.task)

@@ -34,6 +34,7 @@ class _Tally:
         for step in filter(None, (row.get("episodes") for row in window.rows)):
             tally.totals.update({key: step[key] for key in ("count", "calling", "invalid_calls")})
             tally.totals["calls"] += round(step["calls"] * step["count"])
+            tally.totals["forfeits"] += step.get("forfeits", 0)
             tally.endings.update(step["endings"])
             tally.calls.update({tool: use["calls"] for tool, use in step["tools"].items()})
             tally.errors.update({tool: use["errors"] for tool, use in step["tools"].items()})
@@ -139,11 +140,16 @@ def _limits(now: _Tally, first: _Tally | None) -> Iterator[Alert]:
             is_severe = has_risen and share >= NEARLY_ALL
         if is_many:
             since = f", up from {start:.0%}" if start is not None and share >= start + 0.1 else ""
+            forfeits = now.totals["forfeits"] * (ending != "time_limit")
+            lost = f" In {forfeits:,}, the agent failed after a limit: their explanations say how." * bool(
+                forfeits
+            )
             yield Alert(
                 ending,
                 severe_if(is_severe),
                 f"Episodes are hitting the {ENDINGS[ending].lower()}",
-                f"{count:,} of {now.count:,} episodes in {now.window} ended there ({share:.0%}{since}).",
+                f"{count:,} of {now.count:,} episodes in {now.window} ended there ({share:.0%}{since})."
+                + lost,
                 fix,
                 now.window.steps,
                 {"ending": ending},

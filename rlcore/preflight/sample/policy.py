@@ -42,6 +42,7 @@ _BEFORE_START = Finding(
 )
 _OF_ANY_MODEL = (
     "episode_fails",
+    "agent_forfeits",
     "verifier_fails",
     "disk_too_small",
 )  # what a supervised start would not mend
@@ -114,6 +115,7 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
         if episodes := [r.completion.episode for g in own_groups for r in g.rollouts if r.completion.episode]:
             calls = [call for episode in episodes for call in episode.calls]
             metrics["episodes"] = episode_metrics(episodes)
+            metrics["forfeit"] = next(filter(None, (episode.forfeit for episode in episodes)), "")
             metrics["valid_call_rate"] = sum(map(is_valid, calls)) / len(calls) if calls else None
             metrics["has_tools"] = bool(
                 calls or sampling.mix.feeders[config.task_labels.index(label)].assignment.tools

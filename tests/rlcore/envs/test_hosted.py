@@ -110,8 +110,10 @@ async def test_an_environment_and_tools_work_as_under_trl(write, start):
         assert await env.call("seen", {}) == Result("é")
         assert await env.call("guess", {"number": 7}) == Result("{'right': True}")
         assert await env.call("shout", {"times": 10**7}) == Result("a" * 80, cut=10**7 - 80)
-        assert await env.call("fail", {"how": "x"}) == Result(str({"error": "'x'"}), "exception")
-        assert await env.call("fail", {"how": "exit"}) == Result("{'error': 'no more'}", "exception")
+        for how, said, raised in [("x", "'x'", "KeyError"), ("exit", "no more", "SystemExit")]:
+            failed = await env.call("fail", {"how": how})
+            assert (failed.text, failed.error) == (str({"error": said}), "exception")
+            assert failed.cause.startswith(f"fail raised {raised}: {said} (mine.py, line ")
         wrong = await env.call("guess", {"numbr": 7})
         assert (wrong.error, "'numbr'" in wrong.text) == ("arguments", True)
         assert (await env.call("close", {})).error == "unknown_tool"

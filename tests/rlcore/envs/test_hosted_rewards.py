@@ -1,14 +1,20 @@
 """What a reward function gets of an episode: its messages, and its environment."""
 
 import asyncio
+import json
 import threading
+from collections import Counter, defaultdict, deque
 from dataclasses import replace
+from functools import partial
 from textwrap import dedent
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from rlcore.plugins import keywords_taken
-from rlcore.plugins.copies import COPY_BYTES, pickled_copy, restored, state_of
+from rlcore.plugins.copies import COPY_BYTES, StandIn, pickled_copy, restored, state_of
 from rlcore.types import Episode, Problem, Submission
 from rlcore.verifiers.function import FunctionVerifier
 from tests.support.hosted import episode, started
@@ -127,8 +133,8 @@ def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(rew
         GAME + "def reward(environments): return [type(each) is Game for each in environments]", "math.py"
     )
     outcome = outcome_of(f"{tmp_path}/math.py:Game")
-    lacking = ["again", "best", "file", "lock", "log", "moves", "place", "table"]
-    assert outcome.state == {"bonus": 0.5, "score": 3, "(not kept)": lacking}
+    lacking = ["again", "best", "file", "lock", "log", "moves", "table"]
+    assert outcome.state == {"bonus": 0.5, "score": 3, "place": {"(tuple)": [1, 2]}, "(not kept)": lacking}
     assert len(outcome.pickled) < COPY_BYTES
     fresh = played("7", state=outcome.state, pickled=outcome.pickled)
     stored = replace(fresh, episode=replace(fresh.episode, pickled=b""))
@@ -153,6 +159,27 @@ class Holding:
 def test_a_default_never_stands_in_for_an_attribute_that_was_not_kept():
     copy, stored = (restored(pickled, state_of(Holding())) for pickled in (pickled_copy(Holding()), b""))
     assert (copy.state["score"], copy.place, getattr(stored, "never_set", 0)) == (5, (1, 2), 0)
-    for environment, name in [(copy, "connection"), (stored, "place"), (stored, "state")]:
+    for environment, name in [(copy, "connection"), (stored, "connection"), (stored, "state")]:
         with pytest.raises(RuntimeError, match=f"environment's {name} "):
             bool(getattr(environment, name, None))
+
+
+KEYS = st.integers() | st.tuples(st.integers(), st.booleans())
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-9, 9) | st.text("ab", max_size=3),
+    lambda inner: st.one_of(
+        st.lists(inner, max_size=2).flatmap(lambda each: st.sampled_from([each, tuple(each), deque(each)])),
+        st.sets(KEYS, max_size=1),
+        st.dictionaries(KEYS, inner, max_size=2),
+        st.dictionaries(st.sampled_from(["a", "(tuple)", "(dict)"]), inner, max_size=2),
+        st.lists(KEYS, max_size=3).map(Counter),
+        st.dictionaries(KEYS, inner, max_size=2).map(partial(defaultdict, list)),
+    ),
+    max_leaves=6,
+)
+
+
+@given(VALUES)
+def test_stored_attributes_come_back_as_the_types_that_they_were(value):
+    stored = json.loads(json.dumps(state_of(SimpleNamespace(kept=value))))
+    assert repr(StandIn.of(stored).kept) == repr(value)

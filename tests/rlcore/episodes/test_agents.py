@@ -5,6 +5,7 @@ import json
 import httpx2
 import pytest
 
+from rlcore.preflight.sample import sample
 from tests.support.episodes import assert_token_exact, call, episode_config, notes, write_code
 from tests.support.runs import train
 
@@ -82,6 +83,20 @@ async def solve(row, base_url, api_key):
         assert row["length"] == 7
 
 
+def test_concurrent_conversations_are_recorded_one_after_the_other(tmp_path):
+    code = """
+async def solve(row, base_url, api_key):
+    create = openai.AsyncOpenAI(base_url=base_url, api_key=api_key).chat.completions.create
+    long, short = ([{"role": "user", "content": text}] for text in ("At length?", "In short?"))
+    await asyncio.gather(create(model="m", messages=long), create(model="m", messages=short, max_tokens=1))
+"""
+    for row in play(tmp_path, code):
+        asked, replies = (row["conversation"][start::2] for start in (0, 1))
+        told = {one["content"]: len(other["content"]) for one, other in zip(asked, replies, strict=True)}
+        assert told == {"At length?": len("Answer: 7"), "In short?": len("Answer:")}
+        assert asked[0]["content"] in row["prompt"]
+
+
 def test_an_agent_that_fails_is_unscored_and_one_that_never_ends_is_ended(tmp_path):
     code = """
 def solve(row, base_url, api_key):
@@ -144,8 +159,14 @@ def count(completion_ids, **_):
     verifiers = [{"name": "environment"}, {"name": f"{tmp_path}/own.py:count"}]
     task = {"agent": f"{write_code(tmp_path, HEAD + code)}:solve", "max_turns": 20, "verifiers": verifiers}
     tables = {"sampling": {"max_tokens": 6}, "algorithm": {"overlong_tokens": 2}}
-    rows = list(train(episode_config(tmp_path, ANSWERS, task, **tables), tmp_path / "run").rollouts())
+    config, events = episode_config(tmp_path, ANSWERS, task, **tables), []
+    rows = list(train(config, tmp_path / "run", on_event=events.append).rollouts())
 
+    assert any("IndexError" in str(event.data) for event in events if event.kind == "notice")
+    [found] = [
+        each for each in sample(config, lambda *_: None)["findings"] if each["code"] == "agent_forfeits"
+    ]
+    assert "IndexError" in found["message"]
     assert {row["ending"]: row["reward_parts"] for row in rows} == {
         "finished": {"environment": -2, "count": 2},
         "token_limit": {"environment": -2, "count": 12, "overlong": -1},

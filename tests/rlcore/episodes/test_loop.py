@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 from collections import Counter
-from dataclasses import replace
 
 import psutil
 import pytest
@@ -16,10 +15,8 @@ from rlcore import UserError
 from rlcore.config import to_toml
 from rlcore.distributed.world import World
 from rlcore.engines.native.pages import PAGE
-from rlcore.kinds.grpo import backoff
 from rlcore.kinds.sampling import open_sampling
 from rlcore.tasks.assignment import open_assignments
-from rlcore.types import Episode
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 from tests.support.episodes import (
@@ -125,6 +122,8 @@ def test_mistakes_go_back_to_the_model_and_count_as_turns(tmp_path):
     }
     assert told.keys() == set(turns.values())
     assert "not that" in told["exception"][0]
+    assert "own.py, line" in told["exception"][1]["cause"]
+    assert "own.py" not in told["exception"][0]
     assert "shout" in told["unknown_tool"][0]
     text, loud = told[None]
     assert len(text) < 200
@@ -436,14 +435,3 @@ def test_an_outage_costs_no_step_and_no_training(tmp_path):
     resumed = train(config, tmp_path / "run", on_event=lambda e: e.kind == "step" and steps.append(e.step))
     assert steps == [3, 4, 5, 6, 7, 8]
     assert [row["reward"] for row in resumed.rollouts()] == [row["reward"] for row in whole.rollouts()]
-
-
-def test_a_run_waits_for_a_server_that_is_down(monkeypatch):
-    monkeypatch.setattr(backoff, "FIRST_SECONDS", 0.1)
-    waits = backoff.Backoff(tiny.config(tasks=[{"source": "sum_digits", "tools": ["server:books"]}]))
-    for ending, is_waiting in [("crash", True), ("finished", False)]:
-        rollout, said = tiny.rollout(), []
-        played = replace(rollout.completion, episode=Episode((), (), ending))
-        waits.see([tiny.group([replace(rollout, completion=played)])])
-        waits.wait(lambda phase, _, said=said: said.append(phase))
-        assert bool(said) == is_waiting

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from rlcore.config import to_data, validate
+from rlcore.errors import UserError
 from rlcore.preflight.sample import sample
 from rlcore.preflight.static import inspect
 from tests.support.episodes import call, episode_config, notes, write_code
@@ -126,3 +128,26 @@ def test_a_reward_that_the_environment_does_not_give_is_pointed_out(tmp_path):
     assert (found["misspelt_method"], found["no_own_reward"]) == ("error", "warning")
     unanswered = episode_config(tmp_path, ANSWERS, task, [{"prompt": f"Play {i}."} for i in range(9)])
     assert "has no get_reward method" in inspect(unanswered).findings[0].message
+
+
+@pytest.mark.parametrize(
+    ("method", "code", "said"),
+    [
+        ("def get_reward(self): return '1'", "reward_fails", "returned '1'"),
+        ("def get_reward(self): self.won", "no_own_reward", "no get_reward method that returns a value"),
+        ("def helper(self, x): pass", "undescribed_tool", "helper has no description and neither a type"),
+    ],
+)
+def test_a_slip_in_an_environment_is_named(tmp_path, method, code, said):
+    file = write_code(tmp_path, f"class Slip:\n    def reset(self, **row): self.won = 0\n    {method}")
+    findings = inspect(episode_config(tmp_path, ANSWERS, {"environment": f"{file}:Slip"})).findings
+    assert said in next(each.message for each in findings if each.code == code)
+
+
+def test_the_same_rows_may_be_played_in_two_ways_but_there_must_be_rows(tmp_path):
+    data = to_data(episode_config(tmp_path, ANSWERS, {"tools": ["calculator"]}))
+    data["tasks"].append(data["tasks"][0] | {"tools": ["price"]})
+    [twice] = [each for each in inspect(validate(data)).findings if each.code == "duplicate_source"]
+    assert twice.severity == "warning"
+    with pytest.raises(UserError, match=r"tasks\.0.*needs a source, even if it draws"):
+        validate(data | {"tasks": [{"environment": "plugin:game"}]})

@@ -2,9 +2,11 @@
 
 import sys
 from contextlib import AsyncExitStack
+from urllib.parse import urlsplit
 
 import pytest
 
+from rlcore.rollouts import collector
 from rlcore.system.event_loop import EventLoop
 from tests.support import mcp_server
 from tests.support.episodes import call, episode_config
@@ -19,6 +21,25 @@ RESULTS = {
     call("step", guess="1"): "Wrong.",
     call("step", guess="7"): "Right.",
 }
+
+
+def test_a_step_that_meets_an_outage_is_played_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(collector, "OUTAGE_WAITS", (0.1,) * 50)
+    game, stack, waited = Guessing(capacity=8), AsyncExitStack(), []
+    with EventLoop() as loop:
+        address = loop.run(stack.enter_async_context(game.serving()))
+        config = episode_config(tmp_path, {call("step", guess="7"): 1}, {"environment": address}, steps=2)
+
+        def watch(event):
+            if (event.kind, event.step) == ("step", 1):
+                loop.run(stack.aclose())
+            elif collector.WAITING in event.data.get("activity", "") and not waited:
+                waited.append(loop.run(stack.enter_async_context(game.serving(urlsplit(address).port))))
+
+        run = train(config, tmp_path / "run", on_event=watch)
+        loop.run(stack.aclose())
+    assert waited
+    assert {(row["step"], row["reward"]) for row in run.rollouts()} == {(1, 1), (2, 1)}
 
 
 @pytest.mark.slow
