@@ -88,12 +88,12 @@ def test_concurrent_conversations_are_recorded_one_after_the_other(tmp_path):
 async def solve(row, base_url, api_key):
     create = openai.AsyncOpenAI(base_url=base_url, api_key=api_key).chat.completions.create
     long, short = ([{"role": "user", "content": text}] for text in ("At length?", "In short?"))
-    await asyncio.gather(create(model="m", messages=long), create(model="m", messages=short, max_tokens=1))
+    await asyncio.gather(create(model="m", messages=long), create(model="m", messages=short, stop=":"))
 """
     for row in play(tmp_path, code):
         asked, replies = (row["conversation"][start::2] for start in (0, 1))
         told = {one["content"]: len(other["content"]) for one, other in zip(asked, replies, strict=True)}
-        assert told == {"At length?": len("Answer: 7"), "In short?": len("Answer:")}
+        assert told == {"At length?": len("Answer: 7"), "In short?": len("Answer")}
         assert asked[0]["content"] in row["prompt"]
 
 
