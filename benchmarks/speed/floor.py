@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from rlcore.config import RunConfig
 from rlcore.models.device import choose_device
 from rlcore.models.hub import find_model
-from rlcore.models.linear import use_onednn
+from rlcore.models.linear import tune_linear_layers
 from rlcore.models.tree import PrefixTree
 from speed.trial import Sampled, Step
 
@@ -20,7 +20,7 @@ def matrix_rate(config: RunConfig) -> float:
     rows, width = (8192, 8192) if device.type == "cuda" else (2048, 1536)
     states = torch.randn(rows, width, device=device, dtype=dtype)
     layers = [torch.nn.Linear(width, width, bias=False, device=device, dtype=dtype) for _ in range(2)]
-    use_onednn(layers[1])
+    tune_linear_layers(layers[1])
 
     @torch.no_grad()
     def seconds(layer: torch.nn.Module) -> float:

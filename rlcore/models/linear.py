@@ -1,4 +1,7 @@
-"""Linear layers that multiply through oneDNN on an AMD CPU, where PyTorch's default, MKL, is slower."""
+"""Linear layers for where PyTorch's default product, MKL's, is slow on a CPU.
+
+On AMD that is everywhere, and they go through oneDNN. On Intel it is only for a decoding step's few rows.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,19 +10,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# On Intel's, MKL is the faster. The maker decides, not a timing, so that a machine always rounds one way.
-_MAKER = "AMD"
+# The maker decides, not a timing, so that a machine always rounds one way.
 _WIDE = "AVX512"  # without it, oneDNN is the faster only with packed weights
 _FEWEST_WEIGHTS = 2**16  # below this, the call costs more than it saves
 _MOST_PACKED_BYTES = 2 * 1024**3  # the copy is held beside the weights
 _USUAL_ROWS = 32
+_FEW_ROWS = range(4, 49)  # MKL on AVX-512 multiplies these up to twice as fast with the weight on the left
 
 
 class Linear(torch.nn.Linear):
     packed: Tensor | None = None  # the weight, in the blocks that oneDNN reads fastest
 
     def forward(self, states: Tensor) -> Tensor:
-        if not (self.suits() and states.dtype == torch.float32):
+        if not _suits(self.weight, states):
             return super().forward(states)
         if self.packed is not None and not torch.is_grad_enabled():
             return _product(states, self.packed, self.bias)
@@ -27,23 +30,35 @@ class Linear(torch.nn.Linear):
             return super().forward(states)
         return _Product.apply(states, self.weight, self.bias)
 
-    def suits(self) -> bool:
-        weight = self.weight
-        return weight.is_cpu and weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+class FewRowsLinear(torch.nn.Linear):
+    def forward(self, states: Tensor) -> Tensor:
+        is_few = _suits(self.weight, states) and states.shape[:-1].numel() in _FEW_ROWS
+        if not (is_few and torch.is_inference_mode_enabled()):  # a policy and its reference must round alike
+            return super().forward(states)
+        product = (self.weight @ states.flatten(0, -2).T).T.contiguous().view(*states.shape[:-1], -1)
+        return product if self.bias is None else product.add_(self.bias)
 
 
-def use_onednn(model: torch.nn.Module) -> None:
-    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if is_x86 and torch.backends.mkldnn.is_available() and _MAKER in torch.cpu.get_capabilities()["cpu_name"]:
+def tune_linear_layers(model: torch.nn.Module) -> None:
+    if not (capability := torch.backends.cpu.get_cpu_capability()).startswith("AVX"):
+        return
+    is_amd = "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+    if torch.backends.mkldnn.is_available() if is_amd else capability.startswith(_WIDE):
         for layer in model.modules():
             if type(layer) is torch.nn.Linear and layer.weight.numel() >= _FEWEST_WEIGHTS:
-                layer.__class__ = Linear
+                layer.__class__ = Linear if is_amd else FewRowsLinear
+
+
+def _suits(*tensors: Tensor) -> bool:
+    is_plain = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
+    return is_plain and not torch.is_autocast_enabled("cpu")
 
 
 @contextmanager
 def packed_weights(model: torch.nn.Module) -> Iterator[None]:
     """For many passes of a few tokens each, with no gradient and no change to the weights."""
-    layers = [layer for layer in model.modules() if isinstance(layer, Linear) and layer.suits()]
+    layers = [layer for layer in model.modules() if isinstance(layer, Linear) and _suits(layer.weight)]
     room = _MOST_PACKED_BYTES
     try:
         for layer in layers:

@@ -13,7 +13,7 @@ from rlcore.errors import UserError
 from rlcore.models.commits import hub_origin
 from rlcore.models.device import choose_device
 from rlcore.models.hub import find_base
-from rlcore.models.linear import use_onednn
+from rlcore.models.linear import tune_linear_layers
 from rlcore.models.metadata import is_wrapper, unloadable
 from rlcore.models.network import N
 from rlcore.models.nf4 import quantise, round_to_nf4
@@ -175,5 +175,5 @@ def _read(folder: Path, to_nf4: Callable[[Any], None] | None = None) -> Any:
         )
     # The checkpoint's sampling defaults (top_k and so on) must not change what is sampled.
     model.generation_config = GenerationConfig(eos_token_id=model.generation_config.eos_token_id)
-    use_onednn(model)
+    tune_linear_layers(model)
     return model

@@ -1,4 +1,4 @@
-"""The oneDNN layers against PyTorch's own."""
+"""The tuned linear layers against PyTorch's own."""
 
 from copy import deepcopy
 
@@ -7,7 +7,7 @@ import torch
 
 from rlcore.engines.native.engine import NativeEngine
 from rlcore.models import linear
-from rlcore.models.linear import Linear, packed_weights, use_onednn
+from rlcore.models.linear import FewRowsLinear, Linear, packed_weights, tune_linear_layers
 from rlcore.types import Request
 from tests import tiny
 
@@ -15,14 +15,14 @@ from tests import tiny
 @pytest.fixture(params=["llama", "qwen2"])  # which has biases
 def policies(request, monkeypatch):
     monkeypatch.setattr(linear, "_FEWEST_WEIGHTS", 0)
-    monkeypatch.setattr(linear, "_MAKER", "")  # any
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": "AMD"})
     monkeypatch.setattr(linear, "_WIDE", "")
     plain = tiny.policy(request.param)
     for name, parameter in plain.model.named_parameters():
         if name.endswith("bias"):
             parameter.data.normal_()
     fast = deepcopy(plain)
-    use_onednn(fast.model)
+    tune_linear_layers(fast.model)
     if not any(isinstance(layer, Linear) for layer in fast.model.modules()):
         pytest.skip("this is not an x86 CPU")
     return plain, fast
@@ -63,9 +63,21 @@ def test_packing_keeps_to_its_room_and_leaves_bfloat16_alone(policies, monkeypat
 
 
 @pytest.mark.parametrize("name", ["Intel Xeon Platinum 8375C", "AMD EPYC 9R14"])
-def test_only_amd_cpus_leave_the_default(name, monkeypatch):
+def test_only_amd_cpus_go_through_onednn(name, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": name})
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
-    use_onednn(layer := torch.nn.Linear(256, 256))
+    tune_linear_layers(layer := torch.nn.Linear(256, 256))
     assert isinstance(layer, Linear) == name.startswith("AMD")
+    assert isinstance(layer, FewRowsLinear) == name.startswith("Intel")
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("rows", [(1,), (1, 4), (2, 9), (48,), (49,)])
+def test_few_rows_give_the_plain_product_and_only_a_sampler_rounds_otherwise(rows, bias):
+    layer, states = FewRowsLinear(300, 70, bias), torch.randn(*rows, 300)
+    plain = torch.nn.functional.linear(states, layer.weight, layer.bias).detach()
+    with torch.inference_mode():
+        torch.testing.assert_close(layer(states), plain, check_stride=True)
+    with torch.no_grad():
+        assert torch.equal(layer(states), plain)

@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from rlcore.errors import UserError
-from rlcore.models.linear import use_onednn
+from rlcore.models.linear import tune_linear_layers
 from rlcore.models.metadata import unloadable
 from rlcore.models.network import Network
 from rlcore.models.nf4 import quantise
@@ -136,5 +136,5 @@ def _read(folder: Path, config: Any, seed: int | None, in_nf4: bool) -> Any:
     for weight in map(model.get_parameter, new):
         if len(weight) == 1:
             weight.data *= _NEW_HEAD
-    use_onednn(model)
+    tune_linear_layers(model)
     return model
