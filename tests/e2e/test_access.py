@@ -32,6 +32,7 @@ def test_the_owners_link_signs_in_one_browser(dashboard, page, tab):
     expect(other.get_by_role("main")).to_contain_text("rollscope link")
 
 
+@pytest.mark.slow
 def test_a_refused_invitation_keeps_its_role_and_the_viewer_is_offered_no_dead_end(dashboard, tab):
     dashboard.sign_in(page := tab())
     page.get_by_role("link", name="People").click()
@@ -59,6 +60,7 @@ def test_a_refused_invitation_keeps_its_role_and_the_viewer_is_offered_no_dead_e
     expect(viewer.get_by_role("heading", name="Sign in")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_dataset_is_deleted_after_asking_and_back_brings_nothing_back(visit, page):
     for answer in (b"1", b"2"):
         visit("/datasets/")

@@ -19,6 +19,7 @@ def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
 
+@pytest.mark.slow
 def test_select_search_and_compare(visit, page):
     visit("/runs/")
     page.get_by_label("Select Lucky <i>run</i> #1").check()

@@ -2,11 +2,13 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.conftest import assert_accessible
 
 
+@pytest.mark.slow
 def test_from_a_chart_to_the_tokens_of_a_rollout(visit, page, trained):
     visit("/runs/1/")
     expect(page.locator("#compute-totals")).to_contain_text("Of 240 rollouts")

@@ -38,6 +38,7 @@ def exported(page):
     return tomllib.loads(download.value.path().read_text())
 
 
+@pytest.mark.slow
 def test_a_draft_survives_another_source_a_reload_back_and_a_second_tab(visit, page):
     visit(NEW)
     page.locator('[id="more-tasks.0"] summary').click()
@@ -167,6 +168,7 @@ def test_the_verifiers_page_reads_a_sentence_or_says_what_it_looked_for(visit, p
     expect(page.locator("#result")).to_contain_text('looked for "\\boxed{…}"')
 
 
+@pytest.mark.slow
 def test_an_episodes_limits_show_once_a_tool_is_ticked(page, visit):
     visit("/runs/new/")
     page.get_by_text("Tools, environment or agent", exact=True).click()

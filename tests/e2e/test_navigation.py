@@ -32,6 +32,7 @@ def middle(locator):
     return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
 
+@pytest.mark.slow
 def test_a_note_outlasts_back_and_a_second_tab(visit, page):
     visit("/runs/2/evaluation/?before=2&after=4")
     stale = another_tab(page)
@@ -56,6 +57,7 @@ def test_a_note_outlasts_back_and_a_second_tab(visit, page):
     expect(page.locator("#noted")).to_have_text("0")
 
 
+@pytest.mark.slow
 def test_two_tabs_keep_each_others_edits_of_a_run(visit, page):
     def save(tab, **fields):
         for label, text in fields.items():
@@ -113,6 +115,7 @@ def test_a_double_click_resets_a_chart_whose_dots_are_raw(visit, page, trained, 
     assert page.evaluate(dots) == pytest.approx([row["reward"] for row in trained.metrics()], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_phone_scrolls_over_charts_and_reads_tokens_by_tapping(visit, page):
     visit("/runs/1/settings/")
     phone = another_tab(page, **PHONE)

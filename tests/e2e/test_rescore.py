@@ -2,11 +2,13 @@
 
 from urllib.parse import urljoin
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.e2e.conftest import assert_accessible
 
 
+@pytest.mark.slow
 def test_from_a_mark_to_a_fork_with_another_reward(visit, page):
     visit("/runs/2/explorer/?outcome=right")
     page.keyboard.press("j")

@@ -18,6 +18,7 @@ CONTRACT = {
 }
 
 
+@pytest.mark.slow
 def test_train_can_be_interrupted_exported_and_resumed(vary, tmp_path):
     (tmp_path / "run.toml").write_text(to_toml(vary(checkpoint={"every": 1}, eval={"every": 0})))
     command = ["train", tmp_path / "run.toml", "--out", tmp_path / "run", "--set", "steps=60"]

@@ -122,6 +122,7 @@ def test_steps_after_the_last_checkpoint_are_superseded(vary):
     assert (run.rollouts.count(), run.answers.count()) == (6 * 24, 3 * 50)
 
 
+@pytest.mark.slow
 def test_a_shutdown_requeues_the_run_and_stop_ends_it_keeping_its_steps(vary):
     run = enqueue("x", vary(steps=100_000, checkpoint={"every": 10_000}), None)
     with supervised(run, past_step=3) as (shutting_down, _):

@@ -144,6 +144,7 @@ def solve(row, base_url, api_key):
     assert max(row["turns"] for row in rows) > 1
 
 
+@pytest.mark.slow
 def test_an_agent_that_fails_at_a_limit_forfeits_and_concurrent_calls_count_towards_it(tmp_path):
     code = """
 def solve(row, base_url, api_key):

@@ -409,6 +409,7 @@ def test_a_killed_run_closes_its_environments_and_resumes_with_each_step_once(tm
     ]
 
 
+@pytest.mark.slow
 def test_an_outage_costs_no_step_and_no_training(tmp_path):
     code = """
     import os
