@@ -109,7 +109,7 @@ class Transcript:
         self.forfeit = ""
         self._replies: list[int] = []
         self._branches: list[_Growing] = []
-        self._asked: Counter[bytes] = Counter()  # how often a turn has begun from each context
+        self._asked: Counter[bytes] = Counter()  # how often each turn has been asked for
         self._spent = 0  # tokens
         self._first: Context | None = None
         self._text = ""  # of the latest turn
@@ -150,7 +150,7 @@ class Transcript:
             max_tokens=min(room, most or room),
             stop=(*self._request.stop, *context.stop, *stop),
             stop_ids=context.stop_ids,
-            seed=self._seed(tokens),
+            seed=self._seed(tokens, stop, most),
             is_continued=True,
         )
         with self.clock.paused():
@@ -199,12 +199,13 @@ class Transcript:
         self.ending = limit if self.ending == "finished" else self.ending
         return LimitReached()
 
-    def _seed(self, tokens: Tokens) -> int:
-        """It follows from the context, and not from the order in which an agent's calls happen to arrive."""
-        context = hashlib.blake2b(array("l", tokens).tobytes(), digest_size=16).digest()
-        self._asked[context] += 1
-        own = f"{self._request.seed} {self._asked[context]}".encode()
-        return int.from_bytes(hashlib.blake2b(context + own, digest_size=7).digest())
+    def _seed(self, tokens: Tokens, stop: tuple[str, ...], most: int | None) -> int:
+        """It follows from what is asked, and not from the order in which an agent's calls arrive."""
+        options = repr((stop, most)).encode() if stop or most else b""
+        asked = hashlib.blake2b(array("l", tokens).tobytes() + options, digest_size=16).digest()
+        self._asked[asked] += 1
+        own = f"{self._request.seed} {self._asked[asked]}".encode()
+        return int.from_bytes(hashlib.blake2b(asked + own, digest_size=7).digest())
 
     def _keep(self, context: Tokens, sampled: Segment) -> None:
         """Add the turn to the branch that its context continues token for token, or else begin another."""

@@ -83,6 +83,22 @@ async def solve(row, base_url, api_key):
         assert row["length"] == 7
 
 
+def test_an_agents_random_numbers_do_not_depend_on_which_call_arrives_first(tmp_path):
+    code = """
+def solve(row, base_url, api_key):
+    create = openai.OpenAI(base_url=base_url, api_key=api_key).chat.completions.create
+    for options in [{}, {"stop": "!"}, {"max_tokens": 9}][::STEP]:
+        reply = create(model="m", messages=asked(row), **options).choices[0].message.content
+        note(json.dumps([row["question"], options, reply]))
+"""
+    turns = {f"Answer: {digit}": 1 for digit in range(10)}
+    for step in ("1", "-1"):
+        (tmp_path / step).mkdir()
+        play(tmp_path / step, code.replace("STEP", step), turns)
+    assert sorted(notes(tmp_path / "1")) == sorted(notes(tmp_path / "-1"))
+    assert len({json.loads(each)[2] for each in notes(tmp_path / "1")}) > 3
+
+
 def test_concurrent_conversations_are_recorded_one_after_the_other(tmp_path):
     code = """
 async def solve(row, base_url, api_key):
