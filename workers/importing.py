@@ -14,14 +14,16 @@ from django.db import IntegrityError, InterfaceError, OperationalError, connecti
 from django.utils import timezone
 from filelock import FileLock
 
-from rlcore.config import to_toml
+from rlcore.config import RunConfig, to_toml
 from rlcore.errors import UserError
 from rlcore.imported import COPIES, find_logs, kept_copy
 from rlcore.imported.converter import Converter
 from rlcore.imported.logs import Unreadable
 from rlcore.kinds import kind_of
+from rlcore.kinds.stages import FOLDER
 from rlcore.rundir import CONFIG, EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
 from rlcore.system.home import private_folder
+from webapp.launch.starting import LONGEST_NAME, start_name
 from webapp.runs.doorbell import ring
 from webapp.runs.lineage import origin_of
 from webapp.runs.models import Run
@@ -57,6 +59,7 @@ def adopt(path: Path, name: str) -> Run:
     """The row of the run that is in the directory now. The time of its first event tells one from another."""
     stored, began = RunDir(path).config, _began(path)
     config, folder = to_toml(stored), path if kind_of(stored).is_ours else Path(stored.tasks[0].source)
+    start = _index_start(path, stored, following=False)
     with FileLock(settings.HOME / ".import.lock"), transaction.atomic():  # two imports make one row
         run = Run.existing().filter(external_path=str(path)).first()
         if run and not _holds(path, run, began):
@@ -64,10 +67,11 @@ def adopt(path: Path, name: str) -> Run:
         run = run or _moved(path, began)
         if not run:
             origin = origin_of(stored.model.name) if kind_of(stored).is_ours else None
+            is_start = folder.name == FOLDER and (folder.parent / MANIFEST).exists()
             run = Run.objects.create(
                 parent=origin.run if origin else None,
                 parent_step=origin.step if origin else None,
-                name=name or folder.name[:120],
+                name=name or (start_name(folder.parent.name) if is_start else folder.name[:LONGEST_NAME]),
                 folder=f"imported-{secrets.token_hex(6)}",  # only a key: there is no such folder
                 external_path=str(path),
                 config_toml=config,
@@ -75,7 +79,17 @@ def adopt(path: Path, name: str) -> Run:
             )
         # Until it has results, a run may start again with a corrected config. Later, it may be extended.
         _update(run, name=name or run.name, external_path=str(path), config_toml=config, started_at=began)
+        if start:
+            _update(run, parent_id=start.pk, parent_step=start.config.steps)
     return Run.objects.get(pk=run.pk)
+
+
+def _index_start(path: Path, config: RunConfig, following: bool) -> Run | None:
+    """Index the supervised start inside the directory, if any. They may have been copied from elsewhere."""
+    if Path(config.model.name).parts[-2:] != (FOLDER, "model") or not (path / FOLDER / CONFIG).exists():
+        return None
+    catch_up(start := adopt(path / FOLDER, ""), following)
+    return start
 
 
 def is_current(run: Run) -> bool:
@@ -228,7 +242,9 @@ class Follower:
                 self._found(self.run)
         run = self.run
         catch_up(run, following=True)
-        if self._converter and run.status != Run.Status.FINISHED:
+        if not run.started_at and (start := _index_start(run.path, run.config, following=True)):
+            self._tell(f"Waiting for its supervised start, run #{start.pk}.")
+        elif self._converter and run.status != Run.Status.FINISHED:
             self._tell(" ".join([*warnings, run.reason, f"Following {run.logs['trainer']}'s logs."]).strip())
         elif run.status == Run.Status.RUNNING:
             self._tell(f"Following attempt {run.attempt}.")

@@ -9,10 +9,11 @@ from contextlib import closing
 import pytest
 from django.db import connection
 
-from rlcore import UserError
+from rlcore import RunDir, UserError
 from rlcore.rundir import Cursor, read_events
 from rlcore.rundir.recorder import Recorder, claim_directory
 from tests.support.released import RUN
+from tests.support.runs import train
 from webapp.runs.models import Rollout, Run
 from workers.importing import Follower, adopt, catch_up, leave, own_run
 
@@ -94,6 +95,24 @@ def test_following_from_before_the_job_starts_through_a_false_start_and_a_requeu
     run = follower.follow()
     assert (run.status, run.reason, found) == ("finished", "", [run])
     assert Rollout.objects.count() == len(list(trained.rollouts()))
+
+
+def test_a_supervised_start_comes_with_its_run_from_another_machine(vary, folder, tmp_path, owner):
+    config = vary(steps=1, supervised_start={"steps": 2, "rows_per_step": 2}, eval={"problems": 2})
+    there = train(config, tmp_path / "cluster")
+    with claim_directory(folder, there.config):  # as it is while the start trains
+        write_until(RunDir(there.path / "start"), folder / "start", 1)
+    follower = Follower(folder, "", print, print)
+    start = follower.look().parent
+    start.refresh_from_db()
+    assert (start.name, start.step, start.silent) == ("job 7 (supervised start)", 1, False)
+
+    shutil.copytree(there.path, folder, dirs_exist_ok=True)
+    shutil.rmtree(there.path)
+    for run in (follower.follow(), imported(folder.rename(folder.with_name("moved")))):
+        assert (run.parent, run.parent_step, Run.objects.count()) == (start, 2, 2)
+        assert (Run.objects.get(pk=start.pk).status, run.status) == ("finished", "finished")
+    assert start.get_absolute_url() in owner.get(run.get_absolute_url()).text
 
 
 def test_following_waits_for_rows_that_are_still_being_copied(trained, folder):
