@@ -12,9 +12,10 @@ from typing import Any, Self
 from rlcore.errors import UserError
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.formats.thinking import closing_marker, opened_thinking, split_thinking
+from rlcore.models.chat_template import ASKED, PROBE, PROBE_REPLY, ChatTemplate
 from rlcore.models.metadata import end_token_ids, load_metadata
 from rlcore.models.prompts import RefusedPrompt, plain_text
-from rlcore.models.rendering import ASKED, PROBE, PROBE_REPLY, Renderer
+from rlcore.models.rendering import Renderer
 from rlcore.models.tree import common_length
 from rlcore.types import Example, Message, Tokens
 
@@ -29,7 +30,8 @@ class ConversationEncoder:
             raise UserError("The model has no end token to learn. Give its tokenizer one.", "model.name")
         self.tokenizer, self.context, self._ends, self._thinking = tokenizer, context, ends, thinking
         self._end = min(ends) if tokenizer.eos_token_id is None else tokenizer.eos_token_id
-        self._renderer = Renderer(tokenizer, ends)
+        self._chat = ChatTemplate(tokenizer, ends)
+        self._renderer = Renderer(self._chat)
 
     @classmethod
     def load(cls, folder: Path, thinking: bool) -> Self:
@@ -84,7 +86,7 @@ class ConversationEncoder:
         With `ends_turn`, `before` is in the chat template already, and the reply ends as a turn does.
         """
         if ends_turn and self.tokenizer.chat_template:
-            reply += self._renderer.render([ASKED, PROBE_REPLY]).rpartition(PROBE)[2]
+            reply += self._chat.render([ASKED, PROBE_REPLY]).rpartition(PROBE)[2]
         bos = self.tokenizer.bos_token
         adds_bos = not (bos and (before + reply).lstrip().startswith(bos))
         if before:
@@ -103,10 +105,8 @@ class ConversationEncoder:
     @cached_property
     def _empty_thinking(self) -> str:
         """Where the prompt opens the thinking, and the template has no place for it but a reply's text."""
-        opened = opened_thinking(
-            self._renderer.render([ASKED], (), self._thinking, add_generation_prompt=True)
-        )
-        is_text = opened and not self._renderer.has_channels and not self._renderer.takes_thinking
+        opened = opened_thinking(self._chat.render([ASKED], (), self._thinking, add_generation_prompt=True))
+        is_text = opened and not self._chat.has_channels and not self._chat.takes_thinking
         return opened + closing_marker(opened) if is_text else ""
 
     def _end_within(self, held: Tokens, example: Example) -> int | None:
@@ -128,28 +128,28 @@ class ConversationEncoder:
         """The prompt of the last message, and what the model should write after it."""
         *earlier, last = messages
         thought = last.get("reasoning_content", "")
-        if thought and thought.strip() not in self._renderer.render(messages, tools, thinking=True):
+        if thought and thought.strip() not in self._chat.render(messages, tools, thinking=True):
             last = self._renderer.with_thinking_as_text(last)
         inline, said = split_thinking(last["content"])
         thinks = bool(thought or inline) or self._thinking
-        before = self._renderer.render(earlier, tools, thinks, add_generation_prompt=True)
-        whole = self._renderer.render([*earlier, last], tools, thinks)
+        before = self._chat.render(earlier, tools, thinks, add_generation_prompt=True)
+        whole = self._chat.render([*earlier, last], tools, thinks)
         # A template may put thinking between its own markers, but must not drop it.
         is_kept = inline.removeprefix("<think>").removesuffix("</think>").strip() in whole
         if whole.startswith(before) and is_kept:
             return before, _continuing(before, whole[len(before) :])
 
         # With this reply, the template may rewrite earlier ones: gpt-oss's drops their thinking.
-        asked = self._renderer.render([ASKED], tools, thinks, add_generation_prompt=True)
-        alone = self._renderer.render([ASKED, last], tools, thinks)
-        header = asked.removeprefix(self._renderer.render([ASKED], tools, thinks))
+        asked = self._chat.render([ASKED], tools, thinks, add_generation_prompt=True)
+        alone = self._chat.render([ASKED, last], tools, thinks)
+        header = asked.removeprefix(self._chat.render([ASKED], tools, thinks))
         if is_kept and alone.startswith(asked) and before.endswith(header):
             return before, alone[len(asked) :]
 
         # The template writes a finished turn otherwise than it begins one.
-        head, _, tail = self._renderer.render([*earlier, PROBE_REPLY], tools, thinks).rpartition(PROBE)
+        head, _, tail = self._chat.render([*earlier, PROBE_REPLY], tools, thinks).rpartition(PROBE)
         if last.get("tool_calls"):
-            bare = self._renderer.render(
+            bare = self._chat.render(
                 [*earlier, {**last, "content": said, "reasoning_content": ""}], tools, thinks
             )
             written = bare[common_length(head, bare) :]
@@ -164,7 +164,7 @@ class ConversationEncoder:
         known, both = self._tokens(before), self._tokens(before + reply)
         tokens = both[len(known) :] if both[: len(known)] == known else self._tokens(reply)
         # Sampling stops at the first end token, so what a template writes after that is never learned.
-        ids = self._renderer.markers.ids
+        ids = self._chat.markers.ids
         to_tool = [ids[marker] for marker in hands_over if marker in ids]
         ends = {*self._ends, *to_tool}
         if (end := next((i for i, token in enumerate(tokens) if token in ends), None)) is None:
@@ -177,7 +177,7 @@ class ConversationEncoder:
         return Example.completing(prompt, tokens[: end + 1])
 
     def _tokens(self, text: str, adds_bos: bool = False) -> Tokens:
-        return self._renderer.markers.encode(text, adds_bos)
+        return self._chat.markers.encode(text, adds_bos)
 
     @cached_property
     def _end_texts(self) -> tuple[str, ...]:

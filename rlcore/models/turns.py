@@ -9,6 +9,7 @@ from typing import Any
 from rlcore.formats.calls import Parsed
 from rlcore.formats.templates import TEMPLATES, Template
 from rlcore.formats.thinking import opened_thinking, split_thinking, tagged_thinking, turn_channels
+from rlcore.models.chat_template import ChatTemplate
 from rlcore.models.markers import unguarded
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.models.rendering import Renderer
@@ -46,8 +47,9 @@ class Turn:
 class TurnEncoder:
     def __init__(self, tokenizer: Any, ends: Collection[int], thinking: bool) -> None:
         self.tokenizer, self._ends, self._thinking = tokenizer, frozenset(ends), thinking
-        self._renderer = Renderer(tokenizer, ends)
-        self._markers = self._renderer.markers
+        self._chat = ChatTemplate(tokenizer, ends)
+        self._renderer = Renderer(self._chat)
+        self._markers = self._chat.markers
 
     def open(
         self, messages: Sequence[Message], tools: Sequence[Any] = (), template: Template = TEMPLATES["plain"]
@@ -60,8 +62,8 @@ class TurnEncoder:
         guarded_tools = tuple(self._renderer.guarded_tools(tools))
         text = self._renderer.prompt(guarded, guarded_tools, template, self._thinking)
         stop, stop_ids = list(() if is_chat else template.stop), []
-        if is_chat and self._renderer.end_of_reply is not None:
-            stop_ids.append(self._renderer.end_of_reply)
+        if is_chat and self._chat.end_of_reply is not None:
+            stop_ids.append(self._chat.end_of_reply)
         for marker in self._renderer.calling(template).format.hands_over if tools else ():
             if marker in self._markers.ids:
                 stop_ids.append(self._markers.ids[marker])
@@ -87,7 +89,7 @@ class TurnEncoder:
         parsed, (written, ending) = Parsed(""), self._written(context, completion)
         whole = opened + completion.text
         # After a result, some of Gemma's templates leave it to the model to open its turn again.
-        if (header := self._renderer.reply_header) and written.startswith(header):
+        if (header := self._chat.reply_header) and written.startswith(header):
             written, whole = written.removeprefix(header), whole.removeprefix(self._markers.visible(header))
         if context.tools:
             parsed = calling.format.parse(opened + written, context.tools)
@@ -170,9 +172,9 @@ class TurnEncoder:
     def _message(self, context: Context, text: str) -> Message:
         """Thinking is set apart where the template has a place for it. Elsewhere it is part of the text."""
         is_chat = self._renderer.is_chat(context.template)
-        if self._renderer.has_channels and (split := turn_channels(text)):
+        if self._chat.has_channels and (split := turn_channels(text)):
             thought, text = split
-        elif is_chat and self._renderer.takes_thinking and (tagged := tagged_thinking(text)):
+        elif is_chat and self._chat.takes_thinking and (tagged := tagged_thinking(text)):
             thought, text = tagged[1].strip("\n"), tagged[3].lstrip("\n")
         else:
             thought, text = "", text.removeprefix(" ")  # a template that wants the space writes it
@@ -184,7 +186,7 @@ class TurnEncoder:
     ) -> Tokens | None:
         """The tokens that follow the sampled ones, or None if the template rewrites what is held."""
         calls = reply.get("tool_calls") or []
-        if len(calls) > 1 and not self._renderer.takes_several_calls:
+        if len(calls) > 1 and not self._chat.takes_several_calls:
             return None
         before, found, after = self._prompt(context, [_stand_in(reply), *new]).partition(_END)
         if not found or not (before := unguarded(before)).startswith(context.text):
@@ -205,7 +207,7 @@ class TurnEncoder:
             return self._markers.encode_following(after)[1:]
         if last is None:
             return self._markers.encode_following(after)
-        tokens, usual = self._markers.encode_following(after), self._renderer.end_of_reply
+        tokens, usual = self._markers.encode_following(after), self._chat.end_of_reply
         if usual is None or not self._renderer.is_chat(context.template):
             # Turns have no end of their own. The token would end the document, or in GLM open another turn.
             return None if last in self._ends else tokens
@@ -217,7 +219,7 @@ class TurnEncoder:
 
     def _drops_thinking(self, sampled: str, rendered: str) -> bool:
         """Whether the stand-in's rendering lacks the thinking that was sampled, even if that was empty."""
-        if self._renderer.has_channels and (split := turn_channels(sampled)):
+        if self._chat.has_channels and (split := turn_channels(sampled)):
             return bool(split[0]) and _THOUGHT not in rendered
         if tagged := tagged_thinking(sampled):
             return _THOUGHT not in rendered if tagged[1].strip() else not split_thinking(rendered)[0]
