@@ -121,12 +121,15 @@ def chat_text(tokenizer: Any, messages: Messages, **options: Any) -> str:
         return tokenizer.apply_chat_template(given, tokenize=False, **_FIXED_DATE, **options)
 
     if messages[0]["role"] == "system":
-        system, first, *rest = messages
+        system, *rest = messages
         with suppress(TemplateError):
             if system["content"].strip() in (text := apply(messages)):
                 return text
         # The template refuses a system turn, as Gemma 2's does, or drops it.
-        messages = [{**first, "content": f"{system['content']}\n\n{first['content']}"}, *rest]
+        if rest and rest[0]["role"] == "user":
+            messages = [{**rest[0], "content": f"{system['content']}\n\n{rest[0]['content']}"}, *rest[1:]]
+        else:
+            messages = [{**system, "role": "user"}, *rest]
     try:
         return apply(messages)
     except TemplateError as error:

@@ -443,6 +443,15 @@ def test_whatever_an_agent_sends_is_shown_to_the_model(name):
         model(name).turns.open([])
 
 
+@pytest.mark.parametrize("name", ["qwen2_5", "qwen3_5_think", "gemma3", "mistral_nemo", "llama3_1"])
+def test_a_conversation_needs_no_question_after_its_system_prompt(name):
+    turns, system = model(name).turns, {"role": "system", "content": "T1"}
+    assert all(each in turns.open([system], TOOLS).text for each in ("T1", "look-up"))
+    text = turns.open([system, reply("T2"), user("T3")]).text
+    assert "T1\n\nT2" not in text
+    assert all(each in text for each in ("T1", "T2", "T3"))
+
+
 def test_the_tokenizers_response_template_reads_a_format_of_its_own():
     tokenizer, ends = tokenizer_for("qwen2_5")
     tokenizer.chat_template = tokenizer.chat_template.replace("tool_call>", "use>")
@@ -475,6 +484,13 @@ def test_arguments_are_read_as_the_template_wrote_them(name, key, rows):
     own, function = model(name), {"name": "look-up", "arguments": {"key": key, "rows": rows}}
     context = own.start()
     assert functions(own.write(context, own.taught(context, reply("", function)))[1]) == [function]
+
+
+@pytest.mark.parametrize("name", ["lfm2", "lfm2_2_5", "olmo3_instruct"])
+def test_an_arguments_name_need_not_be_pythons(name):
+    arguments = {"from": "a, to=b", "max-rows": [1, {"x": "("}], "filter.in": None}
+    own, function = model(name), {"name": "look-up", "arguments": arguments}
+    assert functions(own.write(own.start(), own.taught(own.start(), reply("", function)))[1]) == [function]
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think", "llama3_1", "gemma4", "gptoss", "lfm2", None])
