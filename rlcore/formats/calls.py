@@ -198,22 +198,30 @@ def _literal(node: ast.expr | None) -> Any:
 
 
 _PYTHON_NAME = re.compile(r"[\s,\[]*([\w.-]+)\(")
-_PYTHON_PART = re.compile(r"""("{3}|'{3}|["'])(?:\\.|(?!\1)[^\\])*+\1|[()]""", re.DOTALL)
+_PYTHON_PART = re.compile(  # a string, a bracket, or an argument's name
+    r"""("{3}|'{3}|["'])(?:\\.|(?!\1)[^\\])*+\1|[()]|(?<=[(,])\s*+(?P<key>[\w.$-]++)\s*=(?!=)""", re.DOTALL
+)
 
 
 def _read_python(closing: str, text: str, found: re.Match[str], _: Parameters) -> tuple[list[Function], int]:
-    """Calls such as `add(a=1)`, in a list or on lines of their own. A tool's name need not be Python's."""
+    """Calls such as `add(a=1)`, in a list or on lines of their own. No name need be one of Python's."""
     calls, at = [], found.end()
     while named := _PYTHON_NAME.match(text, at):
-        depth, source, at = 1, "f(", named.end()
+        depth, source, at, keys = 1, "f(", named.end(), dict[str | None, str]()
         while depth and (part := _PYTHON_PART.search(text, at)):
             depth += {"(": 1, ")": -1}.get(part[0], 0)
-            source += text[at : part.start()] + part[0].replace("\n", "\\n").replace("\r", "\\r")
+            source += text[at : part.start()]
+            if part["key"]:  # such as `from` or `max-rows`
+                keys[stand_in := f"_{len(keys)}"] = part["key"]
+                source += f"{stand_in}="
+            else:
+                source += part[0].replace("\n", "\\n").replace("\r", "\\r")
             at = part.end()
         call = _python(source).body
         if not isinstance(call, ast.Call) or call.args or not all(each.arg for each in call.keywords):
             raise ValueError("an argument has no name")
-        calls.append({"name": named[1], "arguments": {k.arg: _literal(k.value) for k in call.keywords}})
+        arguments = {keys.get(each.arg, each.arg): _literal(each.value) for each in call.keywords}
+        calls.append({"name": named[1], "arguments": arguments})
     at = _past_space(text, at)
     return calls, _closed(text, at + text.startswith("]", at), closing)
 
