@@ -16,8 +16,9 @@ from rlcore.formats.cells import TRUTHS, Undecided, column_name, is_blank
 UNITS = "has words above a column of numbers, as a row of units does"
 _PLAIN_NUMBER = re.compile(r"-?\d{1,100}(\.\d+)?(e[-+]\d+)?", re.ASCII)
 # As a spreadsheet shows one: with separators of thousands, a typeset minus sign, or a signed exponent.
+# Its spaces never break. An ordinary one may part two numbers, as in 640 480.
 _FORMATTED = re.compile(
-    r"[-\u2212]?(0|[1-9][0-9]{0,99}|[1-9][0-9]{0,2}([,\s'\u2019][0-9]{3}){1,9})(\.[0-9]*[1-9])?"
+    r"[-\u2212]?(0|[1-9][0-9]{0,99}|[1-9][0-9]{0,2}([,\xa0\u2009\u202f'\u2019][0-9]{3}){1,9})(\.[0-9]*[1-9])?"
     r"|[-\u2212]?[0-9](\.[0-9]+)?E[-+][0-9]{2}"
 )
 

@@ -10,11 +10,14 @@ from hashlib import blake2b
 from itertools import chain
 from typing import Any
 
+from rlcore.datasets.formats.numbers import is_number
+from rlcore.datasets.layouts import Layout, normalised, with_nested
 from rlcore.datasets.source import Items, Row, Source
 from rlcore.formats.cells import cell_text, column_name, keyword_of, plain, unpacked
 
 REFERENCE = ""  # stands for the reference, among the names of columns
 COPY = "(copy)"  # and this for a row's number among its exact copies
+EXACT = "(exact)"  # among them, it says that every difference counts, as it may to an environment
 _FEW = 20  # different rows, which are too few to divide between training and evaluation
 _ID = re.compile(r"(.*[_.-])?(id|uid|uuid|guid|qid|idx|index)|#|no\.?|row|split|unnamed:_\d+|column_1|__.*__")
 _FIRST = struct.Struct("<II8s8s")  # a row's line, its index, and digests of its reference and its columns
@@ -44,12 +47,15 @@ def takes_reference(names: Sequence[str], column: str | None, keywords: tuple[st
 
 def variant(columns: Mapping[str, Any], reference: str, names: Sequence[str]) -> str:
     """A digest of these columns, the same however a file spells or types them."""
-    cells = {column_name(name): cell for name, cell in columns.items()} | {REFERENCE: reference}
-    texts = {name: _comparable(cells.get(name)) for name in names}
-    return digest(repr(sorted(item for item in texts.items() if item[1]))).hex()
+    cells = [*((column_name(name), cell) for name, cell in columns.items()), (REFERENCE, reference)]
+    if EXACT in names:
+        texts = [(name, _exact(cell)) for name, cell in cells if name in names]
+    else:
+        texts = [(name, _comparable(cell)) for name, cell in dict(cells).items() if name in names]
+    return digest(repr(sorted(item for item in texts if item[1]))).hex()
 
 
-def are_placeholders(items: Items, references: Sequence[str]) -> tuple[bool, Items]:
+def are_placeholders(items: Items, layout: Layout) -> tuple[bool, Items]:
     """Whether the rows are a few that were repeated on purpose, and the rows to read once more.
 
     That is how TRL is given an environment that draws its own problems. Rows with several answers are
@@ -68,7 +74,8 @@ def are_placeholders(items: Items, references: Sequence[str]) -> tuple[bool, Ite
         read.append((line, row))
         if len(kinds) > _FEW:
             return False, chain(read, items)
-    answers = {repr([row[name] for name in row if column_name(name) in references]) for row in kinds.values()}
+    cells = (with_nested(normalised(row), layout) for row in kinds.values())
+    answers = {repr([each.get(name) for name in layout.references]) for each in cells}
     is_repeated = count >= 3 * len(kinds) or len(kinds) == 1 < count
     return is_repeated and len(answers) == 1, iter(read)
 
@@ -153,7 +160,7 @@ def _counted(
     """The other columns that tell rows with one prompt apart, and whether a reward takes the reference."""
     others = [name for name in columns if column_name(name) not in (used, "prompt", "messages")]
     if source.for_environment:  # what looks like an id may be its seed
-        return tuple(map(column_name, others)), True
+        return (*map(column_name, others), EXACT) if others else (), True
     keywords = source.reward_keywords
     # An import does not know the reward yet, and with no reference any column may be the one that it takes.
     unknown = source.holds == "any" and not has_reference
@@ -169,6 +176,13 @@ def _comparable(cell: Any) -> str:
     if isinstance(cell := unpacked(cell), dict):  # verl numbers its rows inside extra_info
         cell = {key: cell[key] for key in sorted(cell, key=str) if key not in ("index", "split")}
     return cell_text(plain(cell)).strip()
+
+
+def _exact(cell: Any) -> str:
+    """Spaces count, as on a board, but not those around a number."""
+    if isinstance(cell := unpacked(cell), dict):
+        cell = {key: cell[key] for key in sorted(cell, key=str)}
+    return text.strip() if is_number(text := cell_text(plain(cell))) else text
 
 
 def digest(text: str, size: int = 8) -> bytes:

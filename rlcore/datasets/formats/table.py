@@ -75,6 +75,9 @@ def find_header(rows: Sequence[Cells], source: Source) -> int:
     names = [looks_like_names(rows[index]) for index in wide]
     if not any(names[:_TITLE_ROWS]) or (first := names.index(True)) == len(names) - 1:
         return wide[0]
+    # No name is known in an environment's table, and a row of units or words below would pass for the header.
+    if (source.for_environment or source.has_no_prompt) and filled[wide[first]] >= usual > 1:
+        return wide[first]
     # A title can look like names too. Where the data does not, the header is the last row that does.
     end = [*names, False].index(False, first)
     return wide[end - 1 if end < min(len(names), _TITLE_ROWS + 1) and not any(names[end:]) else first]
