@@ -10,6 +10,7 @@ BUILT_IN_TOOLS = ("calculator", "python", "price")
 NO_TOOLS = "none"  # keeps an evaluation set from taking on its task's tools, environment or agent
 SERVER = "server:"  # begins the name of a server that the operator has configured
 EPISODE_LIMITS = ("max_turns", "max_result_tokens", "episode_seconds")
+USUAL_LIMITS = {"max_turns": 8, "episode_seconds": 300}
 EPISODE_SETTINGS = ("tools", "environment", "agent", *EPISODE_LIMITS)
 SERVER_NAME = re.compile(r"[\w-]{1,64}")
 _LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*[0-9])[A-Za-z0-9]{20}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")

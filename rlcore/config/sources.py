@@ -10,7 +10,14 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator
 
 from rlcore.config.base import Section, Span, setting
-from rlcore.config.episodes import NO_TOOLS, check_agent, check_environment, check_tool, is_server
+from rlcore.config.episodes import (
+    NO_TOOLS,
+    USUAL_LIMITS,
+    check_agent,
+    check_environment,
+    check_tool,
+    is_server,
+)
 from rlcore.config.verifiers import ENVIRONMENT, REASONING_GYM, REWARD_MODEL, TEACHER, VERIFIERS
 from rlcore.errors import suggest
 from rlcore.plugins import is_python
@@ -265,8 +272,13 @@ class Source(Section):
     agent: str | None = setting(
         None, "Agent", "Your own program, which plays each episode through an OpenAI-compatible address."
     )
-    max_turns: int = setting(
-        8, "Turn limit", "An episode ends after this many turns of the model's.", ge=1, le=10_000
+    max_turns: int | None = setting(
+        None,
+        "Turn limit",
+        f"An episode ends after this many turns of the model's. When empty, {USUAL_LIMITS['max_turns']}, or "
+        "for a set its task's.",
+        ge=1,
+        le=10_000,
     )
     max_result_tokens: int | None = setting(
         None,
@@ -275,11 +287,12 @@ class Source(Section):
         ge=1,
         le=262_144,
     )
-    episode_seconds: float = setting(
-        300,
+    episode_seconds: float | None = setting(
+        None,
         "Episode time limit",
         "Seconds that an episode may spend in its tools, environment or agent. Sampling does not count. "
-        "Past it, the episode is left unscored.",
+        f"Past it, the episode is left unscored. When empty, {USUAL_LIMITS['episode_seconds']}, or for a set "
+        "its task's.",
         gt=0,
         le=86_400,
     )
@@ -334,6 +347,14 @@ class Source(Section):
         """Its tools, environment and agent, by their keys in its table. Empty for a single answer."""
         parts = {f"tools.{index}": name for index, name in enumerate(self.tools) if name != NO_TOOLS}
         return parts | {key: name for key in ("environment", "agent") if (name := getattr(self, key))}
+
+    @property
+    def turn_limit(self) -> int:
+        return self.max_turns or USUAL_LIMITS["max_turns"]
+
+    @property
+    def time_limit(self) -> float:
+        return self.episode_seconds or USUAL_LIMITS["episode_seconds"]
 
     @property
     def all_verifiers(self) -> tuple[VerifierConfig, ...]:

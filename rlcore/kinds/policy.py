@@ -178,7 +178,7 @@ def _episode_usage(run: RunDir, steps: list[Event], label: str, task: TaskConfig
     names = [code_span(tool["function"]["name"]) for tool in row.get("tools", ())]
     given = ["an environment"] * bool(task.environment) + [f"the tools {', '.join(names)}"] * bool(names)
     yield (
-        f"It was trained in episodes of up to {counted(task.max_turns, 'turn')}, with "
+        f"It was trained in episodes of up to {counted(task.turn_limit, 'turn')}, with "
         f"{' and '.join(given) or 'tools'}. Its scores were measured so, and it may do far worse without. "
         "The code below gets only its first turn. Your program must run each call, add the result to the "
         "conversation, and generate again."

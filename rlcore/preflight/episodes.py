@@ -75,7 +75,7 @@ def rehearse(
             Finding("error", "episode_fails", message, "Change the prompt, or take another model.", key)
         ], {}
     except TimeoutError:
-        is_limit = assignment.config.episode_seconds <= _MOST_SECONDS
+        is_limit = assignment.config.time_limit <= _MOST_SECONDS
         message = f"An episode of {assignment.label} had not begun after {_seconds(assignment):g} seconds."
         fix = "See that it does not hang, and that the task's episode_seconds leaves it time."
         return [Finding("error" if is_limit else "warning", "episode_fails", message, fix, key)], {}
@@ -104,7 +104,7 @@ def rehearse(
 
 
 def _seconds(assignment: Assignment) -> float:
-    return min(assignment.config.episode_seconds, _MOST_SECONDS)
+    return min(assignment.config.time_limit, _MOST_SECONDS)
 
 
 async def _open(assignment: Assignment, problem: Problem) -> _Opening:
@@ -217,7 +217,7 @@ def _check_offer(config: RunConfig, assignment: Assignment, tools: Sequence[Sche
     names = ", ".join(tool["function"]["name"] for tool in tools)
     parts = [f"the tools {names}"] * bool(tools) + ["its environment"] * bool(source.environment)
     played = " and ".join(parts + ["its agent"] * bool(source.agent))
-    turns = f"{source.max_turns:,} turn{'s' * (source.max_turns > 1)}"
+    turns = f"{source.turn_limit:,} turn{'s' * (source.turn_limit > 1)}"
     message = f"{assignment.label} is played in episodes of up to {turns}, with {played}."
     is_set = assignment.index >= len(config.tasks)
     fix = 'To ask it without them, set its tools to ["none"].' if is_set else "Nothing to fix."
@@ -240,6 +240,6 @@ def _check_offer(config: RunConfig, assignment: Assignment, tools: Sequence[Sche
         yield Finding(
             "warning", "undescribed_tool", message, fix, f"{assignment.key}.tools" if source.tools else own
         )
-    if tools and source.max_turns == 1 and not source.environment:
+    if tools and source.turn_limit == 1 and not source.environment:
         message = f"With one turn, the model never sees what a tool of {assignment.label} returns."
         yield Finding("warning", "episode_budget", message, "Allow 2 turns or more.", key)

@@ -193,5 +193,5 @@ def token_counts(prompts: Sequence[Prompt]) -> dict[str, int]:
 
 def _treatment(task: Assignment) -> object:
     source = task.config
-    played = source.episode_parts and (source.episode_parts, source.max_turns)
+    played = source.episode_parts and (source.episode_parts, source.turn_limit)
     return task.template_name, source.instruction, source.system, task.verifiers, played

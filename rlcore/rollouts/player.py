@@ -175,7 +175,7 @@ class Player:
         assignment = self._assignments[prompt.task]
         source, template = assignment.config, assignment.template(prompt.problem)
         result_tokens = source.max_result_tokens or max(1, request.max_tokens // 2)
-        limits = Limits(source.max_turns, result_tokens, source.episode_seconds, self._longest)
+        limits = Limits(source.turn_limit, result_tokens, source.time_limit, self._longest)
         await self._places.acquire()
         env = Env()
         try:

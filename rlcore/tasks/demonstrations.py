@@ -130,8 +130,8 @@ def solved_episode(assignment: Assignment, problem: Problem) -> list[Message]:
     if source.environment or source.agent:
         raise NoEpisode("an environment or an agent plays them, which no solution can stand in for")
     turns = worked_episode(problem, assignment.template(problem), assignment.tools)
-    if sum(each["role"] == "assistant" for each in turns) > source.max_turns:
-        raise NoEpisode(f"their solution takes over {source.max_turns} turns (raise the task's max_turns)")
+    if sum(each["role"] == "assistant" for each in turns) > source.turn_limit:
+        raise NoEpisode(f"their solution takes over {source.turn_limit} turns (raise the task's max_turns)")
     return turns
 
 

@@ -13,7 +13,7 @@ from django.utils.text import capfirst, get_text_list
 
 from rlcore.config import RECIPES, RunConfig, load_config, to_data, validate
 from rlcore.config.base import Section
-from rlcore.config.episodes import EPISODE_LIMITS
+from rlcore.config.episodes import EPISODE_LIMITS, USUAL_LIMITS
 from rlcore.config.fields import Setting, flatten, item_class, settings_of, tables
 from rlcore.config.files import NAMES_A_MODEL
 from rlcore.config.overrides import as_text, expand_mix, locate, parse_value
@@ -259,6 +259,8 @@ class RunForm:
                 menu = self._episode_menus[name]
                 hint = "None" if key.startswith("tasks.") else "As in a task with such rows"
                 setting = replace(setting, help=_EPISODE_HELP[name])
+            elif name in USUAL_LIMITS:
+                hint = str(USUAL_LIMITS[name]) if key.startswith("tasks.") else "As in its task"
             return Field(setting, value, errors.get(key), hint, menu)
 
         settings = self.kind.settings(section, prefix)

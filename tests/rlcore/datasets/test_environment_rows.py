@@ -2,6 +2,7 @@
 
 import pytest
 
+from rlcore.config import to_data, validate
 from rlcore.datasets import Source, library
 from rlcore.envs.hosted.hints import as_kind, hinted_kinds
 from rlcore.errors import UserError
@@ -25,6 +26,9 @@ ROWS = {
     "empty prompts": [{"prompt": [{"role": "user", "content": ""}]}] * 60,
     "system prompt alone": [{"prompt": PLAY, "seed": i} for i in range(60)],
     "no prompt": [{"seed": i} for i in range(60)],
+    "boards": [{"prompt": "Move.", "board": "X".rjust(i + 1).ljust(60)} for i in range(60)],
+    "inner indices": [{"prompt": "Move.", "state": {"index": i}} for i in range(60)],
+    "names alike": [{"prompt": "Solve.", "N": i, "n": 1} for i in range(60)],
     "no prompt but answers": [{"board": i, "answer": i % 2} for i in range(60)],
 }
 CODE = """
@@ -88,6 +92,19 @@ def test_accidental_repeats_are_dropped(rows, kept, opened, imported):
     assert len(opened(rows)[1].task) == len(opened(imported(rows))[1].task) == kept
 
 
+def test_repeats_are_dropped_wherever_their_answer_is(opened):
+    rows = [{"prompt": f"Add {i}.", "info": {"sum": i}} for i in range(5)] * 4
+    assert len(opened(rows, reference_column="info.sum")[1].task) == 5
+
+
+def test_a_set_has_its_tasks_limits_unless_it_names_its_own():
+    task = {"source": "sum_digits", "tools": ["calculator"], "max_turns": 2, "episode_seconds": 5}
+    sets = [{"name": "same"}, {"name": "longer", "max_turns": 8, "episode_seconds": 300}]
+    config = tiny.config(tasks=[task], eval={"sets": [{"source": "sum_digits"} | each for each in sets]})
+    played = [each.config for each in open_assignments(validate(to_data(config)), "problems", {}, print)]
+    assert [(each.max_turns, each.episode_seconds) for each in played] == [(2, 5), (2, 5), (8, 300)]
+
+
 def test_a_task_without_an_environment_gets_neither_copies_nor_empty_prompts(opened, imported):
     plain = {"environment": None, "verifier": "judge"}
     assert len(opened(imported(ROWS["three prompts"]), **plain)[1].task) == 3
@@ -112,7 +129,7 @@ def test_a_tables_numbers_are_numbers_unless_that_would_change_one(opened, write
         "prompt;Max Tries;size;is_hard;code;price;answer\n"
         ";(count);(m);;;(EUR);\n"
         "1; 3;2,5;TRUE;007;1,50;true\n"
-        "2;;\u22124 000;false;12;2,25;false\n"
+        "2;;\u22124\xa0000;false;12;2,25;false\n"
         "3;10;0,25;True;NA;3;true\n",
         "games.csv",
     )
@@ -132,10 +149,16 @@ def test_a_tables_numbers_are_numbers_unless_that_would_change_one(opened, write
         assert '"1.50"' in price
 
 
+def test_two_numbers_in_a_cell_are_not_joined(opened, write):
+    assignment = opened(str(write("seed,screen\n1,640 480\n2,800 600\n", "a.csv")))[1]
+    assert rows_of(assignment, "screen") == repr([["640 480"], ["800 600"]])
+
+
 def test_a_row_of_units_is_no_game_and_a_doubtful_number_is_asked_about(opened, write):
-    assignment = opened(str(write("seed,level\n(number),(name)\n1,easy\n2,hard\n", "a.csv")))[1]
-    assert rows_of(assignment, "seed", "level") == repr([[1, "easy"], [2, "hard"]])
-    assert "row of units" in assignment.summary.describe_skipped()
+    for units in ("(number),(name)", "number,name"):
+        assignment = opened(str(write(f"seed,level\n{units}\n1,easy\n2,hard\n", "a.csv")))[1]
+        assert rows_of(assignment, "seed", "level") == repr([[1, "easy"], [2, "hard"]])
+        assert "row of units" in assignment.summary.describe_skipped()
     with pytest.raises(UserError, match=r"line 2: 1\.125 .* Set decimal"):
         opened(str(write("seed;size\n1;1.125\n2;2.250\n", "b.csv")))
 
