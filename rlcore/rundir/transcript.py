@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice, zip_longest
 from typing import Any
 
 from rlcore.formats.thinking import split_thinking
@@ -104,15 +105,17 @@ class Transcript:
         conversation, calls = self.fields["conversation"], self.fields["calls"]
         turns = {place: number for number, place in enumerate(self.fields["replies"], start=1)}
         answered = {call["message"]: call for call in calls}
-        unanswered = [call for call in calls if call["message"] is None]
+        # The model's calls were recorded in order, but for those that the episode's end kept from running.
+        readable = iter(call for call in calls if call["error"] != "malformed")
+        records = {at: list(islice(readable, len(conversation[at].get("tool_calls") or ()))) for at in turns}
         entries, start = [], min(turns, default=len(conversation))
-        for place, places in _results_by_message(conversation).items():
+        for place, places in _results_by_message(conversation, records).items():
             message = conversation[place]
             results = [(conversation[at], answered.get(at, {})) for at in places]
             text, thinking = _text(message.get("content")), _text(message.get("reasoning_content"))
             if message["role"] == "assistant" and not thinking:
                 thinking, text = split_thinking(text)
-            exchanges = tuple(_exchanges(message, results, unanswered if place in turns else []))
+            exchanges = tuple(_exchanges(message, results, records.get(place, ())))
             marks = turns.get(place), place < start, place in (self.fields["rewritten"] or ())
             entries.append(Entry(place, message["role"], text, thinking, exchanges, *marks))
         return entries
@@ -171,14 +174,20 @@ def parting(one: Transcript, other: Transcript) -> int | None:
     return shorter if shorter < longer else None
 
 
-def _results_by_message(conversation: Sequence[Message]) -> dict[int, list[int]]:
-    """The places of the results that answer each other message. An agent's may come after later turns."""
+def _results_by_message(
+    conversation: Sequence[Message], records: Mapping[int, Sequence[Mapping[str, Any]]]
+) -> dict[int, list[int]]:
+    """The places of the results that answer each other message. An agent's may come after later turns.
+
+    `records` has each turn's calls. They decide, since the ids of concurrent conversations are alike.
+    """
+    recorded = {call["message"]: turn for turn, own in records.items() for call in own}
     results: dict[int, list[int]] = {}
     waiting: dict[str, int] = {}  # by a call's id
     turn = None
     for place, message in enumerate(conversation):
         owner = waiting.pop(message.get("tool_call_id", ""), turn) if message["role"] == "tool" else None
-        if owner is not None:
+        if (owner := recorded.get(place, owner)) is not None:
             results[owner].append(place)
             continue
         results[place], turn = [], place if message["role"] == "assistant" else None
@@ -187,12 +196,12 @@ def _results_by_message(conversation: Sequence[Message]) -> dict[int, list[int]]
 
 
 def _exchanges(
-    message: Message, results: Sequence[tuple[Message, Mapping[str, Any]]], unanswered: list[Any]
+    message: Message, results: Sequence[tuple[Message, Mapping[str, Any]]], records: Sequence[Any]
 ) -> Iterator[Exchange]:
-    """Takes the records of its calls without a result out of `unanswered`, in which they are in order."""
+    """`records` are those of its calls, if the model wrote it."""
     left, calls = list(results), message.get("tool_calls") or ()
     ids = {call.get("id") for call in calls}
-    for call in calls:
+    for call, recorded in zip_longest(calls, records):
         name, given = call["function"]["name"], call["function"].get("arguments") or {}
         named = given.items() if isinstance(given, Mapping) else [("arguments", given)]
         exchange = Exchange(name, tuple((key, _text(value, "null")) for key, value in named))
@@ -206,11 +215,8 @@ def _exchanges(
         if own:
             left.remove(own[0])
             yield _answered(exchange, *own[0])
-        elif record := next(
-            (e for e in unanswered if e["tool"] == name or e["error"] == "unknown_tool"), None
-        ):
-            unanswered.remove(record)
-            yield replace(exchange, error=record["error"], seconds=record["seconds"])
+        elif recorded:
+            yield replace(exchange, error=recorded["error"], seconds=recorded["seconds"])
         else:
             yield exchange
     yield from (_answered(Exchange(result.get("name") or ""), result, record) for result, record in left)

@@ -33,6 +33,14 @@ def test_each_result_goes_to_its_call_in_whatever_order_an_agent_sent_it():
     assert [entry.title for entry in episode.entries] == ["User", "Turn 1", "Turn 2"]
 
 
+def test_concurrent_conversations_keep_their_results_though_their_calls_have_one_id():
+    first, second = (turn(name) for name in "ab")
+    first["tool_calls"][0]["id"] = second["tool_calls"][0]["id"] = "call_1"
+    messages = [first, second, result("call_1", "A"), turn(), result("call_1", "B"), turn()]
+    episode = read(messages, (1, 2, 4, 6), Call("a", 3), Call("b", 5))
+    assert [(each.name, each.result) for each in episode.exchanges] == [("a", "A"), ("b", "B")]
+
+
 def test_the_answer_to_a_malformed_call_is_not_taken_for_another_calls():
     episode = read([turn("a"), {"role": "tool", "content": "Bad"}], (1,), Call(None, 2, "malformed"))
     assert [(each.name, each.result) for each in episode.exchanges] == [("a", None), ("", "Bad")]
