@@ -24,6 +24,8 @@ class RunDemonstrations:
 
     def __iter__(self) -> Iterator[bytes]:
         steps, seen = {step for step, _, _ in self._places}, set()
+        config = self._run.config
+        agents = {label for label, task in zip(config.task_labels, config.tasks, strict=True) if task.agent}
         for event in (event for event in current_events(self._run.path, "step") if event.step in steps):
             rows = read_rows(self._run.path, event)
             prompts = {row["group"]: row.get("messages") for row in rows if not row["sample"]}
@@ -34,7 +36,9 @@ class RunDemonstrations:
                     _episode(dict(row)) if "ending" in row else {"messages": [*asked, _reply(dict(row))]}
                 )
                 digest = hashlib.sha256(line).digest()
-                if reason := _fault(dict(row)) or "the same as another" * (digest in seen):
+                if reason := _fault(dict(row), row["task"] in agents) or "the same as another" * (
+                    digest in seen
+                ):
                     self._left_out[reason] += 1
                 else:
                     seen.add(digest)
@@ -51,24 +55,25 @@ class RunDemonstrations:
         return UserError(f"There is nothing to save: {self.account()}. Widen the filter.")
 
 
-def _fault(row: Row) -> str:
+def _fault(row: Row, has_agent: bool) -> str:
     """A model that imitated a cut-off reply would learn to stop in the middle."""
     if "ending" in row:
-        return _episode_fault(row)
+        return _episode_fault(row, has_agent)
     if row["finish_reason"] == "length":
         return "cut off"
     return "" if split_thinking(_written(row))[1].strip() else "with no reply"
 
 
-def _episode_fault(row: Row) -> str:
+def _episode_fault(row: Row, has_agent: bool) -> str:
     if row["ending"] != "finished":
         return "that crashed" if row["ending"] == "crash" else "that hit a limit"
     if any(call["error"] not in (None, "exception") for call in row["calls"]):
         return "with an invalid call"
-    # After a summary, the messages before a turn are not what the model had read.
+    # After an agent's summary, the messages before a turn are not what the model had read. What a chat
+    # template rewrites, as Qwen3's does, it rewrites in a supervised run too.
     later = range(row["replies"][0], len(row["conversation"])) if row["replies"] else ()
     given = (row["conversation"][place] for place in later if place not in row["replies"])
-    if row["branches"] or any(message["role"] in ("system", "assistant") for message in given):
+    if has_agent and (row["branches"] or any(each["role"] in ("system", "assistant") for each in given)):
         return "whose context was rewritten"
     turns = [row["conversation"][place] for place in row["replies"]]
     return "" if turns and all(text_with_calls(turn).strip() for turn in turns) else "with no reply"

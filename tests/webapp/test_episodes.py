@@ -26,9 +26,11 @@ from rlcore.rundir import current_events
 from rlcore.rundir.exports import table_lines
 from rlcore.rundir.transcript import transcript_of
 from rlcore.system.home import home
-from tests.support.episodes import episode_config, notes, write_code
+from tests.support.episodes import call, episode_config, notes, write_code
 from tests.support.played import MARKUP
 from tests.support.runs import train
+from tests.support.turns import template_folder
+from tests.tiny import write_rows
 from webapp.pages.rescore.starting import start_rescore
 from webapp.pages.run.downsampling import Window
 from webapp.pages.run.series import chart_data, sections_of
@@ -124,7 +126,7 @@ def test_what_a_tool_returns_stays_text(run, owner, played):
     assert "characters left out at the end" in page
     others = [owner.get(f"/runs/{run.pk}/{tab}").text for tab in ("", "evaluation/")]
     assert not any("<script>alert" in html for html in (page, *others, report_html(played)))
-    assert "Turn 1" in report_html(played)
+    assert all(text in report_html(played) for text in ("Turn 1", "The library is open."))
     assert "<mark>zebra</mark>" in owner.get(f"/runs/{run.pk}/explorer/?q=zebra").text
 
 
@@ -250,6 +252,17 @@ def test_demonstrations_are_whole_episodes_with_their_tools_and_pairs_are_refuse
     assert "the rollouts are episodes" in "".join(pairs.account())
 
 
+def test_an_episode_that_only_its_template_rewrote_is_a_demonstration(tmp_path):
+    turns = {call("calculator", expression="3 + 4"): 1, "Answer: 7": 1}
+    qwen3 = (template_folder() / "qwen3.jinja").read_text()  # which drops an earlier turn's empty thinking
+    config = episode_config(tmp_path, turns, {"tools": ["calculator"]}, chat_template=qwen3)
+    trained = train(config, tmp_path / "run")
+    branched = [row for row in trained.rollouts() if row["branches"] and row["ending"] == "finished"]
+    saved = [json.loads(line)["messages"] for line in RunDemonstrations(trained, map(place, branched))]
+    assert branched
+    assert all(row["conversation"] in saved for row in branched)
+
+
 def test_pairs_of_a_run_with_only_episodes_are_refused_at_once(run, played):
     only = played.config.model_copy(update={"tasks": played.config.tasks[:2]})
     (run.path / "config.toml").write_text(to_toml(only))
@@ -369,7 +382,8 @@ class Till:
 def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(owner, tmp_path):
     task = {"environment": f"{write_code(tmp_path, TILL)}:Till"}
     games = [{"prompt": "Play.", "till": f"<{number}>"} for number in range(30)]
-    config = episode_config(tmp_path, {"Done.": 1}, task, games, eval={"problems": 2})
+    later = {"name": "later", "source": write_rows(tmp_path / "later.jsonl", [games[0] | {"till": "<99>"}])}
+    config = episode_config(tmp_path, {"Done.": 1}, task, games, eval={"problems": 2, "sets": [later]})
     trained = train(config, tmp_path / "run")
     assert [event.data.get("led_by") for event in current_events(trained.path, "eval")] == [None, "score"]
     run = enqueue("Graded", trained.config, None)
@@ -383,6 +397,7 @@ def test_an_environments_graded_reward_is_shown_as_a_score_and_not_as_wrong(owne
     assert not re.search(r'>0%<|, 0%|Never solved</span>|value="wrong"|name="tool"', "".join(pages.values()))
     assert "(untrained), score 0" in pages["evaluation"]
     assert all(re.search(r"till</span> <code>&lt;\d+&gt;", pages[tab]) for tab in (tabs[0], *tabs[3:]))
+    assert "till</span> <code>&lt;99&gt;" in owner.get(f"/runs/{run.pk}/evaluation/?set=later").text
     assert owner.get(f"/api/runs/{run.pk}/evals?outcome=unscored").json()["count"] == 0
 
 

@@ -98,8 +98,14 @@ def marking(context: Context, rollout: Rollout | dict[str, Any]) -> dict[str, An
 def row_columns(context: Context, sample: Sample) -> dict[str, Any]:
     """The short cells of an environment's or an agent's row, which may be all that tells it from the next."""
     run = context["run"]
-    sources = zip([*run.config.task_labels, *run.config.set_labels], run.config.sources.values(), strict=True)
-    if not any(label == sample.task and (each.environment or each.agent) for label, each in sources):
+    config = run.config
+    own = dict(zip([*config.task_labels, *config.set_labels], config.sources.values(), strict=True))
+    if not (sample.episode and (source := own.get(sample.task))):
+        return {}
+    # A set that names nothing to play with is played as a task is.
+    if not any(
+        each.environment or each.agent for each in ([source] if source.episode_parts else config.tasks)
+    ):
         return {}
     cells = ((name, str(cell)) for name, cell in problem_columns(run, sample.task, sample.problem_id).items())
     unseen = [
