@@ -54,7 +54,3 @@ def updated(message: str, estimate: dict[str, Any]) -> dict[str, Any]:
         "estimate": estimate,
         "groups": [],
     }
-
-
-def unheard(notice: str) -> None:
-    """The static checks have said these in full."""

@@ -1,7 +1,6 @@
 """The trial of a supervised run."""
 
 import time
-from contextlib import ExitStack
 from typing import Any, cast
 
 from rlcore.config import RunConfig
@@ -9,25 +8,20 @@ from rlcore.distributed.world import World
 from rlcore.errors import UserError
 from rlcore.kinds.sft.run import open_student
 from rlcore.preflight.footprint import saved_bytes
-from rlcore.preflight.sample.cost import peak_memory, times_evaluated, unheard, updated
-from rlcore.rollouts.reward_models import load_reward_models
-from rlcore.tasks.assignment import open_assignments
+from rlcore.preflight.sample.cost import peak_memory, times_evaluated, updated
+from rlcore.preflight.sample.opening import open_graded, unheard
 from rlcore.tasks.demonstrations import Demonstrated
 from rlcore.types import Progress
-from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 _MOST_ROWS = 32
 
 
 def sample_demonstrations(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """One real supervised update, timed, and a few answers wherever a verifier will evaluate."""
-    assignments = open_assignments(config, "demonstrations", unavailable_verifiers(), unheard, progress)
-    with ExitStack() as stack:
-        verifiers = stack.enter_context(Verifiers(config))
-        load_reward_models(assignments, verifiers, progress)
-        student = stack.enter_context(
-            open_student(config, assignments, verifiers, World(), unheard, progress)
-        )
+    with (
+        open_graded(config, "demonstrations", progress) as (assignments, verifiers),
+        open_student(config, assignments, verifiers, World(), unheard, progress) as student,
+    ):
         mix, wanted, answering = student.mix, config.sft.rows_per_step, 0.0
         for each in mix.evaluations:
             if asked := [prompt for prompt in each.prompts if not prompt.problem.demonstration]:

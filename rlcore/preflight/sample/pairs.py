@@ -14,7 +14,8 @@ from rlcore.kinds.dpo import run as dpo
 from rlcore.kinds.ranking import pair_row
 from rlcore.kinds.reward_model import run as reward_model
 from rlcore.preflight.footprint import saved_bytes
-from rlcore.preflight.sample.cost import peak_memory, times_evaluated, unheard, updated
+from rlcore.preflight.sample.cost import peak_memory, times_evaluated, updated
+from rlcore.preflight.sample.opening import unheard
 from rlcore.rundir.events import json_line
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.mix import Mix

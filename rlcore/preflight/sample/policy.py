@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Container, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import asdict, replace
 from itertools import islice
 from typing import Any
@@ -19,18 +18,16 @@ from rlcore.models.qlora import settled
 from rlcore.preflight.findings import Finding, worst_first
 from rlcore.preflight.footprint import peak_bytes, saved_bytes
 from rlcore.preflight.rates import check_signal
-from rlcore.preflight.sample.cost import check_disk, peak_memory, times_evaluated, unheard
+from rlcore.preflight.sample.cost import check_disk, peak_memory, times_evaluated
+from rlcore.preflight.sample.opening import open_graded, unheard
 from rlcore.preflight.shape import read_shape
 from rlcore.rollouts.episode_records import episode_fields, episode_metrics, is_valid
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
-from rlcore.rollouts.reward_models import load_reward_models
 from rlcore.rundir.events import json_line
 from rlcore.rundir.records import Played
-from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.demonstrations import has_solution
 from rlcore.types import Group, Progress
 from rlcore.verifiers.grader import task_measures
-from rlcore.verifiers.registry import Verifiers, unavailable_verifiers
 
 _GROUPS, _GROUPS_PER_TASK = 8, 3
 _BEFORE_START = Finding(
@@ -65,13 +62,10 @@ _SHOWN = (
 def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     """The sample of a run whose model writes completions."""
     settings = config.sampling
-    assignments = open_assignments(config, "problems", unavailable_verifiers(), unheard, progress)
-    with ExitStack() as stack:
-        verifiers = stack.enter_context(Verifiers(config))
-        load_reward_models(assignments, verifiers, progress)
-        sampling = stack.enter_context(
-            open_sampling(config, assignments, verifiers, World(), unheard, progress)
-        )
+    with (
+        open_graded(config, "problems", progress) as (assignments, verifiers),
+        open_sampling(config, assignments, verifiers, World(), unheard, progress) as sampling,
+    ):
         if not config.steps:
             return _sample_evaluation(config, sampling, progress)
         each = max(_GROUPS_PER_TASK, _GROUPS // len(sampling.mix.streams))
