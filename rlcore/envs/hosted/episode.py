@@ -8,6 +8,7 @@ import pickle
 import signal
 import socket
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Iterator
 from concurrent.futures import Future
@@ -120,6 +121,7 @@ class ProcessEpisode(Episode):
         self._forker, self._pid = forker, os.getpid()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._task: asyncio.Future[Any] | None = None
+        self._has_unwound = False
         signal.signal(signal.SIGTERM, self._on_signal)
 
     def _on_signal(self, number: int, _frame: object) -> None:
@@ -154,10 +156,14 @@ class ProcessEpisode(Episode):
             self._loop.run_until_complete(asyncio.wait([self._task], timeout=_UNWIND_SECONDS / 2))
         if self._task and self._task.done() and not self._task.cancelled():
             self._task.exception()  # or asyncio would print it
+        self._has_unwound = True
 
     def _wait_for_exit(self) -> None:
+        deadline = time.monotonic() + CLOSE_SECONDS - _UNWIND_SECONDS
         if self._closed.wait(CLOSE_SECONDS - _UNWIND_SECONDS):
-            threading.Event().wait(_UNWIND_SECONDS / 2)
+            time.sleep(_UNWIND_SECONDS / 2)
+        if self._has_unwound:  # no call hangs, so it is writing its files out, and then leaves by itself
+            time.sleep(max(0, deadline - time.monotonic()))
         self._leave()
 
     def _exit(self) -> None:

@@ -10,6 +10,7 @@ import random
 import stat
 import sys
 import threading
+import weakref
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -47,7 +48,7 @@ class Forker:
     def after_fork(self, seed: int) -> None:
         os.setpgid(0, 0)
         adopt_orphans()
-        atexit._clear()  # those are the host's
+        _forget_exit_handlers()
         for fd in self._read:  # forks share a position in a file, unless each opens it again
             with suppress(OSError):
                 own = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
@@ -85,6 +86,15 @@ def _obstacle(opened: dict[int, os.stat_result]) -> str:
     if any(stat.S_ISSOCK(each.st_mode) or stat.S_ISFIFO(each.st_mode) for each in opened.values()):
         return "its import opens a connection"  # forks would read each other's answers
     return ""
+
+
+def _forget_exit_handlers() -> None:
+    """Those are the host's. The next finalizer, such as a temporary folder's, then registers anew."""
+    atexit._clear()
+    finalize: Any = weakref.finalize
+    for each in list(finalize._registry):
+        each.atexit = False
+    finalize._registered_with_atexit = False
 
 
 def _finish_imports() -> None:

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from textwrap import dedent
 
 import pytest
@@ -197,12 +198,12 @@ async def test_what_cannot_start_says_why(write):
 
 
 ALONE = """
-import contextlib, io, os, random, signal, tempfile, time
+import atexit, contextlib, io, os, random, signal, tempfile, time
 import numpy
 HERE = os.path.dirname(__file__)
 LINES, LOG = open(__file__), open(f"{HERE}/log", "a")
 LOG.write("import ")
-COUNT = []
+COUNT, SHARED = [], tempfile.TemporaryDirectory(dir=HERE)
 DICE, OTHER = random.Random(0), numpy.random.default_rng(0)
 
 def draw():
@@ -212,14 +213,15 @@ def draw():
 
 def patient():
     signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
-    signal.setitimer(signal.ITIMER_REAL, 0.01)
     with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.suppress(ZeroDivisionError):
         print("waited", end="")
+        signal.setitimer(signal.ITIMER_REAL, 0.01)
         time.sleep(100)
     return out.getvalue()
 
 def folder():
-    COUNT.append(tempfile.TemporaryDirectory(dir=HERE))
+    COUNT.append(tempfile.TemporaryDirectory(dir=SHARED.name))
+    atexit.register(time.sleep, 0.6)  # as on a busy machine, or with many files to delete
     return COUNT[-1].name
 
 def crash():
@@ -242,13 +244,14 @@ async def test_each_episode_has_a_process_and_a_seed_of_its_own(write, tmp_path)
     async with started(
         [f"{file}:{name}" for name in ("draw", "patient", "folder", "crash", "host")]
     ) as provider:
-        drawn = await asyncio.gather(*(called("draw", 2**63 + seed % 15) for seed in range(30)))
+        draws = (called("draw", 2**63 + seed % 15) for seed in range(30))
+        folder, *drawn = await asyncio.gather(called("folder"), *draws)
         assert drawn[:15] == drawn[15:]
         assert [len({text.split()[place] for text in drawn}) for place in range(4)] == [15] * 4
         assert all(text.endswith(f", 1, {len(ALONE)})") for text in drawn)
         assert (tmp_path / "log").read_text() == "import " + "draw " * 30
         assert await called("patient") == "waited"
-        assert not os.path.exists(await called("folder"))  # noqa: PTH110
+        assert list(Path(folder).parent.iterdir()) == []  # it has gone, and the import's has not
         async with episode(provider) as bystander:
             host = (await bystander.call("host", {})).text
             with pytest.raises(Outage, match="was killed"):
@@ -349,14 +352,17 @@ async def test_close_runs_once_however_the_episode_hangs(write, tmp_path, start,
 
 
 @pytest.mark.slow
-@both_ways
 @on_a_loop
-async def test_a_close_that_hangs_is_given_up(write, tmp_path, start):
-    async with started(environment=f"{write(start + HANGS)}:Hangs") as provider:
-        pid = await cancelled_in(provider, tmp_path, "slow", "spin")
-        await until(lambda: is_gone(pid))
-        async with episode(provider, {"name": "next"}) as env:
-            assert (await env.outcome()).state == {"name": "next"}
+async def test_a_close_that_hangs_is_given_up(write, tmp_path):
+    async def given_up(way, start):
+        (tmp_path / way).mkdir()
+        async with started(environment=write(start + HANGS, f"{way}/mine.py") + ":Hangs") as provider:
+            pid = await cancelled_in(provider, tmp_path / way, "slow", "spin")
+            await until(lambda: is_gone(pid))
+            async with episode(provider, {"name": "next"}) as env:
+                assert (await env.outcome()).state == {"name": "next"}
+
+    await asyncio.gather(given_up("forks", ""), given_up("threads", A_THREAD))  # each waits for seconds
 
 
 @forks

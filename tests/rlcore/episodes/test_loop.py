@@ -149,7 +149,7 @@ def test_a_turn_that_is_cut_off_gets_no_end_token_and_its_call_is_not_run(tmp_pa
 
 
 VAULT = '''
-import os, random, time
+import os, pathlib, random, time
 
 class Vault:
     def reset(self, fate, **row):
@@ -162,9 +162,10 @@ class Vault:
     def knock(self) -> str:
         """Knocks."""
         self.tries += 1
-        while os.path.exists(__file__.replace("own.py", "hold")):
-            time.sleep(0.05)
-        if self.fate == "hangs":
+        here = pathlib.Path(__file__).parent
+        is_held = (here / "hold").exists() and (here / "notes").read_text().count("opened") > 16
+        if self.fate == "hangs" or is_held:
+            note("hanging")
             time.sleep(600)
         if self.fate == "dies":
             note("died")
@@ -273,13 +274,13 @@ def test_stopping_closes_every_environment(tmp_path):
     config = vault_config(tmp_path, ["hangs"] * 4, {call("knock"): 1})
 
     def stop():
-        wait_for(lambda: notes(tmp_path).count("opened") == 8)
+        wait_for(lambda: notes(tmp_path).count("hanging") == 8)
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=stop, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "run")
-    assert Counter(notes(tmp_path)) == {"opened": 8, "closed": 8}
+    assert Counter(notes(tmp_path)) == {"opened": 8, "hanging": 8, "closed": 8}
 
 
 def test_episodes_do_not_wait_for_each_other(tmp_path):
@@ -388,19 +389,19 @@ def test_a_turn_reads_only_what_is_new(tmp_path):
 
 @pytest.mark.slow
 def test_a_killed_run_closes_its_environments_and_resumes_with_each_step_once(tmp_path):
-    config = vault_config(tmp_path, ["calm"] * 8, steps=8, checkpoint={"every": 1})
+    config = vault_config(tmp_path, ["calm"] * 8, steps=4, checkpoint={"every": 1})
+    (tmp_path / "hold").touch()  # which holds the third step
     (tmp_path / "run.toml").write_text(to_toml(config))
     command = [sys.executable, "-m", "rollscope", "train", tmp_path / "run.toml", "--out", tmp_path / "run"]
     with psutil.Popen([*command, "--force"]) as process:
         try:
-            wait_for(lambda: notes(tmp_path).count("closed") >= 16)
-            (tmp_path / "hold").touch()
-            wait_for(lambda: notes(tmp_path).count("opened") > notes(tmp_path).count("closed"))
+            # A kill in the midst of a reset would close an environment that has not noted its opening.
+            wait_for(lambda: Counter(notes(tmp_path)) >= Counter(opened=24, hanging=1))
             children = process.children(recursive=True)
         finally:
             process.kill()
     wait_for(lambda: not any(each.is_running() and each.status() != "zombie" for each in children))
-    assert notes(tmp_path).count("closed") == notes(tmp_path).count("opened")
+    assert notes(tmp_path).count("closed") == notes(tmp_path).count("opened") == 24
 
     (tmp_path / "hold").unlink()
     resumed, whole = (train(config, tmp_path / name) for name in ("run", "whole"))
