@@ -184,7 +184,10 @@ def test_refills_and_skips_lose_no_problem_over_a_resume_and_an_extension(ahead,
 
 
 @real
-def test_later_steps_are_sampled_during_an_update_and_a_stop_does_not_wait_for_them(ahead, lucky, tmp_path):
+def test_later_steps_are_sampled_during_an_update_and_a_stop_does_not_wait_for_them(
+    ahead, lucky, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("rlcore.kinds.grpo.ahead._CLOSING_SECONDS", 0.1)  # the held step never ends
     (tmp_path / "r.py").write_text(GATED)
     (tmp_path / "hold-3").touch()
     task = to_data(lucky)["tasks"][0] | {"verifier": f"{tmp_path}/r.py:right"}

@@ -144,15 +144,17 @@ def test_a_full_cache_keeps_to_its_size_and_has_rows_read_again(tokenizer, monke
 
 
 def test_when_memory_runs_out_it_goes_on_in_smaller_batches_to_the_same_tokens(tokenizer):
-    requests = [Request((3, 4 + i), 10, 1.0, 6, seed=i) for i in range(4)]
-    expected, most = sample(policy := tiny.policy(), tokenizer, requests), 20
+    requests = [Request((3, 4 + i), 10, 1.0, 6, seed=i, nucleus=FEW) for i in range(4)]
+    expected, most, refused = sample(policy := tiny.policy(), tokenizer, requests), 20, []
 
     def refuse(module, arguments, logits):
         if len(logits) > most:
+            refused.append(len(logits))
             torch.empty(2**60, dtype=torch.uint8)
 
     policy.model.lm_head.register_forward_hook(refuse)
     found = sample(policy, tokenizer, requests)
+    assert refused
     assert [c.token_ids for group in found for c in group] == [
         c.token_ids for group in expected for c in group
     ]
@@ -184,7 +186,7 @@ def test_a_finished_rows_place_is_taken_at_once(tokenizer, monkeypatch):
 
 
 def test_a_request_can_join_at_any_time(tokenizer):
-    policy, late = tiny.policy(), Request((3, 4), 2, 1.0, 3, seed=1)
+    policy, late = tiny.policy(), Request((3, 4), 2, 1.0, 3, seed=1, nucleus=FEW)
     engine, _ = open_native(policy, tokenizer, frozenset())
     first = engine.submit(Request((5, 6), 2, 1.0, 20))
     assert engine.poll() == engine.poll() == []

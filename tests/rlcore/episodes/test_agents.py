@@ -1,8 +1,9 @@
 """Runs whose episodes an outside agent leads, through the real `openai` client and a real framework."""
 
 import json
+from urllib.parse import urlsplit
 
-import httpx2
+import psutil
 import pytest
 
 from rlcore.preflight.sample import sample
@@ -18,10 +19,20 @@ TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type"
 def asked(row):
     return [{"role": "user", "content": [{"type": "text", "text": row["question"]}]}]
 """
+# For where the client is not the point, since importing `openai` takes longer than a run.
+PLAIN = """
+import concurrent.futures, json, urllib.request
+
+def ask(base_url, api_key, text, **options):
+    body = json.dumps({"messages": [{"role": "user", "content": text}], **options}).encode()
+    headers = {"Authorization": f"Bearer {api_key}"}
+    request = urllib.request.Request(f"{base_url}/chat/completions", body, headers)
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+"""
 
 
-def play(folder, code, turns=ANSWERS, **task):
-    task = {"agent": f"{write_code(folder, HEAD + code)}:solve", "template": "auto", **task}
+def play(folder, code, turns=ANSWERS, head=HEAD, **task):
+    task = {"agent": f"{write_code(folder, head + code)}:solve", "template": "auto", **task}
     config = episode_config(folder, turns, task)
     rows = list(train(config, folder / "run").rollouts())
     assert_token_exact([row for row in rows if row["turns"]], config.model.name)
@@ -58,8 +69,8 @@ def solve(row, base_url, api_key):
     assert addresses[0].startswith("http://127.0.0.1:")
     stored = b"".join(each.read_bytes() for each in (tmp_path / "run").rglob("*.json*"))
     assert not any(key.encode() in stored for key in keys)
-    with pytest.raises(httpx2.ConnectError):
-        httpx2.get(f"{addresses[0]}/models", trust_env=False)
+    listening = [each.laddr.port for each in psutil.Process().net_connections() if each.status == "LISTEN"]
+    assert urlsplit(addresses[0]).port not in listening  # another test's process may have the port by now
 
 
 def test_concurrent_calls_and_a_summary_branch_and_the_verifier_grades_the_last_turn(tmp_path):
@@ -86,27 +97,26 @@ async def solve(row, base_url, api_key):
 def test_an_agents_random_numbers_do_not_depend_on_which_call_arrives_first(tmp_path):
     code = """
 def solve(row, base_url, api_key):
-    create = openai.OpenAI(base_url=base_url, api_key=api_key).chat.completions.create
     for options in [{}, {"stop": "!"}, {"max_tokens": 9}][::STEP]:
-        reply = create(model="m", messages=asked(row), **options).choices[0].message.content
+        reply = ask(base_url, api_key, row["question"], **options)
         note(json.dumps([row["question"], options, reply]))
 """
     turns = {f"Answer: {digit}": 1 for digit in range(10)}
     for step in ("1", "-1"):
         (tmp_path / step).mkdir()
-        play(tmp_path / step, code.replace("STEP", step), turns)
+        play(tmp_path / step, code.replace("STEP", step), turns, PLAIN)
     assert sorted(notes(tmp_path / "1")) == sorted(notes(tmp_path / "-1"))
     assert len({json.loads(each)[2] for each in notes(tmp_path / "1")}) > 3
 
 
 def test_concurrent_conversations_are_recorded_one_after_the_other(tmp_path):
     code = """
-async def solve(row, base_url, api_key):
-    create = openai.AsyncOpenAI(base_url=base_url, api_key=api_key).chat.completions.create
-    long, short = ([{"role": "user", "content": text}] for text in ("At length?", "In short?"))
-    await asyncio.gather(create(model="m", messages=long), create(model="m", messages=short, stop=":"))
+def solve(row, base_url, api_key):
+    with concurrent.futures.ThreadPoolExecutor() as threads:
+        threads.submit(ask, base_url, api_key, "At length?")
+        threads.submit(ask, base_url, api_key, "In short?", stop=":")
 """
-    for row in play(tmp_path, code):
+    for row in play(tmp_path, code, head=PLAIN):
         asked, replies = (row["conversation"][start::2] for start in (0, 1))
         told = {one["content"]: len(other["content"]) for one, other in zip(asked, replies, strict=True)}
         assert told == {"At length?": len("Answer: 7"), "In short?": len("Answer")}
