@@ -60,15 +60,15 @@ class Evaluator(ABC):
         }
         if no_verdict:
             summary["no_verdict"] = no_verdict
+        tasks = summarize_tasks(rows, samples, measured)
         if chosen.label:
             self.recorder.record("set", {"set": chosen.label, **summary}, step, rows)
         else:
-            self.recorder.record(
-                "eval", {"tasks": summarize_tasks(rows, samples, measured), **summary}, step, rows
-            )
-        if summary["withheld"] and not step:
-            what = chosen.label or "the held-out problems"
-            self.recorder.notice(f"There is no score on {what}, and so no verdict. {summary['withheld']}")
+            self.recorder.record("eval", {"tasks": tasks, **summary}, step, rows)
+        for task, own in tasks.items():
+            if own["withheld"] and not step:
+                what = chosen.label or "the held-out problems" + f" of {task}" * (len(tasks) > 1)
+                self.recorder.notice(f"There is no score and no verdict on {what}. {own['withheld']}")
 
     def _verdict(
         self, step: int, chosen: EvalSet, rows: Sequence[EvalRow], measured: measures.Measures

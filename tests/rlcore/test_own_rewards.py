@@ -117,6 +117,16 @@ def test_a_reward_that_scores_only_right_answers_gives_no_accuracy(rewarded_by, 
     assert any("no verdict" in event.data["message"] for event in current_events(run.path, "notice"))
 
 
+def test_in_a_mix_only_the_unscored_task_is_said_to_have_no_verdict(rewarded_by, tmp_path):
+    data = to_data(rewarded_by("shy", steps=1))
+    rows = [{"question": f"Name lucky number {i}!", "answer": "7"} for i in range(80)]
+    sound = {"source": tiny.write_rows(tmp_path / "sound.jsonl", rows), "template": "answer_line"}
+    run = train(validate(data | {"tasks": [*data["tasks"], sound]}), tmp_path / "run")
+    assert list(run.verdict()["tasks"]) == ["sound.jsonl"]
+    [said] = [text for e in current_events(run.path, "notice") if "no verdict" in (text := e.data["message"])]
+    assert "no verdict on the held-out problems of lucky.jsonl." in said
+
+
 def test_a_functions_time_limit_grows_with_the_batch(tmp_path):
     verifier = FunctionVerifier(f"{write_rewards(tmp_path)}:slow", seconds=1, step_size=1)
     try:
