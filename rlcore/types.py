@@ -204,6 +204,7 @@ class Episode:
     failure: str = ""  # why it has no score, after a crash or at the time limit
     reward: float | None = None  # the environment's or the agent's own
     forfeit: str = ""  # why its agent gave none after a limit, and it has the lowest of its batch
+    cut_turns: tuple[int, ...] = ()  # the places of those that its agent's own max_tokens cut off
     state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
     pickled: bytes = b""  # the environment, for a reward function's process. It is never stored
     tools: tuple[dict[str, Any], ...] = ()  # the schemas of those that the model was offered

@@ -100,6 +100,10 @@ def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterato
             "If not, repair the agent.",
             f"{key}.agent",
         )
+    if 2 * (cut := episodes["cut_by_agent"]) > count:
+        message = f"In {cut} of {count} episodes of {label}, the agent's own max_tokens cut a turn off."
+        fix = "Raise it in the agent's requests, or the model may learn only to be brief."
+        yield Finding("warning", "agent_cuts_turns", message, fix, f"{key}.agent")
     for name, use in episodes["tools"].items():
         if use["errors"] == use["calls"] >= _ENOUGH_CALLS:
             message = f"All {use['calls']:,} calls of {name} in {label} failed."

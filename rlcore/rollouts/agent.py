@@ -12,6 +12,7 @@ from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint, Refusal
 from rlcore.models.prompts import RefusedPrompt
 from rlcore.models.turns import Context
 from rlcore.rollouts.transcript import LimitReached, Reply, Transcript
+from rlcore.stats.forfeits import forfeit_reward
 from rlcore.system.secrets import redact
 from rlcore.types import Call, Completion, Message
 
@@ -127,14 +128,13 @@ def _gist(message: Message) -> str:
     return json.dumps([message["role"], content, calls], sort_keys=True)
 
 
-def with_forfeits_paid(group: Sequence[Completion], batch: Iterable[Completion]) -> list[Completion]:
-    """An agent that failed at a limit gave no reward. It gets the lowest of the batch, and at most 0.
-
-    Left unscored, a model that never stops would go unpunished in training, and uncounted in evaluation.
-    """
-    lowest = min([0.0, *(each.episode.reward or 0.0 for each in batch if each.episode)])
+def with_forfeits_paid(
+    group: Sequence[Completion], batch: Iterable[Completion], pass_mark: float | None
+) -> list[Completion]:
+    """The group, with a reward for each episode whose agent failed at a limit and so gave none."""
+    reward = forfeit_reward((each.episode.reward or 0.0 for each in batch if each.episode), pass_mark)
     return [
-        replace(each, episode=replace(each.episode, reward=lowest))
+        replace(each, episode=replace(each.episode, reward=reward))
         if each.episode and each.episode.forfeit
         else each
         for each in group

@@ -21,9 +21,11 @@ def episode_fields(episode: Episode | None) -> Played:
             next(segment.message or 0 for segment in branch.segments if segment.trainable)
             for branch in episode.branches[1:]
         ],
+        "cut_turns": episode.cut_turns,
         "ending": episode.ending,
         "waiting_seconds": round(episode.waiting_seconds, 4),
         "episode_reward": episode.reward,
+        "forfeit": (episode.reward is not None and episode.forfeit) or None,
         "environment": dict(episode.state),
     }
 
@@ -39,6 +41,7 @@ def recorded_episode(row: Mapping[str, Any]) -> Episode | None:
         tuple(Call(**call) for call in row["calls"]),
         failure=row["explanation"] if row["ending"] in ("crash", "time_limit") else "",
         reward=row["episode_reward"],
+        forfeit=row.get("forfeit") or "",
         state=row["environment"],
     )
 
@@ -61,6 +64,7 @@ def episode_metrics(episodes: Sequence[Episode]) -> Episodes:
         "invalid_calls": sum(not is_valid(call) for call in calls),
         "endings": dict(sorted(Counter(episode.ending for episode in episodes).items())),
         "forfeits": sum(bool(episode.forfeit) for episode in episodes),
+        "cut_by_agent": sum(bool(episode.cut_turns) for episode in episodes),
         "tools": dict(sorted(tools.items())),
         "waiting_seconds": max(episode.waiting_seconds for episode in episodes),
     }

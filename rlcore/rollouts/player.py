@@ -6,6 +6,7 @@ nothing but keep the engine sampling whichever turns are ready.
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from queue import Empty, SimpleQueue
 from random import Random
 
 from rlcore.config.episodes import is_server
+from rlcore.config.verifiers import ENVIRONMENT
 from rlcore.engines.base import Engine
 from rlcore.envs.base import Env
 from rlcore.envs.endpoint import Endpoint
@@ -23,6 +25,7 @@ from rlcore.errors import UserError
 from rlcore.models.turns import TurnEncoder
 from rlcore.rollouts.agent import AgentEpisode, with_forfeits_paid
 from rlcore.rollouts.episode import converse, play
+from rlcore.rollouts.episode_records import is_valid
 from rlcore.rollouts.transcript import Limits, Transcript
 from rlcore.system.connections import affordable_connections
 from rlcore.system.event_loop import EventLoop
@@ -99,14 +102,18 @@ class Player:
         return prompt.task in self._assignments
 
     def is_outage(self, groups: Sequence[Group]) -> bool:
-        """Whether these are all episodes with an MCP or OpenEnv server, and have all crashed."""
-        return all(
-            (episode := rollout.completion.episode)
-            and episode.ending == "crash"
-            and any(map(is_server, self._assignments[group.prompt.task].config.episode_parts.values()))
-            for group in groups
-            for rollout in group.rollouts
-        )
+        """Whether, in some task, most of the episodes that needed its MCP or OpenEnv server have crashed."""
+        excess: Counter[int] = Counter()  # of crashes, by task
+        for group in groups:
+            source = self._assignments[group.prompt.task].config if self.plays(group.prompt) else None
+            if not (source and any(map(is_server, source.episode_parts.values()))):
+                continue
+            for episode in filter(None, (rollout.completion.episode for rollout in group.rollouts)):
+                if episode.ending == "crash":
+                    excess[group.prompt.task] += 1
+                elif is_server(source.environment or "") or any(map(is_valid, episode.calls)):
+                    excess[group.prompt.task] -= 1
+        return any(count > 0 for count in excess.values())
 
     def generate(
         self, engine: Engine, prompts: Sequence[Prompt], requests: Sequence[Request]
@@ -148,7 +155,9 @@ class Player:
                 yield from ((singles.pop(ticket), each) for ticket, each in finished if ticket in singles)
             for index in held:
                 own = (group for i, group in played.items() if prompts[i].task == prompts[index].task)
-                yield index, with_forfeits_paid(played[index], chain.from_iterable(own))
+                verifiers = self._assignments[prompts[index].task].verifiers
+                mark = next((each.threshold for each in verifiers if each.name == ENVIRONMENT), None)
+                yield index, with_forfeits_paid(played[index], chain.from_iterable(own), mark)
         finally:
             try:
                 self._loop.run(self._end_episodes())

@@ -108,6 +108,7 @@ class Transcript:
         self.ending: Ending = "finished"
         self.forfeit = ""
         self._replies: list[int] = []
+        self._cut_turns: list[int] = []
         self._branches: list[_Growing] = []
         self._asked: Counter[bytes] = Counter()  # how often each turn has been asked for
         self._spent = 0  # tokens
@@ -164,6 +165,8 @@ class Transcript:
         if not self._branches:  # of concurrent turns, the one that ends first
             self._first = context
         self._replies.append(place := self.add(turn.message))
+        if completion.truncated and request.max_tokens < room:
+            self._cut_turns.append(place)
         self._keep(tokens, replace(completion.segments[0], message=place))
         self._text = turn.text
         return Reply(context, completion, turn, place)
@@ -182,6 +185,7 @@ class Transcript:
             failure=failure,
             reward=outcome.reward,
             forfeit=self.forfeit,
+            cut_turns=tuple(self._cut_turns),
             state=outcome.state,
             pickled=outcome.pickled,
         )

@@ -176,6 +176,7 @@ class Episodes(TypedDict):
     invalid_calls: int  # those that did not: malformed, of an unknown tool, or with the wrong arguments
     endings: dict[str, int]
     forfeits: int  # episodes whose agent failed after a limit
+    cut_by_agent: int  # episodes with a turn that the agent's own max_tokens cut off
     tools: dict[str, ToolUse]
     waiting_seconds: float  # of the episode that waited longest
 
@@ -296,9 +297,11 @@ class Played(TypedDict, total=False):
     replies: Sequence[int]  # the places of the model's turns in the conversation
     calls: list[dict[str, Any]]  # the fields of `types.Call`
     rewritten: list[int]  # the places of the turns that begin the further branches
+    cut_turns: Sequence[int]  # the places of those that an agent's own max_tokens cut off
     ending: str
     waiting_seconds: float
     episode_reward: float | None
+    forfeit: str | None  # how its agent failed at a limit, if that reward is therefore not the agent's
     environment: dict[str, Any]
     branches: list[BranchRow]  # after the first
     tools: Sequence[dict[str, Any]]  # the schemas of those that it was offered. Only a rollout has them

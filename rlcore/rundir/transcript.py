@@ -64,6 +64,7 @@ class Entry:
     turn: int | None = None  # counted from 1, if the model wrote it
     is_prompt: bool = False
     is_rewritten: bool = False  # it was sampled in a context that does not continue the one before
+    is_cut: bool = False  # by its agent's own max_tokens
 
     @property
     def title(self) -> str:
@@ -117,7 +118,8 @@ class Transcript:
                 thinking, text = split_thinking(text)
             exchanges = tuple(_exchanges(message, results, records.get(place, ())))
             marks = turns.get(place), place < start, place in (self.fields["rewritten"] or ())
-            entries.append(Entry(place, message["role"], text, thinking, exchanges, *marks))
+            is_cut = place in (self.fields.get("cut_turns") or ())
+            entries.append(Entry(place, message["role"], text, thinking, exchanges, *marks, is_cut=is_cut))
         return entries
 
     @property

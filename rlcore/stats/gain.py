@@ -1,15 +1,17 @@
-"""Where a change in accuracy came from: answers that were cut off, their format, or the rest."""
+"""Where a change came from: answers that were cut off, their format, or the rest."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
-from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, restricted
+from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, mean_change, restricted
 from rlcore.units import percent
 
 CAUSES = ("truncation", "format", "other")
 _MOST, _NEARLY_ALL = 1 / 2, 2 / 3  # of the change
+_NONE_FINISHED = "No problem was finished on both sides, so nothing else can be compared."
 # The caveat's word; what was learned; what a gain is from; what a loss is from.
 _WORDS = {
     "format": ("format", "the answer format", "the answer format", "right answers in the wrong format"),
@@ -23,8 +25,13 @@ _WORDS = {
 }
 
 
+def is_cut_off(answer: Answer) -> bool:
+    """At the run's token limit, or in any turn at an agent's own."""
+    return answer["finish_reason"] == "length" or bool(answer.get("cut_turns"))
+
+
 def _why_wrong(answer: Answer) -> str:
-    if answer["finish_reason"] == "length":
+    if is_cut_off(answer):
         return "truncation"
     return "format" if answer["lenient_correct"] else "other"
 
@@ -49,6 +56,29 @@ def explain(matched: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, 
         "caveat": caveat,
         "summary": summary,
     }
+
+
+def explain_score(matched: Sequence[Matched], change: Mapping[str, Any]) -> dict[str, str]:
+    """A caveat and a summary, when most of a clear change in the mean score goes with being cut off."""
+    if change["conclusion"] == UNCLEAR:
+        return {}
+    total, moved = change["after"] - change["before"], 0.0
+    for old, new in matched:
+        worse, better = (old, new) if total > 0 else (new, old)
+        fewer = max(0.0, fmean(map(is_cut_off, worse)) - fmean(map(is_cut_off, better)))
+        moved += fewer * (fmean(row["score"] for row in new) - fmean(row["score"] for row in old))
+    if moved / len(matched) / total <= _MOST:
+        return {}
+    evidence = _NONE_FINISHED
+    if finished := restricted(matched, lambda row: not is_cut_off(row)):
+        rest = mean_change(finished, itemgetter("score"))
+        evidence = (
+            f"Without cut-off answers ({len(finished)} of {len(matched)} problems), the mean score went from "
+            f"{rest['before']:.3g} to {rest['after']:.3g}: {rest['conclusion']}."
+        )
+    word, _, gained, lost = _WORDS["truncation"]
+    claim = f"Most of the gain is from {gained}." if total > 0 else f"Most of the loss is from {lost}."
+    return {"caveat": f"mostly {word}", "summary": f"{claim} {evidence}"}
 
 
 def main_cause(sides: Matched) -> str | None:
@@ -81,7 +111,7 @@ def _shares(sides: Matched) -> dict[str, float]:
     had, has = (Counter(_why_wrong(row) for row in side if not row["correct"]) for side in (worse, better))
     fewer = {cause: max(0.0, had[cause] / len(worse) - has[cause] / len(better)) for cause in CAUSES}
     # A cut-off answer can be right too, so the limit explains only as many as no longer reach it.
-    cut, still_cut = ([row for row in side if row["finish_reason"] == "length"] for side in (worse, better))
+    cut, still_cut = ([row for row in side if is_cut_off(row)] for side in (worse, better))
     finished = max(0.0, len(cut) / len(worse) - len(still_cut) / len(better))
     if (unexplained := fewer["truncation"] - finished) > 0:
         in_format = fmean(bool(row["lenient_correct"]) for row in cut if not row["correct"])
@@ -108,11 +138,11 @@ def _words(
     rest: Mapping[str, Any] | None = lenient
     reading = "Read leniently"
     if cause != "format":
-        finished = restricted(matched, lambda row: row["finish_reason"] != "length" or _leniently_right(row))
+        finished = restricted(matched, lambda row: not is_cut_off(row) or _leniently_right(row))
         sampled = change["method"] == "bootstrap"
         rest = accuracy_change(finished, _leniently_right, sampled) if finished else None
         reading = f"Read leniently and without cut-off answers ({len(finished)} of {len(matched)} problems)"
-    evidence = "No problem was finished on both sides, so nothing else can be compared."
+    evidence = _NONE_FINISHED
     if rest:
         still = "still " * (rest["conclusion"] == change["conclusion"])
         evidence = (

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
 
 from rlcore.config.verifiers import ENVIRONMENT
+from rlcore.stats.forfeits import are_ranked_last, count_forfeits
 from rlcore.stats.paired import Answer
 from rlcore.units import percent
 
@@ -70,7 +71,7 @@ class Measure:
     def seeing(self, rows: Sequence[Answer]) -> Self:
         """The measure once its deciders are known to have paid what these rows hold."""
         deciders = (
-            each.seeing(value for row in rows if (value := _score_by(each, row)) is not None)
+            each.seeing(value for row in rows if (value := _paid_by(each, row)) is not None)
             for each in self.deciders
         )
         return replace(self, deciders=tuple(deciders))
@@ -116,7 +117,7 @@ class Measure:
                     f"{len(lost):,} of {len(side):,} answers ({percent(len(lost) / len(side))}) were not "
                     f"scored. Past {MOST_UNSCORED:.0%}, the rest may be just the right ones.{cause}"
                 )
-        return None
+        return _forfeit_bias(sides) if self.by_score and not are_ranked_last(counted) else None
 
 
 Measures = Mapping[str, Measure]  # by task or set; one that is absent has the default
@@ -146,6 +147,21 @@ def _score_by(decider: Decider, row: Answer) -> float | None:
     if not row.get("scores"):
         return row.get("score")
     return next((part["score"] for part in row["scores"] if part["verifier"] == decider.name), None)
+
+
+def _paid_by(decider: Decider, row: Answer) -> float | None:
+    """A forfeit's reward says nothing of how its agent pays."""
+    return None if decider.name == ENVIRONMENT and row.get("forfeit") else _score_by(decider, row)
+
+
+def _forfeit_bias(sides: Sequence[Sequence[Answer]]) -> str | None:
+    for side in sides:
+        if (forfeits := count_forfeits(side)) > MOST_UNSCORED * len(side):
+            return (
+                f"In {forfeits:,} of {len(side):,} episodes the agent failed at a limit. It pays below 0, so "
+                "only it can say what those were worth. Have it return a reward when a reply is empty."
+            )
+    return None
 
 
 def _failed(row: Answer) -> bool:

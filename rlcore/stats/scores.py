@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from typing_extensions import TypedDict
 
+from rlcore.stats.gain import is_cut_off
 from rlcore.stats.intervals import bootstrap_interval, pass_at, wilson
 from rlcore.stats.measures import Measure, Measures, total_reward
 from rlcore.stats.paired import by_problem
@@ -76,7 +77,7 @@ def summarize(rows: Rows, samples: int = 1, measures: Measures | None = None) ->
         **led,
         "format_rate": formatted / len(answers),
         "format_interval": wilson(formatted / samples, len(answers) // samples),
-        "truncated": sum(row["finish_reason"] == "length" for row in rows),
+        "truncated": sum(map(is_cut_off, rows)),
     }
 
 

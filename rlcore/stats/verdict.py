@@ -6,7 +6,8 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
-from rlcore.stats.gain import explain
+from rlcore.stats.forfeits import are_ranked_last, count_forfeits
+from rlcore.stats.gain import explain, explain_score
 from rlcore.stats.measures import TIE, Measure, Measures
 from rlcore.stats.paired import UNCLEAR, Answer, Matched, accuracy_change, by_problem, mean_change, restricted
 from rlcore.units import counted, percent
@@ -155,6 +156,18 @@ def _describe_score(score: Mapping[str, Any]) -> str:
 def _verdict(
     matched: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool = False
 ) -> dict[str, Any]:
+    verdict = _change(matched, sampled, measure, pooled)
+    before, after = (count_forfeits(row for sides in matched for row in sides[side]) for side in (0, 1))
+    if before or after:
+        note = (
+            f"The agent failed at a limit in {counted(before, 'episode')} before and {after:,} after. Those "
+            f"{'have the lowest reward' if measure.by_score else 'count as wrong'}."
+        )
+        verdict["summary"] = " ".join(filter(None, [verdict["summary"], note]))
+    return verdict
+
+
+def _change(matched: Sequence[Matched], sampled: bool, measure: Measure, pooled: bool) -> dict[str, Any]:
     verdict: dict[str, Any] = {"parts": {} if pooled else _parts(matched)}
     if measure.basis == "ranking":
         return verdict | _of_ranking(matched)
@@ -170,8 +183,10 @@ def _verdict(
         score["is_loss"] = True
     if not measure.has_accuracy:
         verdict |= score | dict.fromkeys(_OF_ACCURACY)
-    unexplained = {"caveat": None, "summary": None}  # those words are about accuracy
-    return verdict | unexplained | {"led_by": "score", "score": score, "conclusion": score["conclusion"]}
+    words: dict[str, str | None] = {"caveat": None, "summary": None}  # any so far were about accuracy
+    if measure.basis not in ("teacher", "loss"):
+        words |= explain_score(matched, score)
+    return verdict | words | {"led_by": "score", "score": score, "conclusion": score["conclusion"]}
 
 
 def _of_ranking(matched: Sequence[Matched]) -> dict[str, Any]:
@@ -211,6 +226,8 @@ def _score(matched: Sequence[Matched], pooled: bool) -> dict[str, Any] | None:
     scored = restricted(matched, lambda row: row.get("score") is not None)
     outcomes = {(row["correct"], row["score"]) for old, new in scored for row in old + new}
     if len(outcomes) == len({correct for correct, _ in outcomes}):
+        return None
+    if not are_ranked_last([row for old, new in scored for row in old + new]):
         return None
     # A task scored out of 100 would drown the others, so tasks are pooled only on the usual scale.
     if pooled and not all(0 <= score <= 1 for _, score in outcomes):

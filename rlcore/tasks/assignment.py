@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.config.episodes import is_server
@@ -23,7 +24,7 @@ from rlcore.tasks.following import asked_like, bare_reference, columns_taken, op
 from rlcore.tasks.gym import BadOptions
 from rlcore.types import Problem, Reads, Task
 from rlcore.verifiers.grader import Grader, with_deciders
-from rlcore.verifiers.identity import identity
+from rlcore.verifiers.identity import code_identity, identity
 from rlcore.verifiers.registry import PER_ROW, Verifiers
 
 
@@ -136,11 +137,18 @@ class Assignment:
             "sha256": getattr(self.summary or self.task, "sha256", None),
             "python": {name: source_hash(name) for name in names if is_python(name)},
             "modules": {name: module_hashes(name) for name in names if is_python(name)},
-            "graders": list(map(identity, self.verifiers)),
+            "graders": list(map(self._identity, self.verifiers)),
         }
         if self.offer:
             used["episodes"] = {"parts": self.config.episode_parts, "tools": list(self.tools)}
         return used
+
+    def _identity(self, verifier: VerifierConfig) -> dict[str, Any]:
+        facts, source = identity(verifier), self.config
+        player = source.environment or source.agent
+        if player and (verifier.name == ENVIRONMENT or reads_environments(verifier.name)):
+            facts["played_by"] = code_identity(player, "agent" if source.agent else "environment")
+        return facts
 
 
 def open_assignments(

@@ -15,6 +15,6 @@ def _score(episode: Episode | None) -> Score:
     if not episode or episode.reward is None:
         return Score(None, "abstained", None, "The environment or agent gave no reward.")
     if episode.forfeit:
-        paid = f"the episode gets the lowest reward of its batch, {episode.reward:g}"
+        paid = f"the episode gets the lowest reward, {episode.reward:g}"
         return Score(episode.reward, "ok", None, f"The agent failed at a limit, so {paid}. {episode.forfeit}")
     return Score(episode.reward, "ok", None, f"The environment or agent gave {episode.reward:g}.")

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 
 from rlcore.algo.advantages import bounded
 from rlcore.config import RunConfig
@@ -142,9 +141,11 @@ class Grader:
             for own, has in zip(checks, known, strict=True)
         ]
         paid: dict[VerifierConfig, set[float]] = defaultdict(set)
-        for check, score in zip(chain(*checks), chain(*scores), strict=True):
-            if check.config.decides and score.value is not None:
-                paid[check.config].add(score.value)
+        for own, own_scores, episode in zip(checks, scores, episodes, strict=True):
+            for check, score in zip(own, own_scores, strict=True):
+                is_forfeit = episode and episode.forfeit and check.config.name == ENVIRONMENT
+                if check.config.decides and score.value is not None and not is_forfeit:
+                    paid[check.config].add(score.value)
         for config, values in paid.items():
             self._note(config, values)
         by_reward = not self.measure.has_accuracy

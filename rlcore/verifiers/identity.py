@@ -1,4 +1,7 @@
-"""What makes two graders the same: their settings, their files and the local modules that those import."""
+"""What makes two graders the same: their settings, their files and the local modules that those import.
+
+An environment or an agent is part of each grader that takes a reward or a state from it.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -6,7 +9,7 @@ from typing import Any
 from rlcore.config.sources import VerifierConfig, short_name
 from rlcore.config.verifiers import TEACHER
 from rlcore.plugins import is_object, is_python, module_hashes, source_hash
-from rlcore.plugins.names import locate
+from rlcore.plugins.names import Kind, locate
 from rlcore.stats.measures import Measure, Measures
 from rlcore.stats.paired import Answer
 from rlcore.verifiers.judge import judge_problem
@@ -18,12 +21,18 @@ _SETTINGS = ("threshold", "seconds", "rubric", "label", "reads", "judge")
 
 def identity(config: VerifierConfig) -> dict[str, Any]:
     facts = config.model_dump()
-    if is_python(config.name):
-        file = None if is_object(config.name) else locate(config.name, "reward").path.name
-        facts |= {"file": file, "sha256": source_hash(config.name), "modules": module_hashes(config.name)}
+    facts |= code_identity(config.name, "reward")
     if config.name == "judge" and not judge_problem():
         facts["judge"] = read_settings().model
     return facts
+
+
+def code_identity(name: str, kind: Kind) -> dict[str, Any]:
+    """A server's is only its name."""
+    if not is_python(name):
+        return {"name": name}
+    file = None if is_object(name) else locate(name, kind).path.name
+    return {"name": name, "file": file, "sha256": source_hash(name), "modules": module_hashes(name)}
 
 
 def recorded_graders(ready: Mapping[str, Any], set_name: str) -> dict[str, list[Identity]]:
@@ -74,7 +83,24 @@ def _difference(before: Sequence[Identity], after: Sequence[Identity], by_score:
     return "; ".join(dict.fromkeys(differences)) or None
 
 
-def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
+def are_played_alike(old: Mapping[str, Sequence[Identity]], new: Mapping[str, Sequence[Identity]]) -> bool:
+    """Whether the same environments and agents gave the rewards. If not, no answer can be graded again."""
+    earlier, later = (
+        [each["played_by"] for own in side.values() for each in own if "played_by" in each]
+        for side in (old, new)
+    )
+    return all(any(not any(_player_differences(one, other)) for one in earlier) for other in later)
+
+
+def _player_differences(old: Identity, new: Identity) -> Iterator[str]:
+    one, other = (_name(each) if is_python(each["name"]) else each["name"] for each in (old, new))
+    if one != other:
+        yield f"{one} gave the rewards on one side, and {other} on the other"
+    else:
+        yield from _code_differences(old, new)
+
+
+def _code_differences(old: Identity, new: Identity) -> Iterator[str]:
     name = _name(new)
     if is_object(old["name"]) or is_object(new["name"]):
         if old["name"] != new["name"]:
@@ -85,6 +111,13 @@ def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
         for module in sorted(old["modules"].keys() & new["modules"].keys()):
             if old["modules"][module] != new["modules"][module]:
                 yield f"{module}, which {name} imports, has changed"
+
+
+def _differences(old: Identity, new: Identity, by_score: bool) -> Iterator[str]:
+    name = _name(new)
+    yield from _code_differences(old, new)
+    if "played_by" in old and "played_by" in new:
+        yield from _player_differences(old["played_by"], new["played_by"])
     if old["model"] != new["model"]:
         models = "teachers" if name == TEACHER else "reward models"
         yield f"the {models} differ, and each has a scale of its own"

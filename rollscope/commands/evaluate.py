@@ -25,7 +25,7 @@ from rlcore.rundir import (
 from rlcore.rundir.events import Event, json_line
 from rlcore.rundir.records import EvalRow
 from rlcore.stats.verdict import compare, why_no_verdict
-from rlcore.verifiers.identity import grading_difference, recorded_graders
+from rlcore.verifiers.identity import are_played_alike, grading_difference, recorded_graders
 from rollscope.commands.train import run_config
 
 
@@ -113,6 +113,9 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
             reason = (
                 f"The run asked for another answer format, and {difference}. For a baseline, add --step 0."
             )
+            return result | {"verdict": None, "no_verdict": reason}
+        if not are_played_alike(old, new):
+            reason = f"The two were not graded alike: {difference}. For a baseline, add --step 0."
             return result | {"verdict": None, "no_verdict": reason}
         from rlcore.jobs.regrade import regraded
 

@@ -15,6 +15,7 @@ from rlcore.verifiers.function import FunctionVerifier
 from rlcore.verifiers.registry import Verifiers
 from rollscope.commands.evaluate import run_eval
 from tests import tiny
+from tests.support.episodes import episode_config, write_code
 from tests.support.rewards import LAX_MARKING, MARKING, STEADY, write_rewards
 from tests.support.runs import train
 
@@ -250,6 +251,31 @@ def test_after_a_repair_one_grader_judges_both_sides(rewarded_by, tmp_path, capf
     verdict = result["verdict"]
     assert (verdict["before"], verdict["after"]) == (recount(run, 0), recount(run, 0))
     assert "marking.py, which correct imports, has changed" in result["caveats"][0]
+
+
+@pytest.mark.parametrize("reads_state", [False, True])
+def test_an_environment_that_pays_is_part_of_the_grader(tmp_path, capfd, reads_state):
+    code = """
+    class Game:
+        def reset(self, **row):
+            self.points = POINTS
+
+        def get_reward(self):
+            return self.points
+
+    def points(environments, **_):
+        return [each.points for each in environments]
+    """
+    file = write_code(tmp_path, code.replace("POINTS", "5"))
+    verifier = f"{write_code(tmp_path, code, 'reward.py')}:points" if reads_state else "environment"
+    task = {"environment": f"{file}:Game", "verifiers": [{"name": verifier}]}
+    if reads_state:
+        file.write_text(file.read_text().replace("get_reward", "_unused"))
+    run = train(episode_config(tmp_path, {"Done.": 1}, task, eval={"problems": 2}), tmp_path / "run")
+    file.write_text(file.read_text().replace("= 5", "= 50"))
+    result, _ = evaluate(run, tmp_path / "eval", capfd)
+    assert result["verdict"] is None
+    assert "own.py, which defines Game, has changed" in result["no_verdict"]
 
 
 def interrupted(config, out, step):

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 from rlcore.stats.intervals import mcnemar, paired_interval, wilson
-from rlcore.stats.verdict import compare, describe
+from rlcore.stats.measures import Decider, Measure
+from rlcore.stats.verdict import compare, describe, why_no_verdict
 
 
 def answer(index, correct, **fields):
@@ -212,3 +213,43 @@ def test_the_limit_explains_only_as_many_samples_as_no_longer_reach_it():
 def test_with_every_earlier_answer_cut_off_nothing_else_can_be_compared():
     result = compare(sampled([0] * 9, 1, finish_reason="length"), sampled([1] * 9, 1))
     assert "No problem was finished on both sides" in result["summary"]
+
+
+BY_AGENT = {"t": Measure(deciders=(Decider("environment", None),))}
+
+
+def played(*rewards, **fields):
+    """A reward in a list is a forfeit's."""
+    return [
+        answer(i, None, score=each[0], forfeit="IndexError", **fields)
+        if isinstance(each, list)
+        else answer(i, None, score=each, **fields)
+        for i, each in enumerate(rewards)
+    ]
+
+
+def test_forfeits_give_no_verdict_unless_they_rank_last_on_both_sides():
+    solved = played(*[-0.1] * 7, [-0.2])
+    assert compare(all_lost := played(*[[0]] * 8), solved, BY_AGENT) is None
+    assert "agent failed at a limit" in why_no_verdict(all_lost, solved, BY_AGENT)
+
+    result = compare(played(-0.1, *[[-0.2]] * 7), played(*[-0.1] * 8), BY_AGENT)
+    assert result["conclusion"] == "better"
+    assert "in 7 episodes before and 0 after" in result["summary"]
+
+
+def test_a_forfeits_reward_is_wrong_and_no_third_value_of_pass_or_fail():
+    result = compare(played(*[[0]] * 8), played(*[1] * 6, -1, [-2]), BY_AGENT)
+    assert (result["led_by"], result["before"], result["after"], result["score"]) == (
+        "accuracy",
+        0,
+        0.75,
+        None,
+    )
+
+
+@pytest.mark.parametrize("rewards", [(0, 1), (0.25, 0.75)], ids=["accuracy", "score"])
+@pytest.mark.parametrize("cut", [{"cut_turns": [1]}, {"finish_reason": "length"}, {}])
+def test_a_gain_from_being_cut_off_less_is_called_so(rewards, cut):
+    result = compare(played(*[rewards[0]] * 8, **cut), played(*[rewards[1]] * 8), BY_AGENT)
+    assert (result["conclusion"], "truncation" in (result["caveat"] or "")) == ("better", bool(cut))

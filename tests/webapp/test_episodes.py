@@ -215,6 +215,13 @@ def test_a_verdict_knows_from_the_index_which_answers_used_a_tool(run):
         assert {row["uses_tools"] for row in rows_of(run, 0, run.config.set_labels[0])} == {used}
 
 
+def test_a_verdict_knows_from_the_index_which_answers_were_forfeited_or_cut(run):
+    for marks in ({}, {"forfeit": "IndexError"}, {"cut_turns": [1]}):
+        run.answers.update(tags=tags_of({"calls": [], "ending": "finished", **marks}))
+        row = rows_of(run, 0, run.config.set_labels[0])[0]
+        assert (row["forfeit"], row["cut_turns"]) == ("forfeit" in marks, "cut_turns" in marks)
+
+
 def test_a_run_without_episodes_has_none_of_this(indexed, owner):
     assert "Episodes" not in sections_of(indexed)
     assert 'name="ending"' not in owner.get(f"/runs/{indexed.pk}/explorer/").text

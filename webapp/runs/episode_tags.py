@@ -5,11 +5,16 @@ import json
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from django.db.models import Q
+from django.db.models import Case, Q, When
 
 from rlcore.rundir.transcript import ERRORS, NO_TOOL
 
 ERROR_FILTERS = {"any": "Some error", "none": "No error", **ERRORS, "invalid": "Invalid call"}
+MARKS = ("forfeit", "cut_turns")  # the fields of which a verdict asks only whether they are empty
+
+
+def is_marked(field: str) -> Case:
+    return Case(When(tags__contains=f" {_tag(field)} ", then=True), default=False)
 
 
 class EpisodeFilter(NamedTuple):
@@ -40,6 +45,7 @@ def tags_of(episode: Mapping[str, Any]) -> str:
         found |= {_tag(tool, error) for error in errors if tool or error}
     if all(call["error"] not in (None, "exception") for call in calls):
         found.add(_tag(NO_TOOL, ""))
+    found |= {_tag(field) for field in MARKS if episode.get(field)}
     return f" {' '.join(sorted({*found, _tag(episode['ending'])}))} "
 
 

@@ -14,7 +14,7 @@ from rlcore.stats.scores import best_step as best_of
 from rlcore.stats.scores import level_of
 from rlcore.stats.verdict import VERDICT_FIELDS, compare, why_no_verdict
 from rlcore.verifiers.identity import Identity, grading_difference, recorded_graders
-from webapp.runs.episode_tags import EpisodeFilter
+from webapp.runs.episode_tags import MARKS, EpisodeFilter, is_marked
 from webapp.runs.models import Run
 
 
@@ -87,7 +87,10 @@ def best_step(steps: dict[int, Listed]) -> int | None:
 
 def rows_of(run: Run, step: int, name: str = "") -> list[Any]:
     uses_tools = Case(When(Q(tags=None) | EpisodeFilter(NO_TOOL).condition, then=False), default=True)
-    rows = run.answers.filter(step=step, set=name).values("pk", *VERDICT_FIELDS, uses_tools=uses_tools)
+    marks = {field: is_marked(field) for field in MARKS}
+    rows = run.answers.filter(step=step, set=name).values(
+        "pk", *VERDICT_FIELDS, uses_tools=uses_tools, **marks
+    )
     return sorted(rows, key=itemgetter("pk"))
 
 

@@ -40,6 +40,7 @@ _BEFORE_START = Finding(
 _OF_ANY_MODEL = (
     "episode_fails",
     "agent_forfeits",
+    "agent_cuts_turns",
     "verifier_fails",
     "disk_too_small",
 )  # what a supervised start would not mend

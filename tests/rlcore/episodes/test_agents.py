@@ -170,6 +170,23 @@ def solve(row, base_url, api_key):
     assert max(row["turns"] for row in rows) > 1
 
 
+def test_a_forfeit_ranks_last_and_an_agents_own_cuts_are_counted(tmp_path):
+    code = """
+def solve(row, base_url, api_key):
+    create = openai.OpenAI(base_url=base_url, api_key=api_key).chat.completions.create
+    if "7" in create(model="m", messages=asked(row), max_tokens=1).choices[0].message.content:
+        return -1
+    return create(model="m", messages=asked(row)).choices[0].message.content[0]
+"""
+    verifiers = [{"name": "environment", "threshold": -3}]
+    rows = play(tmp_path, code, max_turns=1, verifiers=verifiers)
+    assert {(row["reward"], row["correct"], bool(row["forfeit"])) for row in rows} == {
+        (-1, True, False),
+        (-4, False, True),
+    }
+    assert all(row["cut_turns"] == row["replies"] for row in rows)
+
+
 @pytest.mark.slow
 def test_an_agent_that_fails_at_a_limit_forfeits_and_concurrent_calls_count_towards_it(tmp_path):
     code = """
@@ -196,6 +213,6 @@ def count(completion_ids, **_):
     assert "IndexError" in found["message"]
     assert {row["ending"]: row["reward_parts"] for row in rows} == {
         "finished": {"environment": -2, "count": 2},
-        "token_limit": {"environment": -2, "count": 12, "overlong": -1},
+        "token_limit": {"environment": -4, "count": 12, "overlong": -1},
     }
     assert any("IndexError" in row["scores"][0]["explanation"] for row in rows)

@@ -11,7 +11,7 @@ from rlcore.system.event_loop import EventLoop
 from tests.support import mcp_server
 from tests.support.episodes import call, episode_config
 from tests.support.runs import train
-from tests.support.servers import Guessing, configure
+from tests.support.servers import Guessing, configure, serving
 from tests.support.system import require
 
 KEY = "a-key-for-this-test"
@@ -40,6 +40,33 @@ def test_a_step_that_meets_an_outage_is_played_again(tmp_path, monkeypatch):
         loop.run(stack.aclose())
     assert waited
     assert {(row["step"], row["reward"]) for row in run.rollouts()} == {(1, 1), (2, 1)}
+
+
+def test_an_episode_that_never_calls_the_server_does_not_hide_its_outage(tmp_path, monkeypatch):
+    monkeypatch.setattr(collector, "OUTAGE_WAITS", (0.1,))
+    app, is_down = mcp_server.make_server().streamable_http_app(), []
+
+    async def front(scope, receive, send):
+        if is_down and (b"mcp-method", b"tools/call") in scope.get("headers", ()):
+            await send({"type": "http.response.start", "status": 502})
+            return await send({"type": "http.response.body"})
+        return await app(scope, receive, send)
+
+    def watch(event):
+        if event.kind == "ready":
+            is_down.append(True)
+        elif collector.WAITING in event.data.get("activity", ""):
+            is_down.clear()
+
+    with EventLoop() as loop:
+        port = loop.run((stack := AsyncExitStack()).enter_async_context(serving(front)))
+        task = {"tools": [f"http://127.0.0.1:{port}/mcp"], "max_turns": 1}
+        turns = {call("divide", a=1, b=2): 1, "Answer: 7": 1}
+        config = episode_config(tmp_path, turns, task, sampling={"max_prompt_tokens": 4000})
+        run = train(config, tmp_path / "run", on_event=watch)
+        loop.run(stack.aclose())
+    assert not is_down
+    assert {row["ending"] for row in run.rollouts()} == {"finished", "turn_limit"}
 
 
 @pytest.mark.slow
