@@ -47,7 +47,7 @@ class StandIn(SimpleNamespace):
 
     @classmethod
     def of(cls, state: Mapping[str, Any]) -> "StandIn":
-        why = "was not kept: a run stores no properties, and only small values of Python's own types"
+        why = "was not kept: a run stores no properties, and only small values of plain types"
         return cls(
             **{name: Missing(f"the environment's {name} {why}") for name in state.get(NOT_KEPT, ())},
             **{name: revived(value) for name, value in state.items() if name != NOT_KEPT},
@@ -69,8 +69,8 @@ def state_of(environment: Any) -> dict[str, Any]:
     state, sizes = {}, {}
     for name, value in (defaults | _attributes(environment)).items():
         with suppress(*FAILURES):
-            if revived(stored := json.loads(text := to_json(value, STATE_CHARACTERS))) == value:
-                state[name], sizes[name] = stored, len(name) + len(text)
+            text = to_json(value, STATE_CHARACTERS)
+            state[name], sizes[name] = json.loads(text), len(name) + len(text)
     kept = _smallest(sizes, STATE_CHARACTERS)
     state = {name: value for name, value in state.items() if name in kept}
     properties = (

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import sys
 import threading
-from collections import Counter, defaultdict, deque
-from dataclasses import replace
+from collections import Counter, defaultdict, deque, namedtuple
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from enum import Enum, IntEnum, StrEnum
 from functools import partial
 from textwrap import dedent
 from types import SimpleNamespace
 
+import numpy
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -133,8 +137,9 @@ def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(rew
         GAME + "def reward(environments): return [type(each) is Game for each in environments]", "math.py"
     )
     outcome = outcome_of(f"{tmp_path}/math.py:Game")
-    lacking = ["again", "best", "file", "lock", "log", "moves", "table"]
-    assert outcome.state == {"bonus": 0.5, "score": 3, "place": {"(tuple)": [1, 2]}, "(not kept)": lacking}
+    lacking = ["again", "best", "file", "lock", "log", "table"]
+    kept = {"place": {"(tuple)": [1, 2]}, "moves": [{"(dataclass math.Move)": {"to": 2}}]}
+    assert outcome.state == {"bonus": 0.5, "score": 3, **kept, "(not kept)": lacking}
     assert len(outcome.pickled) < COPY_BYTES
     fresh = played("7", state=outcome.state, pickled=outcome.pickled)
     stored = replace(fresh, episode=replace(fresh.episode, pickled=b""))
@@ -164,14 +169,60 @@ def test_a_default_never_stands_in_for_an_attribute_that_was_not_kept():
             bool(getattr(environment, name, None))
 
 
-KEYS = st.integers() | st.tuples(st.integers(), st.booleans())
+Pos = namedtuple("Pos", "floor room")
+Door, Level, Side = Enum("Door", "OPEN SHUT"), IntEnum("Level", "LOW"), StrEnum("Side", "LEFT")
+
+
+@dataclass(frozen=True)
+class Step:
+    to: object
+
+
+def stored_and_read(rename=("", ""), **attributes):
+    text = json.dumps(state_of(SimpleNamespace(**attributes)), allow_nan=False)
+    return StandIn.of(json.loads(text.replace(*rename)))
+
+
+def test_an_instance_has_its_class_if_that_is_imported_and_otherwise_its_fields():
+    own = {"home": Pos(0, 3), "door": Door.OPEN, "level": Level.LOW, "side": Side.LEFT, "steps": {Step(2)}}
+    same = stored_and_read(**own)
+    assert (type(same.home), same.door is Door.OPEN) == (Pos, True)
+    other = stored_and_read((__name__, "tabnanny"), **own)  # a module that could be imported
+    assert "tabnanny" not in sys.modules
+    assert vars(other) == own
+    assert (type(other.home) is Pos, other.door == Door.SHUT) == (False, False)
+    assert (other.home.room, other.door.name, other.level + 1, other.steps.pop().to) == (3, "OPEN", 2, 2)
+
+
+def test_an_instance_that_is_more_than_its_fields_is_not_kept_and_a_key_in_one_is_hidden():
+    @dataclass
+    class Bag:
+        items: list
+
+        def __len__(self):
+            return len(self.items)
+
+    @dataclass
+    class Login:
+        password: str = field(repr=False)
+
+    lost = {"bag": Bag([]), "day": numpy.datetime64(1, "ns"), "login": Login("hunter2")}
+    state = state_of(SimpleNamespace(**lost, client=namedtuple("Client", "api_key")("hunter2")))
+    assert state["(not kept)"] == list(lost)
+    assert "hunter2" not in json.dumps(state)
+
+
+ARRAYS = [numpy.array([[1, numpy.inf]], "float32"), numpy.zeros((0, 2), "int8"), numpy.array(["x", "oo"])]
+NAMED = st.sampled_from([Pos(0, 3), Door.SHUT, Level.LOW, Side.LEFT, Step((1,)), Decimal("1.10")])
+KEYS = st.integers() | st.tuples(st.integers(), st.booleans()) | NAMED
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(-9, 9) | st.text("ab", max_size=3),
+    st.one_of(st.none(), st.booleans(), KEYS, st.floats(), st.fractions(), st.text("ab", max_size=3))
+    | st.sampled_from([*ARRAYS, float("-inf"), float("nan"), 1 + 2j]),
     lambda inner: st.one_of(
         st.lists(inner, max_size=2).flatmap(lambda each: st.sampled_from([each, tuple(each), deque(each)])),
         st.sets(KEYS, max_size=1),
         st.dictionaries(KEYS, inner, max_size=2),
-        st.dictionaries(st.sampled_from(["a", "(tuple)", "(dict)"]), inner, max_size=2),
+        st.dictionaries(st.sampled_from(["a", "(tuple)", "(dict)", "(enum a.B)"]), inner, max_size=2),
         st.lists(KEYS, max_size=3).map(Counter),
         st.dictionaries(KEYS, inner, max_size=2).map(partial(defaultdict, list)),
     ),
@@ -181,5 +232,4 @@ VALUES = st.recursive(
 
 @given(VALUES)
 def test_stored_attributes_come_back_as_the_types_that_they_were(value):
-    stored = json.loads(json.dumps(state_of(SimpleNamespace(kept=value))))
-    assert repr(StandIn.of(stored).kept) == repr(value)
+    assert repr(stored_and_read(kept=value).kept) == repr(value)
