@@ -44,20 +44,25 @@ class ConversationEncoder:
         tools: Sequence[Any] = (),
         start: int = 0,
         template: Template = TEMPLATES["plain"],
+        is_authored: bool = True,
     ) -> list[Example]:
         """The conversation, trained on its replies from the message at `start` on, but those of weight 0.
 
         It is one example, unless a reply's prompt does not begin with the reply before it. That starts
-        another, whose shared beginning the prefix tree computes once.
+        another, whose shared beginning the prefix tree computes once. `is_authored` is about the messages
+        before the first of those replies, as for `TurnEncoder.open`.
         """
         examples: list[Example] = []
         if self._renderer.is_chat(template):
             start, messages = len(self._renderer.split(messages[:start])), self._renderer.split(messages)
             messages = [*messages[:start], *map(self._as_sampled, messages[start:])]
-        for index, message in enumerate(messages):
-            if index < max(start, 1) or message["role"] != "assistant" or message.get("weight") == 0:
-                continue
-            example = self.encode_reply(messages[: index + 1], tools, template)
+        replies = [
+            index
+            for index, message in enumerate(messages)
+            if index >= max(start, 1) and message["role"] == "assistant" and message.get("weight") != 0
+        ]
+        for index in replies:
+            example = self.encode_reply(messages[: index + 1], tools, template, replies[0] * is_authored)
             if examples and (end := self._end_within(examples[-1].tokens, example)):
                 held = examples.pop()
                 example = Example(held.tokens + example.tokens[end:], held.mask + example.mask[end:])
@@ -65,12 +70,16 @@ class ConversationEncoder:
         return examples
 
     def encode_reply(
-        self, messages: Sequence[Message], tools: Sequence[Any] = (), template: Template = TEMPLATES["plain"]
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Any] = (),
+        template: Template = TEMPLATES["plain"],
+        authored: int = 0,
     ) -> Example:
         """The conversation, trained on its last message alone. `template` labels a base model's turns."""
         renderer, calls = self._renderer, bool(messages[-1].get("tool_calls"))
         if tools or any(each["role"] in ("assistant", "tool") for each in messages[:-1]):
-            messages = renderer.guarded(messages, template, trusts_replies=True)
+            messages = renderer.guarded(messages, template, trusts_replies=True, authored=authored)
             tools = renderer.guarded_tools(tools)
         turns, tools = renderer.adapted(messages, tools, template)
         if not renderer.is_chat(template):

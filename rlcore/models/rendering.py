@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 from rlcore.formats.templates import TEMPLATES, Template
@@ -44,21 +44,29 @@ class Renderer:
         return self._chat.render(turns, tools, thinking, add_generation_prompt=True)
 
     def guarded(
-        self, messages: Sequence[Message], template: Template, start: int = 0, trusts_replies: bool = False
+        self,
+        messages: Sequence[Message],
+        template: Template,
+        start: int = 0,
+        trusts_replies: bool = False,
+        authored: int = 0,
     ) -> list[Message]:
         """The messages from `start` on, such that their text cannot become a marker.
 
         With `trusts_replies`, the assistant's text keeps its markers, as it would if it had been sampled.
+        The first `authored` messages are a row's own prompt, whose examples may have a tool's tags.
         """
         markers, plain = self._chat.markers, [*template.labels, *TEMPLATES["plain"].labels]
         labels = _labels(self._chat.labels if self.is_chat(template) else plain)
 
-        def guard(text: str) -> str:
+        def guard_fully(text: str) -> str:
             return markers.guard(labels.sub(r"\g<0>\\", text))
 
         opening = list(takewhile(lambda each: each["role"] in ("system", "developer", "user"), messages))
         turns = [_mapped(markers.guard_instruction, each) for each in opening[start:]]
-        for message in messages[max(start, len(opening)) :]:
+        for place, message in islice(enumerate(messages), max(start, len(opening)), None):
+            is_authored = place < authored and message["role"] != "tool"
+            guard = markers.guard_instruction if is_authored else guard_fully
             content, is_reply = message.get("content") or "", message["role"] == "assistant"
             rest = {key: value for key, value in message.items() if key != "content"}
             if is_reply and trusts_replies:

@@ -52,13 +52,20 @@ class TurnEncoder:
         self._markers = self._chat.markers
 
     def open(
-        self, messages: Sequence[Message], tools: Sequence[Any] = (), template: Template = TEMPLATES["plain"]
+        self,
+        messages: Sequence[Message],
+        tools: Sequence[Any] = (),
+        template: Template = TEMPLATES["plain"],
+        is_authored: bool = False,
     ) -> Context:
-        """The context of the reply to these messages. Raises `RefusedPrompt` if the template refuses them."""
+        """The context of the reply to these messages. Raises `RefusedPrompt` if the template refuses them.
+
+        With `is_authored`, they are a row's own prompt, and not a history with results in it.
+        """
         if not messages:
             raise RefusedPrompt("there are no messages")
         is_chat = self._renderer.is_chat(template)
-        guarded = tuple(self._renderer.guarded(messages, template))
+        guarded = tuple(self._renderer.guarded(messages, template, authored=len(messages) * is_authored))
         guarded_tools = tuple(self._renderer.guarded_tools(tools))
         text = self._renderer.prompt(guarded, guarded_tools, template, self._thinking)
         stop, stop_ids = list(() if is_chat else template.stop), []

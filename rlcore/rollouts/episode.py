@@ -54,7 +54,7 @@ async def converse(
     encoder, names = transcript.encoder, [tool["function"]["name"] for tool in tools]
     transcript.conversation = list(messages)  # which is what a failed reset leaves to be seen
     transcript.conversation = await opening_messages(env, row, messages)
-    context, reply = encoder.open(tuple(transcript.conversation), tools, template), None
+    context, reply = encoder.open(tuple(transcript.conversation), tools, template, is_authored=True), None
     while True:
         reply = await transcript.reply(context, reply)
         if reply.completion.truncated or not await _answer(transcript, env, reply, names):

@@ -118,7 +118,7 @@ class Feeder(BaseFeeder):
                 "an episode begins with messages, and not with templated text or a begun reply"
             )
         messages = episode_messages(template, problem)
-        context = self._encoder_of_turns.open(messages, self.assignment.tools, template)
+        context = self._encoder_of_turns.open(messages, self.assignment.tools, template, is_authored=True)
         turns = tuple((message["role"], message["content"]) for message in messages)
         return Prompt(
             problem,

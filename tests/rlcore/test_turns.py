@@ -405,6 +405,19 @@ def test_a_turn_that_waits_for_a_result_without_a_call_is_malformed():
     assert own.write(own.start(), "<|channel|>commentary<|message|>{}<|call|>")[1].malformed
 
 
+@pytest.mark.parametrize("name", ["smollm2", "qwen2_5", None])
+def test_a_rows_own_examples_keep_their_tags_in_an_episode_and_in_its_supervised_start(name):
+    own, result = model(name), "<tool_response>2</tool_response>"
+    shown = [user("Pins?"), reply("<tool_call>{}</tool_call>"), user(result), reply("2"), user("Nails?")]
+    context = own.turns.open(shown, TOOLS, is_authored=True)
+    assert result in context.text
+    assert context.token_ids != own.turns.open(shown, TOOLS).token_ids
+    [example] = own.supervised.encode([*shown, reply("4")], TOOLS, len(shown))
+    assert example.tokens[: example.trained[0]] == context.token_ids
+    [answered, plain] = (own.after(each, "4", [user(result)])[1] for each in (context, own.start()))
+    assert answered == plain is not None
+
+
 @pytest.mark.parametrize("name", ["llama3_1", "gptoss"])
 def test_templates_of_one_call_a_turn_get_two_as_two_turns(name):
     own, other = model(name), {"name": "look-up", "arguments": {"key": "second"}}
