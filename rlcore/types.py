@@ -208,6 +208,8 @@ class Episode:
     state: Mapping[str, Any] = field(default_factory=dict)  # the environment's attributes, as JSON
     pickled: bytes = b""  # the environment, for a reward function's process. It is never stored
     tools: tuple[dict[str, Any], ...] = ()  # the schemas of those that the model was offered
+    # With an agent, the place of the message that each follows in its own conversation. None begins one.
+    parents: tuple[int | None, ...] = ()
 
     @property
     def completion(self) -> tuple[Message, ...]:

@@ -3,9 +3,10 @@
 import json
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from rlcore.envs.base import Env, Outage, Row
 from rlcore.envs.endpoint import ChatReply, ChatRequest, Endpoint, Refusal
@@ -32,6 +33,7 @@ class AgentEpisode:
             tuple[int, str], tuple[int, float]
         ] = {}  # by the reply's node and the call's id
         self._unrecorded: dict[int, tuple[Message, int | None]] = {}  # by node, with the call that it answers
+        self._places: dict[int, int] = {}  # in the conversation, by node
         self._empty_replies = 0
         self._failure: Exception | None = None
 
@@ -50,9 +52,12 @@ class AgentEpisode:
 
     async def complete(self, request: ChatRequest) -> ChatReply:
         path: list[int] = []
-        record = partial(self._record, path)
+        continued: dict[int, int] = {}  # by node, the place of the reply that it goes on from, of alike ones
+        record = partial(self._record, path, continued)
         try:
             after, context = self._context(request, path)
+            if after:
+                continued[next(node for node in reversed(path) if node in self._replies)] = after.place
             reply = await self._transcript.reply(context, after, request.stop, request.max_tokens, record)
         except LimitReached:
             self._empty_replies += 1
@@ -70,6 +75,8 @@ class AgentEpisode:
         message, completion = reply.turn.message, reply.completion
         node = self._nodes.setdefault((path[-1] if path else _NO_HISTORY, _gist(message)), len(self._nodes))
         self._replies[node].append(reply)
+        self._transcript.parents.append(continued.get(path[-1], self._places[path[-1]]))
+        self._places[node] = reply.place
         self._note_calls(node, reply)
         return ChatReply(message, completion.truncated, len(context.token_ids), len(completion.token_ids))
 
@@ -112,11 +119,15 @@ class AgentEpisode:
         calls[index] = replace(calls[index], seconds=time.monotonic() - asked)
         return index
 
-    def _record(self, path: Sequence[int]) -> None:
+    def _record(self, path: Sequence[int], continued: Mapping[int, int]) -> None:
         """Add a request's new messages only with their reply, so that concurrent ones do not interleave."""
         calls = self._transcript.calls
-        for message, index in (self._unrecorded.pop(node) for node in path if node in self._unrecorded):
-            place = self._transcript.add(message)
+        for before, node in pairwise([_NO_HISTORY, *path]):
+            if node not in self._unrecorded:
+                continue
+            message, index = self._unrecorded.pop(node)
+            self._places[node] = place = self._transcript.add(message)
+            self._transcript.parents.append(continued.get(before, self._places.get(before)))
             if index is not None:
                 calls[index] = replace(calls[index], message=place)
 

@@ -22,6 +22,7 @@ def episode_fields(episode: Episode | None) -> Played:
             for branch in episode.branches[1:]
         ],
         "cut_turns": episode.cut_turns,
+        "parents": episode.parents,
         "ending": episode.ending,
         "waiting_seconds": round(episode.waiting_seconds, 4),
         "episode_reward": episode.reward,

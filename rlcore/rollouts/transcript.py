@@ -104,6 +104,7 @@ class Transcript:
         self.encoder, self.limits, self.clock = encoder, limits, Clock(limits.seconds)
         self._sample, self._request = sample, request
         self.conversation: list[Message] = []
+        self.parents: list[int | None] = []  # of an agent's messages
         self.calls: list[Call] = []
         self.ending: Ending = "finished"
         self.forfeit = ""
@@ -188,6 +189,7 @@ class Transcript:
             cut_turns=tuple(self._cut_turns),
             state=outcome.state,
             pickled=outcome.pickled,
+            parents=tuple(self.parents),
         )
         finish: FinishReason = "length" if self.ending == "token_limit" else "stop"
         return Completion(branches[0].segments if branches else (), self._text, finish, episode)

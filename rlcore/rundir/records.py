@@ -297,6 +297,7 @@ class Played(TypedDict, total=False):
     replies: Sequence[int]  # the places of the model's turns in the conversation
     calls: list[dict[str, Any]]  # the fields of `types.Call`
     rewritten: list[int]  # the places of the turns that begin the further branches
+    parents: Sequence[int | None]  # with an agent, the place of the message that each follows
     cut_turns: Sequence[int]  # the places of those that an agent's own max_tokens cut off
     ending: str
     waiting_seconds: float

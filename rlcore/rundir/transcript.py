@@ -65,6 +65,7 @@ class Entry:
     is_prompt: bool = False
     is_rewritten: bool = False  # it was sampled in a context that does not continue the one before
     is_cut: bool = False  # by its agent's own max_tokens
+    heading: str = ""  # says which of an agent's conversations it is in, if not that of the entry before
 
     @property
     def title(self) -> str:
@@ -80,6 +81,7 @@ class Entry:
 
     def __str__(self) -> str:
         lines = [
+            *[f"({self.heading})"] * bool(self.heading),
             f"[{self.title}]",
             *filter(None, [self.thinking and f"Thinking: {self.thinking}", self.text]),
         ]
@@ -120,7 +122,8 @@ class Transcript:
             marks = turns.get(place), place < start, place in (self.fields["rewritten"] or ())
             is_cut = place in (self.fields.get("cut_turns") or ())
             entries.append(Entry(place, message["role"], text, thinking, exchanges, *marks, is_cut=is_cut))
-        return entries
+        parents = self.fields.get("parents")
+        return list(_with_headings(entries, parents)) if parents else entries
 
     @property
     def exchanges(self) -> list[Exchange]:
@@ -174,6 +177,35 @@ def parting(one: Transcript, other: Transcript) -> int | None:
             return index
     shorter, longer = sorted((len(one.entries), len(other.entries)))
     return shorter if shorter < longer else None
+
+
+def _with_headings(entries: Sequence[Entry], parents: Sequence[int | None]) -> Iterator[Entry]:
+    """Marks where an agent begins a conversation or returns to one. Neither rewrites a context."""
+    latest: dict[int | None, int | None] = {None: None}  # by an entry's place, the last turn up to it
+    first_reply: dict[int, int] = {}  # by the place of a prompt's message, the first turn that read it
+    continued: set[int | None] = {None}  # the turns that another has gone on from
+    previous = None
+    for entry in entries:
+        parent = parents[entry.place]
+        while parent is not None and parent not in latest:  # a result, which is shown with its call
+            parent = parents[parent]
+        if parent == previous:
+            heading = ""
+        elif turn := latest[parent]:
+            heading = f"Goes on from turn {turn}"
+        elif parent in first_reply:
+            shared = "with the same prompt as" if entry.turn else "which begins like that of"
+            heading = f"A new conversation, {shared} turn {first_reply[parent]}"
+        else:
+            heading = "A new conversation"
+        yield replace(
+            entry, heading=heading, is_rewritten=entry.is_rewritten and latest[parent] not in continued
+        )
+        latest[entry.place], previous = entry.turn or latest[parent], entry.place
+        if entry.turn:
+            continued.add(latest[parent])
+            while parent is not None and parent not in first_reply:
+                first_reply[parent], parent = entry.turn, parents[parent]
 
 
 def _results_by_message(

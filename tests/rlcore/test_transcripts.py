@@ -57,3 +57,15 @@ def test_episodes_part_at_what_was_written_and_not_at_ids_or_times():
     other = read([turn("a"), result("a", "B")], (1,), Call("a", 2))
     longer = read([turn("a"), result("a", "A"), turn()], (1, 3), Call("a", 2))
     assert [parting(one, each) for each in (same, other, longer)] == [None, 1, 2]
+
+
+def test_a_context_is_rewritten_only_within_one_conversation():
+    messages = [turn("a"), turn(), result("a", "A"), turn(), ASKED, turn()]
+    fields = read(messages, (1, 2, 4, 6), Call("a", 3)).fields
+    episode = transcript_of(fields | {"parents": [None, 0, 0, 1, 3, 4, 5], "rewritten": [2, 6]})
+    assert [(each.turn, each.heading, each.is_rewritten) for each in episode.entries if each.turn] == [
+        (1, "", False),
+        (2, "A new conversation, with the same prompt as turn 1", False),
+        (3, "Goes on from turn 1", False),
+        (4, "", True),
+    ]

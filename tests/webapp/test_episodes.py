@@ -120,6 +120,14 @@ def test_a_list_leaves_out_the_middle_and_can_load_it(run, owner, rows):
     assert len(turns_in(owner.get(answer.episode_url))) == answer.transcript.fields["turns"]
 
 
+@pytest.mark.parametrize(("count", "shown"), [(3, [1, 2, 3]), (4, [1, 2, 3, 4]), (7, [1, 2, 6, 7])])
+def test_a_list_shows_two_turns_at_each_end_whatever_is_said_between_them(run, owner, rows, count, shown):
+    talk = [{"role": role, "content": "Hm."} for role in ["user", *["assistant", "user"] * count]]
+    played = {"conversation": talk, "replies": [*range(1, 2 * count, 2)], "calls": []}
+    run.rollouts.update(episode=json.dumps(transcript_of(longest(rows)).fields | played))
+    assert turns_in(owner.get(f"/runs/{run.pk}/rollouts/?step=1&group=0")) == shown * 4
+
+
 def test_what_a_tool_returns_stays_text(run, owner, played):
     page = owner.get(f"/runs/{run.pk}/explorer/?tool=lookup").text
     assert escape(MARKUP) in page
@@ -145,7 +153,10 @@ def test_only_the_models_tokens_are_shaded_in_every_branch(run, owner, rows, tas
         if is_own
     ]
     assert re.findall(r'title="probability ([^,"]+)', page) == [f"{math.exp(each):.3g}" for each in drawn]
-    assert page.count("The context was rewritten") == (task == "agent")
+    assert "The context was rewritten" not in page
+    assert re.findall(r"A new conversation<.*?>(User|Turn 2)<", page, re.DOTALL) == ["User"] * (
+        task == "agent"
+    )
     raw = owner.get(stored(run, row).text_url).text
     assert raw.startswith(row["prompt"])
     assert ("In summary" in raw) == (task == "agent")

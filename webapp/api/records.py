@@ -100,14 +100,17 @@ class _Graded(BaseModel):
     scores: list[dict[str, Any]] | None = Field(description="Each verifier's, when there are several.")
     sample: int
     ending: str | None = Field(
-        None, description=f"One of: {', '.join(ENDINGS)}. Only an episode has this and the next ten."
+        None, description=f"One of: {', '.join(ENDINGS)}. Only an episode has this and the next eleven."
     )
     turns: int | None = Field(None, description="The model's. `text` is the last of them.")
     conversation: list[dict[str, Any]] | None = Field(None, description="Every message, from the prompt on.")
     replies: list[int] | None = Field(None, description="The places of the model's turns in it.")
     calls: list[dict[str, Any]] | None = None
-    rewritten: list[int] | None = Field(None, description="Those that were sampled in a rewritten context.")
-    cut_turns: list[int] | None = Field(None, description="Those that an agent's own max_tokens cut off.")
+    rewritten: list[int] | None = Field(None, description="The turns that begin a further branch.")
+    parents: list[int | None] | None = Field(
+        None, description="With an agent, the place of the message that each follows in its own conversation."
+    )
+    cut_turns: list[int] | None = Field(None, description="The turns that an agent's own max_tokens cut off.")
     waiting_seconds: float | None = None
     episode_reward: float | None = None
     forfeit: str | None = Field(None, description="How its agent failed at a limit, and so gave no reward.")

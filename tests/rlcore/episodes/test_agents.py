@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from rlcore.preflight.sample import sample
+from rlcore.rundir.transcript import transcript_of
 from tests.support.episodes import assert_token_exact, call, episode_config, notes, write_code
 from tests.support.runs import train
 
@@ -92,6 +93,14 @@ async def solve(row, base_url, api_key):
     assert {(row["text"], row["reward"]) for row in rows} == {("Answer: 7", 1), ("Answer: 3", 0)}
     for row in rows:  # the turn that the stop string ended has no end token of the model's
         assert row["length"] == 7
+        entries = transcript_of(row).entries
+        stopped = next(each.turn for each in entries if each.text == "Answer")
+        assert {each.title: each.heading for each in entries if each.heading} == {
+            "Turn 2": "A new conversation, with the same prompt as turn 1",
+            **({"User": "Goes on from turn 1"} if stopped == 1 else {}),
+            "System": "A new conversation",
+        }
+        assert not any(each.is_rewritten for each in entries)
 
 
 def test_an_agents_random_numbers_do_not_depend_on_which_call_arrives_first(tmp_path):

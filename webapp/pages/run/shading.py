@@ -196,7 +196,7 @@ def decoded(run: Run, rollout: Rollout) -> str | None:
     except (UserError, OSError, ValueError, KeyError, TypeError):
         return None
     texts = tokenizer.decode_batch(sequences, skip_special_tokens=False)
-    return "\n\n===== The context was rewritten, and is now: =====\n\n".join(texts) or None
+    return "\n\n===== A new conversation or a rewritten context: =====\n\n".join(texts) or None
 
 
 def _values(row: Mapping[str, Any], tokens: slice) -> dict[str, float]:

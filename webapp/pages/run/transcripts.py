@@ -25,7 +25,7 @@ class Focus:
     """What the reader has come for, which is shown however long the episode is."""
 
     is_whole: bool = False
-    ends: int = 2  # the entries that a list shows at each end
+    ends: int = 2  # the turns that a list shows at each end
     entries: range | None = None  # only these, for a page that has the others
     wanted: EpisodeFilter = field(default_factory=EpisodeFilter)
     shaded: Mapping[int, SafeString] = field(default_factory=dict)  # tokens, by their message's place
@@ -111,7 +111,10 @@ def _chosen(entries: list[Entry], focus: Focus, search: Search) -> set[int]:
         last_turn = [index for index in played if entries[index].turn][-1:]
         chosen |= {*range(at, len(entries))[: focus.ends], *last_turn, *played[-1:]}
     else:
-        chosen |= {*played[: focus.ends], *played[-focus.ends :]}
+        turns = [index for index in played if entries[index].turn]
+        ends = {*turns[: focus.ends], *turns[-focus.ends :]}
+        beside = {index for index in played if {index - 1, index + 1} & ends and not entries[index].turn}
+        chosen |= {*ends, *beside, *played[-1:]}
     chosen |= set(islice((index for index in played if _is_found(entries[index], focus, search)), _FOUND))
     # A link in place of one entry would save nothing.
     lone = {index for index in played if {index - 1, index + 1} <= chosen}
