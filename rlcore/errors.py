@@ -33,9 +33,15 @@ class ConfigError(UserError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """The fix for an unknown name: the nearest valid one, or else all of them."""
     names = list(known)
-    if nearest := get_close_matches(name.lower(), names, n=1):
-        return f"Did you mean {nearest[0]}?"
+    if meant := nearest(name, names):
+        return f"Did you mean {meant}?"
     return f"Use one of: {', '.join(names)}."
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that this may be a slip for, in any letter case."""
+    spellings = {each.lower(): each for each in known}
+    return next((spellings[each] for each in get_close_matches(name.lower(), spellings, n=1)), None)
 
 
 class StoppedByAlert(UserError):

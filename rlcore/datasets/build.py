@@ -107,7 +107,7 @@ def build(
         if isinstance(found, Layout) and (
             source.for_environment or (source.holds == "any" and not found.references)
         ):
-            writer.repeats.keeps_copies, items = are_placeholders(items, found)
+            writer.repeats.keeps_copies, items = are_placeholders(items, found, source)
         if isinstance(found, Columns):
             target: Reader = PairTally(replace(found, null_is_empty=rows.format == "xlsx"))
         elif isinstance(found, Form):

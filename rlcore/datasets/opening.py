@@ -97,7 +97,12 @@ def _from_library(version: library.Version, source: Source, progress: RowProgres
 def _is_as_stored(source: Source) -> bool:
     """Whether the source says only how its rows are graded, and nothing of how to read them."""
     graded = replace(
-        source, reference_optional=False, reference_unread=False, reward_keywords=(), for_environment=False
+        source,
+        reference_optional=False,
+        reference_unread=False,
+        reward_keywords=(),
+        for_environment=False,
+        reset_keywords=None,
     )
     return graded == Source(source.name, holds=source.holds)
 

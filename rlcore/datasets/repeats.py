@@ -12,6 +12,7 @@ from typing import Any
 
 from rlcore.datasets.formats.numbers import is_number
 from rlcore.datasets.layouts import Layout, normalised, with_nested
+from rlcore.datasets.question import read_question
 from rlcore.datasets.source import Items, Row, Source
 from rlcore.formats.cells import cell_text, column_name, keyword_of, plain, unpacked
 
@@ -55,7 +56,7 @@ def variant(columns: Mapping[str, Any], reference: str, names: Sequence[str]) ->
     return digest(repr(sorted(item for item in texts if item[1]))).hex()
 
 
-def are_placeholders(items: Items, layout: Layout) -> tuple[bool, Items]:
+def are_placeholders(items: Items, layout: Layout, source: Source) -> tuple[bool, Items]:
     """Whether the rows are a few that were repeated on purpose, and the rows to read once more.
 
     That is how TRL is given an environment that draws its own problems. Rows with several answers are
@@ -67,7 +68,7 @@ def are_placeholders(items: Items, layout: Layout) -> tuple[bool, Items]:
     for line, row in items:
         if isinstance(row, dict):
             try:
-                first = kinds.setdefault(repr([each for each in row.items() if not is_id(each[0])]), row)
+                first = kinds.setdefault(_kind(row, layout, source), row)
                 row, count = first if first == row else row, count + 1  # copies share their memory
             except RecursionError:
                 return False, chain(read, [(line, row)], items)
@@ -78,6 +79,20 @@ def are_placeholders(items: Items, layout: Layout) -> tuple[bool, Items]:
     answers = {repr([each.get(name) for name in layout.references]) for each in cells}
     is_repeated = count >= 3 * len(kinds) or len(kinds) == 1 < count
     return is_repeated and len(answers) == 1, iter(read)
+
+
+def _kind(row: Row, layout: Layout, source: Source) -> str:
+    """Equal for rows that differ only in ids, or in columns that nothing gets."""
+    names = [name for name in row if not is_id(name)]
+    if source.reset_keywords is None:
+        return repr([(name, row[name]) for name in names])
+    taken = taken_columns(names, (*source.reset_keywords, *source.reward_keywords))
+    try:
+        question = read_question(cells := with_nested(normalised(row), layout), layout)
+    except ValueError:  # it will be skipped
+        return ""
+    references = [cells.get(name) for name in layout.references]
+    return repr([question.turns, references, [(name, row[name]) for name in taken]])
 
 
 @dataclass(frozen=True)
@@ -159,6 +174,8 @@ def _counted(
 ) -> tuple[tuple[str, ...], bool]:
     """The other columns that tell rows with one prompt apart, and whether a reward takes the reference."""
     others = [name for name in columns if column_name(name) not in (used, "prompt", "messages")]
+    if source.reset_keywords is not None:
+        others = taken_columns(others, (*source.reset_keywords, *source.reward_keywords))
     if source.for_environment:  # what looks like an id may be its seed
         return (*map(column_name, others), EXACT) if others else (), True
     keywords = source.reward_keywords

@@ -64,6 +64,7 @@ class Source:
     reward_keywords: tuple[str, ...] = ()  # what the task's reward functions take, of which some are columns
     reference_unread: bool = False  # no built-in verifier of the task reads the reference
     for_environment: bool = False  # an environment or an agent gets each row whole, and may supply its prompt
+    reset_keywords: tuple[str, ...] | None = None  # unless its `reset` takes only these
 
     @property
     def has_no_prompt(self) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rlcore.errors import UserError
 from rlcore.plugins import objects, source
-from rlcore.plugins.names import Code, locate
+from rlcore.plugins.names import Code, is_python, locate
 
 # What every reward function is offered, whatever the columns of its rows.
 NOT_COLUMNS = {
@@ -67,6 +67,32 @@ def keywords_taken(name: str, offered: bool = False) -> frozenset[str]:
     if taken is None:
         taken = set(_mentioned(attribute.partition(".")[0], definitions))
     return frozenset(taken - left_out)
+
+
+def reset_keywords(name: str) -> tuple[tuple[str, ...], bool]:
+    """The columns that an environment's `reset` names, and whether its file shows that it gets no others."""
+    if objects.is_object(name) or not is_python(name):
+        return (), False
+    try:
+        code = locate(name, "environment")
+        module = source.parse(code.path)
+    except UserError:  # starting the environment says so
+        return (), False
+    if not (found := source.reset_of(module, code.attribute)):
+        return (), False
+    resets, own = [found], source.classes(module).get(code.attribute)
+    if not (own and found in own.body):  # it is inherited, or a function chooses the class
+        resets = [
+            each for each in ast.walk(module) if isinstance(each, source.Function) and each.name == "reset"
+        ]
+    bases = (base for each in source.classes(module).values() for base in each.bases)
+    is_shown = (own and found in own.body) or all(
+        ast.unparse(base) in source.classes(module) for base in bases
+    )
+    names = {name for each in resets for name in _parameters(each)[1:]}
+    return tuple(sorted(names)), bool(is_shown) and not any(
+        each.args.kwarg or each.decorator_list for each in resets
+    )
 
 
 def _reward_source(name: str) -> tuple[str, list[ast.Module]]:

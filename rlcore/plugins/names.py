@@ -1,5 +1,6 @@
 """Finds the code behind "rewards.py:fn" and "plugin:NAME"."""
 
+import ast
 import hashlib
 import os
 import re
@@ -12,7 +13,7 @@ from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from pathlib import Path
 from typing import get_args
 
-from rlcore.errors import UserError, suggest
+from rlcore.errors import UserError, nearest, suggest
 from rlcore.plugins import objects, source
 from rlcore.plugins.source import Kind
 from rlcore.system.home import home
@@ -102,12 +103,20 @@ def _in_file(name: str, kind: Kind | None) -> Code:
         raise
     if not source.may_define(module, attribute.partition(".")[0]):
         what = "class" if kind == "environment" else "function"
-        known = [
-            *(source.classes(module) if kind in (None, "environment") else ()),
-            *source.functions(module),
-        ]
+        known = _candidates(module, attribute, kind)
         raise UserError(f"{path} has no {what} {attribute}. {_fix(attribute, known, 'Define it there.')}")
     return Code(path, source.read(path), attribute)
+
+
+def _candidates(module: ast.Module, attribute: str, kind: Kind | None) -> list[str]:
+    """The file's names that may have been meant: the nearest, or else those that could serve."""
+    own = [name for name, found in source.kinds(module).items() if found == kind]
+    if kind == "environment":  # a class may have its reset from another file
+        own = possible = list(dict.fromkeys([*source.classes(module), *own]))
+    else:
+        possible = [*(() if kind else source.classes(module)), *source.functions(module)]
+    meant = nearest(attribute, possible) or nearest(attribute, source.imported(module))
+    return [meant] if meant else own or possible
 
 
 def _plugin(name: str, kind: Kind | None) -> Code:

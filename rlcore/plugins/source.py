@@ -49,6 +49,12 @@ def assigned(module: ast.Module) -> list[str]:
     return [name.id for name in names if isinstance(name.ctx, ast.Store)]
 
 
+def imported(module: ast.Module) -> list[str]:
+    """The names that `from ... import` brings in at the top level."""
+    statements = [node for node in module.body if isinstance(node, ast.ImportFrom)]
+    return [each.asname or each.name for statement in statements for each in statement.names]
+
+
 def may_define(module: ast.Module, name: str) -> bool:
     """Errs towards yes: only running the module can tell for sure."""
     for node in ast.walk(module):

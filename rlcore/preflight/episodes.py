@@ -20,6 +20,7 @@ from rlcore.models.prompts import RefusedPrompt
 from rlcore.preflight.findings import Finding, from_error
 from rlcore.preflight.grading import check_functions
 from rlcore.preflight.previews import shaded
+from rlcore.preflight.stored_state import check_stored_state
 from rlcore.rollouts.episode import opening_messages
 from rlcore.system.event_loop import EventLoop
 from rlcore.tasks.assignment import Assignment
@@ -60,8 +61,10 @@ def rehearse(
             [*opening.messages, *_made_up(assignment, opening.tools), answer],
             len(opening.messages),
         )
-        template = {} if assignment.config.agent else {"template": assignment.template(problem)}
-        examples = encoder.encode(messages, opening.tools, start, **template)
+        if assignment.config.agent:
+            examples = encoder.encode(messages, opening.tools, start, is_authored=False)
+        else:
+            examples = encoder.encode(messages, opening.tools, start, assignment.template(problem))
     except UserError as error:
         return [from_error(UserError(error.message, key), "cannot_play")], {}
     except Outage as error:
@@ -99,6 +102,7 @@ def rehearse(
         # A function may well count on what a real episode would have done.
         found = check_functions(assignment, [problem], feeder.grader, episode)
         findings += (replace(each, severity="warning") for each in found)
+        findings += check_stored_state(assignment, [outcome.state])
     text = encoder.tokenizer.decode(examples[0].tokens[:prompt])
     return findings, {"text": text, "tokens": prompt, "episode": shaded(examples, encoder.tokenizer)}
 

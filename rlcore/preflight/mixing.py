@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import combinations
 from statistics import median_low
 
 from rlcore.config import RunConfig
+from rlcore.config.episodes import is_server
 from rlcore.config.tasks import TaskConfig
 from rlcore.datasets import Dataset
+from rlcore.datasets.repeats import digest, is_id, taken_columns, variant
 from rlcore.errors import UserError
+from rlcore.formats.cells import column_name
 from rlcore.kinds import kind_of
 from rlcore.models.ancestry import makers_of
 from rlcore.models.prompts import RefusedPrompt
+from rlcore.plugins import is_python, keywords_taken, reset_keywords
 from rlcore.preflight.findings import Finding, Severity, severity_of, share_of
 from rlcore.rundir import current_events, read_rows
 from rlcore.tasks.assignment import Assignment
@@ -114,6 +119,50 @@ def check_already_trained(config: RunConfig, mix: Mix) -> Iterator[Finding]:
                 "eval.problems",
             )
             return
+
+
+def check_twins(mix: Mix) -> Iterator[Finding]:
+    """Counts the held-out problems that only a column which may play no part tells from a trained one."""
+    for split in mix.splits:
+        assignment = split.feeder.assignment
+        source, summary = assignment.config, assignment.summary
+        if not (summary and split.held_out and (source.environment or source.agent)) or summary.copies:
+            continue
+        named = reset_keywords(source.environment or "")[0]
+        rewards = (
+            name
+            for each in assignment.verifiers
+            if is_python(each.name)
+            for name in keywords_taken(each.name)
+        )
+        columns = [name for name in summary.columns if column_name(name) in summary.varies_in]
+        taken = taken_columns(columns, (*named, *rewards))
+        # A `reset` that names some columns has likely named all that decide its problem.
+        doubtful = [name for name in columns if name not in taken and (named or is_id(name))]
+        if not doubtful:
+            continue
+        deciding = sorted({*summary.varies_in} - {*map(column_name, doubtful)})
+        held_out = [_twin_key(prompt.problem, deciding) for prompt in split.held_out]
+        trained = {
+            _twin_key(p, deciding) for p in assignment.task.shuffled("") if p.split_key not in split.reserved
+        }
+        # With one kind of row, the id is a seed, or the environment draws the problem.
+        if (twins := sum(key in trained for key in held_out)) and len({*trained, *held_out}) > 1:
+            fix = "If those do not change the problem, remove them, or the verdict will be too good."
+            if source.environment and not is_server(source.environment):
+                fix += " If they do, name them among the parameters of reset."
+            yield Finding(
+                "warning",
+                "held_out_twins",
+                f"{twins:,} of the {len(held_out):,} held-out problems of {assignment.label} have a twin "
+                f"in training, which differs in no more than these columns: {', '.join(doubtful)}.",
+                fix,
+                f"{assignment.key}.source",
+            )
+
+
+def _twin_key(problem: Problem, columns: Sequence[str]) -> bytes:
+    return digest(replace(problem, variant=variant(problem.columns, problem.reference, columns)).split_key)
 
 
 def check_held_out(config: RunConfig, mix: Mix) -> Iterator[Finding]:

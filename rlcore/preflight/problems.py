@@ -62,6 +62,7 @@ def check_tokens(
                 report.findings += _check_lengths(config, feeder, prompts[index], prompter)
     report.findings += _check_thinking(config, mix.first_prompts, prompter)
     report.findings += [*mixing.check_held_out(config, mix), *mixing.check_already_trained(config, mix)]
+    report.findings += mixing.check_twins(mix) if config.steps else ()
     episodes = _rehearse(config, mix, prompter, report)
     for prompt in mix.first_prompts:
         assignment = feeders[prompt.task].assignment

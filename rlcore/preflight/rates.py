@@ -6,6 +6,7 @@ from typing import Any
 
 from rlcore.config import RunConfig
 from rlcore.preflight.findings import Finding
+from rlcore.rundir.transcript import Exchange, transcript_of
 from rlcore.stats.measures import MOST_UNSCORED
 
 _LITTLE = 0.25  # of the groups carrying any signal
@@ -45,7 +46,7 @@ def check_signal(
                 None if is_episodes else f"{key}.verifier",
             )
         if "episodes" in metrics:
-            yield from _check_episodes(label, key, metrics)
+            yield from _check_episodes(label, key, metrics, [row for row in rows if row["task"] == label])
         if (kl := metrics.get("teacher_kl")) is not None:
             yield _distance(label, kl)
         elif 2 * metrics.get("episodes", {}).get("forfeits", 0) > count:
@@ -75,7 +76,9 @@ def check_signal(
             )
 
 
-def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterator[Finding]:
+def _check_episodes(
+    label: str, key: str, metrics: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]
+) -> Iterator[Finding]:
     episodes, rate = metrics["episodes"], metrics["valid_call_rate"]
     count, made = episodes["count"], round(episodes["calls"] * episodes["count"])
     if metrics["has_tools"]:
@@ -106,13 +109,26 @@ def _check_episodes(label: str, key: str, metrics: Mapping[str, Any]) -> Iterato
         yield Finding("warning", "agent_cuts_turns", message, fix, f"{key}.agent")
     for name, use in episodes["tools"].items():
         if use["errors"] == use["calls"] >= _ENOUGH_CALLS:
-            message = f"All {use['calls']:,} calls of {name} in {label} failed."
-            fix = "Read its errors in the sample. Correct the tool, or describe its arguments better."
-            yield Finding("warning", "tool_always_fails", message, fix, f"{key}.tools")
+            calls = (each for episode in map(transcript_of, rows) if episode for each in episode.exchanges)
+            failed = [each for each in calls if each.name == name and each.error]
+            yield _failing_tool(f"All {use['calls']:,} calls of {name} in {label} failed.", failed, key)
     if 2 * (limited := episodes["endings"].get("turn_limit", 0)) > count:
         message = f"{limited} of {count} episodes of {label} were ended by the turn limit."
         fix = "Raise it, unless they are meant to end so."
         yield Finding("warning", "mostly_turn_limit", message, fix, f"{key}.max_turns")
+
+
+def _failing_tool(message: str, calls: Sequence[Exchange], key: str) -> Finding:
+    """It is an error if the user's code raises the same whatever it is given, which no model can mend."""
+    errors = Counter(each.cause or (each.result or "It never answered.")[:300] for each in calls)
+    for error, count in errors.most_common(1):
+        message += f" The commonest error, in {count:,} of them: {error}"
+    arguments = {each.arguments for each in calls}
+    if len(errors) == 1 and calls[0].cause and (len(arguments) > 1 or arguments == {()}):
+        fix = "Correct the tool: it raised the same whatever its arguments were."
+        return Finding("error", "tool_always_fails", message, fix, f"{key}.tools")
+    fix = "Correct the tool, or describe its arguments better."
+    return Finding("warning", "tool_always_fails", message, fix, f"{key}.tools")
 
 
 def _distance(label: str, kl: float) -> Finding:

@@ -6,7 +6,7 @@ from rlcore import datasets
 from rlcore.config import sources
 from rlcore.datasets.demonstrations import HasAnswers
 from rlcore.datasets.source import RowProgress
-from rlcore.plugins import is_python, keywords_taken
+from rlcore.plugins import is_python, keywords_taken, reset_keywords
 from rlcore.tasks.functions import python_function
 from rlcore.tasks.generated import Generated, arithmetic_chain, sum_digits
 from rlcore.tasks.gym import GymTask
@@ -50,12 +50,14 @@ def open_demonstrations(config: sources.Source, progress: RowProgress | None = N
 def open_task(config: sources.Source, progress: RowProgress | None = None, plain_only: bool = False) -> Task:
     if isinstance(config, sources.DatasetSource):
         functions = [each.name for each in config.all_verifiers if is_python(each.name)]
+        named, is_all = reset_keywords(config.environment or "")
         source = datasets.Source(
             config.source,
             reference_optional=all(each.is_free for each in config.all_verifiers),
             reference_unread=all(each.is_reward for each in config.all_verifiers),
             plain_only=plain_only,
             for_environment=bool(config.environment or config.agent),
+            reset_keywords=named if is_all else None,
             reward_keywords=tuple(sorted({name for each in functions for name in keywords_taken(each)})),
             **config.model_dump(include={*_READING, "reference_column", "prompt_format", "first_option"}),
         )

@@ -21,6 +21,7 @@ from rlcore.preflight.rates import check_signal
 from rlcore.preflight.sample.cost import check_disk, peak_memory, times_evaluated
 from rlcore.preflight.sample.opening import open_graded, unheard
 from rlcore.preflight.shape import read_shape
+from rlcore.preflight.stored_state import check_stored_state
 from rlcore.rollouts.episode_records import episode_fields, episode_metrics, is_valid
 from rlcore.rollouts.records import Update, answer_row, rollout_rows, task_metrics
 from rlcore.rundir.events import json_line
@@ -123,7 +124,13 @@ def sample_policy(config: RunConfig, progress: Progress) -> dict[str, Any]:
     estimate = _estimate(config, sampling, groups, sampling_seconds, updating_seconds, row_bytes)
     findings = [*check_signal(config, tasks, rows), *check_disk(estimate["disk_bytes"])]
     if has_start(config):
+        # Better arguments may yet mend a tool that raises the same for all of these.
+        raising = [each for each in findings if (each.code, each.severity) == ("tool_always_fails", "error")]
         findings = [_BEFORE_START, *(each for each in findings if each.code in _OF_ANY_MODEL)]
+        findings += (replace(each, severity="warning") for each in raising)
+    for assignment in assignments:
+        states = (row.get("environment", {}) for row in rows if row["task"] == assignment.label)
+        findings += check_stored_state(assignment, states)
     return {
         "findings": [asdict(finding) for finding in worst_first(findings)],
         "supervised_start": any(each.code in ("too_hard", "few_valid_calls") for each in findings)

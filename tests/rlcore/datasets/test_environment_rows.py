@@ -7,11 +7,12 @@ from rlcore.datasets import Source, library
 from rlcore.envs.hosted.hints import as_kind, hinted_kinds
 from rlcore.errors import UserError
 from rlcore.models.prompts import Prompter
+from rlcore.preflight.mixing import check_twins
 from rlcore.preflight.rows import check_rows
 from rlcore.rundir.problems import StoredProblems, problem_line
 from rlcore.tasks.assignment import open_assignments
 from rlcore.tasks.episodes import episode_row
-from rlcore.tasks.mix import Copies, Split, make_feeders
+from rlcore.tasks.mix import Copies, Mix, Split, make_feeders
 from rlcore.verifiers.registry import Verifiers
 from tests import tiny
 
@@ -35,6 +36,11 @@ CODE = """
 class Game:
     def reset(self, **row): return "Go."
     def get_reward(self): return 0.0
+class Maze(Game):
+    def reset(self, goal): pass
+class Open(Game):
+    def reset(self, goal, **row): pass
+def zipped(completions, zip, **others): return [0.0] * len(completions)
 """
 
 
@@ -68,6 +74,29 @@ def test_each_row_is_a_problem_of_its_own_from_a_file_or_the_library(name, opene
     assert [each.columns for each in problems] == ROWS[name]
     assert all(each.title for each in problems)
     assert {each.severity for each in check_rows(assignment)} <= {"info"}
+
+
+def test_a_column_that_nothing_gets_makes_no_other_problem(opened, imported, write, tokenizer):
+    code = write(CODE, "maze.py")
+    rows = [{"id": i, "prompt": "Go.", "goal": i % 30, "zip": i} for i in range(60)]
+    for source in (rows, imported(rows)):
+        assert len(opened(source, environment=f"{code}:Maze")[1].task) == 30
+    assert len(opened(rows, environment=f"{code}:Maze", verifier=f"{code}:zipped")[1].task) == 60
+    drawn = opened([row | {"goal": 0} for row in rows], environment=f"{code}:Maze")[1]
+    assert (len(drawn.task), drawn.summary.copies) == (60, 59)
+
+    def twins(name):
+        config, assignment = opened(rows, environment=f"{code}:{name}")
+        with Verifiers() as verifiers:
+            prompter = Prompter(config, tokenizer, None)
+            mix = Mix(config, make_feeders(config, [assignment], prompter, verifiers, print))
+        goals = [prompt.problem.columns["goal"] for prompt in mix.held_out]
+        return sum(goals.count(goal) == 1 for goal in goals), [each.message for each in check_twins(mix)]
+
+    count, [message] = twins("Open")
+    assert message.startswith(f"{count} of the 10 held-out")
+    assert message.endswith("columns: id, zip.")
+    assert twins("Maze")[1] == twins("Game")[1] == []  # which may be told its problem by the zip
 
 
 def test_copies_are_divided_between_training_and_evaluation(opened, tokenizer):

@@ -14,6 +14,7 @@ SUM = call("calculator", expression="3+4")
 ANSWERS = {"Answer: 7": 1, "Answer: 3": 1}
 CODE = '''
 import urllib.request, json
+from pathlib import Path as Maze
 
 class Door:
     def reset(self, **row):
@@ -75,7 +76,9 @@ def test_it_shows_a_whole_episode_and_calls_no_tool(tmp_path):
         ({"environment": "Stuck"}, "episode_fails", "level"),
         ({"agent": "idle"}, "episode_fails", "never asked the model"),
         ({"agent": "solve"}, "prompts_too_long", "begins with a prompt of 2,"),
-        ({"environment": "Dor"}, "cannot_play", "Door"),
+        ({"environment": "Dor"}, "cannot_play", "Did you mean Door?"),
+        ({"environment": "Mase"}, "cannot_play", "Did you mean Maze?"),
+        ({"environment": "Xyz"}, "cannot_play", "Use one of: Door, Stuck, Hinted."),
         ({"tools": ["calculator"], "verifier": "environment"}, "cannot_play", "no such reward"),
     ],
 )
@@ -119,6 +122,37 @@ def test_an_environment_that_draws_one_problem_every_time_is_found(tmp_path, dra
     task = {"environment": f"{write_code(tmp_path, code)}:Drawing", "template": "auto"}
     findings = inspect(episode_config(tmp_path, ANSWERS, task, [{"prompt": "Play."}] * 100)).findings
     assert ("same_episode" in {each.code for each in findings}) == is_fixed
+
+
+def test_a_broken_tool_is_quoted_and_what_is_not_stored_is_named(tmp_path):
+    code = """
+    class Shop:
+        def reset(self, **row):
+            self.best, self.till = float("inf"), object()
+
+        def stock(self, item: str):
+            self.failed = object()
+            open("no-such-db")
+
+        def price(self, item: str):
+            return {}[item]
+
+    def reward(environments, **row):
+        return [0.0 for _ in environments]
+    """
+    file = write_code(tmp_path, code)
+    turns = {call(name, item=item): 1 for name in ("stock", "price") for item in "ab"}
+    task = {"environment": f"{file}:Shop", "verifier": f"{file}:reward", "max_turns": 1}
+    config = episode_config(tmp_path, turns, task)
+    [early] = [each for each in inspect(config).findings if each.code == "state_not_kept"]
+    found = sample(config, lambda *_: None)["findings"]
+    stock, price, late = (each for each in found if each["code"] in ("tool_always_fails", "state_not_kept"))
+    assert (stock["severity"], price["severity"]) == ("error", "warning")
+    assert "FileNotFoundError" in stock["message"]
+    assert "(own.py, line 12)" in stock["message"]
+    assert "KeyError" in price["message"]
+    assert "jsonl: till." in early.message
+    assert "jsonl: failed, till." in late["message"]
 
 
 def test_a_reward_that_the_environment_does_not_give_is_pointed_out(tmp_path):
