@@ -17,7 +17,8 @@ def run_example(folder, name, *overrides):
     for file, content in re.findall(r'```\w+ title="(.+)"\n((?s:.*?))```', MANUAL.read_text()):
         (folder / file).write_text(content)
     config = rlcore.load_config(folder / f"{name}.toml", [*SHORT, *overrides])
-    assert not [str(each) for each in rlcore.check(config) if each.severity == "error"]
+    found = rlcore.check(config)
+    assert not [str(each) for each in found if each.severity == "error" or each.code == "held_out_twins"]
     rows = list(train(config, folder / "run").rollouts())
     assert_token_exact(rows, config.model.name)
     return rows
