@@ -20,8 +20,7 @@ from rlcore.imported import COPIES, find_logs, kept_copy
 from rlcore.imported.converter import Converter
 from rlcore.imported.logs import Unreadable
 from rlcore.kinds import kind_of
-from rlcore.kinds.stages import FOLDER
-from rlcore.rundir import CONFIG, EVENTS, MANIFEST, Cursor, RunDir, attempt_path, read_events
+from rlcore.rundir import CONFIG, EVENTS, MANIFEST, START, Cursor, RunDir, attempt_path, read_events
 from rlcore.system.home import private_folder
 from webapp.launch.starting import LONGEST_NAME, start_name
 from webapp.runs.doorbell import ring
@@ -67,7 +66,7 @@ def adopt(path: Path, name: str) -> Run:
         run = run or _moved(path, began)
         if not run:
             origin = origin_of(stored.model.name) if kind_of(stored).is_ours else None
-            is_start = folder.name == FOLDER and (folder.parent / MANIFEST).exists()
+            is_start = folder.name == START and (folder.parent / MANIFEST).exists()
             run = Run.objects.create(
                 parent=origin.run if origin else None,
                 parent_step=origin.step if origin else None,
@@ -86,9 +85,9 @@ def adopt(path: Path, name: str) -> Run:
 
 def _index_start(path: Path, config: RunConfig, following: bool) -> Run | None:
     """Index the supervised start inside the directory, if any. They may have been copied from elsewhere."""
-    if Path(config.model.name).parts[-2:] != (FOLDER, "model") or not (path / FOLDER / CONFIG).exists():
+    if not RunDir(path).holds_start(config):
         return None
-    catch_up(start := adopt(path / FOLDER, ""), following)
+    catch_up(start := adopt(path / START, ""), following)
     return start
 
 

@@ -14,12 +14,11 @@ from rlcore.config.sources import BUILT_IN
 from rlcore.errors import ConfigError, UserError
 from rlcore.kinds import kind_of
 from rlcore.kinds.sft import SFT
-from rlcore.rundir import MANIFEST, RunDir, has_results
+from rlcore.rundir import MANIFEST, START, RunDir, has_results
 from rlcore.rundir.recorder import claim_directory
 from rlcore.system.torchrun import under_torchrun
 
 TABLE = "supervised_start"
-FOLDER = "start"  # in the GRPO run's directory, where the command line and Python train the start
 # What says how a model is asked, judged and held. The rest is one kind's way of training it.
 _SHARED = ("seed", "model", "tasks", "sampling", "eval", "lora", "engine", "hardware", "tracking")
 _OF_A_BATCH = ("prompts_per_step", "group_size", "ahead")
@@ -94,7 +93,7 @@ def train_start(config: RunConfig, out: Path, train: Callable[[RunConfig, Path],
             "name its model and set this to 0.",
             f"{TABLE}.steps",
         )
-    first, folder = start_of(config), out / FOLDER
+    first, folder = start_of(config), out / START
     rest = after_start(config, folder)
     with claim_directory(out, rest):
         if not has_results(out):

@@ -7,17 +7,20 @@ import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import cloudpickle
 
+from rlcore.plugins.instances import imported_classes, name_of
 from rlcore.plugins.loading import FAILURES, files_run, module_of
 from rlcore.plugins.state import revived, to_json
 from rlcore.system.secrets import HIDDEN, redact
 
 STATE_CHARACTERS = 32_000  # every episode's is stored
 NOT_KEPT = "(not kept)"  # in a state, the names of the attributes and properties that it lacks
+CLASSES = "(classes)"  # and the names of its class and that one's bases
 COPY_BYTES = 4 * 1024**2  # every episode's is in memory until it is graded
 _MOST_PICKED = 100  # items of a dict, from which those that can be pickled are picked
 _KEY = re.compile(r"(api|access|auth|secret|private)[_-]?(key|token)$|^authorization$", re.I | re.M)
@@ -45,16 +48,37 @@ class Missing:
 class StandIn(SimpleNamespace):
     """An environment of which only the stored attributes are at hand."""
 
-    @classmethod
-    def of(cls, state: Mapping[str, Any]) -> "StandIn":
+    _classes: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(state: Mapping[str, Any]) -> "StandIn":
         why = "was not kept: a run stores no properties, and only small values of plain types"
-        return cls(
+        return _stand_in_for(tuple(state.get(CLASSES, ())))(
             **{name: Missing(f"the environment's {name} {why}") for name in state.get(NOT_KEPT, ())},
-            **{name: revived(value) for name, value in state.items() if name != NOT_KEPT},
+            **{name: revived(value) for name, value in state.items() if name not in (NOT_KEPT, CLASSES)},
         )
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"the environment has no {name}: a run stores its attributes, but no methods")
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`: the nearest of the environment's classes that the reward has imported."""
+        return _imported(self._classes, len(sys.modules)) or type(self)
+
+    def __getattr__(self, name: str) -> Missing:
+        why = f"the environment has no {name}: a run stores its attributes, but no methods"
+        if name.startswith("__") or not hasattr(self.__class__, name):
+            raise AttributeError(why)
+        return Missing(why)
+
+
+@cache
+def _stand_in_for(classes: tuple[str, ...]) -> type[StandIn]:
+    return type(classes[0].rpartition(".")[2], (StandIn,), {"_classes": classes}) if classes else StandIn
+
+
+@cache
+def _imported(classes: tuple[str, ...], _modules: int) -> type | None:
+    """Looked for again whenever there are more modules, since a reward may import as it runs."""
+    return next((kind for name in classes for kind in imported_classes(name)), None)
 
 
 def state_of(environment: Any) -> dict[str, Any]:
@@ -78,6 +102,8 @@ def state_of(environment: Any) -> dict[str, Any]:
     )
     if lacking := sorted({*_attributes(environment), *properties} - state.keys()):
         state[NOT_KEPT] = lacking
+    if own := [name_of(kind) for kind in classes[::-1] if kind.__module__ not in ("builtins", "types")]:
+        state[CLASSES] = own
     everything = "\n".join(_strings(state))
     return state if redact(everything) == everything and not _KEY.search(everything) else _redacted(state)
 

@@ -6,6 +6,7 @@ has imported it, so that `is` and `isinstance` hold, and otherwise one of the sa
 
 import dataclasses
 from collections import namedtuple
+from collections.abc import Iterator
 from enum import Enum, Flag
 from functools import cache
 from types import SimpleNamespace
@@ -67,17 +68,22 @@ def _field_names(kind: Any, family: str) -> tuple[str, ...]:
     return kind._fields if family == "namedtuple" else ("name", "value")
 
 
-@cache
-def _class_of(family: str, name: str, fields: tuple[str, ...]) -> Any:
-    """Found among all classes, since one from a notebook is in no module."""
+def imported_classes(name: str) -> Iterator[Any]:
+    """Those of that name. They are found among all classes, since one from a notebook is in no module."""
     classes, seen = [object], set[int]()
     while classes:
-        kind = classes.pop()
-        if name_of(kind) == name and family_of(kind) == family and _field_names(kind, family) == fields:
-            return kind
+        if name_of(kind := classes.pop()) == name:
+            yield kind
         below = [each for each in type.__subclasses__(kind) if id(each) not in seen]
         seen.update(map(id, below))
         classes += below
+
+
+@cache
+def _class_of(family: str, name: str, fields: tuple[str, ...]) -> Any:
+    for kind in imported_classes(name):
+        if family_of(kind) == family and _field_names(kind, family) == fields:
+            return kind
     return _stand_in(family, name, fields)
 
 

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 MANIFEST, CONFIG, EVENTS, ROWS = "run.json", "config.toml", "events.jsonl", "rows.jsonl"
+START = "start"  # the folder in which the command line and Python train a supervised start
 _CONVERTER = "rlcore.imported:converted"  # by name, since it writes run directories with this package
 DRAFTS, SEAL = "drafts", "sealed"  # in an attempt's folder; see fencing.py
 SUPERSEDED = ".superseded"  # in model/, with its step, while the run trains on from it; see finals.py
@@ -75,7 +76,17 @@ class RunDir:
 
     @property
     def config(self) -> RunConfig:
-        return with_own_rows(stored_config(read_config(self.path / CONFIG)), self.path)
+        config = with_own_rows(stored_config(read_config(self.path / CONFIG)), self.path)
+        if not self.holds_start(config):
+            return config
+        name = str(self.path.absolute() / START / "model")  # as the directory may have moved
+        return config.model_copy(update={"model": config.model.model_copy(update={"name": name})})
+
+    def holds_start(self, config: RunConfig) -> bool:
+        """Whether the model that the config names is that of a supervised start inside this directory."""
+        return (
+            Path(config.model.name).parts[-2:] == (START, "model") and (self.path / START / CONFIG).exists()
+        )
 
     @property
     def model_path(self) -> Path:

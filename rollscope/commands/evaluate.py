@@ -115,7 +115,10 @@ def _result(run: RunDir, event: Event, origin: RunDir | None) -> dict[str, Any]:
             )
             return result | {"verdict": None, "no_verdict": reason}
         if not are_played_alike(old, new):
-            reason = f"The two were not graded alike: {difference}. For a baseline, add --step 0."
+            reason = (
+                f"The two were not graded alike: {difference}. For a verdict, evaluate with and without "
+                "--step 0, give each folder to `rollscope import`, and compare them in the dashboard."
+            )
             return result | {"verdict": None, "no_verdict": reason}
         from rlcore.jobs.regrade import regraded
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from rlcore import RunConfig, RunDir, UserError, check, load_config, train
 from rlcore.console.messages import finding_lines, result_lines, what_is_kept
 from rlcore.console.progress import InTerminal
-from rlcore.kinds.stages import FOLDER, has_start, train_start
-from rlcore.rundir import evaluations_at, has_results
+from rlcore.kinds.stages import has_start, train_start
+from rlcore.rundir import START, evaluations_at, has_results
 from rlcore.system.children import follow_parent
 from rlcore.system.secrets import redact_output
 from rlcore.system.torchrun import follows
@@ -28,7 +28,7 @@ def run_training(source: str, out: Path, overrides: list[str], force: bool) -> N
         print(f"Now GRPO from its model, in {out}.")
 
     if has_start(config):
-        if not (force or has_results(out) or has_results(out / FOLDER)):
+        if not (force or has_results(out) or has_results(out / START)):
             _preflight(config)  # of both runs
         config, force = train_start(config, out, train_first), True
     run = run_config(config, out, force, resume)

@@ -41,6 +41,13 @@ def test_grpo_begins_where_its_start_ended(both, staged):
     assert problems_trained_on(str(both.model_path)).isdisjoint(answers(both, 0))
 
 
+def test_a_run_that_was_moved_finds_its_start_and_is_extended(staged, tmp_path):
+    train(staged, tmp_path / "first")
+    moved = (tmp_path / "first").rename(tmp_path / "moved")
+    assert RunDir(moved).config.model.name == str(moved / "start" / "model")
+    assert len(list(train(staged.model_copy(update={"steps": 3}), moved).metrics())) == 3
+
+
 def test_a_stop_in_either_run_loses_nothing(both, staged, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(start_of(staged), tmp_path / "half", on_event=interrupt_at("step", 2))

@@ -223,7 +223,7 @@ class Grpo:
                 self._tasks_that_forfeited.add(group.prompt.task)
                 self.recorder.notice(
                     f"{self.config.task_labels[group.prompt.task]}: in step {step} the agent failed after a "
-                    f"limit, so that episode has the batch's lowest reward. {forfeit} If the limit is not "
+                    f"limit, so that episode gets the lowest reward. {forfeit} If the limit is not "
                     "the cause, repair the agent."
                 )
             failed = next((rollout for rollout in group.rollouts if rollout.score.value is None), None)

@@ -120,7 +120,8 @@ async def test_an_environment_and_tools_work_as_under_trl(write, start):
         assert (await env.call("close", {})).error == "unknown_tool"
         assert [await env.on_reply("hm"), await env.on_reply("bye")] == ["HM", None]
         assert await env.outcome() == Outcome(
-            1.0, {"tries": 1, "answer": 7, "right": True, "(not kept)": ["never"]}
+            1.0,
+            {"tries": 1, "answer": 7, "right": True, "(not kept)": ["never"], "(classes)": ["mine.Vault"]},
         )
 
 
@@ -392,7 +393,7 @@ async def test_episodes_share_a_process_when_the_import_opens_a_connection(write
                 with pytest.raises(Outage, match="Hangs crashed with exit code 3"):
                     await ending
         async with episode(provider, {"name": "c"}) as env:
-            assert (await env.outcome()).state == {"name": "c"}
+            assert (await env.outcome()).state == {"name": "c", "(classes)": ["mine.Hangs"]}
     assert "share one process, because its import opens a connection" in capfd.readouterr().err
 
 
@@ -449,7 +450,8 @@ async def test_keys_reach_neither_the_model_nor_the_run(write, monkeypatch, capf
             state = (await env.outcome()).state
         async with episode(provider, {}, characters=12) as env:
             assert (await env.call("show", {})).text == "None [hidden"
-    assert state == {"url": "http://a/?k=[hidden]", "api_key": "[hidden]", "secret": "the game's"}
+    hidden = {"url": "http://a/?k=[hidden]", "api_key": "[hidden]"}
+    assert state == {**hidden, "secret": "the game's", "(classes)": ["mine.Leaks"]}
     assert "printed [hidden]" in capfd.readouterr().err
 
 

@@ -139,11 +139,20 @@ def test_a_reward_gets_a_working_copy_of_the_environment_and_later_its_state(rew
     outcome = outcome_of(f"{tmp_path}/math.py:Game")
     lacking = ["again", "best", "file", "lock", "log", "table"]
     kept = {"place": {"(tuple)": [1, 2]}, "moves": [{"(dataclass math.Move)": {"to": 2}}]}
-    assert outcome.state == {"bonus": 0.5, "score": 3, **kept, "(not kept)": lacking}
+    assert outcome.state == {
+        "bonus": 0.5,
+        "score": 3,
+        **kept,
+        "(not kept)": lacking,
+        "(classes)": ["math.Game"],
+    }
     assert len(outcome.pickled) < COPY_BYTES
     fresh = played("7", state=outcome.state, pickled=outcome.pickled)
     stored = replace(fresh, episode=replace(fresh.episode, pickled=b""))
     assert values(same_file, fresh) == [1]
+    asks = "isinstance(e, Game) + 2 * (type(e).__name__ == 'Game') + 4 * hasattr(e, 'reset')"
+    by_class = reward(GAME + f"def reward(environments): return [{asks} for e in environments]", "math.py")
+    assert values(by_class, stored) == [7]
     elsewhere = reward(READS)
     assert values(elsewhere, fresh) == [100_023.5]
     assert "the environment's best was not kept" in values(elsewhere, stored)[0]

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.utils.safestring import SafeString
 
+from rlcore.plugins.copies import CLASSES
 from rlcore.rundir.transcript import Entry, Exchange, Transcript
 from webapp.pages.run.readable import Shown, Typesetter
 from webapp.runs.episode_tags import EpisodeFilter
@@ -80,8 +81,11 @@ def lay_out(episode: Transcript, focus: Focus, typesetter: Typesetter) -> Layout
             item = _item(entries[index], focus, index == focus.parting, texts)
             (prompt if entries[index].is_prompt and not focus.entries else items).append(item)
     state = None
-    if episode.fields["environment"] and not focus.entries:
-        texts.append(state := Text(json.dumps(episode.fields["environment"], indent=2, ensure_ascii=False)))
+    attributes = {
+        name: each for name, each in (episode.fields["environment"] or {}).items() if name != CLASSES
+    }
+    if attributes and not focus.entries:
+        texts.append(state := Text(json.dumps(attributes, indent=2, ensure_ascii=False)))
     unset = [text for text in texts if text.shown is None]
     for text, shown in zip(
         unset, typesetter.show_together([(t.source, t.may_set) for t in unset], focus.is_whole), strict=True
