@@ -361,7 +361,7 @@ async def test_a_close_that_hangs_is_given_up(write, tmp_path):
             pid = await cancelled_in(provider, tmp_path / way, "slow", "spin")
             await until(lambda: is_gone(pid))
             async with episode(provider, {"name": "next"}) as env:
-                assert (await env.outcome()).state == {"name": "next"}
+                assert (await env.outcome()).state == {"name": "next", "(classes)": ["mine.Hangs"]}
 
     await asyncio.gather(given_up("forks", ""), given_up("threads", A_THREAD))  # each waits for seconds
 
